@@ -1,0 +1,121 @@
+//! The board's command line.
+
+mod probe_file;
+mod run;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::{Parser, Subcommand};
+use tegralens_agent::places::Places;
+use tegralens_agent::status::Status;
+use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, control};
+use tegralens_link::DEFAULT_PORT;
+use tegralens_protocol::text::printable;
+
+/// Samples this board's memory, GPU and CUDA kernels, and serves them to tegralens
+#[derive(Parser)]
+#[command(name = "tegralens-agent", version)]
+struct Arguments {
+    /// Where proc, sys, etc and var are read [default: /]
+    #[arg(long, global = true, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// One directory for the key, the sockets and the probe, in place of the usual ones
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sample and serve viewers until stopped
+    Serve {
+        /// The UDP address for viewers: IP:PORT, an IP or a port
+        #[arg(long, value_name = "ADDR", value_parser = parse_address, default_value_t = SocketAddr::new(ANY, DEFAULT_PORT))]
+        listen: SocketAddr,
+        /// Samples a second, from 1 to 200
+        #[arg(long, value_name = "HZ", value_parser = parse_rate, default_value_t = DEFAULT_RATE_HZ)]
+        rate: f64,
+    },
+    /// Print the running agent's ticket, which lets a viewer in
+    Ticket {
+        /// First replace the secret: earlier tickets stop working, and their viewers are dropped
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Show who holds the memory and how busy the board is; no running agent is needed
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run an unmodified program and trace its CUDA kernels, copies and memsets
+    Run {
+        /// The program and its arguments, after --
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        command: Vec<OsString>,
+    },
+}
+
+const ANY: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let from_ip = |_| text.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
+    let from_port = |_| text.trim_start_matches(':').parse().map(|port| SocketAddr::new(ANY, port));
+    text.parse().or_else(from_ip).or_else(from_port).map_err(|_| "write it like 0.0.0.0:7470 or [::]:7470")
+}
+
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (1.0..=200.0).contains(rate)).ok_or("give a number from 1 to 200")
+}
+
+fn main() -> ExitCode {
+    match execute(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("tegralens-agent: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<()> {
+    let places = Places { state_directory: state_dir.map(std::path::absolute).transpose()? };
+    let has_own_root = root.is_some();
+    let root = root.unwrap_or_else(|| "/".into());
+    ensure!(root.is_dir(), "--root {} is not a directory. Name one that holds proc and sys", root.display());
+
+    let mut stdout = std::io::stdout();
+    match command {
+        Command::Serve { listen, rate } => {
+            let agent = Agent::start(&Config { root, places, listen, rate_hz: rate, keeps_identity: true })?;
+            eprintln!("Sampling at {rate} Hz and serving on UDP {}.", agent.address());
+            // Anything but a terminal may be a log.
+            if stdout.is_terminal() {
+                writeln!(stdout, "On your laptop, run this or paste the ticket into the window:\n\n  tegralens {}\n", agent.ticket().reveal())?;
+            } else {
+                eprintln!("`tegralens-agent ticket` prints the ticket.");
+            }
+            agent.serve_until_signal()?;
+        }
+        Command::Ticket { rotate } => writeln!(stdout, "{}", control::ticket(&places, rotate)?)?,
+        Command::Status { json } => {
+            // The running agent may be reading another root.
+            let from_agent = (!has_own_root).then(|| control::status(&places).ok()).flatten();
+            let status = from_agent.unwrap_or_else(|| Status::sample(&root));
+            if json {
+                writeln!(stdout, "{}", serde_json::to_string_pretty(&status)?)?;
+            } else {
+                write!(stdout, "{status}")?;
+            }
+        }
+        Command::Run { command } => match run::become_traced(&places, &command)? {},
+    }
+    Ok(())
+}

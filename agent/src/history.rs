@@ -1,0 +1,158 @@
+//! The two bounded logs, and cursors on them. Writers never wait for readers.
+
+use std::collections::VecDeque;
+
+use tegralens_link::Start;
+use tegralens_protocol::{Frame, Log, Missed, Payload, Position, SEGMENT_NS};
+use tokio::sync::watch;
+
+/// Ten minutes of 80 metrics at 10 Hz, and some 20 s of ResNet-50. Both full, the agent stays under 12 MiB.
+const CAPACITY_BYTES: [usize; 2] = [3 << 19, 3 << 20];
+
+/// A frame's reference counts, its allocation's header and its place in the queue.
+const BOOKKEEPING_BYTES: usize = 48;
+
+/// An open segment began at most this long ago: it ends with its first frame past its length, and frames come each second.
+const LEAD_IN_NS: u64 = SEGMENT_NS + 2_000_000_000;
+
+#[derive(Default)]
+struct Ring {
+    frames: VecDeque<Frame>,
+    bytes: usize,
+    /// Just before the oldest frame.
+    tail: Position,
+    head: Position,
+}
+
+impl Ring {
+    /// The position just before the frame at `index`.
+    fn position_before(&self, index: usize) -> Position {
+        index.checked_sub(1).and_then(|previous| self.frames.get(previous)?.position()).unwrap_or(self.tail)
+    }
+}
+
+pub(crate) struct History {
+    pub(crate) run_id: u64,
+    rings: [watch::Sender<Ring>; 2],
+}
+
+impl History {
+    pub(crate) fn new(run_id: u64) -> Self {
+        Self { run_id, rings: Default::default() }
+    }
+
+    /// Numbers a frame that stands for `items` readings or GPU operations, and evicts what no longer fits.
+    pub(crate) fn append(&self, log: Log, source: u32, frame: Frame, items: u64) {
+        let cost_bytes = |frame: &Frame| frame.as_bytes().len() + BOOKKEEPING_BYTES;
+        self.rings[log as usize].send_modify(|ring| {
+            ring.bytes += cost_bytes(&frame);
+            while ring.bytes > CAPACITY_BYTES[log as usize]
+                && let Some(oldest) = ring.frames.pop_front()
+            {
+                ring.bytes -= cost_bytes(&oldest);
+                ring.tail = oldest.position().unwrap_or(ring.tail);
+            }
+            ring.head = Position { sequence: ring.head.sequence + 1, tally: ring.head.tally.saturating_add(items) };
+            ring.frames.push_back(frame.stamped(log, source, ring.head));
+        });
+    }
+
+    pub(crate) fn cursor(&self, log: Log, start: Start, now_ns: u64) -> Cursor {
+        let receiver = self.rings[log as usize].subscribe();
+        let ring = receiver.borrow();
+        let position = match start {
+            Start::Oldest => ring.tail,
+            Start::Now => {
+                let recent = ring.frames.iter().position(|frame| frame.time_ns() + LEAD_IN_NS >= now_ns);
+                ring.position_before(recent.unwrap_or(ring.frames.len()))
+            }
+            Start::Resume { run_id, positions } => Some(positions[log as usize])
+                .filter(|position| run_id == self.run_id && position.sequence <= ring.head.sequence)
+                .unwrap_or_default(),
+        };
+        drop(ring);
+        Cursor { log, position, receiver }
+    }
+}
+
+/// One reader's place in one log.
+pub(crate) struct Cursor {
+    log: Log,
+    pub(crate) position: Position,
+    receiver: watch::Receiver<Ring>,
+}
+
+impl Cursor {
+    /// The next frame if there is one, or a `Missed` frame if the cursor has fallen off the end.
+    fn try_next(&mut self) -> Option<Frame> {
+        let ring = self.receiver.borrow_and_update();
+        let frame = match self.position.sequence.checked_sub(ring.tail.sequence) {
+            Some(index) => ring.frames.get(index as usize)?.clone(),
+            None => {
+                let frames = ring.tail.sequence - self.position.sequence;
+                let missed = Missed { frames, items: ring.tail.tally.saturating_sub(self.position.tally) };
+                missed.to_frame(ring.frames.front()?.time_ns()).ok()?.stamped(self.log, 0, ring.tail)
+            }
+        };
+        self.position = frame.position()?;
+        Some(frame)
+    }
+
+    /// Waits for the next frame, until the history is dropped.
+    pub(crate) async fn next(&mut self) -> Option<Frame> {
+        loop {
+            if let Some(frame) = self.try_next() {
+                return Some(frame);
+            }
+            self.receiver.changed().await.ok()?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tegralens_protocol::{Board, Kind};
+
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    fn append(history: &History, log: Log, seconds: std::ops::Range<u64>) {
+        for second in seconds {
+            history.append(log, 0, Board::default().to_frame(second * SECOND).unwrap(), 3);
+        }
+    }
+
+    fn drain(cursor: &mut Cursor) -> Vec<Frame> {
+        std::iter::from_fn(|| cursor.try_next()).collect()
+    }
+
+    #[test]
+    fn slow_viewer_is_told_exactly_what_it_missed_and_no_reading_is_evicted_by_kernels() {
+        let history = History::new(1);
+        let [mut readings, mut activity] = Log::ALL.map(|log| history.cursor(log, Start::Oldest, 0));
+        append(&history, Log::Readings, 0..10);
+        append(&history, Log::Activity, 0..100_000);
+
+        let frames = drain(&mut activity);
+        let missed = Missed::from_frame(&frames[0]).unwrap();
+        let kept = frames.len() as u64 - 1;
+        assert_eq!(missed, Missed { frames: 100_000 - kept, items: 3 * (100_000 - kept) });
+        assert!(frames.iter().map(|frame| frame.as_bytes().len()).sum::<usize>() <= CAPACITY_BYTES[1]);
+        assert_eq!(drain(&mut readings).iter().map(Frame::kind).collect::<Vec<_>>(), [Kind::BOARD; 10]);
+    }
+
+    #[test]
+    fn each_start_finds_its_first_frame() {
+        let history = History::new(1);
+        append(&history, Log::Readings, 0..100);
+        let first_second = |start| drain(&mut history.cursor(Log::Readings, start, 100 * SECOND))[0].time_ns() / SECOND;
+        let resume = |run_id, sequence| Start::Resume { run_id, positions: [Position { sequence, tally: 0 }; 2] };
+
+        assert_eq!(first_second(Start::Oldest), 0);
+        assert_eq!(first_second(Start::Now), 93);
+        assert_eq!(first_second(resume(1, 40)), 40);
+        assert_eq!(first_second(resume(2, 40)), 0, "another run");
+        assert_eq!(first_second(resume(1, u64::MAX)), 0, "a position that never was");
+    }
+}

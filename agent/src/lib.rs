@@ -1,0 +1,31 @@
+//! The agent: samples a board, takes in what probes send, and serves both to viewers.
+//!
+//! Internal to tegralens: this library is here for the agent's binary and for `tegralens local`.
+
+mod address;
+pub mod control;
+mod history;
+mod intake;
+mod keyring;
+pub mod places;
+mod sampler;
+mod sensors;
+mod service;
+mod sockets;
+pub mod status;
+mod viewers;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use service::{Agent, Config, DEFAULT_RATE_HZ, RunningAgent};
+
+/// Nanoseconds on the clock that all frames use.
+pub fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// One thread's bug should not take the others with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+use tegralens_protocol::{
+    ActivityEncoder, Begin, Gap, GapCause, Launch, Metric, Operation, Payload, ProbeStatus, Queue, ReadingsEncoder, Source, Work,
+};
+
+use super::*;
+
+const SECOND: u64 = 1_000_000_000;
+
+fn board(run_id: u64, boot_id: &str, wall_s: i64, time_s: u64) -> Frame {
+    let board = Board { run_id, boot_id: boot_id.into(), wall_clock_ns: wall_s * SECOND as i64, ..Board::default() };
+    board.to_frame(time_s * SECOND).unwrap()
+}
+
+fn reading(name: &str, time_s: u64, raw: Result<i64, &Gap>) -> Frame {
+    let mut encoder = ReadingsEncoder::default();
+    encoder.push(time_s * SECOND, &Metric::new(name, "count"), raw);
+    encoder.finish().unwrap().unwrap()
+}
+
+/// One segment from `source`, with a kernel of 10 ns at each of the seconds.
+fn kernels(source: u32, pid: u32, name: &str, seconds: std::ops::Range<u64>) -> [Frame; 2] {
+    let mut encoder = ActivityEncoder::default();
+    let work = Work::Kernel { name: encoder.name(name), launch: Launch::default() };
+    let operation = Operation { queue: Queue::default(), graph: 0, work };
+    seconds.clone().for_each(|second| encoder.push(&operation, second * SECOND, second * SECOND + 10, 0));
+    let announcement = Source { pid, status: ProbeStatus { program: "app".into(), problem: None }, ended: false };
+    [announcement.to_frame(seconds.end * SECOND).unwrap(), encoder.finish(seconds.end * SECOND).unwrap().unwrap()]
+        .map(|frame| frame.stamped(Log::Activity, source, Default::default()))
+}
+
+fn fill(mut store: Store, frames: impl IntoIterator<Item = Frame>) -> Store {
+    frames.into_iter().for_each(|frame| store.ingest(&frame));
+    store
+}
+
+fn counts(store: &Store) -> Vec<(Option<u32>, &str, u64)> {
+    let activity = store.activity();
+    activity.totals().iter().map(|totals| (activity.programs()[totals.program].pid, &*totals.name, totals.durations.count)).collect()
+}
+
+#[test]
+fn the_lead_in_of_a_recording_gives_its_gaps_and_none_of_its_values() {
+    let gap = Gap::new(GapCause::NeedsRoot, "why");
+    let opening = [board(1, "a", 0, 100), Begin.to_frame(100 * SECOND).unwrap()];
+    let readings = [reading("m", 98, Ok(1)), reading("closed", 98, Err(&gap)), reading("m", 101, Ok(2))];
+    let store = fill(Store::default(), opening.into_iter().chain(readings).chain(kernels(1, 7, "k", 97..103)));
+
+    assert_eq!(store.series("m").unwrap().min_mean_max(), Some([2.0; 3]));
+    assert_eq!(store.series("closed").unwrap().gap, Some(gap));
+    assert_eq!(counts(&store), [(Some(7), "k", 3)]);
+}
+
+#[test]
+fn a_clip_counts_from_the_beginning() {
+    let frames = [board(1, "a", 0, 100), Begin.to_frame(100 * SECOND).unwrap()].into_iter().chain(kernels(1, 7, "k", 95..120));
+    let store = fill(Store::for_totals(2 * SECOND as i64..=6 * SECOND as i64), frames);
+    assert_eq!(counts(&store), [(Some(7), "k", 4)]);
+}
+
+#[test]
+fn equal_ids_of_other_sources_and_segments_stay_apart_and_a_reconnected_program_is_one() {
+    let segments = [kernels(1, 7, "a", 1..2), kernels(2, 8, "b", 1..3), kernels(1, 7, "c", 2..5), kernels(3, 7, "a", 5..9)];
+    assert_eq!(counts(&fill(Store::default(), segments.concat())), [(Some(7), "a", 5), (Some(8), "b", 2), (Some(7), "c", 3)]);
+}
+
+#[test]
+fn a_reboot_continues_the_axis_with_a_break_in_the_line() {
+    // With a sound wall clock, 60 s have passed; after a boot into 1970, the new boot starts 1 s after the last reading.
+    for (wall_s, expected_s) in [(5060, 560), (20, 521)] {
+        let frames = [board(1, "a", 5000, 500), reading("m", 500, Ok(1)), board(2, "b", wall_s, 20), reading("m", 20, Ok(2))];
+        let lines = fill(Store::default(), frames).series("m").unwrap().lines(0..=1 << 50, 1);
+        assert_eq!(lines, [[(500 * SECOND as i64, 1.0)], [(expected_s * SECOND as i64, 2.0)]]);
+    }
+}
+
+#[test]
+fn past_the_budget_old_bars_go_and_the_totals_stay() {
+    let store = fill(Store::new(i64::MIN..=i64::MAX, 100), kernels(1, 7, "k", 1..1001));
+    let bars = &store.activity().lanes()[0].bars;
+    assert!(bars.len() <= 100 && bars.last().unwrap().start_ns == 1000 * SECOND as i64);
+    assert_eq!(store.activity().undrawn + bars.len() as u64, 1000);
+    assert_eq!(counts(&store), [(Some(7), "k", 1000)]);
+}

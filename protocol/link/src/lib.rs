@@ -1,0 +1,17 @@
+//! The QUIC link between an agent and its viewers. Internal to tegralens: its Rust interface may change at any time.
+
+mod handshake;
+mod identity;
+mod server;
+mod ticket;
+mod tls;
+mod viewer;
+
+pub use handshake::{Close, Start};
+pub use identity::{Fingerprint, Identity, IdentityError, Secret};
+pub use server::{Caller, FrameSender, Listener, Viewer};
+pub use ticket::{Ticket, TicketError};
+pub use viewer::{Event, LinkError, Subscription};
+
+/// The agent's UDP port, unless it is told another.
+pub const DEFAULT_PORT: u16 = 7470;

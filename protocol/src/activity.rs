@@ -1,0 +1,300 @@
+//! Batches of kernels, copies and memsets.
+//!
+//! All that repeats from launch to launch is an [`Operation`], defined once in a segment. Each execution is then one
+//! row of four columns: the operation's id, the pause since the previous row's end, the duration, and the step of the
+//! correlation id. Pause and duration travel as their difference from the operation's last execution.
+
+use bincode::{Decode, Encode};
+use foldhash::HashMap;
+
+use crate::columns::{self, residual, restore};
+use crate::frame::MAX_TIME_NS;
+use crate::payload::{self, Planes, ensure};
+use crate::segment::Segment;
+use crate::{DecodeError, EncodeError, Frame, Kind};
+
+// Together these keep a payload under `MAX_PAYLOAD_BYTES`: 23 B for a row and 90 B for an operation at the worst.
+const MAX_SPANS_PER_BATCH: usize = 16_384;
+const MAX_OPERATIONS_PER_SEGMENT: usize = 8192;
+const NAME_BYTES_PER_SEGMENT: usize = 256 << 10;
+
+/// CUTLASS's mangled names, the longest in common use, reach a few KiB. Longer ones are cut.
+const MAX_NAME_BYTES: usize = 16 << 10;
+
+/// Two weeks of the fastest launch storm. It keeps sums of losses from overflowing.
+const MAX_LOST_PER_BATCH: u64 = 1 << 40;
+
+/// A kernel name's index in its segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct NameId(pub u32);
+
+/// Where in a process work was queued, by CUPTI's numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Queue {
+    /// The GPU.
+    pub device: u32,
+    /// The CUDA context.
+    pub context: u32,
+    /// The CUDA stream.
+    pub stream: u32,
+}
+
+/// The shape of a kernel launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct Launch {
+    /// Blocks in x, y and z.
+    pub grid: [u32; 3],
+    /// Threads of a block in x, y and z.
+    pub block: [u32; 3],
+    /// Registers of each thread.
+    pub registers: u16,
+    /// Shared memory that the kernel declares, for each block.
+    pub static_shared_bytes: u32,
+    /// Shared memory that the launch adds, for each block.
+    pub dynamic_shared_bytes: u32,
+    /// Local memory of each thread.
+    pub local_bytes: u32,
+}
+
+/// What the GPU did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub enum Work {
+    /// Ran a kernel.
+    Kernel {
+        /// Its name as CUPTI gave it, mangled if it is C++.
+        name: NameId,
+        /// How it was launched.
+        launch: Launch,
+    },
+    /// Copied memory.
+    Copy {
+        /// A `CUpti_ActivityMemcpyKind`, such as 1 for host to device.
+        direction: u8,
+        /// A `CUpti_ActivityMemoryKind`, such as 1 for pageable.
+        from_memory: u8,
+        /// Likewise.
+        to_memory: u8,
+        /// How much.
+        bytes: u64,
+    },
+    /// Filled memory.
+    Memset {
+        /// How much.
+        bytes: u64,
+    },
+}
+
+/// Work and its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct Operation {
+    /// Where it was queued.
+    pub queue: Queue,
+    /// The CUDA graph that it is a node of, or 0.
+    pub graph: u32,
+    /// What it does.
+    pub work: Work,
+}
+
+/// One execution of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// A valid index into [`ActivityBatch::operations`].
+    pub operation: usize,
+    /// On the board's monotonic clock.
+    pub start_ns: u64,
+    /// Never before the start.
+    pub end_ns: u64,
+    /// CUPTI's number for the call that launched it. The nodes of one graph launch share it.
+    pub correlation: u32,
+}
+
+/// The GPU activity of one frame.
+#[derive(Debug)]
+pub struct ActivityBatch<'a> {
+    /// All that the segment has defined so far; each [`NameId`] in `operations` is a valid index.
+    pub names: &'a [String],
+    /// All that the segment has defined so far. Later frames of the segment only add to the end.
+    pub operations: &'a [Operation],
+    /// In CUPTI's order, which is not always that of time.
+    pub spans: Vec<Span>,
+    /// How many operations the probe lost since its last frame.
+    pub lost: u64,
+}
+
+#[derive(Debug, Default, Encode, Decode)]
+struct Wire {
+    new_names: Vec<String>,
+    new_operations: Vec<Operation>,
+    lost: u64,
+    count: u32,
+    /// The first row's pause and correlation step count from these, which keeps the columns narrow.
+    base_ns: u64,
+    base_correlation: u32,
+    widths: [u8; 4],
+    planes: Vec<u8>,
+}
+
+/// The pause and duration that an operation is expected to have next. Encoder and decoder keep it alike.
+#[derive(Clone, Copy, Debug, Default)]
+struct Guess {
+    pause_ns: u64,
+    duration_ns: u64,
+}
+
+/// Collects GPU activity and encodes it as frames of [`Kind::ACTIVITY`].
+///
+/// For each execution call [`name`](Self::name) if it is a kernel, then [`push`](Self::push), then
+/// [`finish`](Self::finish) if [`is_full`](Self::is_full).
+#[derive(Debug, Default)]
+pub struct ActivityEncoder {
+    segment: Segment,
+    name_ids: HashMap<String, NameId>,
+    name_bytes: usize,
+    operation_ids: HashMap<Operation, u32>,
+    guesses: Vec<Guess>,
+    wire: Wire,
+    columns: [Vec<u64>; 4],
+    last_end_and_correlation: Option<(u64, u32)>,
+}
+
+impl ActivityEncoder {
+    /// The id of a kernel name. It holds until the next [`finish`](Self::finish).
+    pub fn name(&mut self, name: &str) -> NameId {
+        let name = crate::text::cut(name, MAX_NAME_BYTES);
+        if let Some(&id) = self.name_ids.get(name) {
+            return id;
+        }
+        let id = NameId(self.name_ids.len() as u32);
+        self.name_ids.insert(name.to_owned(), id);
+        self.name_bytes += name_cost_bytes(name);
+        self.wire.new_names.push(name.to_owned());
+        id
+    }
+
+    /// Adds one execution. One with impossible times is counted as lost.
+    pub fn push(&mut self, operation: &Operation, start_ns: u64, end_ns: u64, correlation: u32) {
+        if start_ns == 0 || end_ns < start_ns || end_ns > MAX_TIME_NS {
+            return self.count_lost(1);
+        }
+        let id = *self.operation_ids.entry(*operation).or_insert_with(|| {
+            self.wire.new_operations.push(*operation);
+            self.guesses.push(Guess::default());
+            self.guesses.len() as u32 - 1
+        });
+        let (last_end_ns, last_correlation) =
+            self.last_end_and_correlation.replace((end_ns, correlation)).unwrap_or_else(|| {
+                (self.wire.base_ns, self.wire.base_correlation) = (start_ns, correlation);
+                (start_ns, correlation)
+            });
+        let actual = Guess { pause_ns: start_ns.wrapping_sub(last_end_ns), duration_ns: end_ns - start_ns };
+        let guess = std::mem::replace(&mut self.guesses[id as usize], actual);
+        let [ids, pauses, durations, correlations] = &mut self.columns;
+        ids.push(id.into());
+        pauses.push(residual(actual.pause_ns, guess.pause_ns));
+        durations.push(residual(actual.duration_ns, guess.duration_ns));
+        correlations.push(residual(correlation.into(), last_correlation.into()));
+    }
+
+    /// Reports operations that ran but cannot be pushed.
+    pub fn count_lost(&mut self, operations: u64) {
+        self.wire.lost = self.wire.lost.saturating_add(operations).min(MAX_LOST_PER_BATCH);
+    }
+
+    /// How many operations the next frame stands for, the lost ones included.
+    pub fn pending_operations(&self) -> u64 {
+        self.columns[0].len() as u64 + self.wire.lost
+    }
+
+    /// Whether [`finish`](Self::finish) must come before anything more is added.
+    pub fn is_full(&self) -> bool {
+        self.columns[0].len() >= MAX_SPANS_PER_BATCH || self.dictionaries_are_full()
+    }
+
+    fn dictionaries_are_full(&self) -> bool {
+        self.guesses.len() >= MAX_OPERATIONS_PER_SEGMENT || self.name_bytes >= NAME_BYTES_PER_SEGMENT
+    }
+
+    /// Encodes what was added since the last call, if anything was. Call it regularly, also while the GPU idles.
+    pub fn finish(&mut self, now_ns: u64) -> Result<Option<Frame>, EncodeError> {
+        if self.pending_operations() == 0 {
+            // Else a viewer that joins during a long pause could not read the first kernels after it.
+            if self.segment.has_expired(now_ns) {
+                *self = Self::default();
+            }
+            return Ok(None);
+        }
+        let mut wire = std::mem::take(&mut self.wire);
+        wire.count = self.columns[0].len() as u32;
+        for (column, width) in self.columns.iter_mut().zip(&mut wire.widths) {
+            *width = columns::pack(column, &mut wire.planes);
+            column.clear();
+        }
+        self.last_end_and_correlation = None;
+        let planes = Planes { count: wire.widths.iter().sum::<u8>().into(), bytes_each: wire.count as usize };
+        let encoded = payload::encode(Kind::ACTIVITY, self.segment.is_new(), now_ns, &wire, planes);
+        if self.segment.ends_with(&encoded) || self.dictionaries_are_full() {
+            *self = Self::default();
+        }
+        encoded.map(Some)
+    }
+}
+
+/// Short names count too, so that their number is bounded.
+fn name_cost_bytes(name: &str) -> usize {
+    name.len() + 8
+}
+
+/// What a decoder knows of the current segment.
+#[derive(Debug, Default)]
+pub(crate) struct ActivitySegment {
+    pub(crate) names: Vec<String>,
+    pub(crate) operations: Vec<Operation>,
+    name_bytes: usize,
+    guesses: Vec<Guess>,
+}
+
+impl ActivitySegment {
+    /// Gives the spans and the number of lost operations.
+    pub(crate) fn decode(&mut self, frame: &Frame) -> Result<(Vec<Span>, u64), DecodeError> {
+        let wire: Wire = payload::decode(frame)?;
+        let count = wire.count as usize;
+        ensure(count <= MAX_SPANS_PER_BATCH && wire.lost <= MAX_LOST_PER_BATCH, "it holds too many operations")?;
+        self.define(wire.new_names, wire.new_operations)?;
+
+        let mut planes = wire.planes.as_slice();
+        let [ids, pauses, durations, correlations] = wire.widths.map(|width| columns::unpack(&mut planes, width, count));
+        let rows = ids?.into_iter().zip(pauses?).zip(durations?).zip(correlations?);
+        ensure(planes.is_empty(), "bytes follow its columns")?;
+
+        let (mut end_ns, mut correlation) = (wire.base_ns, wire.base_correlation);
+        let mut spans = Vec::with_capacity(count);
+        for (((id, pause), duration), correlation_step) in rows {
+            let operation = usize::try_from(id).unwrap_or(usize::MAX);
+            let guess = self.guesses.get_mut(operation).ok_or(DecodeError::Malformed("it runs an undefined operation"))?;
+            *guess = Guess { pause_ns: restore(pause, guess.pause_ns), duration_ns: restore(duration, guess.duration_ns) };
+            let start_ns = end_ns.wrapping_add(guess.pause_ns);
+            end_ns = start_ns.wrapping_add(guess.duration_ns);
+            ensure(start_ns <= end_ns && end_ns <= MAX_TIME_NS, "an operation's time is out of range")?;
+            correlation = restore(correlation_step, correlation.into()) as u32;
+            spans.push(Span { operation, start_ns, end_ns, correlation });
+        }
+        Ok((spans, wire.lost))
+    }
+
+    fn define(&mut self, names: Vec<String>, operations: Vec<Operation>) -> Result<(), DecodeError> {
+        for name in names {
+            ensure(name.len() <= MAX_NAME_BYTES && self.name_bytes < NAME_BYTES_PER_SEGMENT, "its names are too long")?;
+            self.name_bytes += name_cost_bytes(&name);
+            self.names.push(name);
+        }
+        ensure(self.operations.len() + operations.len() <= MAX_OPERATIONS_PER_SEGMENT, "it defines too much")?;
+        for operation in &operations {
+            if let Work::Kernel { name, .. } = operation.work {
+                ensure((name.0 as usize) < self.names.len(), "it uses an undefined name")?;
+            }
+        }
+        self.operations.extend(operations);
+        self.guesses.resize(self.operations.len(), Guess::default());
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Small payloads that stand alone.
+
+use bincode::{Decode, Encode};
+
+use crate::{Kind, Payload};
+
+/// Which board and which run of its agent the following frames come from.
+///
+/// It opens each connection and is repeated with each segment of readings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Board {
+    /// Random for each start of the agent. Sequence numbers and source ids hold within one run.
+    pub run_id: u64,
+    /// Linux's boot id. Times can be compared within one boot.
+    pub boot_id: String,
+    /// Nanoseconds since 1970 by the board's wall clock, at this frame's time. Boards often have it wrong.
+    pub wall_clock_ns: i64,
+    /// The board's host name.
+    pub name: String,
+    /// From the device tree.
+    pub model: Option<String>,
+    /// The L4T release, such as `36.4.3`.
+    pub l4t: Option<String>,
+    /// The JetPack release, such as `6.2`.
+    pub jetpack: Option<String>,
+    /// The nvpmodel mode, such as `MAXN`.
+    pub power_mode: Option<String>,
+}
+
+impl Board {
+    /// All that is known of it on one line, safe to print.
+    pub fn title(&self) -> String {
+        let name = Some(self.name.clone()).filter(|name| !name.is_empty());
+        let jetpack = self.jetpack.as_ref().map(|release| format!("JetPack {release}"));
+        let release = jetpack.or_else(|| self.l4t.as_ref().map(|release| format!("L4T {release}")));
+        let parts: Vec<_> = [name, self.model.clone(), release, self.power_mode.clone()].into_iter().flatten().collect();
+        if parts.is_empty() { "unnamed board".to_owned() } else { crate::text::printable(&parts.join(" · ")) }
+    }
+}
+
+/// What a probe tells the agent when it connects, before anything else.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct ProbeStatus {
+    /// The name of the program that it is loaded into.
+    pub program: String,
+    /// Why it cannot trace, and the fix. `None` while it traces.
+    pub problem: Option<String>,
+}
+
+/// Who the source in this frame's envelope is. It precedes each of that source's segments.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Source {
+    /// As the agent sees it, also for a program in a container.
+    pub pid: u32,
+    /// What the probe last said.
+    pub status: ProbeStatus,
+    /// Set on the last frame of this source.
+    pub ended: bool,
+}
+
+/// Stands in for frames that left the agent's history before a viewer read them. It has the position of the last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Missed {
+    /// How many frames.
+    pub frames: u64,
+    /// How many readings or GPU operations they stood for.
+    pub items: u64,
+}
+
+/// A recording begins at this frame's time. Earlier frames are in the file only because their segment goes on past it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Begin;
+
+impl Payload for Board {
+    const KIND: Kind = Kind::BOARD;
+}
+
+impl Payload for ProbeStatus {
+    const KIND: Kind = Kind::PROBE_STATUS;
+}
+
+impl Payload for Source {
+    const KIND: Kind = Kind::SOURCE;
+}
+
+impl Payload for Missed {
+    const KIND: Kind = Kind::MISSED;
+}
+
+impl Payload for Begin {
+    const KIND: Kind = Kind::BEGIN;
+}

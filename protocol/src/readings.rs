@@ -1,0 +1,211 @@
+//! Batches of readings. Each value travels as its change since the metric's last value in the segment.
+
+use std::collections::BTreeMap;
+
+use bincode::{Decode, Encode};
+use foldhash::HashMap;
+
+use crate::frame::MAX_TIME_NS;
+use crate::payload::{self, Planes, ensure};
+use crate::segment::Segment;
+use crate::{DecodeError, EncodeError, Frame, Kind, Metric};
+
+/// Forty times what the largest Jetson has.
+const MAX_METRICS_PER_SEGMENT: usize = 4096;
+
+/// Why a metric has no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum GapCause {
+    /// This board has no such sensor.
+    NotOnBoard,
+    /// The agent may not read it.
+    NeedsRoot,
+    /// The part is switched off.
+    Asleep,
+    /// Reading it failed or hangs.
+    Failed,
+}
+
+/// The absence of a value. It holds until the metric's next value.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Gap {
+    /// The kind of reason.
+    pub cause: GapCause,
+    /// The particulars, with the fix where there is one.
+    pub detail: String,
+}
+
+impl Gap {
+    /// A gap for `cause`.
+    pub fn new(cause: GapCause, detail: impl Into<String>) -> Self {
+        Self { cause, detail: detail.into() }
+    }
+}
+
+impl std::fmt::Display for Gap {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let cause = match self.cause {
+            GapCause::NotOnBoard => "not on this board",
+            GapCause::NeedsRoot => "needs root",
+            GapCause::Asleep => "asleep",
+            GapCause::Failed => "failed",
+        };
+        write!(formatter, "{cause}: {}", self.detail)
+    }
+}
+
+/// One metric at one moment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    /// A valid index into [`ReadingsBatch::metrics`].
+    pub metric: usize,
+    /// On the board's monotonic clock.
+    pub time_ns: u64,
+    /// In the metric's unit. A gap is given when it begins, and again in each segment.
+    pub value: Result<f64, Gap>,
+}
+
+/// The readings of one frame.
+#[derive(Debug)]
+pub struct ReadingsBatch<'a> {
+    /// All that the segment has defined so far. Later frames of the segment only add to the end.
+    pub metrics: &'a [Metric],
+    /// In the order in which they were pushed, moment by moment.
+    pub readings: Vec<Reading>,
+}
+
+#[derive(Encode, Decode)]
+struct Wire {
+    new_metrics: Vec<Metric>,
+    rows: Vec<WireRow>,
+}
+
+/// The readings of one moment.
+#[derive(Encode, Decode)]
+struct WireRow {
+    /// How long before the frame's time.
+    age_ns: u64,
+    gaps: Vec<(u32, Gap)>,
+    /// One bit for each metric id, the lowest first: slow sensors are absent from most rows.
+    present: Vec<u8>,
+    /// One for each set bit.
+    changes: Vec<i64>,
+}
+
+#[derive(Debug)]
+struct MetricState {
+    id: u32,
+    last_raw: i64,
+    gap: Option<Gap>,
+}
+
+#[derive(Debug, Default)]
+struct PendingRow {
+    time_ns: u64,
+    changes: BTreeMap<u32, i64>,
+    gaps: Vec<(u32, Gap)>,
+}
+
+/// Collects readings and encodes them as frames of [`Kind::READINGS`].
+#[derive(Debug, Default)]
+pub struct ReadingsEncoder {
+    segment: Segment,
+    states: HashMap<Metric, MetricState>,
+    new_metrics: Vec<Metric>,
+    rows: Vec<PendingRow>,
+}
+
+impl ReadingsEncoder {
+    /// Adds a raw reading, or the reason why there is none.
+    pub fn push(&mut self, time_ns: u64, metric: &Metric, raw: Result<i64, &Gap>) {
+        let next_id = self.states.len() as u32;
+        if !self.states.contains_key(metric) {
+            self.new_metrics.push(metric.clone());
+            self.states.insert(metric.clone(), MetricState { id: next_id, last_raw: 0, gap: None });
+        }
+        let Some(state) = self.states.get_mut(metric) else { return };
+        if raw.is_err_and(|gap| state.gap.as_ref() == Some(gap)) {
+            return;
+        }
+        if !self.rows.last().is_some_and(|row| row.time_ns == time_ns && !row.changes.contains_key(&state.id)) {
+            self.rows.push(PendingRow { time_ns, ..PendingRow::default() });
+        }
+        let Some(row) = self.rows.last_mut() else { return };
+        state.gap = raw.err().cloned();
+        match raw {
+            Ok(raw) => {
+                row.changes.insert(state.id, raw.wrapping_sub(state.last_raw));
+                state.last_raw = raw;
+            }
+            Err(gap) => row.gaps.push((state.id, gap.clone())),
+        }
+    }
+
+    /// How many values wait: what the next frame adds to its log's tally.
+    pub fn pending_values(&self) -> u64 {
+        self.rows.iter().map(|row| row.changes.len() as u64).sum()
+    }
+
+    /// Encodes what was pushed since the last call, if anything was.
+    pub fn finish(&mut self) -> Result<Option<Frame>, EncodeError> {
+        let Some(time_ns) = self.rows.iter().map(|row| row.time_ns).max() else { return Ok(None) };
+        let rows = self.rows.drain(..).map(|row| WireRow {
+            age_ns: time_ns - row.time_ns,
+            gaps: row.gaps,
+            present: bitmap(&row.changes),
+            changes: row.changes.into_values().collect(),
+        });
+        let wire = Wire { new_metrics: std::mem::take(&mut self.new_metrics), rows: rows.collect() };
+        let encoded = payload::encode(Kind::READINGS, self.segment.is_new(), time_ns, &wire, Planes::default());
+        if self.segment.ends_with(&encoded) {
+            *self = Self::default();
+        }
+        encoded.map(Some)
+    }
+}
+
+fn bitmap(changes: &BTreeMap<u32, i64>) -> Vec<u8> {
+    let mut bits = vec![0; changes.last_key_value().map_or(0, |(&id, _)| id as usize / 8 + 1)];
+    for &id in changes.keys() {
+        bits[id as usize / 8] |= 1 << (id % 8);
+    }
+    bits
+}
+
+/// What a decoder knows of the current segment.
+#[derive(Debug, Default)]
+pub(crate) struct ReadingsSegment {
+    pub(crate) metrics: Vec<Metric>,
+    last_raws: Vec<i64>,
+}
+
+impl ReadingsSegment {
+    pub(crate) fn decode(&mut self, frame: &Frame) -> Result<Vec<Reading>, DecodeError> {
+        const UNDEFINED: &str = "it reads a metric that was never defined";
+
+        let wire: Wire = payload::decode(frame)?;
+        ensure(self.metrics.len() + wire.new_metrics.len() <= MAX_METRICS_PER_SEGMENT, "it defines too many metrics")?;
+        ensure(wire.new_metrics.iter().all(Metric::is_sound), "it defines an unusable metric")?;
+        self.metrics.extend(wire.new_metrics);
+        self.last_raws.resize(self.metrics.len(), 0);
+
+        let mut readings = Vec::new();
+        for row in wire.rows {
+            let time_ns = frame.time_ns().wrapping_sub(row.age_ns);
+            ensure(time_ns <= MAX_TIME_NS, "a reading's time is out of range")?;
+            for (id, gap) in row.gaps {
+                ensure((id as usize) < self.metrics.len(), UNDEFINED)?;
+                readings.push(Reading { metric: id as usize, time_ns, value: Err(gap) });
+            }
+            let present_count: usize = row.present.iter().map(|byte| byte.count_ones() as usize).sum();
+            ensure(present_count == row.changes.len(), "its columns differ in length")?;
+            let ids = (0..row.present.len() * 8).filter(|id| row.present[id / 8] >> (id % 8) & 1 == 1);
+            for (id, change) in ids.zip(row.changes) {
+                let raw = self.last_raws.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
+                *raw = raw.wrapping_add(change);
+                readings.push(Reading { metric: id, time_ns, value: Ok(self.metrics[id].value_from_raw(*raw)) });
+            }
+        }
+        Ok(readings)
+    }
+}

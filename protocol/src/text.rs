@@ -1,0 +1,92 @@
+//! Helpers for showing what frames hold, shared by the board's and the laptop's commands.
+
+use std::collections::BTreeMap;
+
+/// Escapes whatever could steer a terminal or reorder a line. Names come from programs, which can be anyone's.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// The longest start of `text` that fits `limit_bytes`.
+pub fn cut(text: &str, limit_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(limit_bytes)]
+}
+
+/// A value with its unit, scaled for reading: `1.24 GiB`, `90.4%`, `918 MHz`.
+pub fn quantity(value: f64, unit: &str) -> String {
+    match unit {
+        crate::metric::BYTES => scaled(value, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+        crate::metric::HERTZ => scaled(value, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
+        crate::metric::PERCENT => format!("{value:.1}%"),
+        crate::metric::COUNT => format!("{value:.0}"),
+        _ => format!("{value:.2} {}", printable(unit)),
+    }
+}
+
+/// A size for a table, where a dash stands for an unknown one.
+pub fn size_or_dash(bytes: Option<u64>) -> String {
+    bytes.map_or_else(|| "-".to_owned(), |bytes| quantity(bytes as f64, crate::metric::BYTES))
+}
+
+/// A duration scaled for reading: `736 ns`, `4.85 ms`.
+pub fn duration(nanoseconds: f64) -> String {
+    scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+/// A paragraph on metrics that have no value, with each reason once. It is empty if there are none.
+pub fn unavailable_section(reasons_by_name: &BTreeMap<String, String>) -> String {
+    let mut names_by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (name, reason) in reasons_by_name {
+        names_by_reason.entry(reason).or_default().push(name.as_str());
+    }
+    let heading = if names_by_reason.is_empty() { "" } else { "\nUnavailable\n" };
+    names_by_reason.iter().fold(heading.to_owned(), |section, (reason, names)| {
+        section + &format!("  {}\n    {}\n", printable(&names.join(", ")), printable(reason))
+    })
+}
+
+/// Three significant figures, and no fraction of the smallest unit.
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut index = 0;
+    while value.abs() >= step - 0.5 && index + 1 < units.len() {
+        value /= step;
+        index += 1;
+    }
+    let decimals = match value.abs() {
+        size if index == 0 || size >= 99.95 => 0,
+        size if size >= 9.995 => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$} {}", units[index])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_text() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é b"), "a\\u{1b}[2J\\n\\u{202e}é b");
+    }
+
+    #[test]
+    fn cuts_fall_between_characters() {
+        assert_eq!([cut("aé", 2), cut("aé", 3), cut("aé", 9)], ["a", "aé", "aé"]);
+    }
+
+    #[test]
+    fn figures_round_into_the_next_unit() {
+        assert_eq!([736.0, 999.7, 9_996.0, 4_850_000.0, 7.2e12].map(duration), ["736 ns", "1.00 µs", "10.0 µs", "4.85 ms", "7200 s"]);
+        assert_eq!(quantity(918e6, "hertz"), "918 MHz");
+        assert_eq!([size_or_dash(Some(3 << 29)), size_or_dash(None)], ["1.50 GiB", "-"]);
+    }
+}
