@@ -108,7 +108,7 @@ impl Report {
         let (transfers, kernels) = work_rows(store).into_iter().partition(|row| row.bytes.is_some());
         Self {
             complete: store.is_complete(),
-            duration_s: store.span_ns().map_or(0.0, |span| (span.end() - span.start()) as f64 / 1e9),
+            duration_s: store.duration_s(),
             lost: store.losses(),
             board: BoardRow {
                 title: board.title(),

@@ -153,6 +153,11 @@ impl Store {
         self.timeline.span_ns.clone()
     }
 
+    /// The length of that span.
+    pub fn duration_s(&self) -> f64 {
+        self.span_ns().map_or(0.0, |span| (span.end() - span.start()) as f64 / 1e9)
+    }
+
     /// The moment that is shown as time zero.
     pub fn zero_ns(&self) -> Option<i64> {
         self.timeline.zero_ns()

@@ -1,0 +1,131 @@
+//! The boards that this user has connected to, by name. Their tickets hold secrets, so the file has mode 0600.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+use tegralens_link::Ticket;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    boards: BTreeMap<String, StoredBoard>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredBoard {
+    ticket: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Boards {
+    /// `None` for a user without a home directory.
+    directory: Option<PathBuf>,
+}
+
+impl Boards {
+    pub(crate) fn of_this_user() -> Self {
+        let chosen = std::env::var_os("TEGRALENS_CONFIG_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self::in_directory(chosen.or_else(|| Some(dirs::config_dir()?.join("tegralens"))))
+    }
+
+    pub(crate) fn in_directory(directory: Option<PathBuf>) -> Self {
+        Self { directory }
+    }
+
+    pub(crate) fn list(&self) -> anyhow::Result<BTreeMap<String, Ticket>> {
+        let Some(file) = self.directory.as_deref().map(file_in) else { return Ok(BTreeMap::new()) };
+        let text = match std::fs::read_to_string(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+            text => text.with_context(|| format!("cannot read the remembered boards in {}", file.display()))?,
+        };
+        let parse = || {
+            let stored = serde_json::from_str::<Stored>(text.trim_start_matches('\u{feff}')).ok().filter(|stored| stored.format == FORMAT)?;
+            stored.boards.into_iter().map(|(name, board)| Some((name, board.ticket.parse().ok()?))).collect::<Option<_>>()
+        };
+        parse().ok_or_else(|| anyhow!("{} is damaged or comes from a later release. Mend it, or delete it to forget the boards", file.display()))
+    }
+
+    /// A board is known by its key, so it keeps its name when its address or secret changes.
+    pub(crate) fn remember(&self, host_name: &str, ticket: &Ticket) -> anyhow::Result<()> {
+        let directory = self.directory.as_deref().context("cannot remember the board: set TEGRALENS_CONFIG_DIR to a directory")?;
+        let unwritable = || format!("cannot remember the board in {}", directory.display());
+        // Else two recorders that start together would each drop the other's board.
+        let lock = std::fs::create_dir_all(directory).and_then(|()| std::fs::File::create(directory.join("boards.lock")));
+        let _lock = lock.and_then(|file| file.lock().map(|()| file)).with_context(unwritable)?;
+
+        let mut boards = self.list()?;
+        let known_name = boards.iter().find(|(_, known)| known.fingerprint == ticket.fingerprint).map(|(name, _)| name.clone());
+        let name = known_name.unwrap_or_else(|| free_name(host_name, &boards));
+        if boards.insert(name, ticket.clone()).as_ref() == Some(ticket) {
+            return Ok(());
+        }
+        let boards = boards.into_iter().map(|(name, ticket)| (name, StoredBoard { ticket: ticket.reveal() })).collect();
+        let text = serde_json::to_string_pretty(&Stored { format: FORMAT, boards })? + "\n";
+        let write = || -> std::io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+            draft.write_all(text.as_bytes())?;
+            draft.as_file().sync_all()?;
+            draft.persist(file_in(directory))?;
+            Ok(())
+        };
+        write().with_context(unwritable)
+    }
+}
+
+fn file_in(directory: &Path) -> PathBuf {
+    directory.join("boards.json")
+}
+
+/// The host name, reduced to what is safe in a command and in a file name.
+pub(crate) fn plain_name(host_name: &str) -> String {
+    let plain: String = host_name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(*letter)).take(64).collect();
+    Some(plain.trim_start_matches(['-', '.'])).filter(|name| !name.is_empty()).unwrap_or("board").to_owned()
+}
+
+/// Freshly flashed boards all have the same host name.
+fn free_name(host_name: &str, boards: &BTreeMap<String, Ticket>) -> String {
+    let base = plain_name(host_name);
+    let mut names = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}-{number}")));
+    names.find(|name| !boards.contains_key(name)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use tegralens_link::Identity;
+
+    use super::*;
+
+    #[test]
+    fn boards_with_one_host_name_stay_apart_and_a_new_ticket_keeps_the_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let boards = Boards::in_directory(Some(directory.path().join("new")));
+        let (first, second) = (Identity::generate().unwrap(), Identity::generate().unwrap());
+        let moved = Ticket::new("other:1".into(), &first.rotated().unwrap());
+        let second = Ticket::new("b:1".into(), &second);
+
+        boards.remember("ubuntu", &Ticket::new("a:1".into(), &first)).unwrap();
+        boards.remember("../ubuntu\x1b", &second).unwrap();
+        boards.remember("renamed", &moved).unwrap();
+        assert_eq!(boards.list().unwrap(), [("ubuntu".into(), moved), ("ubuntu-2".into(), second)].into());
+    }
+
+    #[test]
+    fn format_1_opens() {
+        let boards = Boards::in_directory(Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/1")));
+        assert_eq!(boards.list().unwrap()["orin-01"].address, "127.0.0.1:7470");
+    }
+
+    #[test]
+    fn a_damaged_file_is_not_overwritten() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(file_in(directory.path()), "{\"format\": 2, \"boards\": {}}").unwrap();
+        let boards = Boards::in_directory(Some(directory.path().into()));
+        assert!(boards.remember("a", &Ticket::new("a:1".into(), &Identity::generate().unwrap())).is_err());
+        assert!(std::fs::read_to_string(file_in(directory.path())).unwrap().contains("\"format\": 2"));
+    }
+}

@@ -1,0 +1,138 @@
+//! Records a board, for `tegralens record` and the Record button alike. It is a viewer of its own to the agent.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
+use tegralens_model::Store;
+use tegralens_protocol::recording::Writer;
+use tegralens_protocol::{Begin, Board, Frame, Payload};
+
+/// What a killed recorder loses at most. Each flush ends a chunk, which costs about 100 bytes and some compression.
+const FLUSH_PERIOD: Duration = Duration::from_secs(1);
+
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+
+/// When the disk is slower than the link, the rest waits in the agent's history.
+const QUEUED_FRAMES: usize = 64;
+
+pub(crate) struct Recorder {
+    pub(crate) ticket: Ticket,
+    pub(crate) path: PathBuf,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) replaces: bool,
+}
+
+pub(crate) enum Progress<'a> {
+    Started(&'a Board),
+    Interrupted(&'a LinkError),
+    Resumed,
+}
+
+impl Recorder {
+    /// Records until the duration is over or `stop` is set, and gives the totals of what it wrote.
+    ///
+    /// The first connection must succeed, and no file is touched until it has. After it, breaks are waited out.
+    pub(crate) fn run(&self, stop: &AtomicBool, mut report: impl FnMut(Progress<'_>)) -> anyhow::Result<Store> {
+        let shown = self.path.display();
+        ensure!(self.replaces || !self.path.exists(), "{shown} exists. Choose another name, or add --force to replace it");
+        let (sender, events) = mpsc::sync_channel(QUEUED_FRAMES);
+        let _subscription = Subscription::start(self.ticket.clone(), Start::Now, move |event| drop(sender.send(event)))?;
+        // Dropped before the subscription, whose thread may be waiting to send.
+        let events = events;
+
+        let board = first_frame(&events, stop)?;
+        let file = if self.replaces { File::create(&self.path) } else { File::create_new(&self.path) };
+        let file = file.map_err(|error| anyhow!("cannot create {shown}: {error}. Choose another place"))?;
+        let unwritable = |error| anyhow!("cannot write {shown}: {error}. What was written before can be opened");
+        let mut output = Output { writer: Writer::new(file).map_err(unwritable)?, store: Store::for_totals(i64::MIN..=i64::MAX) };
+        for frame in [&board, &Begin.to_frame(board.time_ns())?] {
+            output.write(frame).map_err(unwritable)?;
+        }
+        output.writer.flush().map_err(unwritable)?;
+        report(Progress::Started(&Board::from_frame(&board)?));
+
+        let refusal = self.follow(&events, stop, &mut output, report).map_err(unwritable)?;
+        let file = output.writer.finish().map_err(unwritable)?;
+        if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+            file.sync_all().map_err(unwritable)?;
+        }
+        match refusal {
+            None => Ok(output.store),
+            Some(error) => Err(error).with_context(|| format!("the recording ended early, and {shown} holds {}", summary(&output.store))),
+        }
+    }
+
+    /// Gives the refusal that ended it, if one did.
+    fn follow(
+        &self,
+        events: &Receiver<Event>,
+        stop: &AtomicBool,
+        output: &mut Output,
+        mut report: impl FnMut(Progress<'_>),
+    ) -> std::io::Result<Option<LinkError>> {
+        let started = Instant::now();
+        let mut flushed = started;
+        let mut is_connected = true;
+        while !is_set(stop) && self.duration.is_none_or(|duration| started.elapsed() < duration) {
+            match events.recv_timeout(POLL_PERIOD) {
+                Ok(Event::Frame(frame)) => output.write(&frame)?,
+                Ok(Event::Disconnected(error)) if error.is_final() => return Ok(Some(error)),
+                Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => report(Progress::Interrupted(&error)),
+                Ok(Event::Connected) => {
+                    is_connected = true;
+                    report(Progress::Resumed);
+                }
+                _ => {}
+            }
+            if flushed.elapsed() + POLL_PERIOD >= FLUSH_PERIOD {
+                output.writer.flush()?;
+                flushed = Instant::now();
+            }
+        }
+        for event in events.try_iter().take(QUEUED_FRAMES) {
+            if let Event::Frame(frame) = event {
+                output.write(&frame)?;
+            }
+        }
+        Ok(None)
+    }
+}
+
+struct Output {
+    writer: Writer<File>,
+    store: Store,
+}
+
+impl Output {
+    fn write(&mut self, frame: &Frame) -> std::io::Result<()> {
+        self.store.ingest(frame);
+        self.writer.write(frame)
+    }
+}
+
+fn is_set(stop: &AtomicBool) -> bool {
+    // Relaxed, like the stores: the flag guards no other memory.
+    stop.load(Ordering::Relaxed)
+}
+
+fn first_frame(events: &Receiver<Event>, stop: &AtomicBool) -> anyhow::Result<Frame> {
+    while !is_set(stop) {
+        match events.recv_timeout(POLL_PERIOD) {
+            Ok(Event::Frame(frame)) => return Ok(frame),
+            Ok(Event::Disconnected(error)) => bail!(error),
+            _ => {}
+        }
+    }
+    bail!("stopped before the board answered; nothing was recorded")
+}
+
+/// Such as `12.0 s, 48211 kernels`.
+pub(crate) fn summary(store: &Store) -> String {
+    let kernels: u64 = store.activity().totals().iter().filter(|totals| totals.is_kernel).map(|totals| totals.durations.count).sum();
+    format!("{:.1} s, {kernels} kernels", store.duration_s())
+}

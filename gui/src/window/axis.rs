@@ -1,0 +1,139 @@
+//! The time axis that all tracks share: what is in view, and where a time lies on the screen.
+
+use std::ops::RangeInclusive;
+
+use egui::Rangef;
+
+const LIVE_WIDTH_NS: i64 = 30_000_000_000;
+const MIN_WIDTH_NS: i64 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum View {
+    /// All data.
+    Whole,
+    /// The newest data.
+    Following { width_ns: i64 },
+    Fixed { start_ns: i64, width_ns: i64 },
+}
+
+impl View {
+    pub(super) const LIVE: Self = Self::Following { width_ns: LIVE_WIDTH_NS };
+
+    /// The start and the width for data that covers `span_ns`.
+    fn resolve(self, span_ns: &RangeInclusive<i64>) -> (i64, i64) {
+        match self {
+            Self::Whole => (*span_ns.start(), (span_ns.end() - span_ns.start()).max(MIN_WIDTH_NS)),
+            Self::Following { width_ns } => ((span_ns.end() - width_ns).max(*span_ns.start()), width_ns),
+            Self::Fixed { start_ns, width_ns } => (start_ns, width_ns),
+        }
+    }
+
+    /// Zooms in by `zoom` about the point `pivot`, then moves later by `shift`; both are shares of the width.
+    pub(super) fn moved(self, span_ns: &RangeInclusive<i64>, zoom: f64, pivot: f64, shift: f64) -> Self {
+        let (start_ns, old_width_ns) = self.resolve(span_ns);
+        let max_width_ns = (span_ns.end() - span_ns.start()).max(LIVE_WIDTH_NS);
+        let width_ns = ((old_width_ns as f64 / zoom) as i64).clamp(MIN_WIDTH_NS, max_width_ns);
+        let start_ns = start_ns.saturating_add(((old_width_ns - width_ns) as f64 * pivot + width_ns as f64 * shift) as i64);
+        Self::Fixed { start_ns: start_ns.clamp(span_ns.start() - width_ns / 2, span_ns.end() - width_ns / 2), width_ns }
+    }
+
+    pub(super) fn following(self, span_ns: &RangeInclusive<i64>) -> Self {
+        Self::Following { width_ns: self.resolve(span_ns).1 }
+    }
+}
+
+/// A view as laid out in this frame.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    start_ns: i64,
+    width_ns: i64,
+    zero_ns: i64,
+    pub(super) x_range: Rangef,
+    /// Under the pointer.
+    pub(super) cursor_ns: Option<i64>,
+}
+
+impl Axis {
+    pub(super) fn new(view: View, span_ns: &RangeInclusive<i64>, zero_ns: i64, x_range: Rangef) -> Self {
+        let (start_ns, width_ns) = view.resolve(span_ns);
+        Self { start_ns, width_ns, zero_ns, x_range, cursor_ns: None }
+    }
+
+    pub(super) fn range_ns(&self) -> RangeInclusive<i64> {
+        self.start_ns..=self.start_ns + self.width_ns
+    }
+
+    fn ns_per_point(&self) -> f64 {
+        self.width_ns as f64 / f64::from(self.x_range.span().max(1.0))
+    }
+
+    pub(super) fn ns_in(&self, points: f32) -> i64 {
+        (self.ns_per_point() * f64::from(points)).ceil() as i64
+    }
+
+    /// Subtracts in integers first: a float cannot hold both an uptime and a nanosecond.
+    pub(super) fn x_from_time(&self, time_ns: i64) -> f32 {
+        // Deep in a zoom a neighbour lies billions of points away, which is more than the painter can take.
+        const FAR: f64 = 1e5;
+        self.x_range.min + ((time_ns - self.start_ns) as f64 / self.ns_per_point()).clamp(-FAR, FAR) as f32
+    }
+
+    pub(super) fn time_from_x(&self, x: f32) -> i64 {
+        self.start_ns + self.ns_in(x - self.x_range.min)
+    }
+
+    /// Round times in view, with labels as precise as their step.
+    pub(super) fn ticks(&self) -> Vec<(i64, String)> {
+        const MIN_SPACING: f32 = 100.0;
+        const SECOND_NS: i64 = 1_000_000_000;
+        let decimal = (0..10).flat_map(|power| [1, 2, 5].map(|factor| factor * 10_i64.pow(power)));
+        let clock = [10, 30, 60, 120, 300, 600, 1800].map(|seconds| seconds * SECOND_NS);
+        let hours = (0..21).map(|doublings| (3600 * SECOND_NS) << doublings);
+        let step_ns = decimal.chain(clock).chain(hours).find(|&step_ns| step_ns >= self.ns_in(MIN_SPACING)).unwrap_or(self.width_ns);
+
+        let first = (self.start_ns - self.zero_ns).div_euclid(step_ns) + i64::from((self.start_ns - self.zero_ns) % step_ns != 0);
+        let since_zero = (first..).map(|index| index * step_ns).take_while(|since_ns| self.zero_ns + since_ns <= *self.range_ns().end());
+        since_zero.map(|since_ns| (self.zero_ns + since_ns, time_label(since_ns, step_ns))).collect()
+    }
+
+    pub(super) fn label(&self, time_ns: i64) -> String {
+        time_label(time_ns - self.zero_ns, self.ns_in(1.0))
+    }
+}
+
+fn time_label(since_ns: i64, step_ns: i64) -> String {
+    let sign = if since_ns < 0 { "-" } else { "" };
+    let (seconds, nanoseconds) = (since_ns.abs() / 1_000_000_000, since_ns.abs() % 1_000_000_000);
+    let decimals = 9_usize.saturating_sub(step_ns.max(1).ilog10() as usize);
+    let fraction = &format!(".{nanoseconds:09}")[..if decimals == 0 { 0 } else { decimals + 1 }];
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, seconds) => format!("{sign}{seconds}{fraction} s"),
+        (0, minutes, seconds) => format!("{sign}{minutes}:{seconds:02}{fraction} min"),
+        (hours, minutes, seconds) => format!("{sign}{hours}:{minutes:02}:{seconds:02}{fraction} h"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UPTIME_NS: i64 = 400 * 86_400 * 1_000_000_000;
+
+    fn axis(view: View) -> Axis {
+        Axis::new(view, &(UPTIME_NS..=UPTIME_NS + 100_000_000_000), UPTIME_NS, Rangef::new(0.0, 1000.0))
+    }
+
+    #[test]
+    fn nanoseconds_stay_apart_after_a_year_of_uptime() {
+        let axis = axis(View::Fixed { start_ns: UPTIME_NS + 1_500_000_000, width_ns: 1000 });
+        assert_eq!(axis.x_from_time(UPTIME_NS + 1_500_000_007), 7.0);
+        assert_eq!(axis.ticks()[1], (UPTIME_NS + 1_500_000_100, "1.5000001 s".to_owned()));
+    }
+
+    #[test]
+    fn zooming_keeps_the_time_under_the_pointer() {
+        let zoomed = View::Whole.moved(&(UPTIME_NS..=UPTIME_NS + 100_000_000_000), 10.0, 0.25, 0.0);
+        assert_eq!(axis(zoomed).time_from_x(250.0), axis(View::Whole).time_from_x(250.0));
+        assert_eq!(axis(View::Whole).ticks()[7].1, "1:10 min");
+    }
+}

@@ -1,0 +1,132 @@
+//! The ruler, the plots and the kernel lanes on one axis, and the mouse and keys that move it.
+
+use std::ops::RangeInclusive;
+
+use egui::{Align2, Key, Pos2, Rangef, Rect, ScrollArea, Sense, Stroke, Ui, pos2, vec2};
+use tegralens_model::{Activity, Store};
+
+use super::axis::{Axis, View};
+use super::kernel_track::{self, LANE_HEIGHT};
+use super::{plot, theme, widgets};
+
+const LEGEND_WIDTH: f32 = 160.0;
+const RULER_HEIGHT: f32 = 18.0;
+const PLOT_HEIGHTS: Rangef = Rangef { min: 68.0, max: 200.0 };
+
+/// So many lanes get room before the plots do; more are scrolled to.
+const LANES_IN_VIEW: usize = 4;
+
+/// Shows all tracks. `selected` is the index of the totals that stand out.
+pub(super) fn tracks_ui(ui: &mut Ui, store: &Store, view: &mut View, selected: &mut Option<usize>) {
+    let Some((span_ns, zero_ns)) = store.span_ns().zip(store.zero_ns()) else { return };
+    let whole = ui.available_rect_before_wrap();
+    let x_range = Rangef::new(whole.left() + LEGEND_WIDTH, whole.right().max(whole.left() + LEGEND_WIDTH + 1.0));
+    let pointer = ui.pointer_hover_pos().filter(|_| ui.rect_contains_pointer(whole.with_min_x(x_range.min)));
+    navigate(ui, view, &span_ns, x_range, pointer);
+    let mut axis = Axis::new(*view, &span_ns, zero_ns, x_range);
+    axis.cursor_ns = pointer.map(|pointer| axis.time_from_x(pointer.x));
+
+    let ticks = axis.ticks();
+    let (ruler, _) = ui.allocate_exact_size(vec2(whole.width(), RULER_HEIGHT), Sense::hover());
+    paint_ruler(ui, ruler, &axis, &ticks);
+
+    let activity = store.activity();
+    let spacing = ui.spacing().item_spacing.y;
+    let lanes_height = activity.lanes().len().clamp(1, LANES_IN_VIEW) as f32 * (LANE_HEIGHT + spacing);
+    let plot_height = PLOT_HEIGHTS.clamp((ui.available_height() - lanes_height) / 3.0 - spacing);
+    let value_time_ns = axis.cursor_ns.unwrap_or(*axis.range_ns().end()).min(*span_ns.end() + 1);
+
+    ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
+        let mut track = |ui: &mut Ui, height| {
+            let (row, response) = ui.allocate_exact_size(vec2(whole.width(), height), Sense::click_and_drag());
+            if response.dragged() && response.drag_delta().x != 0.0 {
+                *view = view.moved(&span_ns, 1.0, 0.0, f64::from(-response.drag_delta().x / x_range.span()));
+            } else if response.double_clicked() {
+                *view = View::Whole;
+            }
+            let area = Rect::from_x_y_ranges(x_range, row.y_range());
+            ui.painter().rect_filled(area, theme::RADIUS, theme::PANEL);
+            for (time_ns, _) in &ticks {
+                ui.painter().vline(axis.x_from_time(*time_ns), area.y_range(), Stroke::new(1.0, theme::GRID));
+            }
+            (row, response)
+        };
+        for plot in plot::plots(store) {
+            let (row, _) = track(ui, plot_height);
+            plot.paint(ui.painter(), row, &axis, value_time_ns);
+        }
+        let mut lanes: Vec<_> = activity.lanes().iter().collect();
+        // Running programs first, since those that have ended only pile up.
+        lanes.sort_by_key(|lane| (!activity.programs()[lane.program].is_running, lane.program, lane.queue));
+        for lane in lanes {
+            let (row, response) = track(ui, LANE_HEIGHT);
+            if !ui.is_rect_visible(row) {
+                continue;
+            }
+            let hovered = kernel_track::paint_lane(ui, row, &axis, activity, lane, *selected, pointer);
+            if response.clicked() {
+                *selected = hovered.filter(|piece| piece.count == 1).map(|piece| piece.bar.totals as usize);
+            }
+            if let Some(piece) = hovered {
+                response.on_hover_ui_at_pointer(|ui| kernel_track::piece_tooltip_ui(ui, activity, &piece));
+            }
+        }
+        no_lanes_ui(ui, activity);
+    });
+    if let Some(pointer) = pointer {
+        ui.painter().vline(pointer.x, Rangef::new(ruler.bottom(), whole.bottom()), Stroke::new(1.0, theme::TEXT_WEAK));
+    }
+}
+
+fn navigate(ui: &Ui, view: &mut View, span_ns: &RangeInclusive<i64>, x_range: Rangef, pointer: Option<Pos2>) {
+    const ZOOM_PER_SECOND: f32 = 30.0;
+    const WIDTHS_PER_SECOND: f32 = 1.2;
+
+    let has_keys = !ui.egui_wants_keyboard_input();
+    let (zoom, shift) = ui.input(|input| {
+        let held = |plus, minus| f32::from(i8::from(input.key_down(plus)) - i8::from(input.key_down(minus)));
+        let seconds = if has_keys && input.modifiers.is_none() { input.stable_dt.min(0.1) } else { 0.0 };
+        let (wheel_zoom, wheel_shift) = if pointer.is_some() { (input.zoom_delta(), -input.smooth_scroll_delta().x) } else { (1.0, 0.0) };
+        (
+            wheel_zoom * ZOOM_PER_SECOND.powf(held(Key::W, Key::S) * seconds),
+            wheel_shift / x_range.span() + WIDTHS_PER_SECOND * held(Key::D, Key::A) * seconds,
+        )
+    });
+    if zoom != 1.0 || shift != 0.0 {
+        let pivot = pointer.map_or(0.5, |pointer| (pointer.x - x_range.min) / x_range.span());
+        *view = view.moved(span_ns, zoom.into(), pivot.into(), shift.into());
+        ui.request_repaint();
+    }
+}
+
+fn paint_ruler(ui: &Ui, ruler: Rect, axis: &Axis, ticks: &[(i64, String)]) {
+    let painter = ui.painter_at(ruler);
+    for (time_ns, label) in ticks {
+        let x = axis.x_from_time(*time_ns);
+        painter.vline(x, Rangef::new(ruler.bottom() - 5.0, ruler.bottom()), Stroke::new(1.0, theme::TEXT_WEAK));
+        let galley = painter.layout_no_wrap(label.clone(), theme::SMALL, theme::TEXT_WEAK);
+        if x + 4.0 + galley.size().x <= ruler.right() {
+            painter.galley(pos2(x + 4.0, ruler.top() + 2.0), galley, theme::TEXT_WEAK);
+        }
+    }
+    if let Some(cursor_ns) = axis.cursor_ns {
+        painter.text(pos2(axis.x_range.min - 10.0, ruler.center().y), Align2::RIGHT_CENTER, axis.label(cursor_ns), theme::FIGURES, theme::TEXT);
+    }
+}
+
+fn no_lanes_ui(ui: &mut Ui, activity: &Activity) {
+    if !activity.lanes().is_empty() {
+        return;
+    }
+    ui.horizontal_wrapped(|ui| {
+        let title = ui.strong("Kernels");
+        ui.add_space(LEGEND_WIDTH - title.rect.width() - ui.spacing().item_spacing.x);
+        match activity.programs().iter().find(|program| program.is_running && program.problem.is_none()) {
+            Some(program) => drop(ui.weak(format!("{} is traced, and has run nothing on the GPU yet.", program.label()))),
+            None => {
+                ui.weak("No program is traced. On the board, start one with");
+                widgets::command_ui(ui, "tegralens-agent run -- COMMAND");
+            }
+        }
+    });
+}

@@ -1,0 +1,64 @@
+"""ResNet-50 in fp16, with random weights.
+
+resnet50.py plain      1,000 frames at batch 1; prints its pid and its GPU memory
+resnet50.py profiled   the same under torch.profiler; prints each kernel's name and count
+resnet50.py demo       a 30 Hz camera loop, then ever larger batches
+"""
+
+import collections
+import json
+import os
+import sys
+import time
+
+import torch
+import torchvision
+
+FRAMES = 1000
+
+
+def load() -> torch.nn.Module:
+    return torchvision.models.resnet50().eval().half().cuda()
+
+
+def infer(model: torch.nn.Module, images: torch.Tensor) -> None:
+    with torch.inference_mode():
+        model(images.cuda()).cpu()
+
+
+def batch(size: int) -> torch.Tensor:
+    return torch.rand(size, 3, 224, 224).half().pin_memory()
+
+
+def frames() -> None:
+    model, image = load(), batch(1)
+    for _ in range(FRAMES):
+        infer(model, image)
+
+
+def plain() -> None:
+    frames()
+    print(json.dumps({"pid": os.getpid(), "reserved_bytes": torch.cuda.memory_reserved()}))
+
+
+def profiled() -> None:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        frames()
+    events = profiler.profiler.kineto_results.events()
+    names = (event.name() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA)
+    print(json.dumps(collections.Counter(name for name in names if not name.startswith(("Memcpy ", "Memset ")))))
+
+
+def demo() -> None:
+    model = load()
+    for size, period_s, length_s in [(1, 1 / 30, 6), (32, 1 / 30, 4), (128, 0, 3), (256, 0, 3), (1, 1 / 30, 4)]:
+        images = batch(size)
+        torch.cuda.empty_cache()
+        end_s = time.monotonic() + length_s
+        while (started_s := time.monotonic()) < end_s:
+            infer(model, images)
+            time.sleep(max(0, started_s + period_s - time.monotonic()))
+
+
+if __name__ == "__main__":
+    {"plain": plain, "profiled": profiled, "demo": demo}[sys.argv[1]]()
