@@ -13,7 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         Some(path) => {
             let path = PathBuf::from(path);
             if !path.is_absolute() || !path.is_file() {
-                return Err(format!("{PREBUILT_VARIABLE} must be the absolute path of a built libtegralens_probe.so").into());
+                return Err(
+                    format!("{PREBUILT_VARIABLE} must be the absolute path of a built libtegralens_probe.so").into()
+                );
             }
             println!("cargo::rerun-if-changed={}", path.display());
             path

@@ -35,7 +35,8 @@ pub(crate) async fn serve(listener: UnixListener, answer: impl Fn(Request) -> an
         let mut stream = sockets::accept(&listener).await;
         let exchange = async {
             let byte = stream.read_u8().await?;
-            let request = [Request::Ticket, Request::Rotate, Request::Status].into_iter().find(|&request| request as u8 == byte);
+            let request =
+                [Request::Ticket, Request::Rotate, Request::Status].into_iter().find(|&request| request as u8 == byte);
             let reply = request.context("it is older than this command. Restart it").and_then(&answer);
             stream.write_all(&serde_json::to_vec(&reply.map_err(|error| format!("{error:#}")))?).await
         };
@@ -63,7 +64,9 @@ fn ask<T: DeserializeOwned>(places: &Places, request: Request) -> anyhow::Result
         (&stream).take(MAX_ANSWER_BYTES).read_to_end(&mut reply)
     };
     exchange().context("the running agent does not answer. Restart it")?;
-    match serde_json::from_slice::<Result<T, String>>(&reply).context("the running agent's answer is unreadable. Restart it")? {
+    match serde_json::from_slice::<Result<T, String>>(&reply)
+        .context("the running agent's answer is unreadable. Restart it")?
+    {
         Ok(answer) => Ok(answer),
         Err(reason) => bail!("the running agent refused: {reason}"),
     }
@@ -80,5 +83,7 @@ fn connect(places: &Places) -> anyhow::Result<UnixStream> {
     if was_denied {
         bail!("the agent belongs to another user. Run this with sudo, or join the group `{GROUP}`");
     }
-    bail!("no agent is running. Start one with `tegralens-agent serve`; if it has a --state-dir, give the same one here")
+    bail!(
+        "no agent is running. Start one with `tegralens-agent serve`; if it has a --state-dir, give the same one here"
+    )
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tegralens_protocol::{
-    DecodeError, Decoder, Frame, FrameSplitter, Kind, Log, Message, Payload, Position, ProbeStatus, SEGMENT_NS, Source, text,
+    DecodeError, Decoder, Frame, FrameSplitter, Kind, Log, Message, Payload, Position, ProbeStatus, SEGMENT_NS, Source,
+    text,
 };
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;

@@ -21,7 +21,10 @@ impl Keyring {
             None => Identity::generate()?,
             Some(file) => match std::fs::read(file) {
                 Ok(bytes) => Identity::from_text(&String::from_utf8_lossy(&bytes)).map_err(|error| {
-                    anyhow::anyhow!("cannot use {}: {error}. Restore it, or delete it and give viewers the new ticket", file.display())
+                    anyhow::anyhow!(
+                        "cannot use {}: {error}. Restore it, or delete it and give viewers the new ticket",
+                        file.display()
+                    )
                 })?,
                 Err(error) if error.kind() == ErrorKind::NotFound => save(file, Identity::generate()?)?,
                 Err(error) => return Err(error).with_context(|| unusable(file)),

@@ -70,13 +70,15 @@ impl Agent {
         let state = config.keeps_identity.then(|| config.places.state()).transpose()?;
         let directory = RuntimeDirectory::claim(config.places.runtime_to_serve())?;
         let keyring = Keyring::open(state.as_deref())?;
-        let listener = Listener::bind(config.listen, &keyring.identity.borrow()).map_err(|error| explain_bind(config.listen, &error))?;
+        let listener = Listener::bind(config.listen, &keyring.identity.borrow())
+            .map_err(|error| explain_bind(config.listen, &error))?;
         // Any user's program may be traced.
         let probes = directory.listen(probe_socket::FILE_NAME, 0o666, None)?;
         let control = directory.listen(control::FILE_NAME, 0o660, sockets::group_id(control::GROUP))?;
 
         let history = Arc::new(History::new(std::hash::RandomState::new().hash_one(monotonic_ns())));
-        let mut sampler = Sampler::new(&config.root, Duration::from_secs_f64(config.rate_hz.recip()), Arc::clone(&history));
+        let mut sampler =
+            Sampler::new(&config.root, Duration::from_secs_f64(config.rate_hz.recip()), Arc::clone(&history));
         sampler.tick(monotonic_ns());
         let latest = Arc::clone(&sampler.latest);
         let (sampling, stop) = mpsc::channel();
@@ -121,7 +123,8 @@ impl Agent {
 
     fn serve_until(self, stop: impl Future) {
         let Self { runtime, parts, probes, control } = self;
-        let audience = Audience::new(Arc::clone(&parts.history), Arc::clone(&parts.latest), parts.keyring.identity.subscribe());
+        let audience =
+            Audience::new(Arc::clone(&parts.history), Arc::clone(&parts.latest), parts.keyring.identity.subscribe());
         runtime.block_on(async {
             tokio::select! {
                 () = audience.serve(&parts.listener) => {}
@@ -168,7 +171,9 @@ fn explain_bind(address: SocketAddr, error: &io::Error) -> anyhow::Error {
         ErrorKind::AddrInUse => anyhow!(
             "UDP port {port} is in use. Stop what holds it (`ss -ulpn sport = :{port}` tells), or choose another with --listen"
         ),
-        ErrorKind::AddrNotAvailable => anyhow!("{} is no address of this machine. Use --listen 0.0.0.0:{port} for all of them", address.ip()),
+        ErrorKind::AddrNotAvailable => {
+            anyhow!("{} is no address of this machine. Use --listen 0.0.0.0:{port} for all of them", address.ip())
+        }
         _ => anyhow!("cannot listen on {address}: {error}. Choose another address or port with --listen"),
     }
 }

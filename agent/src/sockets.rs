@@ -21,7 +21,8 @@ pub(crate) struct RuntimeDirectory {
 impl RuntimeDirectory {
     pub(crate) fn claim(path: PathBuf) -> anyhow::Result<Self> {
         let shown = path.display();
-        let unusable = || format!("cannot use {shown} for the agent's sockets. Name another directory with --state-dir");
+        let unusable =
+            || format!("cannot use {shown} for the agent's sockets. Name another directory with --state-dir");
         crate::places::create_directory(&path).with_context(unusable)?;
         let owner = path.metadata().with_context(unusable)?.uid();
         if owner != geteuid().as_raw() && owner != 0 && !geteuid().is_root() {
@@ -57,7 +58,9 @@ impl RuntimeDirectory {
             rustix::net::listen(&socket, BACKLOG)?;
             UnixListener::from_std(socket.into())
         };
-        listen().with_context(|| format!("cannot listen on {}. Name a directory with a shorter path in --state-dir", path.display()))
+        listen().with_context(|| {
+            format!("cannot listen on {}. Name a directory with a shorter path in --state-dir", path.display())
+        })
     }
 }
 

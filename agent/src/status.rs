@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tegralens_protocol::Board;
 use tegralens_protocol::metric::{self, BYTES, HERTZ, PERCENT};
 use tegralens_protocol::text::{printable, quantity, size_or_dash, unavailable_section};
-use tegralens_protocol::Board;
 
 use crate::history::History;
 use crate::sampler::{Latest, Sampler};
@@ -79,7 +79,13 @@ impl Status {
         });
         let name = Some(board.name).filter(|name| !name.is_empty());
         Self {
-            board: BoardStatus { name, model: board.model, l4t: board.l4t, jetpack: board.jetpack, power_mode: board.power_mode },
+            board: BoardStatus {
+                name,
+                model: board.model,
+                l4t: board.l4t,
+                jetpack: board.jetpack,
+                power_mode: board.power_mode,
+            },
             metrics,
             unavailable,
             processes: processes.collect(),
@@ -101,10 +107,15 @@ impl Status {
 impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let BoardStatus { name, model, l4t, jetpack, power_mode } = self.board.clone();
-        writeln!(out, "{}\n", Board { name: name.unwrap_or_default(), model, l4t, jetpack, power_mode, ..Board::default() }.title())?;
+        writeln!(
+            out,
+            "{}\n",
+            Board { name: name.unwrap_or_default(), model, l4t, jetpack, power_mode, ..Board::default() }.title()
+        )?;
 
         let size = |name| self.shown(name, BYTES);
-        let (used, total, available) = (size(metric::MEMORY_USED), size(metric::MEMORY_TOTAL), size(metric::MEMORY_AVAILABLE));
+        let (used, total, available) =
+            (size(metric::MEMORY_USED), size(metric::MEMORY_TOTAL), size(metric::MEMORY_AVAILABLE));
         writeln!(out, "Memory  {used} used of {total}, {available} available")?;
         writeln!(out, "Swap    {} used of {}", size(metric::SWAP_USED), size(metric::SWAP_TOTAL))?;
         let (load, clock) = (self.shown(metric::GPU_LOAD, PERCENT), self.shown(metric::GPU_CLOCK, HERTZ));
@@ -113,7 +124,13 @@ impl fmt::Display for Status {
 
         writeln!(out, "\n{:>8}  {:>10}  {:>10}  Process", "PID", "GPU memory", "CPU memory")?;
         for ProcessStatus { pid, name, gpu_bytes, cpu_bytes } in self.processes.iter().take(PROCESSES_IN_TEXT) {
-            writeln!(out, "{pid:>8}  {:>10}  {:>10}  {}", size_or_dash(*gpu_bytes), size_or_dash(*cpu_bytes), printable(name))?;
+            writeln!(
+                out,
+                "{pid:>8}  {:>10}  {:>10}  {}",
+                size_or_dash(*gpu_bytes),
+                size_or_dash(*cpu_bytes),
+                printable(name)
+            )?;
         }
         if self.processes.len() > PROCESSES_IN_TEXT {
             writeln!(out, "and {} smaller ones, which --json lists", self.processes.len() - PROCESSES_IN_TEXT)?;

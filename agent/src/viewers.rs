@@ -50,7 +50,8 @@ impl Audience {
         let run_id = self.history.run_id;
         let board = sampler::board_frame(&lock(&self.latest), run_id).ok()?;
         let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, monotonic_ns()));
-        let [to_readings, to_activity] = viewer.welcome(run_id, [readings.position, activity.position], &board).await.ok()?;
+        let [to_readings, to_activity] =
+            viewer.welcome(run_id, [readings.position, activity.position], &board).await.ok()?;
         tokio::select! {
             biased;
             ended = forward(readings, to_readings) => ended,

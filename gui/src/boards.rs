@@ -44,22 +44,36 @@ impl Boards {
             text => text.with_context(|| format!("cannot read the remembered boards in {}", file.display()))?,
         };
         let parse = || {
-            let stored = serde_json::from_str::<Stored>(text.trim_start_matches('\u{feff}')).ok().filter(|stored| stored.format == FORMAT)?;
-            stored.boards.into_iter().map(|(name, board)| Some((name, board.ticket.parse().ok()?))).collect::<Option<_>>()
+            let stored = serde_json::from_str::<Stored>(text.trim_start_matches('\u{feff}'))
+                .ok()
+                .filter(|stored| stored.format == FORMAT)?;
+            stored
+                .boards
+                .into_iter()
+                .map(|(name, board)| Some((name, board.ticket.parse().ok()?)))
+                .collect::<Option<_>>()
         };
-        parse().ok_or_else(|| anyhow!("{} is damaged or comes from a later release. Mend it, or delete it to forget the boards", file.display()))
+        parse().ok_or_else(|| {
+            anyhow!(
+                "{} is damaged or comes from a later release. Mend it, or delete it to forget the boards",
+                file.display()
+            )
+        })
     }
 
     /// A board is known by its key, so it keeps its name when its address or secret changes.
     pub(crate) fn remember(&self, host_name: &str, ticket: &Ticket) -> anyhow::Result<()> {
-        let directory = self.directory.as_deref().context("cannot remember the board: set TEGRALENS_CONFIG_DIR to a directory")?;
+        let directory =
+            self.directory.as_deref().context("cannot remember the board: set TEGRALENS_CONFIG_DIR to a directory")?;
         let unwritable = || format!("cannot remember the board in {}", directory.display());
         // Else two recorders that start together would each drop the other's board.
-        let lock = std::fs::create_dir_all(directory).and_then(|()| std::fs::File::create(directory.join("boards.lock")));
+        let lock =
+            std::fs::create_dir_all(directory).and_then(|()| std::fs::File::create(directory.join("boards.lock")));
         let _lock = lock.and_then(|file| file.lock().map(|()| file)).with_context(unwritable)?;
 
         let mut boards = self.list()?;
-        let known_name = boards.iter().find(|(_, known)| known.fingerprint == ticket.fingerprint).map(|(name, _)| name.clone());
+        let known_name =
+            boards.iter().find(|(_, known)| known.fingerprint == ticket.fingerprint).map(|(name, _)| name.clone());
         let name = known_name.unwrap_or_else(|| free_name(host_name, &boards));
         if boards.insert(name, ticket.clone()).as_ref() == Some(ticket) {
             return Ok(());
@@ -83,7 +97,8 @@ fn file_in(directory: &Path) -> PathBuf {
 
 /// The host name, reduced to what is safe in a command and in a file name.
 pub(crate) fn plain_name(host_name: &str) -> String {
-    let plain: String = host_name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(*letter)).take(64).collect();
+    let plain: String =
+        host_name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(*letter)).take(64).collect();
     Some(plain.trim_start_matches(['-', '.'])).filter(|name| !name.is_empty()).unwrap_or("board").to_owned()
 }
 

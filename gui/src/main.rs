@@ -104,7 +104,8 @@ fn main() -> ExitCode {
 /// clap repeats the argument that it trips over, which may be a ticket.
 fn exit_with_usage(error: &clap::Error) -> ! {
     let text = error.to_string();
-    let mut tickets = std::env::args_os().filter_map(|word| word.into_string().ok()).filter(|word| Ticket::is_intended_by(word));
+    let mut tickets =
+        std::env::args_os().filter_map(|word| word.into_string().ok()).filter(|word| Ticket::is_intended_by(word));
     if tickets.any(|ticket| text.contains(&ticket)) {
         Arguments::command().error(error.kind(), "a ticket does not belong in that place").exit();
     }
@@ -121,9 +122,10 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
         #[cfg(target_os = "linux")]
         Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window.screenshot),
         Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window.screenshot),
-        Some(Command::Record { board, output, duration, force }) => {
-            record(&Recorder { ticket: source::ticket_of(&board, &boards)?, path: output, duration, replaces: force }, &boards)
-        }
+        Some(Command::Record { board, output, duration, force }) => record(
+            &Recorder { ticket: source::ticket_of(&board, &boards)?, path: output, duration, replaces: force },
+            &boards,
+        ),
         Some(Command::Report { file, json, from, to }) => report(&file, json, from, to),
     }
 }
@@ -152,7 +154,9 @@ fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()> {
 
 fn report(file: &Path, json: bool, from: Option<Duration>, to: Option<Duration>) -> anyhow::Result<()> {
     if from.zip(to).is_some_and(|(from, to)| from > to) {
-        Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, "--from must not be later than --to").exit();
+        Arguments::command()
+            .error(clap::error::ErrorKind::ArgumentConflict, "--from must not be later than --to")
+            .exit();
     }
     let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
     let mut store = Store::for_totals(from.map_or(i64::MIN, nanoseconds)..=to.map_or(i64::MAX, nanoseconds));
@@ -161,7 +165,10 @@ fn report(file: &Path, json: bool, from: Option<Duration>, to: Option<Duration>)
         store.ingest(&frame);
     }
     store.note_damage(reader.damage());
-    ensure!(store.span_ns().is_some() || from.or(to).is_none(), "the recording has nothing between --from and --to. Without them, the report gives its length");
+    ensure!(
+        store.span_ns().is_some() || from.or(to).is_none(),
+        "the recording has nothing between --from and --to. Without them, the report gives its length"
+    );
 
     let report = Report::of(&store);
     let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };

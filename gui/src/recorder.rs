@@ -39,9 +39,13 @@ impl Recorder {
     /// The first connection must succeed, and no file is touched until it has. After it, breaks are waited out.
     pub(crate) fn run(&self, stop: &AtomicBool, mut report: impl FnMut(Progress<'_>)) -> anyhow::Result<Store> {
         let shown = self.path.display();
-        ensure!(self.replaces || !self.path.exists(), "{shown} exists. Choose another name, or add --force to replace it");
+        ensure!(
+            self.replaces || !self.path.exists(),
+            "{shown} exists. Choose another name, or add --force to replace it"
+        );
         let (sender, events) = mpsc::sync_channel(QUEUED_FRAMES);
-        let _subscription = Subscription::start(self.ticket.clone(), Start::Now, move |event| drop(sender.send(event)))?;
+        let _subscription =
+            Subscription::start(self.ticket.clone(), Start::Now, move |event| drop(sender.send(event)))?;
         // Dropped before the subscription, whose thread may be waiting to send.
         let events = events;
 
@@ -49,7 +53,8 @@ impl Recorder {
         let file = if self.replaces { File::create(&self.path) } else { File::create_new(&self.path) };
         let file = file.map_err(|error| anyhow!("cannot create {shown}: {error}. Choose another place"))?;
         let unwritable = |error| anyhow!("cannot write {shown}: {error}. What was written before can be opened");
-        let mut output = Output { writer: Writer::new(file).map_err(unwritable)?, store: Store::for_totals(i64::MIN..=i64::MAX) };
+        let mut output =
+            Output { writer: Writer::new(file).map_err(unwritable)?, store: Store::for_totals(i64::MIN..=i64::MAX) };
         for frame in [&board, &Begin.to_frame(board.time_ns())?] {
             output.write(frame).map_err(unwritable)?;
         }
@@ -63,7 +68,8 @@ impl Recorder {
         }
         match refusal {
             None => Ok(output.store),
-            Some(error) => Err(error).with_context(|| format!("the recording ended early, and {shown} holds {}", summary(&output.store))),
+            Some(error) => Err(error)
+                .with_context(|| format!("the recording ended early, and {shown} holds {}", summary(&output.store))),
         }
     }
 
@@ -82,7 +88,9 @@ impl Recorder {
             match events.recv_timeout(POLL_PERIOD) {
                 Ok(Event::Frame(frame)) => output.write(&frame)?,
                 Ok(Event::Disconnected(error)) if error.is_final() => return Ok(Some(error)),
-                Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => report(Progress::Interrupted(&error)),
+                Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => {
+                    report(Progress::Interrupted(&error))
+                }
                 Ok(Event::Connected) => {
                     is_connected = true;
                     report(Progress::Resumed);
@@ -133,6 +141,7 @@ fn first_frame(events: &Receiver<Event>, stop: &AtomicBool) -> anyhow::Result<Fr
 
 /// Such as `12.0 s, 48211 kernels`.
 pub(crate) fn summary(store: &Store) -> String {
-    let kernels: u64 = store.activity().totals().iter().filter(|totals| totals.is_kernel).map(|totals| totals.durations.count).sum();
+    let kernels: u64 =
+        store.activity().totals().iter().filter(|totals| totals.is_kernel).map(|totals| totals.durations.count).sum();
     format!("{:.1} s, {kernels} kernels", store.duration_s())
 }

@@ -113,7 +113,12 @@ impl Session {
         Ok(session)
     }
 
-    fn read(label: String, reader: Reader<impl Read + Send + 'static>, state: State, wake: Wake) -> anyhow::Result<Self> {
+    fn read(
+        label: String,
+        reader: Reader<impl Read + Send + 'static>,
+        state: State,
+        wake: Wake,
+    ) -> anyhow::Result<Self> {
         let is_paced = state == State::Replaying;
         let session = Self::new(label, state);
         let shared = Arc::downgrade(&session.shared);
@@ -136,7 +141,9 @@ impl Session {
         let ticket = self.ticket.clone().context("only a live board can be recorded")?;
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace([':', '-'], "");
         let stem = format!("{}-{time}", boards::plain_name(&self.label()));
-        let mut paths = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}"))).map(|stem| directory.join(stem + ".mcap"));
+        let mut paths = std::iter::once(stem.clone())
+            .chain((2..).map(|number| format!("{stem}-{number}")))
+            .map(|stem| directory.join(stem + ".mcap"));
         let path = paths.find(|path| !path.exists()).unwrap_or_default();
 
         let recorder = Recorder { ticket, path: path.clone(), duration: None, replaces: false };

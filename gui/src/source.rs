@@ -23,7 +23,10 @@ impl Source {
     pub(crate) fn resolve(word: &OsStr, boards: &Boards) -> anyhow::Result<Self> {
         let path = Path::new(word);
         match word.to_str() {
-            Some(text) if !path.is_file() && (Ticket::is_intended_by(text) || !text.contains(['/', '\\']) && !text.ends_with(".mcap")) => {
+            Some(text)
+                if !path.is_file()
+                    && (Ticket::is_intended_by(text) || !text.contains(['/', '\\']) && !text.ends_with(".mcap")) =>
+            {
                 Ok(Self::Board(ticket_of(text, boards)?))
             }
             _ => Ok(Self::Recording(path.to_owned())),
@@ -43,12 +46,17 @@ pub(crate) fn ticket_of(text: &str, boards: &Boards) -> anyhow::Result<Ticket> {
     let names: Vec<_> = remembered.into_keys().collect();
     let known = if names.is_empty() { String::new() } else { format!(" (those are: {})", names.join(", ")) };
     // The text is not repeated: it may be part of a ticket.
-    bail!("that is neither a ticket nor a remembered board{known}. Run `tegralens-agent ticket` on the board to get its ticket")
+    bail!(
+        "that is neither a ticket nor a remembered board{known}. Run `tegralens-agent ticket` on the board to get its ticket"
+    )
 }
 
 pub(crate) fn open_recording(path: &Path) -> anyhow::Result<Reader<File>> {
     let shown = path.display().to_string();
-    ensure!(path.exists() || !Ticket::is_intended_by(&shown), "that is a ticket, not a file. Record first: `tegralens record TICKET --output FILE`");
+    ensure!(
+        path.exists() || !Ticket::is_intended_by(&shown),
+        "that is a ticket, not a file. Record first: `tegralens record TICKET --output FILE`"
+    );
     ensure!(!path.is_dir(), "{shown} is a directory. Name a recording, which is an .mcap file");
     let file = File::open(path).map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}. Check the path"))?;
     Reader::new(file).with_context(|| format!("cannot open {shown}"))

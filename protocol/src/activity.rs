@@ -262,7 +262,8 @@ impl ActivitySegment {
         self.define(wire.new_names, wire.new_operations)?;
 
         let mut planes = wire.planes.as_slice();
-        let [ids, pauses, durations, correlations] = wire.widths.map(|width| columns::unpack(&mut planes, width, count));
+        let [ids, pauses, durations, correlations] =
+            wire.widths.map(|width| columns::unpack(&mut planes, width, count));
         let rows = ids?.into_iter().zip(pauses?).zip(durations?).zip(correlations?);
         ensure(planes.is_empty(), "bytes follow its columns")?;
 
@@ -270,8 +271,10 @@ impl ActivitySegment {
         let mut spans = Vec::with_capacity(count);
         for (((id, pause), duration), correlation_step) in rows {
             let operation = usize::try_from(id).unwrap_or(usize::MAX);
-            let guess = self.guesses.get_mut(operation).ok_or(DecodeError::Malformed("it runs an undefined operation"))?;
-            *guess = Guess { pause_ns: restore(pause, guess.pause_ns), duration_ns: restore(duration, guess.duration_ns) };
+            let guess =
+                self.guesses.get_mut(operation).ok_or(DecodeError::Malformed("it runs an undefined operation"))?;
+            *guess =
+                Guess { pause_ns: restore(pause, guess.pause_ns), duration_ns: restore(duration, guess.duration_ns) };
             let start_ns = end_ns.wrapping_add(guess.pause_ns);
             end_ns = start_ns.wrapping_add(guess.duration_ns);
             ensure(start_ns <= end_ns && end_ns <= MAX_TIME_NS, "an operation's time is out of range")?;

@@ -110,10 +110,13 @@ impl Decoder {
         }
 
         let message = match frame.kind() {
-            Kind::READINGS => log.readings.decode(frame, ReadingsSegment::decode)?.map(|(segment, readings)| {
-                Message::Readings(ReadingsBatch { metrics: &segment.metrics, readings })
-            }),
-            Kind::PROCESSES => log.processes.decode(frame, ProcessesSegment::decode)?.map(|(_, table)| Message::Processes(table)),
+            Kind::READINGS => log
+                .readings
+                .decode(frame, ReadingsSegment::decode)?
+                .map(|(segment, readings)| Message::Readings(ReadingsBatch { metrics: &segment.metrics, readings })),
+            Kind::PROCESSES => {
+                log.processes.decode(frame, ProcessesSegment::decode)?.map(|(_, table)| Message::Processes(table))
+            }
             Kind::ACTIVITY => log.activity.decode(frame, ActivitySegment::decode)?.map(|(segment, (spans, lost))| {
                 Message::Activity(ActivityBatch { names: &segment.names, operations: &segment.operations, spans, lost })
             }),
@@ -148,4 +151,3 @@ impl Decoder {
         Ok(Decoded { message, lost })
     }
 }
-

@@ -33,7 +33,8 @@ impl Board {
         let name = Some(self.name.clone()).filter(|name| !name.is_empty());
         let jetpack = self.jetpack.as_ref().map(|release| format!("JetPack {release}"));
         let release = jetpack.or_else(|| self.l4t.as_ref().map(|release| format!("L4T {release}")));
-        let parts: Vec<_> = [name, self.model.clone(), release, self.power_mode.clone()].into_iter().flatten().collect();
+        let parts: Vec<_> =
+            [name, self.model.clone(), release, self.power_mode.clone()].into_iter().flatten().collect();
         if parts.is_empty() { "unnamed board".to_owned() } else { crate::text::printable(&parts.join(" · ")) }
     }
 }

@@ -85,7 +85,10 @@ mod tests {
 
     #[test]
     fn figures_round_into_the_next_unit() {
-        assert_eq!([736.0, 999.7, 9_996.0, 4_850_000.0, 7.2e12].map(duration), ["736 ns", "1.00 µs", "10.0 µs", "4.85 ms", "7200 s"]);
+        assert_eq!(
+            [736.0, 999.7, 9_996.0, 4_850_000.0, 7.2e12].map(duration),
+            ["736 ns", "1.00 µs", "10.0 µs", "4.85 ms", "7200 s"]
+        );
         assert_eq!(quantity(918e6, "hertz"), "918 MHz");
         assert_eq!([size_or_dash(Some(3 << 29)), size_or_dash(None)], ["1.50 GiB", "-"]);
     }

@@ -8,10 +8,9 @@ trap 'rm -rf "$work"' EXIT
 cuda=${CUDA_HOME:-/usr/local/cuda}
 
 nvcc -arch=native -o "$work/shapes" "$here/shapes.cu"
+cc -shared -fPIC -I"$cuda/include" -I"$cuda/extras/CUPTI/include" -o "$work/capture.so" "$here/capture_cupti.c"
 echo "# Captured by tests/gpu/capture_cupti.sh on $(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader --id=0)."
 echo "# CUPTI's version, the record's bytes, the kernel's name, and the fields as NVIDIA's headers read them."
 for library in "$@"; do
-    cc -shared -fPIC -I"$cuda/include" -I"$cuda/extras/CUPTI/include" -o "$work/capture.so" "$here/capture_cupti.c" \
-        "$library" -Wl,-rpath,"$(dirname "$library")"
-    CUDA_INJECTION64_PATH=$work/capture.so "$work/shapes" 2>&1 | sed -n 's/^record //p'
+    LD_PRELOAD=$library CUDA_INJECTION64_PATH=$work/capture.so "$work/shapes" 2>&1 | sed -n 's/^record //p'
 done

@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
 # The main job on a real NVIDIA GPU. Needs PyTorch with torchvision, and `cargo build --release --workspace`.
 # Usage: check.sh [BINARIES [OUTPUT]]
-# shellcheck source=tests/gpu/common.sh
-source "$(dirname "$0")/common.sh"
+here=$(dirname "$0")
+# shellcheck source=tests/common.sh
+source "$here/../common.sh" "${1:-$here/../../target/release}"
+out=${2:-$repository/target/gpu}
+mkdir -p "$out"
 
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 start_agent

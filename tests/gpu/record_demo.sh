@@ -1,21 +1,25 @@
 #!/usr/bin/env bash
 # Records what `tegralens demo` replays; copy the result to gui/assets/demo.mcap. Needs what check.sh needs.
 # Usage: record_demo.sh [BINARIES [OUTPUT]]
-# shellcheck source=tests/gpu/common.sh
-source "$(dirname "$0")/common.sh"
+here=$(dirname "$0")
+# shellcheck source=tests/common.sh
+source "$here/../common.sh" "${1:-$here/../../target/release}"
+out=${2:-$repository/target/gpu}
+mkdir -p "$out"
 
 # The agent sees this machine's memory and cores, itself and the workload, but no host name, boot id or other process.
 mkdir -p "$work/root/proc/device-tree" "$work/root/etc"
 ln -s /proc/meminfo /proc/stat "$work/root/proc"
 echo "ResNet-50" >"$work/root/etc/hostname"
 nvidia-smi --query-gpu=name --format=csv,noheader --id=0 >"$work/root/proc/device-tree/model"
-start_agent --root "$work/root"
+agent+=(--root "$work/root")
+start_agent
 ln -s "/proc/$!" "$work/root/proc"
 
-# Once before, so that the recording is not of a cold disk.
-python3 -c "import torchvision"
+"${agent[@]}" run -- python3 "$here/resnet50.py" demo >"$work/ready" &
+workload=$!
+ln -s "/proc/$workload" "$work/root/proc"
+wait_until test -s "$work/ready"
 start_recording "$out/demo.mcap"
-"${agent[@]}" run -- python3 "$here/resnet50.py" demo &
-ln -s "/proc/$!" "$work/root/proc"
-wait $!
+wait "$workload"
 stop_recording

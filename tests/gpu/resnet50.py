@@ -18,7 +18,7 @@ FRAMES = 1000
 
 
 def load() -> torch.nn.Module:
-    return torchvision.models.resnet50().eval().half().cuda()
+    return torchvision.models.resnet50().eval().half()
 
 
 def infer(model: torch.nn.Module, images: torch.Tensor) -> None:
@@ -31,7 +31,7 @@ def batch(size: int) -> torch.Tensor:
 
 
 def frames() -> None:
-    model, image = load(), batch(1)
+    model, image = load().cuda(), batch(1)
     for _ in range(FRAMES):
         infer(model, image)
 
@@ -51,6 +51,9 @@ def profiled() -> None:
 
 def demo() -> None:
     model = load()
+    print("ready to be recorded", flush=True)
+    time.sleep(0.7)
+    model.cuda()
     for size, period_s, length_s in [(1, 1 / 30, 6), (32, 1 / 30, 4), (128, 0, 3), (256, 0, 3), (1, 1 / 30, 4)]:
         images = batch(size)
         torch.cuda.empty_cache()

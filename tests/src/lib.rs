@@ -1,1 +1,34 @@
-//! x
+//! What the end-to-end tests and the benchmark share: the real binaries, board trees, and a viewer.
+// A failure here is a failed test.
+#![allow(clippy::unwrap_used)]
+
+mod rig;
+mod tree;
+mod watcher;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use rig::{Rig, Running, error_of, output_of};
+pub use watcher::{Seen, Watcher};
+
+/// A path within `tests/`.
+pub fn asset(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Polls until `holds`. The limit only turns a hang into a failure.
+#[track_caller]
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited in vain");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Nanoseconds on the clock that frames use.
+pub fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::try_from(now).unwrap().as_nanos() as u64
+}

@@ -23,7 +23,11 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     pub(crate) const fn new() -> Self {
-        Self { lent: Mutex::new(BTreeMap::new()), next_bytes: AtomicUsize::new(MIN_BYTES), filled_bytes: AtomicUsize::new(0) }
+        Self {
+            lent: Mutex::new(BTreeMap::new()),
+            next_bytes: AtomicUsize::new(MIN_BYTES),
+            filled_bytes: AtomicUsize::new(0),
+        }
     }
 
     /// Never declines: that can crash CUPTI before 12.9.

@@ -35,19 +35,25 @@ pub(crate) struct Cupti {
 unsafe fn function<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
     // SAFETY: the caller vouches for the type, and the library stays loaded.
     let symbol = unsafe { library.get::<F>(name) };
-    symbol.map(|symbol| *symbol).map_err(|_| format!("this libcupti lacks {name}. Install the one of your CUDA release"))
+    symbol
+        .map(|symbol| *symbol)
+        .map_err(|_| format!("this libcupti lacks {name}. Install the one of your CUDA release"))
 }
 
 fn open() -> Result<&'static Library, String> {
-    let mut last_error = String::new();
+    let mut fault = None;
     for candidate in discovery::library_candidates() {
         // SAFETY: libcupti's initialisers are made to run inside any CUDA program.
         match unsafe { Library::new(&candidate) } {
             Ok(library) => return Ok(Box::leak(Box::new(library))),
-            Err(error) => last_error = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string),
+            // The others are only guesses at a name.
+            Err(error) if candidate.is_absolute() => {
+                fault = fault.or_else(|| Some(std::error::Error::source(&error)?.to_string()))
+            }
+            Err(_) => {}
         }
     }
-    Err(discovery::not_found(&last_error))
+    Err(discovery::not_found(fault))
 }
 
 fn check(step: &str, code: u32) -> Result<(), String> {
@@ -60,8 +66,12 @@ fn check(step: &str, code: u32) -> Result<(), String> {
     Err(match code {
         SUCCESS => return Ok(()),
         NO_PRIVILEGE => discovery::NEEDS_ROOT.to_owned(),
-        TAKEN | TAKEN_IN_10_2 => "another profiler or a debugger has CUPTI in this program. Run the program without it".to_owned(),
-        NOT_INITIALIZED => "this libcupti does not fit the driver or the GPU. Install the one of your CUDA release".to_owned(),
+        TAKEN | TAKEN_IN_10_2 => {
+            "another profiler or a debugger has CUPTI in this program. Run the program without it".to_owned()
+        }
+        NOT_INITIALIZED => {
+            "this libcupti does not fit the driver or the GPU. Install the one of your CUDA release".to_owned()
+        }
         _ => format!("CUPTI refused to {step} with error {code}. Check that libcupti belongs to your CUDA release"),
     })
 }
@@ -79,7 +89,8 @@ impl Cupti {
         unsafe {
             // Subscribing is the one way to learn of another profiler. Activity records do not need the
             // subscription, and keeping it would lock torch.profiler out.
-            let subscribe: unsafe extern "C" fn(*mut *mut c_void, ApiCallback, *mut c_void) -> u32 = function(library, "cuptiSubscribe")?;
+            let subscribe: unsafe extern "C" fn(*mut *mut c_void, ApiCallback, *mut c_void) -> u32 =
+                function(library, "cuptiSubscribe")?;
             let unsubscribe: unsafe extern "C" fn(*mut c_void) -> u32 = function(library, "cuptiUnsubscribe")?;
             let mut subscriber = null_mut();
             check("start", subscribe(&raw mut subscriber, ignore_call, null_mut()))?;
@@ -89,12 +100,17 @@ impl Cupti {
             let mut version = 0;
             check("give its version", get_version(&raw mut version))?;
 
-            let set_clock = function::<unsafe extern "C" fn(extern "C" fn() -> u64) -> u32>(library, "cuptiActivityRegisterTimestampCallback");
-            let has_monotonic_times = version >= FIRST_VERSION_WITH_OWN_CLOCK && set_clock.is_ok_and(|set| set(clock) == 0);
+            let set_clock = function::<unsafe extern "C" fn(extern "C" fn() -> u64) -> u32>(
+                library,
+                "cuptiActivityRegisterTimestampCallback",
+            );
+            let has_monotonic_times =
+                version >= FIRST_VERSION_WITH_OWN_CLOCK && set_clock.is_ok_and(|set| set(clock) == 0);
 
             // By default CUPTI may take 800 MB of the board's memory. These settings cap it at 12.8 MB, and have
             // carried 40 million graph kernels on an H100 without loss. Releases that lack one refuse it harmlessly.
-            let set_attribute: unsafe extern "C" fn(u32, *mut usize, *mut usize) -> u32 = function(library, "cuptiActivitySetAttribute")?;
+            let set_attribute: unsafe extern "C" fn(u32, *mut usize, *mut usize) -> u32 =
+                function(library, "cuptiActivitySetAttribute")?;
             for (attribute, mut value) in [
                 (Attribute::CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE, 800_000),
                 (Attribute::CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, 2),
@@ -118,7 +134,8 @@ impl Cupti {
     pub(crate) fn start(&self, request: RequestBuffer, complete: CompleteBuffer) -> Result<(), String> {
         // SAFETY: the types are those of CUPTI's headers, and the callbacks live as long as the process.
         unsafe {
-            let register: unsafe extern "C" fn(RequestBuffer, CompleteBuffer) -> u32 = function(self.library, "cuptiActivityRegisterCallbacks")?;
+            let register: unsafe extern "C" fn(RequestBuffer, CompleteBuffer) -> u32 =
+                function(self.library, "cuptiActivityRegisterCallbacks")?;
             let enable: unsafe extern "C" fn(u32) -> u32 = function(self.library, "cuptiActivityEnable")?;
             check("take buffers", register(request, complete))?;
             check("trace kernels", enable(records::KERNEL))?;
@@ -147,7 +164,9 @@ impl Cupti {
         let mut record = null_mut();
         // SAFETY: the buffer is valid for its length, and `record` is null or what the last call gave.
         while unsafe { (self.next_record)(start, valid_bytes, &raw mut record) } == 0 {
-            let Some(rest_bytes) = record.addr().checked_sub(start.addr()).and_then(|offset| valid_bytes.checked_sub(offset)) else {
+            let Some(rest_bytes) =
+                record.addr().checked_sub(start.addr()).and_then(|offset| valid_bytes.checked_sub(offset))
+            else {
                 return;
             };
             // SAFETY: these bytes were just found to lie within the buffer.

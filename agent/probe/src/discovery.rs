@@ -7,7 +7,8 @@ use rustix::fs::Access;
 /// Names the libcupti to use when the program has none of its own.
 const LIBRARY_VARIABLE: &str = "TEGRALENS_CUPTI";
 
-pub(crate) const NEEDS_ROOT: &str = "tracing needs root on this machine: start the program with `sudo -E tegralens-agent run -- …`";
+pub(crate) const NEEDS_ROOT: &str =
+    "tracing needs root on this machine: start the program with `sudo -E tegralens-agent run -- …`";
 
 /// Asked before the first CUPTI call, because CUDA 13's can crash an unprivileged process on a Tegra.
 pub(crate) fn lacks_privilege(root: &Path, is_root_user: bool) -> bool {
@@ -22,28 +23,37 @@ pub(crate) fn lacks_privilege(root: &Path, is_root_user: bool) -> bool {
 pub(crate) fn library_candidates() -> Vec<PathBuf> {
     // Two copies in one process do not work, so the program's own beats every other.
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let chosen = mapped_library(&String::from_utf8_lossy(&maps)).or_else(|| std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from));
+    let chosen = mapped_library(&String::from_utf8_lossy(&maps))
+        .or_else(|| std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from));
     if let Some(path) = chosen {
         return vec![path];
     }
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-    let preferred = toolkits.chain([PathBuf::from("/usr/local/cuda")]).flat_map(|toolkit| libraries_in_toolkit(&toolkit));
-    let on_search_path = ["", ".13", ".12", ".11.8", ".11.4", ".10.2"].map(|version| format!("libcupti.so{version}").into());
-    let others = entries_starting(Path::new("/usr/local"), "cuda-").into_iter().rev().flat_map(|toolkit| libraries_in_toolkit(&toolkit));
+    let preferred =
+        toolkits.chain([PathBuf::from("/usr/local/cuda")]).flat_map(|toolkit| libraries_in_toolkit(&toolkit));
+    let on_search_path =
+        ["", ".13", ".12", ".11.8", ".11.4", ".10.2"].map(|version| format!("libcupti.so{version}").into());
+    let others = entries_starting(Path::new("/usr/local"), "cuda-")
+        .into_iter()
+        .rev()
+        .flat_map(|toolkit| libraries_in_toolkit(&toolkit));
     preferred.chain(on_search_path).chain(others).collect()
 }
 
-pub(crate) fn not_found(last_error: &str) -> String {
+/// `fault` is the loader's word on a file that was named or found, and did not load.
+pub(crate) fn not_found(fault: Option<String>) -> String {
+    let cause = fault.map_or_else(|| "was not found".to_owned(), |fault| format!("does not load ({fault})"));
     format!(
-        "libcupti was not found ({last_error}). Install the cuda-cupti package of your CUDA release, \
-         or set {LIBRARY_VARIABLE} to the library's path"
+        "libcupti {cause}. Install the cuda-cupti package of your CUDA release, or set {LIBRARY_VARIABLE} to the library's path"
     )
 }
 
 fn mapped_library(maps: &str) -> Option<PathBuf> {
     let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
     // Wheels may rename it, as in libcupti-ae79a72e.so.12.
-    paths.find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti"))).map(Path::to_owned)
+    paths
+        .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti")))
+        .map(Path::to_owned)
 }
 
 fn libraries_in_toolkit(toolkit: &Path) -> Vec<PathBuf> {

@@ -130,7 +130,13 @@ unsafe extern "C" fn request_buffer(buffer: *mut *mut u8, size_bytes: *mut usize
     unsafe { (*buffer, *size_bytes, *max_records) = (start, bytes, 0) };
 }
 
-unsafe extern "C" fn complete_buffer(_context: *mut c_void, _stream: u32, start: *mut u8, _size: usize, valid_bytes: usize) {
+unsafe extern "C" fn complete_buffer(
+    _context: *mut c_void,
+    _stream: u32,
+    start: *mut u8,
+    _size: usize,
+    valid_bytes: usize,
+) {
     drop(catch_unwind(AssertUnwindSafe(|| {
         if let (Some(mut words), Some(cupti)) = (BUFFERS.take_back(start, valid_bytes), CUPTI.get()) {
             // SAFETY: `take_back` checked that the words cover these bytes, and CUPTI is done with them.
@@ -140,8 +146,11 @@ unsafe extern "C" fn complete_buffer(_context: *mut c_void, _stream: u32, start:
 }
 
 fn take_in(cupti: &Cupti, buffer: &mut [u8]) {
-    let clock_offset_ns =
-        if cupti.has_monotonic_times { 0 } else { clock_ns(rustix::time::ClockId::Realtime).wrapping_sub(monotonic_ns()) };
+    let clock_offset_ns = if cupti.has_monotonic_times {
+        0
+    } else {
+        clock_ns(rustix::time::ClockId::Realtime).wrapping_sub(monotonic_ns())
+    };
     // Zero means that the record has no time, on either clock.
     let on_board_clock = |time_ns: u64| if time_ns == 0 { 0 } else { time_ns.wrapping_sub(clock_offset_ns) };
 
@@ -150,11 +159,20 @@ fn take_in(cupti: &Cupti, buffer: &mut [u8]) {
         let encoder = &mut outbox.encoder;
         let record = records::read(bytes, cupti.version, |address| {
             let name = std::ptr::with_exposed_provenance::<c_char>(address);
-            // SAFETY: CUPTI owns a kernel record's name, and keeps it at least until this callback returns.
-            encoder.name(&if name.is_null() { Cow::from("(unnamed)") } else { unsafe { CStr::from_ptr(name) }.to_string_lossy() })
+            encoder.name(&if name.is_null() {
+                Cow::from("(unnamed)")
+            } else {
+                // SAFETY: CUPTI owns a kernel record's name, and keeps it at least until this callback returns.
+                unsafe { CStr::from_ptr(name) }.to_string_lossy()
+            })
         });
         if let Some(record) = record {
-            encoder.push(&record.operation, on_board_clock(record.start_ns), on_board_clock(record.end_ns), record.correlation);
+            encoder.push(
+                &record.operation,
+                on_board_clock(record.start_ns),
+                on_board_clock(record.end_ns),
+                record.correlation,
+            );
         }
         if encoder.is_full() {
             outbox.seal(monotonic_ns());

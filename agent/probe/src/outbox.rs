@@ -67,7 +67,8 @@ mod tests {
         let mut push_batch = |outbox: &mut Outbox| {
             for _ in 0..4000 {
                 pushed += 1;
-                let noise = pushed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32).wrapping_mul(0x2545_f491_4f6c_dd1d);
+                let noise =
+                    pushed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32).wrapping_mul(0x2545_f491_4f6c_dd1d);
                 let operation = Operation { queue: Queue::default(), graph: 0, work: Work::Memset { bytes: noise } };
                 outbox.encoder.push(&operation, 1 + (noise >> 8), (1 << 58) + (noise >> 9), 0);
                 if outbox.encoder.is_full() {

@@ -70,7 +70,11 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
                         context: fields.u32(offset_of!($layout, contextId))?,
                         stream: fields.u32(offset_of!($layout, streamId))?,
                     },
-                    graph: if cupti_version >= FIRST_VERSION_WITH_GRAPH_ID { fields.u32(offset_of!($layout, graphId))? } else { 0 },
+                    graph: if cupti_version >= FIRST_VERSION_WITH_GRAPH_ID {
+                        fields.u32(offset_of!($layout, graphId))?
+                    } else {
+                        0
+                    },
                     work: $work,
                 },
             })
@@ -127,7 +131,9 @@ mod tests {
                 "kernel {:?} {:?} {} {} {} {}",
                 l.grid, l.block, l.registers, l.static_shared_bytes, l.dynamic_shared_bytes, l.local_bytes
             ),
-            Work::Copy { direction, from_memory, to_memory, bytes } => format!("copy {direction} {from_memory} {to_memory} {bytes}"),
+            Work::Copy { direction, from_memory, to_memory, bytes } => {
+                format!("copy {direction} {from_memory} {to_memory} {bytes}")
+            }
             Work::Memset { bytes } => format!("memset {bytes}"),
         };
         format!("{start_ns} {end_ns} {correlation} {device} {context} {stream} {graph} {work}")

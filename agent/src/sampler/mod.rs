@@ -8,7 +8,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use tegralens_protocol::{Board, EncodeError, Frame, Gap, GapCause, Log, Metric, Payload, ProcessesEncoder, ReadingsEncoder};
+use tegralens_protocol::{
+    Board, EncodeError, Frame, Gap, GapCause, Log, Metric, Payload, ProcessesEncoder, ReadingsEncoder,
+};
 
 pub(crate) use self::latest::Latest;
 use self::pool::{Job, Pool};
@@ -45,7 +47,13 @@ impl Sampler {
     }
 
     fn with_sensors(sensors: Vec<Sensor>, period: Duration, history: Arc<History>) -> Self {
-        let slot = |Sensor { metrics, period, read }| Slot { read: Some(read), period_ns: period.as_nanos() as u64, due_ns: 0, asked_ns: 0, metrics };
+        let slot = |Sensor { metrics, period, read }| Slot {
+            read: Some(read),
+            period_ns: period.as_nanos() as u64,
+            due_ns: 0,
+            asked_ns: 0,
+            metrics,
+        };
         Self {
             latest: Arc::new(Mutex::new(Latest(vec![Sample::default(); sensors.len()]))),
             slots: sensors.into_iter().map(slot).collect(),
@@ -161,7 +169,8 @@ mod tests {
             Sensor { metrics, period: Duration::ZERO, read: Box::new(read) }
         };
         let (release, released) = std::sync::mpsc::channel::<i64>();
-        let sensors = vec![sensor("hung", Box::new(move || released.recv().unwrap_or(7))), sensor("sound", Box::new(|| 5))];
+        let sensors =
+            vec![sensor("hung", Box::new(move || released.recv().unwrap_or(7))), sensor("sound", Box::new(|| 5))];
         let mut sampler = Sampler::with_sensors(sensors, Duration::from_secs(1), Arc::new(History::new(1)));
 
         let mut now_ns = 0;

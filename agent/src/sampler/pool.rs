@@ -50,7 +50,8 @@ impl Pool {
     pub(super) fn run(&self, jobs: Vec<Job>) -> Vec<Answer> {
         let deadline = Instant::now() + PATIENCE;
         let slots: Vec<_> = jobs.iter().map(|job| job.slot).collect();
-        let is_waiting = |state: &mut State| !slots.iter().all(|&slot| state.answers.iter().any(|(job, _)| job.slot == slot));
+        let is_waiting =
+            |state: &mut State| !slots.iter().all(|&slot| state.answers.iter().any(|(job, _)| job.slot == slot));
 
         let mut state = lock(&self.0.state);
         state.queue.extend(jobs);
@@ -58,7 +59,12 @@ impl Pool {
             if !state.queue.is_empty() && !self.add_hand(&mut state) {
                 break;
             }
-            state = self.0.has_answers.wait_timeout_while(state, STALL, is_waiting).unwrap_or_else(PoisonError::into_inner).0;
+            state = self
+                .0
+                .has_answers
+                .wait_timeout_while(state, STALL, is_waiting)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
         std::mem::take(&mut state.answers)
     }
@@ -89,7 +95,8 @@ fn work(shared: &Shared) {
             state.idle_threads -= 1;
             drop(state);
             let answer = catch_unwind(AssertUnwindSafe(&mut job.read));
-            let answer = answer.unwrap_or_else(|_| Err(Gap::new(GapCause::Failed, "its reader crashed; please report this")));
+            let answer =
+                answer.unwrap_or_else(|_| Err(Gap::new(GapCause::Failed, "its reader crashed; please report this")));
             state = lock(&shared.state);
             state.idle_threads += 1;
             state.answers.push((job, answer));

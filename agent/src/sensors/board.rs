@@ -49,7 +49,8 @@ const JETPACK_BY_L4T: &[(&str, &str)] = &[
 
 pub(super) fn sensor(root: &Path) -> Sensor {
     let root = root.to_owned();
-    Sensor::cheap(Vec::new(), move || Ok(Sample { board: Some(read(&root)), ..Sample::default() })).at_most_every(PERIOD)
+    Sensor::cheap(Vec::new(), move || Ok(Sample { board: Some(read(&root)), ..Sample::default() }))
+        .at_most_every(PERIOD)
 }
 
 fn read(root: &Path) -> Board {
@@ -59,7 +60,10 @@ fn read(root: &Path) -> Board {
         boot_id: label(&["proc/sys/kernel/random/boot_id"]).unwrap_or_default(),
         name: label(&["proc/sys/kernel/hostname", "etc/hostname"]).unwrap_or_default(),
         model: label(&["proc/device-tree/model", "sys/firmware/devicetree/base/model"]),
-        jetpack: JETPACK_BY_L4T.iter().find(|(release, _)| Some(*release) == l4t.as_deref()).map(|(_, jetpack)| jetpack.to_string()),
+        jetpack: JETPACK_BY_L4T
+            .iter()
+            .find(|(release, _)| Some(*release) == l4t.as_deref())
+            .map(|(_, jetpack)| jetpack.to_string()),
         l4t,
         power_mode: label(&["var/lib/nvpmodel/status"])
             .and_then(|status| power_mode(&status, &files::read_text(&root.join("etc/nvpmodel.conf")).ok()?)),
@@ -80,7 +84,8 @@ fn power_mode(status: &str, configuration: &str) -> Option<String> {
         line.split([' ', '\t', '>']).find_map(|word| word.strip_prefix(key))
     }
     let id: u32 = value(status, "pmode:")?.parse().ok()?;
-    let mut modes = configuration.lines().map(str::trim).filter(|line| line.starts_with('<') && line.contains("POWER_MODEL"));
+    let mut modes =
+        configuration.lines().map(str::trim).filter(|line| line.starts_with('<') && line.contains("POWER_MODEL"));
     let line = modes.find(|line| value(line, "ID=").and_then(|id| id.parse().ok()) == Some(id))?;
     value(line, "NAME=").map(|name| tegralens_protocol::text::cut(name, 64).to_owned())
 }
@@ -91,7 +96,8 @@ mod tests {
 
     #[test]
     fn the_power_mode_is_looked_up_past_comments() {
-        let configuration = "# < POWER_MODEL ID=2 NAME=example >\n< POWER_MODEL ID=0 NAME=15W >\n< POWER_MODEL ID=2 NAME=MAXN_SUPER>\n";
+        let configuration =
+            "# < POWER_MODEL ID=2 NAME=example >\n< POWER_MODEL ID=0 NAME=15W >\n< POWER_MODEL ID=2 NAME=MAXN_SUPER>\n";
         assert_eq!(power_mode("pmode:0002 fmode:quiet", configuration).as_deref(), Some("MAXN_SUPER"));
         assert_eq!(power_mode("pmode:0007", configuration), None);
     }

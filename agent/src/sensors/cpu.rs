@@ -45,7 +45,8 @@ fn ticks(stat: &str) -> Ticks {
         let (number, times) = line.strip_prefix("cpu")?.split_once(' ')?;
         let core = if number.is_empty() { None } else { Some(number.parse().ok().filter(|&core| core < MAX_CORES)?) };
         // The guest times that follow are already within user and nice.
-        let times: Vec<u64> = times.split_ascii_whitespace().take(8).map(|time| time.parse().ok()).collect::<Option<_>>()?;
+        let times: Vec<u64> =
+            times.split_ascii_whitespace().take(8).map(|time| time.parse().ok()).collect::<Option<_>>()?;
         let idle = times.get(3)?.checked_add(*times.get(4)?)?;
         let total = times.iter().try_fold(0_u64, |total, &time| total.checked_add(time))?;
         Some((core, BusyAndIdle(total - idle, idle)))
@@ -92,7 +93,9 @@ pub(super) fn clock_sensor(root: &Path) -> Sensor {
 
 /// Not `cpuinfo_cur_freq`, which measures by waiting in a loop.
 fn clock_files(directory: &Path) -> Vec<(u32, PathBuf)> {
-    let cores = files::entries(directory).into_iter().filter_map(|(name, path)| Some((name.strip_prefix("cpu")?.parse().ok()?, path)));
+    let cores = files::entries(directory)
+        .into_iter()
+        .filter_map(|(name, path)| Some((name.strip_prefix("cpu")?.parse().ok()?, path)));
     let clocks = cores.map(|(core, path)| (core, path.join("cpufreq/scaling_cur_freq")));
     clocks.filter(|(core, path)| *core < MAX_CORES && path.exists()).collect()
 }
@@ -110,7 +113,12 @@ mod tests {
     fn cores_keep_their_numbers_when_one_in_the_middle_goes_offline() {
         let before = "cpu  0 0 0 0 0 0 0 0\ncpu0 0 0 0 0 0 0 0 0\ncpu1 0 0 0 0 0 0 0 0\ncpu3 0 0 0 0 0 0 0 0\nintr 1 2";
         let after = "cpu  9 0 2 8 1 0 0 0 5 0\ncpu0 1 0 1 7 1 0 0 0 0 0\ncpu3 8 0 1 1 0 0 0 0 5 0\n";
-        let expected = [("cpu.load", Ok(55)), ("cpu.0.load", Ok(20)), ("cpu.1.load", Err(GapCause::Asleep)), ("cpu.3.load", Ok(90))];
+        let expected = [
+            ("cpu.load", Ok(55)),
+            ("cpu.0.load", Ok(20)),
+            ("cpu.1.load", Err(GapCause::Asleep)),
+            ("cpu.3.load", Ok(90)),
+        ];
         assert_eq!(named_loads(before, after), expected.map(|(name, value)| (name.to_owned(), value)));
     }
 

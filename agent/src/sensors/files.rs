@@ -14,7 +14,9 @@ pub(super) fn gap_from_io(path: &Path, error: &io::Error) -> Gap {
     let path = path.display();
     match error.kind() {
         ErrorKind::NotFound => Gap::new(GapCause::NotOnBoard, format!("there is no {path}")),
-        ErrorKind::PermissionDenied => Gap::new(GapCause::NeedsRoot, format!("{path} is closed to this user; start the agent with sudo")),
+        ErrorKind::PermissionDenied => {
+            Gap::new(GapCause::NeedsRoot, format!("{path} is closed to this user; start the agent with sudo"))
+        }
         _ => Gap::new(GapCause::Failed, format!("cannot read {path}: {error}")),
     }
 }
@@ -48,7 +50,8 @@ pub(super) fn read_label(path: &Path) -> Option<String> {
 /// The entries of a directory, in order. One that cannot be listed has none.
 pub(super) fn entries(directory: &Path) -> Vec<(String, PathBuf)> {
     let listed = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut entries: Vec<_> = listed.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect();
+    let mut entries: Vec<_> =
+        listed.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect();
     entries.sort();
     entries
 }

@@ -25,12 +25,15 @@ pub(super) fn sensors(root: &Path) -> [Sensor; 3] {
     let nvml = Arc::new(Nvml::default());
     let sensor = |metric: Metric, read: ReadGpu| {
         let (root, nvml, mut search) = (root.to_owned(), Arc::clone(&nvml), Search::new());
-        Sensor::cheap(vec![metric.clone()], move || read(&root, search.get(|| tegra_gpu::find(&root)), &nvml, metric.clone()))
+        Sensor::cheap(vec![metric.clone()], move || {
+            read(&root, search.get(|| tegra_gpu::find(&root)), &nvml, metric.clone())
+        })
     };
     [
         sensor(Metric::new(metric::GPU_LOAD, metric::PERCENT).scaled(1, 10), read_load),
         sensor(Metric::new(metric::GPU_CLOCK, metric::HERTZ), read_clock),
-        sensor(Metric::new(metric::GPU_MEMORY, metric::BYTES).scaled(1024, 1), read_memory).at_most_every(MEMORY_PERIOD),
+        sensor(Metric::new(metric::GPU_MEMORY, metric::BYTES).scaled(1024, 1), read_memory)
+            .at_most_every(MEMORY_PERIOD),
     ]
 }
 
@@ -45,7 +48,9 @@ fn read_load(_: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result<
 fn read_clock(_: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result<Sample, Gap> {
     let hertz = match &tegra.clock {
         Some(path) => files::read_number(path, MAX_HERTZ)?,
-        None if tegra.load.is_some() => return Err(Gap::new(GapCause::Asleep, "its devfreq node appears at the GPU's first use")),
+        None if tegra.load.is_some() => {
+            return Err(Gap::new(GapCause::Asleep, "its devfreq node appears at the GPU's first use"));
+        }
         None => 1_000_000 * i64::from(nvml.clock_megahertz()?),
     };
     Ok(Sample::of(metric, hertz))

@@ -8,7 +8,8 @@ use tegralens_protocol::{Metric, metric};
 
 use super::{Sample, Sensor, files};
 
-const NAMES: [&str; 5] = [metric::MEMORY_TOTAL, metric::MEMORY_USED, metric::MEMORY_AVAILABLE, metric::SWAP_TOTAL, metric::SWAP_USED];
+const NAMES: [&str; 5] =
+    [metric::MEMORY_TOTAL, metric::MEMORY_USED, metric::MEMORY_AVAILABLE, metric::SWAP_TOTAL, metric::SWAP_USED];
 
 fn metrics() -> [Metric; 5] {
     NAMES.map(|name| Metric::new(name, metric::BYTES).scaled(1024, 1))
@@ -17,7 +18,8 @@ fn metrics() -> [Metric; 5] {
 pub(super) fn sensor(root: &Path) -> Sensor {
     let path = root.join("proc/meminfo");
     Sensor::cheap(metrics().into(), move || {
-        let values = kibibytes(&files::read_text(&path)?).map(|value| value.ok_or_else(|| files::garbled(&path, "the usual keys")));
+        let values = kibibytes(&files::read_text(&path)?)
+            .map(|value| value.ok_or_else(|| files::garbled(&path, "the usual keys")));
         Ok(Sample { readings: metrics().into_iter().zip(values).collect(), ..Sample::default() })
     })
 }
@@ -49,6 +51,9 @@ mod tests {
 
     #[test]
     fn a_missing_or_cut_key_costs_only_what_needs_it() {
-        assert_eq!(kibibytes("MemTotal: 1000 kB\nMemFree: x kB\nMemAvailable: 50"), [Some(1000), None, None, None, None]);
+        assert_eq!(
+            kibibytes("MemTotal: 1000 kB\nMemFree: x kB\nMemAvailable: 50"),
+            [Some(1000), None, None, None, None]
+        );
     }
 }

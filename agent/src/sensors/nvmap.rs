@@ -25,14 +25,16 @@ fn parse(table: &str) -> Option<(u64, GpuHolders)> {
     let mut total_bytes = None;
     // From the right, since a name may hold spaces. A name with a line break in it costs only its first half.
     for (rest, size) in lines.filter_map(|line| line.rsplit_once(' ')) {
-        let Some(bytes) = size.strip_suffix('K').and_then(|size| size.parse::<u64>().ok()?.checked_mul(1024)) else { continue };
+        let Some(bytes) = size.strip_suffix('K').and_then(|size| size.parse::<u64>().ok()?.checked_mul(1024)) else {
+            continue;
+        };
         let rest = rest.trim_end();
         if rest == "total" {
             total_bytes = Some(bytes);
         } else if let (labels, pid) = rest.rsplit_once(' ').unwrap_or(("", rest))
             && let Ok(pid) = pid.parse()
         {
-            let name = labels.split_once(' ').map(|(_client, name)| name.trim().to_owned());
+            let name = labels.trim_end().split_once(' ').map(|(_client, name)| name.trim().to_owned());
             // Before L4T 36 a process has a row for each time that it opened nvmap.
             let (_, held_bytes) = holders.entry(pid).or_insert((name, 0));
             *held_bytes = held_bytes.saturating_add(bytes);
@@ -55,7 +57,8 @@ mod tests {
                      user                   Web Content 2     2210          5K\n\
                      user                              two\nlines       78          1K\n\
                      total                                                 20K\n";
-        let expected = [(77, (Some("total".into()), 0)), (78, (None, 1024)), (2210, (Some("Web Content 2".into()), 15 * 1024))];
+        let expected =
+            [(77, (Some("total".into()), 0)), (78, (None, 1024)), (2210, (Some("Web Content 2".into()), 15 * 1024))];
         assert_eq!(parse(table), Some((20 * 1024, expected.into())));
     }
 

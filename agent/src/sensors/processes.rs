@@ -29,7 +29,9 @@ pub(super) fn sensor(root: &Path) -> Sensor {
         for entry in listing.flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
             // A process that has just exited has no file any more.
-            let Some(stat) = files::read_text(&entry.path().join("stat")).ok().and_then(|line| parse(&line)) else { continue };
+            let Some(stat) = files::read_text(&entry.path().join("stat")).ok().and_then(|line| parse(&line)) else {
+                continue;
+            };
             if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
                 continue;
             }
@@ -37,8 +39,9 @@ pub(super) fn sensor(root: &Path) -> Sensor {
             last.1.insert(key, ticks);
             let mut process = Process::new(pid, stat.comm);
             process.cpu_bytes = stat.rss.checked_mul(procfs::page_size());
-            process.cpu_load_permille =
-                last_ticks.get(&key).map(|&before| (1000.0 * ticks.saturating_sub(before) as f64 / elapsed_ticks).round() as u32);
+            process.cpu_load_permille = last_ticks
+                .get(&key)
+                .map(|&before| (1000.0 * ticks.saturating_sub(before) as f64 / elapsed_ticks).round() as u32);
             processes.push(process);
         }
         let count = processes.len() as i64;

@@ -26,8 +26,12 @@ pub(super) fn find(root: &Path) -> TegraGpu {
     };
     let links = ["sys/devices/gpu.0", "sys/devices/platform/gpu.0"].into_iter().map(|link| root.join(link));
     let parents = ["sys/devices/platform/bus@0", "sys/devices/platform", "sys/devices", "sys/bus/platform/devices"];
-    let through_devfreq = std::iter::once_with(|| gpus_in("sys/class/devfreq")).flatten().map(|node| node.join("device"));
-    let device = links.chain(parents.into_iter().flat_map(gpus_in)).chain(through_devfreq).find(|device| device.join("load").exists());
+    let through_devfreq =
+        std::iter::once_with(|| gpus_in("sys/class/devfreq")).flatten().map(|node| node.join("device"));
+    let device = links
+        .chain(parents.into_iter().flat_map(gpus_in))
+        .chain(through_devfreq)
+        .find(|device| device.join("load").exists());
 
     let thor = root.join(THOR_DEVFREQ);
     let is_thor = thor.exists();
@@ -52,10 +56,23 @@ mod tests {
 
     #[test]
     fn each_generation_is_found_without_its_links_and_no_engine_is_taken_for_the_gpu() {
-        for device in ["57000000.gpu", "17000000.gp10b", "platform/17000000.gv11b", "platform/17000000.ga10b", "platform/bus@0/17000000.gpu"] {
-            let (load, clock) = (format!("sys/devices/{device}/load"), format!("sys/devices/{device}/devfreq/any/cur_freq"));
-            let root = tree(&[&load, &clock, "sys/devices/platform/15340000.vic/load", "sys/class/devfreq/15340000.vic/cur_freq"]);
-            let expected = TegraGpu { load: Some(root.path().join(load)), clock: Some(root.path().join(clock)), is_thor: false };
+        for device in [
+            "57000000.gpu",
+            "17000000.gp10b",
+            "platform/17000000.gv11b",
+            "platform/17000000.ga10b",
+            "platform/bus@0/17000000.gpu",
+        ] {
+            let (load, clock) =
+                (format!("sys/devices/{device}/load"), format!("sys/devices/{device}/devfreq/any/cur_freq"));
+            let root = tree(&[
+                &load,
+                &clock,
+                "sys/devices/platform/15340000.vic/load",
+                "sys/class/devfreq/15340000.vic/cur_freq",
+            ]);
+            let expected =
+                TegraGpu { load: Some(root.path().join(load)), clock: Some(root.path().join(clock)), is_thor: false };
             assert_eq!(find(root.path()), expected);
         }
     }

@@ -153,18 +153,25 @@ impl Activity {
         self.programs.index((pid, name.to_owned()), MAX_PROGRAMS, new)
     }
 
-    pub(crate) fn note_source(&mut self, id: u32, source: Source) {
+    pub(crate) fn note_source(&mut self, id: u32, source: &Source) -> Option<&mut Program> {
         let open = self.sources.remove(&id);
-        let Some(index) = self.program(Some(source.pid), &source.status.program) else { return };
-        let program = &mut self.programs.entries[index];
-        (program.problem, program.is_running) = (source.status.problem, !source.ended);
+        let index = self.program(Some(source.pid), &source.status.program)?;
         if !source.ended && self.sources.len() < MAX_PROGRAMS {
             let open = open.filter(|open| open.program == index);
             self.sources.insert(id, open.unwrap_or(OpenSource { program: index, destinations: Vec::new() }));
         }
+        let program = &mut self.programs.entries[index];
+        program.is_running = !source.ended;
+        Some(program)
     }
 
-    pub(crate) fn add(&mut self, source_id: u32, starts_segment: bool, batch: &ActivityBatch<'_>, timeline: &mut Timeline) {
+    pub(crate) fn add(
+        &mut self,
+        source_id: u32,
+        starts_segment: bool,
+        batch: &ActivityBatch<'_>,
+        timeline: &mut Timeline,
+    ) {
         let known = self.sources.remove(&source_id);
         let unknown = || Some(OpenSource { program: self.program(None, "(unknown)")?, destinations: Vec::new() });
         let Some(mut source) = known.or_else(unknown) else {
@@ -217,7 +224,13 @@ impl Activity {
             Work::Memset { bytes } => (names::MEMSET.into(), false, *bytes),
         };
         let key = (program, is_kernel, Arc::clone(&name));
-        let totals = self.totals.index(key, MAX_TOTALS, || Totals { program, name, is_kernel, durations: Durations::default(), bytes: 0 })?;
+        let totals = self.totals.index(key, MAX_TOTALS, || Totals {
+            program,
+            name,
+            is_kernel,
+            durations: Durations::default(),
+            bytes: 0,
+        })?;
         let max_lanes = if self.max_bars == 0 { 0 } else { MAX_LANES };
         let lane = self.lanes.index((program, operation.queue), max_lanes, || Lane::new(program, operation.queue));
         let work = self.works.index(work, MAX_WORKS, || work).map_or(u32::MAX, |index| index as u32);

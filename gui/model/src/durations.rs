@@ -60,7 +60,10 @@ mod tests {
             let mut durations = Durations::default();
             exact.iter().for_each(|&duration_ns| durations.add(duration_ns));
             exact.sort_unstable();
-            assert_eq!((durations.min_ns, durations.max_ns, durations.total_ns), (exact[0], exact[length - 1], exact.iter().sum()));
+            assert_eq!(
+                (durations.min_ns, durations.max_ns, durations.total_ns),
+                (exact[0], exact[length - 1], exact.iter().sum())
+            );
             for percent in [50, 99] {
                 let expected_ns = exact[(length * percent).div_ceil(100) - 1];
                 assert!(durations.percentile_ns(percent as u64).abs_diff(expected_ns) <= expected_ns / 1000);

@@ -78,8 +78,11 @@ impl Lane {
         let bucket_ns = bucket_ns.max(1);
         let first = self.bars.partition_point(|bar| bar.start_ns < *range_ns.start());
         let last = self.bars.partition_point(|bar| bar.start_ns <= *range_ns.end()).max(first);
-        let single = |&bar: &Bar| Piece { start_ns: bar.start_ns, end_ns: bar.end_ns, count: 1, busy_fraction: 1.0, bar };
-        let reaching_in = self.bars[first.saturating_sub(OVERLAP_LOOKBACK)..first].iter().filter(|bar| bar.end_ns >= *range_ns.start());
+        let single =
+            |&bar: &Bar| Piece { start_ns: bar.start_ns, end_ns: bar.end_ns, count: 1, busy_fraction: 1.0, bar };
+        let reaching_in = self.bars[first.saturating_sub(OVERLAP_LOOKBACK)..first]
+            .iter()
+            .filter(|bar| bar.end_ns >= *range_ns.start());
         let mut pieces: Vec<_> = reaching_in.map(single).collect();
 
         let mut rest = &self.bars[first..last];
@@ -91,10 +94,12 @@ impl Lane {
             let folded = &bucket[..bucket.len() - usize::from(wide.is_some())];
             if let (Some(head), Some(tail)) = (folded.first(), folded.last()) {
                 let sample = folded.iter().step_by(folded.len().div_ceil(SAMPLED_BARS));
-                let mean_ns = sample.clone().map(|bar| (bar.end_ns - bar.start_ns) as f32).sum::<f32>() / sample.len() as f32;
+                let mean_ns =
+                    sample.clone().map(|bar| (bar.end_ns - bar.start_ns) as f32).sum::<f32>() / sample.len() as f32;
                 let bar = *sample.max_by_key(|bar| bar.end_ns - bar.start_ns).unwrap_or(head);
                 let end_ns = tail.end_ns.max(bar.end_ns);
-                let busy_fraction = (mean_ns * folded.len() as f32 / (end_ns - head.start_ns).max(bucket_ns) as f32).min(1.0);
+                let busy_fraction =
+                    (mean_ns * folded.len() as f32 / (end_ns - head.start_ns).max(bucket_ns) as f32).min(1.0);
                 pieces.push(Piece { start_ns: head.start_ns, end_ns, count: folded.len(), busy_fraction, bar });
             }
             pieces.extend(wide.map(single));
@@ -133,7 +138,11 @@ mod tests {
             let visible: Vec<_> = bars.iter().filter(|bar| bar.end_ns >= from_ns && bar.start_ns <= to_ns).collect();
             assert_eq!(pieces.iter().map(|piece| piece.count).sum::<usize>(), visible.len());
             assert!(pieces.len() <= 203);
-            assert!(visible.iter().all(|bar| pieces.iter().any(|piece| piece.start_ns <= bar.start_ns && bar.end_ns <= piece.end_ns)));
+            assert!(
+                visible
+                    .iter()
+                    .all(|bar| pieces.iter().any(|piece| piece.start_ns <= bar.start_ns && bar.end_ns <= piece.end_ns))
+            );
         }
     }
 }

@@ -27,9 +27,36 @@ pub fn demangled(name: &str) -> String {
         let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(RECURSION_LIMIT)).ok()?;
         let mut text = Bounded(String::new());
         symbol.structured_demangle(&mut text, &DemangleOptions::new().recursion_limit(RECURSION_LIMIT)).ok()?;
-        Some(text.0)
+        Some(with_literal_suffixes(&text.0))
     };
     demangle().unwrap_or_else(|| name.to_owned())
+}
+
+/// cpp_demangle writes `(unsigned long)2` where c++filt, and so torch.profiler and nvprof, write `2ul`.
+fn with_literal_suffixes(mut rest: &str) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("(unsigned int)", "u"),
+        ("(long)", "l"),
+        ("(unsigned long)", "ul"),
+        ("(long long)", "ll"),
+        ("(unsigned long long)", "ull"),
+    ];
+
+    let mut text = String::with_capacity(rest.len());
+    while let Some(open) = rest.find('(') {
+        text.push_str(&rest[..open]);
+        rest = &rest[open..];
+        let literal = SUFFIXES.iter().find_map(|(cast, suffix)| {
+            let number = rest.strip_prefix(cast)?;
+            let digits = number.strip_prefix('-').unwrap_or(number);
+            let after = digits.trim_start_matches(|letter: char| letter.is_ascii_digit());
+            (after.len() < digits.len()).then(|| (&number[..number.len() - after.len()], *suffix, after))
+        });
+        let (number, suffix, after) = literal.unwrap_or(("(", "", &rest[1..]));
+        text.extend([number, suffix]);
+        rest = after;
+    }
+    text + rest
 }
 
 /// The start of a name that tells most in a narrow place.
@@ -42,7 +69,8 @@ pub(crate) const MEMSET: &str = "[CUDA memset]";
 
 /// As nvprof calls it.
 pub(crate) fn copy(direction: u8) -> String {
-    const DIRECTIONS: [&str; 10] = [" HtoD", " DtoH", " HtoA", " AtoH", " AtoA", " AtoD", " DtoA", " DtoD", " HtoH", " PtoP"];
+    const DIRECTIONS: [&str; 10] =
+        [" HtoD", " DtoH", " HtoA", " AtoH", " AtoA", " AtoD", " DtoA", " DtoD", " HtoH", " PtoP"];
     format!("[CUDA memcpy{}]", DIRECTIONS.get(usize::from(direction).wrapping_sub(1)).unwrap_or(&""))
 }
 
@@ -56,6 +84,14 @@ mod tests {
         for name in ["f", "sm90_xmma_gemm", "_Z", "_ZN4cut", ""] {
             assert_eq!(demangled(name), name);
         }
+    }
+
+    #[test]
+    fn literals_are_written_as_cxxfilt_writes_them() {
+        assert_eq!(
+            demangled("_Z1kILm2ELj3ELln4ELx5ELy6ELs7ELi8EEvm"),
+            "void k<2ul, 3u, -4l, 5ll, 6ull, (short)7, 8>(unsigned long)"
+        );
     }
 
     #[test]

@@ -37,7 +37,8 @@ impl Processes {
         }
         if self.by_pid_and_name.len() > MAX_PROCESSES {
             let kept = self.by_peak().into_iter().take(MAX_PROCESSES / 2).cloned();
-            self.by_pid_and_name = kept.map(|history| ((history.last.pid, history.last.name.clone()), history)).collect();
+            self.by_pid_and_name =
+                kept.map(|history| ((history.last.pid, history.last.name.clone()), history)).collect();
         }
         self.omitted = table.omitted;
         for last in table.processes {
@@ -53,7 +54,9 @@ impl Processes {
     /// The largest first: by GPU memory, then by resident set.
     pub fn by_peak(&self) -> Vec<&ProcessHistory> {
         let mut all: Vec<_> = self.by_pid_and_name.values().collect();
-        all.sort_by_key(|history| (Reverse((history.peak_gpu_bytes, history.peak_cpu_bytes)), history.last.pid, &history.last.name));
+        all.sort_by_key(|history| {
+            (Reverse((history.peak_gpu_bytes, history.peak_cpu_bytes)), history.last.pid, &history.last.name)
+        });
         all
     }
 }

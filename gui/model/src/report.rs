@@ -93,7 +93,8 @@ impl Report {
             let [min, mean, max] = series.min_mean_max()?;
             Some((series.name.clone(), MetricRow { unit: series.unit.clone(), count: series.count(), min, max, mean }))
         });
-        let unavailable = store.all_series().filter_map(|series| Some((series.name.clone(), series.gap.as_ref()?.to_string())));
+        let unavailable =
+            store.all_series().filter_map(|series| Some((series.name.clone(), series.gap.as_ref()?.to_string())));
         let processes = store.processes().by_peak().into_iter().map(|history| ProcessRow {
             pid: history.last.pid,
             name: history.last.name.clone(),
@@ -103,7 +104,12 @@ impl Report {
             peak_cpu_bytes: history.peak_cpu_bytes,
         });
         let untraced = store.activity().programs().iter().filter_map(|program| {
-            Some(UntracedRow { pid: program.pid, name: program.name.clone(), reason: program.problem.clone()?, label: program.label() })
+            Some(UntracedRow {
+                pid: program.pid,
+                name: program.name.clone(),
+                reason: program.problem.clone()?,
+                label: program.label(),
+            })
         });
         let (transfers, kernels) = work_rows(store).into_iter().partition(|row| row.bytes.is_some());
         Self {
@@ -132,7 +138,8 @@ impl Report {
         writeln!(out, "\n{:<18}{:>12}{:>12}{:>12}{:>10}", "Metric", "Min", "Mean", "Max", "Readings")?;
         let mut metrics: Vec<_> = self.metrics.iter().collect();
         // So that cpu.10 follows cpu.9.
-        metrics.sort_by_key(|(name, _)| name.split('.').map(|part| (part.parse::<u32>().ok(), part)).collect::<Vec<_>>());
+        metrics
+            .sort_by_key(|(name, _)| name.split('.').map(|part| (part.parse::<u32>().ok(), part)).collect::<Vec<_>>());
         for (name, row) in metrics {
             let [min, mean, max] = [row.min, row.mean, row.max].map(|value| quantity(value, &row.unit));
             writeln!(out, "{:<18}{min:>12}{mean:>12}{max:>12}{:>10}", printable(name), row.count)?;
@@ -157,9 +164,14 @@ impl Report {
         rows.sort_by_key(|row| (row.pid, &row.program, Reverse(row.total_ns)));
         for of_program in rows.chunk_by(|one, other| one.program == other.program) {
             writeln!(out, "\nGPU activity of {}", of_program[0].program)?;
-            writeln!(out, "{:>7}{:>10}{:>10}{:>10}{:>10}{:>10}  Name", "Share", "Total", "Calls", "Mean", "Min", "Max")?;
+            writeln!(
+                out,
+                "{:>7}{:>10}{:>10}{:>10}{:>10}{:>10}  Name",
+                "Share", "Total", "Calls", "Mean", "Min", "Max"
+            )?;
             for row in of_program {
-                let [total, mean, min, max] = [row.total_ns, row.mean_ns, row.min_ns, row.max_ns].map(|ns| duration(ns as f64));
+                let [total, mean, min, max] =
+                    [row.total_ns, row.mean_ns, row.min_ns, row.max_ns].map(|ns| duration(ns as f64));
                 let (share, calls, name) = (row.share_percent, row.count, printable(&row.name));
                 writeln!(out, "{share:>6.2}%{total:>10}{calls:>10}{mean:>10}{min:>10}{max:>10}  {name}")?;
             }
@@ -168,7 +180,10 @@ impl Report {
             writeln!(out, "\n{} was not traced: {}", row.label, printable(&row.reason))?;
         }
         if rows.is_empty() && self.untraced.is_empty() {
-            writeln!(out, "\nNo kernels. To trace a program, start it on the board with `tegralens-agent run -- COMMAND`.")?;
+            writeln!(
+                out,
+                "\nNo kernels. To trace a program, start it on the board with `tegralens-agent run -- COMMAND`."
+            )?;
         }
         Ok(())
     }

@@ -28,7 +28,17 @@ pub struct Series {
 
 impl Series {
     pub(crate) fn new(name: String, unit: String) -> Self {
-        Self { name, unit, gap: None, points: Vec::new(), count: 0, min: f64::MAX, max: f64::MIN, sum: 0.0, sum_error: 0.0 }
+        Self {
+            name,
+            unit,
+            gap: None,
+            points: Vec::new(),
+            count: 0,
+            min: f64::MAX,
+            max: f64::MIN,
+            sum: 0.0,
+            sum_error: 0.0,
+        }
     }
 
     pub(crate) fn push(&mut self, time_ns: i64, value: f64) {
@@ -63,7 +73,8 @@ impl Series {
 
     /// The least, the mean and the most, if there was a reading.
     pub fn min_mean_max(&self) -> Option<[f64; 3]> {
-        (self.count > 0).then(|| [self.min, ((self.sum + self.sum_error) / self.count as f64).clamp(self.min, self.max), self.max])
+        (self.count > 0)
+            .then(|| [self.min, ((self.sum + self.sum_error) / self.count as f64).clamp(self.min, self.max), self.max])
     }
 
     /// The last value at or before `time_ns`, unless a gap has begun since.

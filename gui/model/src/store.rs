@@ -80,7 +80,8 @@ impl Store {
 
     fn apply(&mut self, frame: &Frame, message: Message<'_>, lost: u64) {
         self.timeline.note_frame(frame.time_ns());
-        let is_kept = self.timeline.keeps(self.timeline.axis_from_board(frame.time_ns()));
+        let time_ns = self.timeline.axis_from_board(frame.time_ns());
+        let is_kept = self.timeline.keeps(time_ns);
         match frame.log() {
             _ if lost == 0 || !is_kept => {}
             Log::Activity => self.losses.kernels = self.losses.kernels.saturating_add(lost),
@@ -94,8 +95,18 @@ impl Store {
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
             Message::Readings(batch) => self.add_readings(batch),
             Message::Processes(table) if is_kept => self.processes.add(table),
-            Message::Source(source) => self.activity.note_source(frame.source(), source),
-            Message::Activity(batch) => self.activity.add(frame.source(), frame.starts_segment(), &batch, &mut self.timeline),
+            Message::Source(source) => {
+                // A program that was over before the kept part, or came after it, has no problem within it.
+                let is_early = self.timeline.is_too_early(time_ns);
+                if let Some(program) =
+                    self.activity.note_source(frame.source(), &source).filter(|_| is_early || is_kept)
+                {
+                    program.problem = source.status.problem.filter(|_| is_kept || !source.ended);
+                }
+            }
+            Message::Activity(batch) => {
+                self.activity.add(frame.source(), frame.starts_segment(), &batch, &mut self.timeline)
+            }
             Message::Unknown => self.losses.unknown_frames += 1,
             _ => {}
         }
@@ -203,8 +214,14 @@ impl Store {
             (malformed_frames, "frames could not be decoded."),
             (damaged_bytes, "bytes of the file are damaged and were skipped."),
         ];
-        let unfinished = self.is_unfinished.then(|| "The recording has no end: it was cut, or is still being written.".to_owned());
-        counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).chain(unfinished).collect()
+        let unfinished =
+            self.is_unfinished.then(|| "The recording has no end: it was cut, or is still being written.".to_owned());
+        counted
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{count} {what}"))
+            .chain(unfinished)
+            .collect()
     }
 }
 

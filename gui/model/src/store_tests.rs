@@ -1,5 +1,6 @@
 use tegralens_protocol::{
-    ActivityEncoder, Begin, Gap, GapCause, Launch, Metric, Operation, Payload, ProbeStatus, Queue, ReadingsEncoder, Source, Work,
+    ActivityEncoder, Begin, Gap, GapCause, Launch, Metric, Operation, Payload, ProbeStatus, Queue, ReadingsEncoder,
+    Source, Work,
 };
 
 use super::*;
@@ -35,7 +36,11 @@ fn fill(mut store: Store, frames: impl IntoIterator<Item = Frame>) -> Store {
 
 fn counts(store: &Store) -> Vec<(Option<u32>, &str, u64)> {
     let activity = store.activity();
-    activity.totals().iter().map(|totals| (activity.programs()[totals.program].pid, &*totals.name, totals.durations.count)).collect()
+    activity
+        .totals()
+        .iter()
+        .map(|totals| (activity.programs()[totals.program].pid, &*totals.name, totals.durations.count))
+        .collect()
 }
 
 #[test]
@@ -51,23 +56,43 @@ fn the_lead_in_of_a_recording_gives_its_gaps_and_none_of_its_values() {
 }
 
 #[test]
+fn a_problem_belongs_to_a_recording_only_if_its_program_ran_within_it() {
+    let source = |pid, ended| {
+        let source = Source { pid, status: ProbeStatus { program: "app".into(), problem: Some("why".into()) }, ended };
+        source.to_frame(98 * SECOND).unwrap().stamped(Log::Activity, pid, Default::default())
+    };
+    let store = fill(
+        Store::default(),
+        [Begin.to_frame(100 * SECOND).unwrap(), source(1, false), source(1, true), source(2, false)],
+    );
+    let problems: Vec<_> = store.activity().programs().iter().map(|program| program.problem.as_deref()).collect();
+    assert_eq!(problems, [None, Some("why")]);
+}
+
+#[test]
 fn a_clip_counts_from_the_beginning() {
-    let frames = [board(1, "a", 0, 100), Begin.to_frame(100 * SECOND).unwrap()].into_iter().chain(kernels(1, 7, "k", 95..120));
+    let frames =
+        [board(1, "a", 0, 100), Begin.to_frame(100 * SECOND).unwrap()].into_iter().chain(kernels(1, 7, "k", 95..120));
     let store = fill(Store::for_totals(2 * SECOND as i64..=6 * SECOND as i64), frames);
     assert_eq!(counts(&store), [(Some(7), "k", 4)]);
 }
 
 #[test]
 fn equal_ids_of_other_sources_and_segments_stay_apart_and_a_reconnected_program_is_one() {
-    let segments = [kernels(1, 7, "a", 1..2), kernels(2, 8, "b", 1..3), kernels(1, 7, "c", 2..5), kernels(3, 7, "a", 5..9)];
-    assert_eq!(counts(&fill(Store::default(), segments.concat())), [(Some(7), "a", 5), (Some(8), "b", 2), (Some(7), "c", 3)]);
+    let segments =
+        [kernels(1, 7, "a", 1..2), kernels(2, 8, "b", 1..3), kernels(1, 7, "c", 2..5), kernels(3, 7, "a", 5..9)];
+    assert_eq!(
+        counts(&fill(Store::default(), segments.concat())),
+        [(Some(7), "a", 5), (Some(8), "b", 2), (Some(7), "c", 3)]
+    );
 }
 
 #[test]
 fn a_reboot_continues_the_axis_with_a_break_in_the_line() {
     // With a sound wall clock, 60 s have passed; after a boot into 1970, the new boot starts 1 s after the last reading.
     for (wall_s, expected_s) in [(5060, 560), (20, 521)] {
-        let frames = [board(1, "a", 5000, 500), reading("m", 500, Ok(1)), board(2, "b", wall_s, 20), reading("m", 20, Ok(2))];
+        let frames =
+            [board(1, "a", 5000, 500), reading("m", 500, Ok(1)), board(2, "b", wall_s, 20), reading("m", 20, Ok(2))];
         let lines = fill(Store::default(), frames).series("m").unwrap().lines(0..=1 << 50, 1);
         assert_eq!(lines, [[(500 * SECOND as i64, 1.0)], [(expected_s * SECOND as i64, 2.0)]]);
     }

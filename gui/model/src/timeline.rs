@@ -49,8 +49,11 @@ impl Timeline {
         {
             let known_until_ns = self.span_ns.as_ref().map_or(anchor_ns, |span| anchor_ns.max(*span.end()));
             let wall_pause_ns = board.wall_clock_ns.saturating_sub(anchor_wall_ns);
-            let by_wall_clock = (0..MAX_BELIEVED_PAUSE_NS).contains(&wall_pause_ns).then(|| anchor_ns + wall_pause_ns - board_ns as i64);
-            let boot_ns = by_wall_clock.filter(|&boot_ns| boot_ns >= known_until_ns).unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS);
+            let by_wall_clock = (0..MAX_BELIEVED_PAUSE_NS)
+                .contains(&wall_pause_ns)
+                .then(|| anchor_ns + wall_pause_ns - board_ns as i64);
+            let boot_ns =
+                by_wall_clock.filter(|&boot_ns| boot_ns >= known_until_ns).unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS);
             self.offset_ns = boot_ns.min(MAX_OFFSET_NS);
         }
         self.anchor = Some((self.axis_from_board(board_ns), board.wall_clock_ns));

@@ -61,7 +61,11 @@ impl App {
     fn close(&mut self, index: usize) {
         self.stop_recording(index);
         self.sessions.remove(index);
-        self.current = if index < self.current { self.current - 1 } else { self.current.min(self.sessions.len().saturating_sub(1)) };
+        self.current = if index < self.current {
+            self.current - 1
+        } else {
+            self.current.min(self.sessions.len().saturating_sub(1))
+        };
         if self.sessions.is_empty() {
             self.start_screen = Some(StartScreen::new(&self.boards));
         }
@@ -77,7 +81,9 @@ impl App {
     }
 
     pub(super) fn show(&mut self, ui: &mut Ui) {
-        for path in ui.input(|input| input.raw.dropped_files.iter().map(|file| file.path().to_owned()).collect::<Vec<_>>()) {
+        for path in
+            ui.input(|input| input.raw.dropped_files.iter().map(|file| file.path().to_owned()).collect::<Vec<_>>())
+        {
             self.open(Source::Recording(path));
         }
         for index in 0..self.sessions.len() {
@@ -103,8 +109,13 @@ impl App {
             }
         }
         if let Some(screenshot) = &mut self.screenshot {
-            let any = |is_meant: fn(&State) -> bool| self.sessions.iter().any(|view| is_meant(&view.session.lock().state));
-            screenshot.step(ui, any(|state| matches!(state, State::Connecting | State::Loading)), any(|state| matches!(state, State::Live | State::Replaying)));
+            let any =
+                |is_meant: fn(&State) -> bool| self.sessions.iter().any(|view| is_meant(&view.session.lock().state));
+            screenshot.step(
+                ui,
+                any(|state| matches!(state, State::Connecting | State::Loading)),
+                any(|state| matches!(state, State::Live | State::Replaying)),
+            );
         }
     }
 
@@ -149,14 +160,17 @@ impl App {
         if let Some(recording) = &session.recording {
             let (seconds, path) = (recording.started.elapsed().as_secs(), recording.path.display().to_string());
             ui.request_repaint_after(Duration::from_millis(500));
-            let is_stopped = ui.button(RichText::new("Stop recording").color(theme::ERROR)).on_hover_text(path).clicked();
+            let is_stopped =
+                ui.button(RichText::new("Stop recording").color(theme::ERROR)).on_hover_text(path).clicked();
             ui.monospace(format!("{}:{:02}", seconds / 60, seconds % 60));
             if is_stopped {
                 self.stop_recording(self.current);
             }
         } else if session.ticket.is_some() {
             let is_live = session.lock().state == State::Live;
-            let button = ui.add_enabled(is_live, Button::new("Record")).on_hover_text(format!("To a new file in {}", self.directory.display()));
+            let button = ui
+                .add_enabled(is_live, Button::new("Record"))
+                .on_hover_text(format!("To a new file in {}", self.directory.display()));
             if button.clicked() {
                 let started = session.start_recording(&self.directory, self.wake.clone());
                 self.message = started.err().map(|error| Message::Error(format!("{error:#}")));
@@ -167,7 +181,9 @@ impl App {
     fn message_ui(&mut self, ui: &mut Ui) {
         let (color, text, saved) = match &self.message {
             None => return,
-            Some(Message::Saved { path, summary }) => (theme::GOOD, format!("Saved {}: {summary}", path.display()), Some(path.clone())),
+            Some(Message::Saved { path, summary }) => {
+                (theme::GOOD, format!("Saved {}: {summary}", path.display()), Some(path.clone()))
+            }
             Some(Message::Error(error)) => (theme::ERROR, error.clone(), None),
         };
         widgets::notice_ui(ui, color, &text, |ui| {

@@ -12,8 +12,13 @@ pub(super) enum View {
     /// All data.
     Whole,
     /// The newest data.
-    Following { width_ns: i64 },
-    Fixed { start_ns: i64, width_ns: i64 },
+    Following {
+        width_ns: i64,
+    },
+    Fixed {
+        start_ns: i64,
+        width_ns: i64,
+    },
 }
 
 impl View {
@@ -33,7 +38,8 @@ impl View {
         let (start_ns, old_width_ns) = self.resolve(span_ns);
         let max_width_ns = (span_ns.end() - span_ns.start()).max(LIVE_WIDTH_NS);
         let width_ns = ((old_width_ns as f64 / zoom) as i64).clamp(MIN_WIDTH_NS, max_width_ns);
-        let start_ns = start_ns.saturating_add(((old_width_ns - width_ns) as f64 * pivot + width_ns as f64 * shift) as i64);
+        let start_ns =
+            start_ns.saturating_add(((old_width_ns - width_ns) as f64 * pivot + width_ns as f64 * shift) as i64);
         Self::Fixed { start_ns: start_ns.clamp(span_ns.start() - width_ns / 2, span_ns.end() - width_ns / 2), width_ns }
     }
 
@@ -89,10 +95,17 @@ impl Axis {
         let decimal = (0..10).flat_map(|power| [1, 2, 5].map(|factor| factor * 10_i64.pow(power)));
         let clock = [10, 30, 60, 120, 300, 600, 1800].map(|seconds| seconds * SECOND_NS);
         let hours = (0..21).map(|doublings| (3600 * SECOND_NS) << doublings);
-        let step_ns = decimal.chain(clock).chain(hours).find(|&step_ns| step_ns >= self.ns_in(MIN_SPACING)).unwrap_or(self.width_ns);
+        let step_ns = decimal
+            .chain(clock)
+            .chain(hours)
+            .find(|&step_ns| step_ns >= self.ns_in(MIN_SPACING))
+            .unwrap_or(self.width_ns);
 
-        let first = (self.start_ns - self.zero_ns).div_euclid(step_ns) + i64::from((self.start_ns - self.zero_ns) % step_ns != 0);
-        let since_zero = (first..).map(|index| index * step_ns).take_while(|since_ns| self.zero_ns + since_ns <= *self.range_ns().end());
+        let first = (self.start_ns - self.zero_ns).div_euclid(step_ns)
+            + i64::from((self.start_ns - self.zero_ns) % step_ns != 0);
+        let since_zero = (first..)
+            .map(|index| index * step_ns)
+            .take_while(|since_ns| self.zero_ns + since_ns <= *self.range_ns().end());
         since_zero.map(|since_ns| (self.zero_ns + since_ns, time_label(since_ns, step_ns))).collect()
     }
 

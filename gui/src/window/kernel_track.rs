@@ -25,7 +25,10 @@ pub(super) fn paint_lane(
     pointer: Option<Pos2>,
 ) -> Option<Piece> {
     let label_width = axis.x_range.min - row.left() - 10.0;
-    let labels = [(activity.programs()[lane.program].label(), 8.0, theme::TEXT_STRONG), (format!("stream {}", lane.queue.stream), 22.0, theme::TEXT_WEAK)];
+    let labels = [
+        (activity.programs()[lane.program].label(), 8.0, theme::TEXT_STRONG),
+        (format!("stream {}", lane.queue.stream), 22.0, theme::TEXT_WEAK),
+    ];
     for (label, y, color) in labels {
         widgets::paint_line(ui.painter(), pos2(row.left(), row.top() + y), label_width, &label, theme::SMALL, color);
     }
@@ -40,7 +43,11 @@ pub(super) fn paint_lane(
         let totals = &activity.totals()[piece.bar.totals as usize];
         // No one colour is true of many kernels, so a crowd is shaded by how busy it is.
         let is_crowd = piece.count > 4;
-        let color = if is_crowd { theme::GPU.gamma_multiply(0.3 + 0.7 * piece.busy_fraction) } else { theme::work_color(totals) };
+        let color = if is_crowd {
+            theme::GPU.gamma_multiply(0.3 + 0.7 * piece.busy_fraction)
+        } else {
+            theme::work_color(totals)
+        };
         let is_dimmed = !is_crowd && selected.is_some_and(|selected| selected != piece.bar.totals as usize);
         let mut mesh = egui::Mesh::default();
         // A plain mesh has no soft edge, which would show as a seam between pieces.
@@ -53,7 +60,8 @@ pub(super) fn paint_lane(
             let color = if is_dimmed { theme::TEXT_WEAK } else { theme::TEXT_ON_BAR };
             widgets::paint_line(&painter, at, visible.width() - 8.0, name, theme::SMALL, color);
         }
-        if pointer.is_some_and(|pointer| area.contains(pointer) && bar.expand2(egui::vec2(1.0, 3.0)).contains(pointer)) {
+        if pointer.is_some_and(|pointer| area.contains(pointer) && bar.expand2(egui::vec2(1.0, 3.0)).contains(pointer))
+        {
             hovered = Some(piece);
         }
     }
@@ -75,7 +83,8 @@ pub(super) fn piece_tooltip_ui(ui: &mut Ui, activity: &Activity, piece: &Piece) 
     let details = match activity.work(&piece.bar) {
         Some(Work::Kernel { launch, .. }) => {
             let [grid, block] = [launch.grid, launch.block].map(|[x, y, z]| format!("{x}×{y}×{z}"));
-            let shared = size_or_dash(Some(u64::from(launch.static_shared_bytes) + u64::from(launch.dynamic_shared_bytes)));
+            let shared =
+                size_or_dash(Some(u64::from(launch.static_shared_bytes) + u64::from(launch.dynamic_shared_bytes)));
             format!(" · grid {grid} · block {block} · {} registers · {shared} shared", launch.registers)
         }
         Some(Work::Copy { bytes, .. } | Work::Memset { bytes }) => format!(" · {}", size_or_dash(Some(*bytes))),

@@ -32,12 +32,17 @@ impl OpenDialog {
         let mut entries: Vec<_> = entries.take(MAX_ENTRIES).collect();
         entries.sort();
         let parent = directory.parent().map(|parent| (true, "..".to_owned(), parent.to_owned()));
-        let labelled = parent.into_iter().chain(entries).map(|(is_directory, name, path)| (if is_directory { name + "/" } else { name }, path));
+        let labelled = parent
+            .into_iter()
+            .chain(entries)
+            .map(|(is_directory, name, path)| (if is_directory { name + "/" } else { name }, path));
         Self { typed: directory.join("").display().to_string(), entries: labelled.collect() }
     }
 
     pub(super) fn ui(&mut self, ui: &Ui) -> Option<Outcome> {
-        let modal = Modal::new(Id::unique("open")).frame(theme::card(theme::PANEL).inner_margin(16)).show(ui, |ui| self.content_ui(ui));
+        let modal = Modal::new(Id::unique("open"))
+            .frame(theme::card(theme::PANEL).inner_margin(16))
+            .show(ui, |ui| self.content_ui(ui));
         let is_dismissed = modal.should_close();
         match modal.inner {
             Some(Outcome::Chosen(path)) if path.is_dir() => {
@@ -52,7 +57,8 @@ impl OpenDialog {
         let mut outcome = None;
         ui.set_width(520.0);
         ui.strong("Open a recording");
-        let field = ui.add(TextEdit::singleline(&mut self.typed).margin(egui::vec2(8.0, 5.0)).desired_width(f32::INFINITY));
+        let field =
+            ui.add(TextEdit::singleline(&mut self.typed).margin(egui::vec2(8.0, 5.0)).desired_width(f32::INFINITY));
         ScrollArea::vertical().max_height(280.0).min_scrolled_height(280.0).auto_shrink(false).show(ui, |ui| {
             ui.spacing_mut().item_spacing.y = 0.0;
             ui.with_layout(egui::Layout::top_down_justified(egui::Align::Min), |ui| {

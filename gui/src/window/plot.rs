@@ -37,7 +37,9 @@ pub(super) fn plots(store: &Store) -> [Plot<'_>; 3] {
     let curve = |label, name, color, look| Some(Curve { label, series: store.series(name)?, color, look });
     let plot = |title, curves: Vec<Option<_>>| Plot { title, curves: curves.into_iter().flatten().collect() };
     let has_swap = store.series(metric::SWAP_TOTAL).and_then(Series::min_mean_max).is_some_and(|[.., max]| max > 0.0);
-    let cores = store.all_series().filter(|series| series.name != metric::CPU_LOAD && series.name.starts_with("cpu.") && series.name.ends_with(".load"));
+    let cores = store.all_series().filter(|series| {
+        series.name != metric::CPU_LOAD && series.name.starts_with("cpu.") && series.name.ends_with(".load")
+    });
     let cores = cores.map(|series| Some(Curve { label: "", series, color: theme::CPU, look: Look::Faint }));
     [
         plot(
@@ -48,7 +50,13 @@ pub(super) fn plots(store: &Store) -> [Plot<'_>; 3] {
                 curve("Swap", metric::SWAP_USED, theme::SWAP, Look::Line).filter(|_| has_swap),
             ],
         ),
-        plot("GPU", vec![curve("Load", metric::GPU_LOAD, theme::GPU, Look::Area), curve("Clock", metric::GPU_CLOCK, Color32::TRANSPARENT, Look::Figure)]),
+        plot(
+            "GPU",
+            vec![
+                curve("Load", metric::GPU_LOAD, theme::GPU, Look::Area),
+                curve("Clock", metric::GPU_CLOCK, Color32::TRANSPARENT, Look::Figure),
+            ],
+        ),
         plot("CPU", [curve("All cores", metric::CPU_LOAD, theme::CPU, Look::Area)].into_iter().chain(cores).collect()),
     ]
 }
@@ -63,7 +71,8 @@ impl Plot<'_> {
 
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
         let lines: Vec<_> = drawn.map(|curve| (curve, curve.series.lines(axis.range_ns(), axis.ns_in(1.0)))).collect();
-        let highest = lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| value).reduce(f64::max);
+        let highest =
+            lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| value).reduce(f64::max);
         let Some(highest) = highest else {
             if let Some(gap) = &main.gap {
                 let message = widgets::sentence(&gap.to_string());
@@ -82,7 +91,8 @@ impl Plot<'_> {
                 paint_line(&painter, curve, points.collect(), area.bottom());
             }
         }
-        let label = painter.layout_no_wrap(quantity(top, &main.unit).replace(".0%", "%"), theme::SMALL, theme::TEXT_WEAK);
+        let label =
+            painter.layout_no_wrap(quantity(top, &main.unit).replace(".0%", "%"), theme::SMALL, theme::TEXT_WEAK);
         let label_rect = Rect::from_min_size(area.left_top() + egui::vec2(4.0, 2.0), label.size());
         painter.rect_filled(label_rect.expand2(egui::vec2(3.0, 0.0)), theme::RADIUS, theme::PANEL.gamma_multiply(0.8));
         painter.galley(label_rect.min, label, theme::TEXT_WEAK);
@@ -92,9 +102,18 @@ impl Plot<'_> {
         painter.text(legend.left_top(), Align2::LEFT_TOP, self.title, theme::BODY, theme::TEXT_STRONG);
         for (index, curve) in self.curves.iter().filter(|curve| curve.look != Look::Faint).enumerate() {
             let y = legend.top() + 10.0 + LEGEND_ROW_HEIGHT * (index + 1) as f32;
-            let value = curve.series.value_at(time_ns).map_or_else(|| "-".to_owned(), |value| quantity(value, &curve.series.unit));
+            let value = curve
+                .series
+                .value_at(time_ns)
+                .map_or_else(|| "-".to_owned(), |value| quantity(value, &curve.series.unit));
             painter.circle_filled(pos2(legend.left() + 4.0, y), 3.5, curve.color);
-            painter.text(pos2(legend.left() + 14.0, y), Align2::LEFT_CENTER, curve.label, theme::SMALL, theme::TEXT_WEAK);
+            painter.text(
+                pos2(legend.left() + 14.0, y),
+                Align2::LEFT_CENTER,
+                curve.label,
+                theme::SMALL,
+                theme::TEXT_WEAK,
+            );
             painter.text(pos2(legend.right(), y), Align2::RIGHT_CENTER, value, theme::FIGURES, theme::TEXT);
         }
     }
@@ -123,6 +142,10 @@ fn paint_line(painter: &Painter, curve: &Curve<'_>, points: Vec<Pos2>, floor_y: 
         }
         painter.add(mesh);
     }
-    let stroke = if curve.look == Look::Faint { Stroke::new(1.0, curve.color.gamma_multiply(0.25)) } else { Stroke::new(1.5, curve.color) };
+    let stroke = if curve.look == Look::Faint {
+        Stroke::new(1.0, curve.color.gamma_multiply(0.25))
+    } else {
+        Stroke::new(1.5, curve.color)
+    };
     painter.add(Shape::line(points, stroke));
 }

@@ -35,7 +35,9 @@ impl Screenshot {
         if self.ready_frames == SETTLING_FRAMES {
             let (path, outcome, window) = (self.path.clone(), self.outcome.clone(), context.clone());
             context.request_screenshot(move |image| {
-                drop(outcome.send(save(&path, &image).with_context(|| format!("cannot save the screenshot as {}", path.display()))));
+                drop(outcome.send(
+                    save(&path, &image).with_context(|| format!("cannot save the screenshot as {}", path.display())),
+                ));
                 window.send_viewport_cmd(egui::ViewportCommand::Close);
             });
         }
@@ -46,6 +48,8 @@ fn save(path: &Path, image: &egui::ColorImage) -> anyhow::Result<()> {
     let mut encoder = png::Encoder::new(File::create(path)?, image.width() as u32, image.height() as u32);
     encoder.set_color(png::ColorType::Rgb);
     let mut writer = encoder.write_header()?;
-    writer.write_image_data(&image.pixels().iter().flat_map(|pixel| [pixel.r(), pixel.g(), pixel.b()]).collect::<Vec<_>>())?;
+    writer.write_image_data(
+        &image.pixels().iter().flat_map(|pixel| [pixel.r(), pixel.g(), pixel.b()]).collect::<Vec<_>>(),
+    )?;
     Ok(writer.finish()?)
 }

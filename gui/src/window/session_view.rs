@@ -41,7 +41,8 @@ impl SessionView {
         }
 
         if store.span_ns().is_some() {
-            let tables = Panel::bottom("tables").resizable(true).default_size(0.32 * ui.available_height()).min_size(90.0);
+            let tables =
+                Panel::bottom("tables").resizable(true).default_size(0.32 * ui.available_height()).min_size(90.0);
             tables.frame(egui::Frame::NONE.fill(theme::PANEL)).show(ui, |ui| {
                 let processes = Panel::right("processes").resizable(true).default_size(420.0).size_range(300.0..=700.0);
                 processes.frame(theme::panel(theme::PANEL)).show(ui, |ui| {
@@ -73,7 +74,9 @@ fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
         _ => {}
     }
     let programs = store.activity().programs().iter().rev().take(MAX_PROBLEMS_SHOWN);
-    let problems = programs.filter_map(|program| Some(format!("The program {} is not traced: {}", program.label(), program.problem.as_ref()?)));
+    let problems = programs.filter_map(|program| {
+        Some(format!("The program {} is not traced: {}", program.label(), program.problem.as_ref()?))
+    });
     let losses = Some(store.loss_notices().join(" ")).filter(|losses| !losses.is_empty());
     for message in warning.iter().cloned().chain(losses).chain(problems) {
         widgets::notice_ui(ui, theme::WARNING, &message, |_| {});
@@ -100,7 +103,10 @@ fn toolbar_ui(ui: &mut Ui, store: &Store, is_at_rest: bool, view: &mut View) {
             ui.weak(format!("{} older kernels are in the table only", widgets::grouped(store.activity().undrawn)));
         }
         ui.with_layout(egui::Layout::right_to_left(egui::Align::Center), |ui| {
-            ui.add(egui::Label::new(RichText::new("Drag or A, D to pan · Ctrl+wheel or W, S to zoom").small().weak()).truncate());
+            ui.add(
+                egui::Label::new(RichText::new("Drag or A, D to pan · Ctrl+wheel or W, S to zoom").small().weak())
+                    .truncate(),
+            );
         });
     });
 }

@@ -20,7 +20,8 @@ pub(super) struct StartScreen {
 
 impl StartScreen {
     pub(super) fn new(boards: &Boards) -> Self {
-        let (remembered, error) = boards.list().map_or_else(|error| (BTreeMap::new(), Some(format!("{error:#}"))), |list| (list, None));
+        let (remembered, error) =
+            boards.list().map_or_else(|error| (BTreeMap::new(), Some(format!("{error:#}"))), |list| (list, None));
         Self { typed: String::new(), error, remembered, is_new: true }
     }
 
@@ -47,7 +48,12 @@ impl StartScreen {
         ui.horizontal(|ui| widgets::command_ui(ui, "sudo tegralens-agent serve"));
         let is_submitted = ui.horizontal(|ui| {
             let field = TextEdit::singleline(&mut self.typed).hint_text("tegralens://…").char_limit(1000);
-            let field = ui.add(field.margin(egui::vec2(8.0, 5.0)).background_color(theme::RAISED).desired_width(ui.available_width() - 82.0));
+            let field = ui.add(
+                field
+                    .margin(egui::vec2(8.0, 5.0))
+                    .background_color(theme::RAISED)
+                    .desired_width(ui.available_width() - 82.0),
+            );
             if std::mem::take(&mut self.is_new) {
                 field.request_focus();
             }

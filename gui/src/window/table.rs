@@ -41,13 +41,20 @@ pub(super) fn table_ui<'a, R>(
     let order = columns[sort.column].order;
     rows.sort_by(|one, other| if sort.is_reversed { order(other, one) } else { order(one, other) });
     let rows = &*rows;
-    let layout = |column: &Column<R>| if column.width.is_some() { Layout::right_to_left(Align::Center) } else { Layout::left_to_right(Align::Center) };
+    let layout = |column: &Column<R>| {
+        if column.width.is_some() { Layout::right_to_left(Align::Center) } else { Layout::left_to_right(Align::Center) }
+    };
 
     ui.spacing_mut().item_spacing.y = 0.0;
     ui.spacing_mut().interact_size.y = ROW_HEIGHT;
-    let mut table = TableBuilder::new(ui).id_salt(columns[0].title).sense(Sense::click()).auto_shrink(false).min_scrolled_height(0.0);
+    let mut table = TableBuilder::new(ui)
+        .id_salt(columns[0].title)
+        .sense(Sense::click())
+        .auto_shrink(false)
+        .min_scrolled_height(0.0);
     for column in columns {
-        table = table.column(column.width.map_or_else(egui_extras::Column::remainder, egui_extras::Column::exact).clip(true));
+        table = table
+            .column(column.width.map_or_else(egui_extras::Column::remainder, egui_extras::Column::exact).clip(true));
     }
     let table = table.header(ROW_HEIGHT, |mut header| {
         for (index, column) in columns.iter().enumerate() {

@@ -54,7 +54,11 @@ pub(super) fn kernel_table_ui(ui: &mut Ui, activity: &Activity, sort: &mut Sort,
     ui.horizontal(|ui| {
         ui.strong("Kernels, copies and memsets");
         let calls = rows.iter().map(|row| row.totals.durations.count).sum();
-        ui.weak(if calls == 0 { "none".to_owned() } else { format!("{} calls, {} on the GPU", widgets::grouped(calls), duration(all_ns)) });
+        ui.weak(if calls == 0 {
+            "none".to_owned()
+        } else {
+            format!("{} calls, {} on the GPU", widgets::grouped(calls), duration(all_ns))
+        });
         if let Some(totals) = selected.and_then(|index| activity.totals().get(index))
             && ui.small_button("Copy name").clicked()
         {
@@ -73,10 +77,15 @@ pub(super) fn kernel_table_ui(ui: &mut Ui, activity: &Activity, sort: &mut Sort,
             title: "Name",
             width: None,
             text: |row| printable(cut(names::without_return_type(&row.totals.name), NAME_BYTES)),
-            order: |one, other| names::without_return_type(&one.totals.name).cmp(names::without_return_type(&other.totals.name)),
+            order: |one, other| {
+                names::without_return_type(&one.totals.name).cmp(names::without_return_type(&other.totals.name))
+            },
         },
     ];
-    let look = |row: &KernelRow<'_>| RowLook { is_selected: *selected == Some(row.index), swatch: Some(theme::work_color(row.totals)) };
+    let look = |row: &KernelRow<'_>| RowLook {
+        is_selected: *selected == Some(row.index),
+        swatch: Some(theme::work_color(row.totals)),
+    };
     if let Some(row) = table_ui(ui, &columns, &mut rows, sort, look) {
         *selected = Some(row.index).filter(|&index| *selected != Some(index));
     }

@@ -14,7 +14,10 @@ fn harness(sources: Vec<Source>, directory: &std::path::Path) -> Harness<'static
     let (boards, wake): (_, Wake) = (Boards::in_directory(Some(directory.join("config"))), Arc::new(|| {}));
     let sessions = sources.into_iter().map(|source| Session::open(source, &boards, wake.clone()).unwrap()).collect();
     let app = App::new(sessions, boards, directory.into(), wake);
-    Harness::builder().with_size([1280.0, 720.0]).with_context_setup(theme::apply).build_ui_state(|ui, app| app.show(ui), app)
+    Harness::builder()
+        .with_size([1280.0, 720.0])
+        .with_context_setup(theme::apply)
+        .build_ui_state(|ui, app| app.show(ui), app)
 }
 
 #[track_caller]
@@ -45,7 +48,13 @@ fn paste_and_connect(harness: &mut Harness<'_, App>, text: &str) {
 fn paste_a_ticket_record_and_reopen() {
     let directory = tempfile::tempdir().unwrap();
     let places = Places { state_directory: Some(directory.path().join("agent")) };
-    let config = Config { root: "/".into(), places, listen: "127.0.0.1:0".parse().unwrap(), rate_hz: 50.0, keeps_identity: false };
+    let config = Config {
+        root: "/".into(),
+        places,
+        listen: "127.0.0.1:0".parse().unwrap(),
+        rate_hz: 50.0,
+        keeps_identity: false,
+    };
     let agent = Agent::start(&config).unwrap();
     let ticket = agent.ticket().reveal();
     let agent = agent.spawn().unwrap();
@@ -59,7 +68,12 @@ fn paste_a_ticket_record_and_reopen() {
     click(&mut harness, "Follow");
 
     click(&mut harness, "Record");
-    let recording = || std::fs::read_dir(directory.path()).unwrap().flatten().find(|entry| entry.file_name().to_string_lossy().ends_with(".mcap"));
+    let recording = || {
+        std::fs::read_dir(directory.path())
+            .unwrap()
+            .flatten()
+            .find(|entry| entry.file_name().to_string_lossy().ends_with(".mcap"))
+    };
     assert!((0..3000).any(|_| {
         std::thread::sleep(Duration::from_millis(20));
         recording().is_some_and(|file| file.metadata().unwrap().len() > 800)
@@ -83,7 +97,8 @@ fn the_kernel_table_sorts_by_the_heading_that_was_clicked() {
     let mut harness = harness(vec![Source::Recording(golden.into())], directory.path());
     wait_for(&mut harness, "Recorded");
     let is_rare_above_frequent = |harness: &Harness<'_, App>| {
-        harness.get_by_label("demo::rare<float>(float*, int)").rect().top() < harness.get_by_label("frequent").rect().top()
+        harness.get_by_label("demo::rare<float>(float*, int)").rect().top()
+            < harness.get_by_label("frequent").rect().top()
     };
 
     assert!(is_rare_above_frequent(&harness));

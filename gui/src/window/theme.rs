@@ -77,7 +77,9 @@ pub(super) fn apply(context: &egui::Context) {
         widgets.noninteractive.bg_stroke = Stroke::new(1.0, GRID);
         widgets.noninteractive.fg_stroke.color = TEXT;
         widgets.inactive.fg_stroke.color = TEXT;
-        for (widget, fill) in [(&mut widgets.inactive, RAISED), (&mut widgets.hovered, HOVERED), (&mut widgets.active, HOVERED)] {
+        for (widget, fill) in
+            [(&mut widgets.inactive, RAISED), (&mut widgets.hovered, HOVERED), (&mut widgets.active, HOVERED)]
+        {
             (widget.bg_fill, widget.weak_bg_fill, widget.corner_radius) = (fill, fill, RADIUS);
         }
     });

@@ -86,7 +86,8 @@ fn navigate(ui: &Ui, view: &mut View, span_ns: &RangeInclusive<i64>, x_range: Ra
     let (zoom, shift) = ui.input(|input| {
         let held = |plus, minus| f32::from(i8::from(input.key_down(plus)) - i8::from(input.key_down(minus)));
         let seconds = if has_keys && input.modifiers.is_none() { input.stable_dt.min(0.1) } else { 0.0 };
-        let (wheel_zoom, wheel_shift) = if pointer.is_some() { (input.zoom_delta(), -input.smooth_scroll_delta().x) } else { (1.0, 0.0) };
+        let (wheel_zoom, wheel_shift) =
+            if pointer.is_some() { (input.zoom_delta(), -input.smooth_scroll_delta().x) } else { (1.0, 0.0) };
         (
             wheel_zoom * ZOOM_PER_SECOND.powf(held(Key::W, Key::S) * seconds),
             wheel_shift / x_range.span() + WIDTHS_PER_SECOND * held(Key::D, Key::A) * seconds,
@@ -110,7 +111,13 @@ fn paint_ruler(ui: &Ui, ruler: Rect, axis: &Axis, ticks: &[(i64, String)]) {
         }
     }
     if let Some(cursor_ns) = axis.cursor_ns {
-        painter.text(pos2(axis.x_range.min - 10.0, ruler.center().y), Align2::RIGHT_CENTER, axis.label(cursor_ns), theme::FIGURES, theme::TEXT);
+        painter.text(
+            pos2(axis.x_range.min - 10.0, ruler.center().y),
+            Align2::RIGHT_CENTER,
+            axis.label(cursor_ns),
+            theme::FIGURES,
+            theme::TEXT,
+        );
     }
 }
 
@@ -122,7 +129,9 @@ fn no_lanes_ui(ui: &mut Ui, activity: &Activity) {
         let title = ui.strong("Kernels");
         ui.add_space(LEGEND_WIDTH - title.rect.width() - ui.spacing().item_spacing.x);
         match activity.programs().iter().find(|program| program.is_running && program.problem.is_none()) {
-            Some(program) => drop(ui.weak(format!("{} is traced, and has run nothing on the GPU yet.", program.label()))),
+            Some(program) => {
+                drop(ui.weak(format!("{} is traced, and has run nothing on the GPU yet.", program.label())))
+            }
             None => {
                 ui.weak("No program is traced. On the board, start one with");
                 widgets::command_ui(ui, "tegralens-agent run -- COMMAND");

@@ -94,7 +94,12 @@ pub struct Viewer {
 
 impl Viewer {
     /// Says where the streams start, and opens one for each of [`Log::ALL`].
-    pub async fn welcome(&mut self, run_id: u64, positions: [Position; 2], board: &Frame) -> io::Result<[FrameSender; 2]> {
+    pub async fn welcome(
+        &mut self,
+        run_id: u64,
+        positions: [Position; 2],
+        board: &Frame,
+    ) -> io::Result<[FrameSender; 2]> {
         let welcome = Welcome { run_id, positions }.to_frame(board.time_ns()).map_err(io::Error::other)?;
         self.answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
         self.answer.finish()?;

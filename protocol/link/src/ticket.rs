@@ -19,7 +19,9 @@ pub enum TicketError {
     #[error("this is not a ticket: those start with {SCHEME}. Run `tegralens-agent ticket` on the board to get one")]
     NotATicket,
     /// The part before the token is wrong.
-    #[error("the ticket's address is not HOST:PORT. Copy the whole line that `tegralens-agent ticket` prints on the board")]
+    #[error(
+        "the ticket's address is not HOST:PORT. Copy the whole line that `tegralens-agent ticket` prints on the board"
+    )]
     BadAddress,
     /// The end is missing.
     #[error(
@@ -52,7 +54,8 @@ impl Ticket {
     /// Whether `text` was meant as a ticket, right or wrong. Such text must stay out of messages.
     pub fn is_intended_by(text: &str) -> bool {
         let last_part = text.trim().rsplit('/').next().unwrap_or_default();
-        let ends_in_token = last_part.len() == TOKEN_CHARACTERS && last_part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let ends_in_token =
+            last_part.len() == TOKEN_CHARACTERS && last_part.bytes().all(|byte| byte.is_ascii_alphanumeric());
         text.contains("://") || text.contains("tegralens:") || ends_in_token
     }
 
@@ -91,7 +94,11 @@ impl FromStr for Ticket {
             let bytes = BASE32_NOPAD.decode(token.to_ascii_uppercase().as_bytes()).ok()?;
             let (body, _) = bytes.split_last_chunk::<2>().filter(|(body, sum)| check(body) == **sum)?;
             let (fingerprint, secret) = body.split_first_chunk()?;
-            Some(Self { address: address.to_owned(), fingerprint: Fingerprint(*fingerprint), secret: Secret(secret.try_into().ok()?) })
+            Some(Self {
+                address: address.to_owned(),
+                fingerprint: Fingerprint(*fingerprint),
+                secret: Secret(secret.try_into().ok()?),
+            })
         };
         parse().ok_or(TicketError::Mistyped)
     }

@@ -24,7 +24,9 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LinkError {
     /// Tried again.
-    #[error("cannot find the address of {0}. Check the host name in the ticket, or put the board's IP address in its place")]
+    #[error(
+        "cannot find the address of {0}. Check the host name in the ticket, or put the board's IP address in its place"
+    )]
     UnknownHost(String),
     /// Tried again.
     #[error(
@@ -39,10 +41,14 @@ pub enum LinkError {
     )]
     AnotherKey(String),
     /// Final.
-    #[error("the agent refused the ticket: it has been rotated. Get the current one with `tegralens-agent ticket` on the board")]
+    #[error(
+        "the agent refused the ticket: it has been rotated. Get the current one with `tegralens-agent ticket` on the board"
+    )]
     WrongSecret,
     /// Final.
-    #[error("what answers at {0} does not speak this version of tegralens. Check the port, and use one release at both ends")]
+    #[error(
+        "what answers at {0} does not speak this version of tegralens. Check the port, and use one release at both ends"
+    )]
     Incompatible(String),
     /// Tried again.
     #[error("the agent has as many viewers as it takes. Close another window or recorder")]
@@ -143,7 +149,9 @@ impl<H: FnMut(Event)> Follower<H> {
         let mut addresses: Vec<_> = tokio::net::lookup_host(name).await.into_iter().flatten().collect();
         // IPv4 first, which is what agents listen on by default; later attempts go round the others.
         addresses.sort_by_key(SocketAddr::is_ipv6);
-        let address = *addresses.get(self.attempts % addresses.len().max(1)).ok_or_else(|| LinkError::UnknownHost(name.clone()))?;
+        let address = *addresses
+            .get(self.attempts % addresses.len().max(1))
+            .ok_or_else(|| LinkError::UnknownHost(name.clone()))?;
         self.attempts += 1;
 
         let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -176,7 +184,8 @@ impl<H: FnMut(Event)> Follower<H> {
 
         let mut greeting = FrameSplitter::default();
         greeting.push(&answer.read_to_end(MAX_ANSWER_BYTES).await.map_err(broken)?);
-        let (welcome, board) = greeting.pop()?.zip(greeting.pop()?).ok_or(DecodeError::Malformed("the welcome is cut"))?;
+        let (welcome, board) =
+            greeting.pop()?.zip(greeting.pop()?).ok_or(DecodeError::Malformed("the welcome is cut"))?;
         let Welcome { run_id, positions } = Welcome::from_frame(&welcome)?;
         self.start = Start::Resume { run_id, positions };
         self.attempts -= 1;

@@ -44,8 +44,11 @@ async fn oversized_frame_ends_the_connection_and_the_viewer_resumes_after_its_la
 async fn a_bad_hello_gets_no_byte_and_the_next_viewer_is_served() {
     let (listener, ticket) = listen();
     let wrong = Hello { secret: Identity::generate().unwrap().secret(), start: Start::Oldest }.to_frame(0).unwrap();
-    let cases =
-        [(wrong.as_bytes().to_vec(), Close::WrongSecret), (b"GET /".to_vec(), Close::Malformed), (vec![255; 2000], Close::Malformed)];
+    let cases = [
+        (wrong.as_bytes().to_vec(), Close::WrongSecret),
+        (b"GET /".to_vec(), Close::Malformed),
+        (vec![255; 2000], Close::Malformed),
+    ];
     for (hello, refusal) in cases {
         let call = async {
             let endpoint = Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap();

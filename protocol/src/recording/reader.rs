@@ -64,7 +64,8 @@ impl<R: Read> Reader<R> {
     /// Checks that `input` is a recording.
     pub fn new(input: R) -> Result<Self, OpenError> {
         let damage = Damage { skipped_bytes: 0, unfinished: true };
-        let mut reader = Self { input, buffer: Vec::new(), offset: 0, frames: VecDeque::new(), searching: false, damage };
+        let mut reader =
+            Self { input, buffer: Vec::new(), offset: 0, frames: VecDeque::new(), searching: false, damage };
         if reader.peek(MAGIC.len())? != Some(MAGIC) {
             return Err(OpenError::NotMcap);
         }
@@ -125,7 +126,8 @@ impl<R: Read> Reader<R> {
     }
 
     fn peek_record(&mut self) -> io::Result<Option<(u8, &[u8])>> {
-        let Some([opcode, length @ ..]) = self.peek(RECORD_HEAD_BYTES)?.and_then(|head| head.first_chunk::<9>().copied())
+        let Some([opcode, length @ ..]) =
+            self.peek(RECORD_HEAD_BYTES)?.and_then(|head| head.first_chunk::<9>().copied())
         else {
             return Ok(None);
         };
@@ -168,12 +170,20 @@ impl<'a> Chunk<'a> {
             _ => return None,
         };
         let stored_bytes = take_length(&mut body)?;
-        (stored_bytes == body.len() && plain_bytes > 0).then_some(Self { plain_bytes, checksum, is_compressed, records: body })
+        (stored_bytes == body.len() && plain_bytes > 0).then_some(Self {
+            plain_bytes,
+            checksum,
+            is_compressed,
+            records: body,
+        })
     }
 
     fn frames(&self) -> Option<VecDeque<Frame>> {
-        let plain =
-            if self.is_compressed { zstd::bulk::decompress(self.records, self.plain_bytes).ok()? } else { self.records.to_vec() };
+        let plain = if self.is_compressed {
+            zstd::bulk::decompress(self.records, self.plain_bytes).ok()?
+        } else {
+            self.records.to_vec()
+        };
         if crc32fast::hash(&plain) != self.checksum {
             return None;
         }

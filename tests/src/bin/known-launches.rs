@@ -29,7 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let context = CudaContext::new(0)?;
     // SAFETY: the counter is only ever added to atomically, and the context is synchronised around that.
     unsafe { context.disable_event_tracking() };
-    let module = context.load_module(Ptx::from_src(format!(".version 6.5\n.target sm_53\n.address_size 64\n{}", KERNELS.map(entry).concat())))?;
+    let module = context.load_module(Ptx::from_src(format!(
+        ".version 6.5\n.target sm_53\n.address_size 64\n{}",
+        KERNELS.map(entry).concat()
+    )))?;
     let [first, second] = [context.new_stream()?, context.new_stream()?];
 
     let mut counter = first.clone_htod(&[0_u32])?;
@@ -55,7 +58,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     first.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
     launch(&first, KERNELS[2], GRAPH_NODES)?;
-    let graph = first.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?.ok_or("no graph")?;
+    let graph = first
+        .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?
+        .ok_or("no graph")?;
     for _ in 0..GRAPH_LAUNCHES {
         graph.launch()?;
     }

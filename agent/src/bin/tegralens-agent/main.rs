@@ -77,7 +77,11 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 fn main() -> ExitCode {
     match execute(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => ExitCode::FAILURE,
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("tegralens-agent: {}", printable(&format!("{error:#}")));
             ExitCode::FAILURE
@@ -98,7 +102,11 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
             eprintln!("Sampling at {rate} Hz and serving on UDP {}.", agent.address());
             // Anything but a terminal may be a log.
             if stdout.is_terminal() {
-                writeln!(stdout, "On your laptop, run this or paste the ticket into the window:\n\n  tegralens {}\n", agent.ticket().reveal())?;
+                writeln!(
+                    stdout,
+                    "On your laptop, run this or paste the ticket into the window:\n\n  tegralens {}\n",
+                    agent.ticket().reveal()
+                )?;
             } else {
                 eprintln!("`tegralens-agent ticket` prints the ticket.");
             }

@@ -12,7 +12,8 @@ static PROBE: &[u8] = include_bytes!(env!("EMBEDDED_PROBE"));
 
 /// Makes sure that `directory` has this release's probe, and gives its path.
 pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
-    let unusable = || format!("cannot put the probe into {}. Name another directory with --state-dir", directory.display());
+    let unusable =
+        || format!("cannot put the probe into {}. Name another directory with --state-dir", directory.display());
     places::create_directory(directory).with_context(unusable)?;
     // Without links, so that the path that is checked is the path that is loaded.
     let directory = directory.canonicalize().with_context(unusable)?;
@@ -27,7 +28,9 @@ pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
 }
 
 fn is_current(path: &Path) -> bool {
-    let is_ours = |file: std::fs::Metadata| file.is_file() && file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o022 == 0;
+    let is_ours = |file: std::fs::Metadata| {
+        file.is_file() && file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o022 == 0
+    };
     path.symlink_metadata().is_ok_and(is_ours) && std::fs::read(path).is_ok_and(|bytes| bytes == PROBE)
 }
 

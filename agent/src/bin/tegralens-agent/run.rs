@@ -20,11 +20,18 @@ pub(crate) fn become_traced(places: &Places, command: &[OsString]) -> anyhow::Re
     let probe = probe_file::install(&places.probe()?)?;
 
     if std::env::var_os(INJECTION_VARIABLE).is_some_and(|other| !other.is_empty() && other != probe) {
-        eprintln!("tegralens-agent: CUDA loads one tool only, so the one in {INJECTION_VARIABLE} is left out of this run.");
+        eprintln!(
+            "tegralens-agent: CUDA loads one tool only, so the one in {INJECTION_VARIABLE} is left out of this run."
+        );
     }
-    let has_agent = places.runtimes_to_search().iter().any(|directory| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok());
+    let has_agent = places
+        .runtimes_to_search()
+        .iter()
+        .any(|directory| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok());
     if !has_agent {
-        eprintln!("tegralens-agent: no agent is running, so kernels are counted as lost until you start `tegralens-agent serve`.");
+        eprintln!(
+            "tegralens-agent: no agent is running, so kernels are counted as lost until you start `tegralens-agent serve`."
+        );
     }
 
     let error = Command::new(program)

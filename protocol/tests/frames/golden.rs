@@ -1,0 +1,112 @@
+//! One frame of each kind that a recording can hold, as format 1 has them.
+
+use tegralens_protocol::recording::{Reader, Writer};
+use tegralens_protocol::*;
+
+use crate::Stamper;
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/recording.mcap");
+const START_NS: u64 = 1_000_000_000_000;
+const TICK_NS: u64 = 100_000_000;
+
+pub(crate) fn frames() -> Vec<Frame> {
+    let mut stamper = Stamper::default();
+    let board = Board {
+        run_id: 0x0123_4567_89ab_cdef,
+        boot_id: "boot".into(),
+        wall_clock_ns: 1_700_000_000_000_000_000,
+        name: "golden".into(),
+        model: Some("made-up test data".into()),
+        l4t: Some("36.4.3".into()),
+        jetpack: Some("6.2".into()),
+        power_mode: None,
+    };
+    let mut frames = vec![board.to_frame(START_NS).unwrap(), Begin.to_frame(START_NS).unwrap()];
+
+    let (mut readings, mut tables) = (ReadingsEncoder::default(), ProcessesEncoder::default());
+    for (tick, permille) in [(1, 100), (2, 904), (3, 496)] {
+        let time_ns = START_NS + tick * TICK_NS;
+        readings.push(time_ns, &Metric::new("gpu.load", "percent").scaled(1, 10), Ok(permille));
+        readings.push(
+            time_ns,
+            &Metric::new("emc.load", "percent"),
+            Err(&Gap::new(GapCause::NeedsRoot, "start the agent with sudo")),
+        );
+        frames.push(stamper.stamp(Log::Readings, readings.finish().unwrap().unwrap(), 1));
+        let mut process = Process::new(4242, "yolo");
+        (process.gpu_bytes, process.cpu_load_permille) = (Some(tick << 20), Some(250));
+        frames.push(stamper.stamp(
+            Log::Readings,
+            tables.encode(time_ns, &ProcessTable { processes: vec![process], omitted: 9 }).unwrap(),
+            0,
+        ));
+    }
+
+    let end_ns = START_NS + 3 * TICK_NS;
+    let source = Source { pid: 4242, status: ProbeStatus { program: "yolo".into(), problem: None }, ended: false };
+    frames.push(stamper.stamp(Log::Activity, Missed { frames: 1, items: 10 }.to_frame(end_ns).unwrap(), 10));
+    frames.push(stamper.stamp(Log::Activity, source.to_frame(end_ns).unwrap(), 0));
+
+    let mut activity = ActivityEncoder::default();
+    let launch = Launch {
+        grid: [1, 2, 3],
+        block: [4, 5, 6],
+        registers: 7,
+        static_shared_bytes: 8,
+        dynamic_shared_bytes: 9,
+        local_bytes: 10,
+    };
+    let mut kernel = |name| Work::Kernel { name: activity.name(name), launch };
+    let (rare, frequent) = (kernel("_ZN4demo4rareIfEEvPT_i"), kernel("frequent"));
+    let first = [
+        (Work::Copy { direction: 1, from_memory: 2, to_memory: 3, bytes: 4096 }, 80_000),
+        (Work::Memset { bytes: 512 }, 20_000),
+        (rare, 1_600_000),
+    ];
+    let second = (0..200).map(|index| (frequent, 1000 + index % 2 * 1000)).collect();
+    let mut time_ns = START_NS;
+    for batch in [first.to_vec(), second] {
+        for (correlation, (work, duration_ns)) in (1..).zip(batch) {
+            let operation = Operation { queue: Queue { device: 0, context: 1, stream: 7 }, graph: 2, work };
+            activity.push(&operation, time_ns + 500, time_ns + 500 + duration_ns, correlation);
+            time_ns += 500 + duration_ns;
+        }
+        activity.count_lost(1);
+        let operations = activity.pending_operations();
+        frames.push(stamper.stamp(Log::Activity, activity.finish(end_ns).unwrap().unwrap(), operations));
+    }
+    frames
+}
+
+/// With one chunk for each frame.
+pub(crate) fn recording(frames: &[Frame]) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    for frame in frames {
+        writer.write(frame).unwrap();
+        writer.flush().unwrap();
+    }
+    writer.finish().unwrap()
+}
+
+#[test]
+fn todays_frames_are_those_of_the_golden_recording() {
+    let mut reader = Reader::new(std::fs::File::open(FILE).unwrap()).unwrap();
+    let (mut golden_decoder, mut decoder) = (Decoder::default(), Decoder::default());
+    for frame in frames() {
+        let golden = reader.next_frame().unwrap().unwrap();
+        assert_eq!(
+            format!("{:?}", decoder.decode(&frame).unwrap()),
+            format!("{:?}", golden_decoder.decode(&golden).unwrap())
+        );
+        // Another release of zstd may compress to other bytes.
+        let is_compressed = golden.as_bytes()[6] & 1 == 1;
+        assert!(is_compressed || frame == golden, "{frame:?} is not {golden:?}");
+    }
+    assert_eq!((reader.next_frame().unwrap(), reader.damage()), (None, Default::default()));
+}
+
+#[test]
+#[ignore = "makes the golden file of a new format version"]
+fn write_the_golden_recording() {
+    std::io::Write::write_all(&mut std::fs::File::create_new(FILE).unwrap(), &recording(&frames())).unwrap();
+}

@@ -1,0 +1,149 @@
+//! What the real agent costs, and how late its readings are, with one viewer on loopback.
+
+use std::io::Write;
+use std::net::UdpSocket;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use procfs::process::Process;
+use tegralens_protocol::{Kind, Log, Payload, ProbeStatus};
+use tegralens_tests::{Rig, Running, Watcher, asset, monotonic_ns};
+
+use crate::sizes;
+
+const LENGTH: Duration = Duration::from_secs(60);
+const PERIOD: Duration = Duration::from_millis(100);
+const CORES: u32 = 12;
+
+pub(crate) fn measure() {
+    println!(
+        "{:<58}{:>10}{:>10}{:>10}{:>10}",
+        "10 Hz, one viewer, 60 s each", "% of core", "RSS MiB", "p50 ms", "p99 ms"
+    );
+    let rig = orin_with_this_machines_procfs();
+    baseline(&rig.path("root"));
+    let frames = agent("agent on an Orin tree, with this machine's procfs", &rig);
+    full_logs(&rig);
+    println!();
+    sizes::measure_readings("that run", &frames);
+}
+
+/// procfs is where the time goes, and a copy of it on disk would be cheaper to read than the real one.
+fn orin_with_this_machines_procfs() -> Rig {
+    let rig = Rig::new("agx-orin-r36");
+    std::fs::remove_dir_all(rig.path("root/proc")).unwrap();
+    std::os::unix::fs::symlink("/proc", rig.path("root/proc")).unwrap();
+    for clock in (0..CORES).map(clock_file) {
+        std::fs::create_dir_all(rig.path("root").join(&clock).parent().unwrap()).unwrap();
+        rig.set(&clock, "2201600\n");
+    }
+    rig
+}
+
+fn clock_file(core: u32) -> String {
+    format!("sys/devices/system/cpu/cpu{core}/cpufreq/scaling_cur_freq")
+}
+
+fn cpu_ns(process: &Process) -> u64 {
+    process.tasks().unwrap().flatten().map(|task| task.schedstat().unwrap().sum_exec_runtime).sum()
+}
+
+fn print_row(label: &str, process: &Process, cpu_ns: u64, mut latencies_ns: Vec<u64>) {
+    latencies_ns.sort_unstable();
+    let [p50, p99] =
+        [50, 99].map(|percent| latencies_ns[(latencies_ns.len() * percent).div_ceil(100) - 1] as f64 / 1e6);
+    let share = 100.0 * cpu_ns as f64 / LENGTH.as_nanos() as f64;
+    println!("{label:<58}{share:>10.2}{:>10.1}{p50:>10.2}{p99:>10.2}", peak_rss_mib(process));
+}
+
+fn peak_rss_mib(process: &Process) -> f64 {
+    process.status().unwrap().vmhwm.unwrap() as f64 / 1024.0
+}
+
+/// The least that any monitor costs: this thread reads the same files at the same pace, and sends one plain datagram.
+fn baseline(root: &Path) {
+    let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    sender.connect(receiver.local_addr().unwrap()).unwrap();
+    let ticks = LENGTH.div_duration_f64(PERIOD) as usize;
+    let receiving = std::thread::spawn(move || {
+        let receive = |_| {
+            let mut sent_ns = [0; 8];
+            receiver.recv(&mut sent_ns).unwrap();
+            monotonic_ns() - u64::from_ne_bytes(sent_ns)
+        };
+        (0..ticks).map(receive).collect()
+    });
+
+    let fixed =
+        ["proc/meminfo", "proc/stat", "sys/devices/platform/gpu.0/load", "sys/class/devfreq/17000000.gpu/cur_freq"];
+    let each_tick: Vec<PathBuf> =
+        fixed.map(String::from).into_iter().chain((0..CORES).map(clock_file)).map(|file| root.join(file)).collect();
+    let myself = Process::myself().unwrap();
+    let own_cpu_ns = || myself.task_main_thread().unwrap().schedstat().unwrap().sum_exec_runtime;
+    let before_ns = own_cpu_ns();
+    for tick in 0..ticks {
+        std::thread::sleep(PERIOD);
+        let started_ns = monotonic_ns();
+        each_tick.iter().for_each(|file| drop(std::fs::read(file)));
+        if tick % 10 == 0 {
+            std::fs::read_dir("/proc")
+                .unwrap()
+                .flatten()
+                .for_each(|entry| drop(std::fs::read(entry.path().join("stat"))));
+        }
+        sender.send(&started_ns.to_ne_bytes()).unwrap();
+    }
+    let label = format!(
+        "baseline: read the files ({} processes), send a datagram",
+        procfs::process::all_processes().unwrap().count()
+    );
+    print_row(&label, &myself, own_cpu_ns() - before_ns, receiving.join().unwrap());
+}
+
+fn process_of(agent: &Running) -> Process {
+    Process::new(agent.0.id() as i32).unwrap()
+}
+
+fn agent(label: &str, rig: &Rig) -> Vec<tegralens_protocol::Frame> {
+    let (agent, ticket) = rig.serve();
+    let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
+    watcher.wait_until(|seen| seen.value("gpu.load").is_some());
+    let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
+    std::thread::sleep(LENGTH);
+    let used_ns = cpu_ns(&process) - before_ns;
+
+    let seen = watcher.seen();
+    assert!(!std::fs::read_to_string(format!("/proc/{}/maps", process.pid)).unwrap().contains("libnvidia-ml"));
+    // A frame's time is taken before its sensors are read.
+    let live = seen.frames.iter().filter(|(frame, _)| frame.kind() == Kind::READINGS && frame.time_ns() > started_ns);
+    print_row(label, &process, used_ns, live.map(|(frame, stored_ns)| stored_ns - frame.time_ns()).collect());
+    seen.frames.iter().map(|(frame, _)| frame.clone()).collect()
+}
+
+/// A minute is too short to fill the history, so this fills it fast: readings at 200 Hz, and the demo's kernels.
+fn full_logs(rig: &Rig) {
+    let (agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", "200"]));
+    let watcher = Watcher::new(&ticket);
+    let demo = sizes::frames_of(&asset("../gui/assets/demo.mcap"));
+    let kernels: Vec<_> = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).collect();
+    let mut probe = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+    probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
+
+    let has_evicted = |log| {
+        let newcomer = Watcher::new(&ticket);
+        let first = |seen: &tegralens_tests::Seen| {
+            seen.frames.iter().filter(|(frame, _)| frame.log() == log).find_map(|(frame, _)| frame.position())
+        };
+        newcomer.wait_until(|seen| first(seen).is_some());
+        first(&newcomer.seen()).unwrap().sequence > 1
+    };
+    let started = Instant::now();
+    for frame in kernels.iter().cycle().take_while(|_| started.elapsed() < 3 * LENGTH / 2) {
+        probe.write_all(frame.as_bytes()).unwrap();
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let peak_mib = peak_rss_mib(&process_of(&agent));
+    assert!(Log::ALL.into_iter().all(has_evicted) && watcher.seen().operations() > 0);
+    println!("{:<58}{:>10}{peak_mib:>10.1}", "agent with both logs full and a probe", "");
+}

@@ -1,0 +1,23 @@
+//! The figures of `docs/architecture.md`, each beside a baseline from the same run.
+//!
+//! `cargo bench --workspace --bench figures [-- [--sizes] [RECORDING…]]`. `--sizes` skips the minutes of live
+//! measurement, and each recording, by absolute path, gets its bytes per kernel measured like the demo.
+#![allow(clippy::unwrap_used)]
+
+mod live;
+mod sizes;
+
+use std::path::PathBuf;
+
+fn main() {
+    let (flags, recordings): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    if !flags.iter().any(|flag| flag == "--sizes") {
+        live::measure();
+    }
+    sizes::measure_simulated_readings();
+    for recording in
+        [tegralens_tests::asset("../gui/assets/demo.mcap")].into_iter().chain(recordings.iter().map(PathBuf::from))
+    {
+        sizes::measure_kernels(&recording);
+    }
+}

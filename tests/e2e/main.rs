@@ -1,0 +1,13 @@
+//! The real binaries, over real QUIC on loopback, on board trees.
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod link;
+mod readings;
+mod relay;
+mod stored;
+mod tracing;
+
+const ORIN: &str = "agx-orin-r36";
+const GPU_LOAD_FILE: &str = "sys/devices/platform/bus@0/17000000.gpu/load";
+const NVMAP_FILE: &str = "sys/kernel/debug/nvmap/iovmm/clients";

@@ -1,0 +1,33 @@
+// Stands in for libnvidia-ml.so.1: one GPU at 63% and 1,200 MHz. Process 4242 is in both of its process lists.
+#include <stddef.h>
+
+enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7 };
+
+typedef struct {
+    unsigned pid;
+    unsigned long long bytes;
+    unsigned gpu_instance, compute_instance;
+} Process;
+
+static int list_one(unsigned *count, Process *processes, unsigned long long bytes) {
+    int has_room = *count >= 1 && processes != NULL;
+    *count = 1;
+    if (!has_room) return INSUFFICIENT_SIZE;
+    processes[0] = (Process){4242, bytes, ~0u, ~0u};
+    return SUCCESS;
+}
+
+int nvmlInit_v2(void) { return SUCCESS; }
+int nvmlShutdown(void) { return SUCCESS; }
+int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 1, SUCCESS; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { return *device = device, SUCCESS; }
+int nvmlDeviceGetUtilizationRates(void *device, unsigned rates[2]) { return rates[0] = 63, rates[1] = 9, SUCCESS; }
+int nvmlDeviceGetClockInfo(void *device, unsigned clock, unsigned *megahertz) { return *megahertz = 1200, SUCCESS; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
+    return list_one(count, processes, 3ull << 30);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
+    return list_one(count, processes, 1ull << 30);
+}

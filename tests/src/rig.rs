@@ -1,0 +1,153 @@
+//! A temporary directory with a board tree, and the real binaries set up to stay within it.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use crate::{asset, tree, wait_until};
+
+/// Cargo builds only a package's own binaries for its tests, so the others are built here, once.
+fn binary(name: &str) -> PathBuf {
+    static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
+    let directory = DIRECTORY.get_or_init(|| {
+        let directory = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+        let profile = if directory.ends_with("release") { "release" } else { "dev" };
+        let mut build = Command::new(env!("CARGO"));
+        build.args(["build", "--quiet", "--workspace", "--bins", "--profile", profile]).current_dir(asset(".."));
+        // What cargo tells a test about its package would make build scripts run again.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| {
+            ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+        }) {
+            build.env_remove(name);
+        }
+        assert!(build.env("CARGO_TARGET_DIR", directory.parent().unwrap()).status().unwrap().success());
+        directory
+    });
+    directory.join(name)
+}
+
+/// Runs a command that must succeed, and gives what it printed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Runs a command that must fail with exit code 1 and one line of error, and gives that line.
+#[track_caller]
+pub fn error_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
+    error
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// Asks it to stop, and waits.
+    pub fn terminate(mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.0.wait().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.0.kill());
+        drop(self.0.wait());
+    }
+}
+
+/// One board and one laptop.
+pub struct Rig(tempfile::TempDir);
+
+impl Rig {
+    /// With the tree `tests/boards/NAME.tree` as the agent's root.
+    pub fn new(board: &str) -> Self {
+        let rig = Self(tempfile::tempdir().unwrap());
+        tree::unpack(&std::fs::read_to_string(asset(&format!("boards/{board}.tree"))).unwrap(), &rig.path("root"));
+        rig
+    }
+
+    /// A path within the rig.
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.0.path().join(path)
+    }
+
+    /// Replaces a file of the tree at once, as the kernel would.
+    pub fn set(&self, path: &str, content: &str) {
+        std::fs::write(self.path("draft"), content).unwrap();
+        std::fs::rename(self.path("draft"), self.path("root").join(path)).unwrap();
+    }
+
+    /// `tegralens-agent` on the tree. Mocks that were built come first in its library path.
+    pub fn agent(&self, arguments: &[&str]) -> Command {
+        let mut command = self.agent_without_root(&["--root", "root"]);
+        command.args(arguments);
+        command
+    }
+
+    /// `tegralens-agent` on this machine itself.
+    pub fn agent_without_root(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary("tegralens-agent"));
+        command.current_dir(self.0.path()).env_remove("TEGRALENS_RUNTIME_DIR").env("LD_LIBRARY_PATH", self.0.path());
+        command.args(["--state-dir", "state"]).args(arguments);
+        command
+    }
+
+    /// `tegralens`, without a display.
+    pub fn laptop(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary("tegralens"));
+        command.current_dir(self.0.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
+        command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("WAYLAND_SOCKET");
+        command
+    }
+
+    /// Starts the agent on a free loopback port, and gives its ticket.
+    pub fn serve(&self) -> (Running, String) {
+        self.start(&mut self.agent(&["serve", "--listen", "127.0.0.1:0"]))
+    }
+
+    /// Starts an agent, and gives its ticket.
+    pub fn start(&self, serve: &mut Command) -> (Running, String) {
+        let agent = Running(serve.stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap());
+        wait_until(|| self.agent(&["ticket"]).output().unwrap().status.success());
+        (agent, output_of(&mut self.agent(&["ticket"])).trim().to_owned())
+    }
+
+    /// Starts `tegralens record`, and waits until it is connected.
+    pub fn record(&self, board: &str, file: &str) -> Running {
+        let recorder =
+            Running(self.laptop(&["record", board, "--output", file]).stderr(Stdio::null()).spawn().unwrap());
+        wait_until(|| self.path(file).metadata().is_ok_and(|file| file.len() > 0));
+        recorder
+    }
+
+    /// `tegralens report --json`. The file may still be growing.
+    #[track_caller]
+    pub fn report(&self, file: impl AsRef<Path>) -> Value {
+        serde_json::from_str(&output_of(self.laptop(&["report", "--json"]).arg(file.as_ref()))).unwrap()
+    }
+
+    /// Builds `tests/mocks/SOURCE` as `output` within the rig.
+    pub fn compile(&self, source: &str, output: &str, flags: &[&str]) {
+        output_of(
+            Command::new("cc")
+                .current_dir(self.0.path())
+                .arg(asset("mocks").join(source))
+                .args(["-o", output])
+                .args(flags),
+        );
+    }
+}
