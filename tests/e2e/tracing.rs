@@ -16,6 +16,7 @@ use crate::{GPU_LOAD_FILE, ORIN};
 
 fn rig_with_program() -> Rig {
     let rig = Rig::new(ORIN);
+    rig.compile("driver.c", "libcuda.so.1", &["-shared", "-fPIC"]);
     rig.compile("cupti.c", "libcupti.so", &["-shared", "-fPIC", "-pthread"]);
     rig.compile("cuda_program.c", "program", &["-L.", "-lcupti", "-ldl"]);
     rig
@@ -89,13 +90,17 @@ fn a_probe_that_cannot_trace_says_why_and_its_program_runs() {
     let _recorder = rig.record(&ticket, "run.mcap");
     Program::start(&rig, &[("MOCK_CUPTI_REFUSAL", "35")]).exit();
     Program::start(&rig, &[("MOCK_CUPTI_REFUSAL", "39")]).exit();
+    for (cupti, driver) in [("12", "11040"), ("14", "13000"), ("14", "11040"), ("18", "13000")] {
+        Program::start(&rig, &[("MOCK_CUPTI_VERSION", cupti), ("MOCK_DRIVER_VERSION", driver)]).exit();
+    }
     rig.compile("cuda_program.c", "program", &["-L.", "-lother", "-ldl"]);
     Program::start(&rig, &[("TEGRALENS_CUPTI", "/absent/libcupti.so")]).exit();
 
-    wait_until(|| rig.report("run.mcap")["untraced"][2].is_object());
+    wait_until(|| rig.report("run.mcap")["untraced"].to_string().contains("/absent"));
+    assert_eq!(rig.report("run.mcap")["untraced"].as_array().unwrap().len(), 5);
     let text = output_of(&mut rig.laptop(&["report", "run.mcap"]));
     assert!(
-        ["needs root", "another profiler", "Install the cuda-cupti package"].iter().all(|reason| text.contains(reason)),
+        ["needs root", "another profiler", "too old for the CUDA 11.4", "too old for the CUDA 13.0", "Install the cuda-cupti package"].iter().all(|reason| text.contains(reason)),
         "{text}"
     );
 }

@@ -33,7 +33,7 @@ pub(crate) struct Cupti {
 /// # Safety
 /// `F` must be the type of the function `name`.
 unsafe fn function<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
-    // SAFETY: the caller vouches for the type, and the library stays loaded.
+    // SAFETY: the caller vouches for the type, and keeps the library loaded while it uses the function.
     let symbol = unsafe { library.get::<F>(name) };
     symbol
         .map(|symbol| *symbol)
@@ -54,6 +54,31 @@ fn open() -> Result<&'static Library, String> {
         }
     }
     Err(discovery::not_found(fault))
+}
+
+/// As CUDA writes it: 12060 is 12.6.
+fn driver_version() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: the driver is loaded already, since it called the probe, and this function works while it is starting.
+    unsafe {
+        let driver = Library::new("libcuda.so.1").ok()?;
+        let get_version: unsafe extern "C" fn(*mut i32) -> u32 = function(&driver, "cuDriverGetVersion").ok()?;
+        (get_version(&raw mut version) == 0).then_some(version)
+    }
+}
+
+/// Releases before 11.8 report success on a GPU or driver that they do not know, and then crash the program: seen with
+/// 10.2, 11.4 and 11.7 on Hopper. Which GPU it is cannot be asked while CUDA starts, so the driver's release decides.
+fn check_fit(cupti_version: u32, driver_version: Option<i32>) -> Result<(), String> {
+    let first_unknown_driver = match cupti_version {
+        ..=12 => 11_000,
+        13..=17 => 11_080,
+        _ => return Ok(()),
+    };
+    driver_version.filter(|&driver| driver >= first_unknown_driver).map_or(Ok(()), |driver| {
+        let release = format!("{}.{}", driver / 1000, driver % 1000 / 10);
+        Err(format!("this libcupti is too old for the CUDA {release} driver. Install the one of CUDA {release}"))
+    })
 }
 
 fn check(step: &str, code: u32) -> Result<(), String> {
@@ -87,6 +112,11 @@ impl Cupti {
         let library = open()?;
         // SAFETY: each type is that of the declaration in CUPTI's headers, 10.2 to 13, and each pointer is to a local.
         unsafe {
+            let get_version: unsafe extern "C" fn(*mut u32) -> u32 = function(library, "cuptiGetVersion")?;
+            let mut version = 0;
+            check("give its version", get_version(&raw mut version))?;
+            check_fit(version, driver_version())?;
+
             // Subscribing is the one way to learn of another profiler. Activity records do not need the
             // subscription, and keeping it would lock torch.profiler out.
             let subscribe: unsafe extern "C" fn(*mut *mut c_void, ApiCallback, *mut c_void) -> u32 =
@@ -95,10 +125,6 @@ impl Cupti {
             let mut subscriber = null_mut();
             check("start", subscribe(&raw mut subscriber, ignore_call, null_mut()))?;
             unsubscribe(subscriber);
-
-            let get_version: unsafe extern "C" fn(*mut u32) -> u32 = function(library, "cuptiGetVersion")?;
-            let mut version = 0;
-            check("give its version", get_version(&raw mut version))?;
 
             let set_clock = function::<unsafe extern "C" fn(extern "C" fn() -> u64) -> u32>(
                 library,
