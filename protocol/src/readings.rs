@@ -1,4 +1,5 @@
-//! Batches of readings. Each value travels as its change since the metric's last value in the segment.
+//! Batches of readings. Each value travels as its change since the metric's last value in the segment, counted in
+//! the largest step that has divided all its values so far: sizes move in pages, and clocks in tens of MHz.
 
 use std::collections::BTreeMap;
 
@@ -88,21 +89,52 @@ struct WireRow {
     gaps: Vec<(u32, Gap)>,
     /// One bit for each metric id, the lowest first: slow sensors are absent from most rows.
     present: Vec<u8>,
-    /// One for each set bit.
+    /// Likewise, the metrics whose change is no multiple of their step, and so is given plainly.
+    off_step: Vec<u8>,
+    /// One for each present metric.
     changes: Vec<i64>,
+}
+
+/// What both ends know of a metric within a segment.
+#[derive(Clone, Copy, Debug, Default)]
+struct Track {
+    last_raw: i64,
+    /// Zero while there is none yet, which counts as one.
+    step: u32,
+}
+
+impl Track {
+    /// The change to send, and whether it is off the step.
+    fn change_to(&mut self, raw: i64) -> (i64, bool) {
+        let (change, step) = (raw.wrapping_sub(self.last_raw), i64::from(self.step.max(1)));
+        let sent = if change % step == 0 { (change / step, false) } else { (change, true) };
+        self.apply(sent.0, sent.1);
+        sent
+    }
+
+    fn apply(&mut self, change: i64, is_off_step: bool) -> i64 {
+        let change = if is_off_step { change } else { change.wrapping_mul(self.step.max(1).into()) };
+        self.last_raw = self.last_raw.wrapping_add(change);
+        let (mut divisor, mut rest) = (change.unsigned_abs(), u64::from(self.step));
+        while rest != 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        self.step = divisor.try_into().unwrap_or(0);
+        self.last_raw
+    }
 }
 
 #[derive(Debug)]
 struct MetricState {
     id: u32,
-    last_raw: i64,
+    track: Track,
     gap: Option<Gap>,
 }
 
 #[derive(Debug, Default)]
 struct PendingRow {
     time_ns: u64,
-    changes: BTreeMap<u32, i64>,
+    changes: BTreeMap<u32, (i64, bool)>,
     gaps: Vec<(u32, Gap)>,
 }
 
@@ -121,7 +153,7 @@ impl ReadingsEncoder {
         let next_id = self.states.len() as u32;
         if !self.states.contains_key(metric) {
             self.new_metrics.push(metric.clone());
-            self.states.insert(metric.clone(), MetricState { id: next_id, last_raw: 0, gap: None });
+            self.states.insert(metric.clone(), MetricState { id: next_id, track: Track::default(), gap: None });
         }
         let Some(state) = self.states.get_mut(metric) else { return };
         if raw.is_err_and(|gap| state.gap.as_ref() == Some(gap)) {
@@ -133,10 +165,7 @@ impl ReadingsEncoder {
         let Some(row) = self.rows.last_mut() else { return };
         state.gap = raw.err().cloned();
         match raw {
-            Ok(raw) => {
-                row.changes.insert(state.id, raw.wrapping_sub(state.last_raw));
-                state.last_raw = raw;
-            }
+            Ok(raw) => drop(row.changes.insert(state.id, state.track.change_to(raw))),
             Err(gap) => row.gaps.push((state.id, gap.clone())),
         }
     }
@@ -152,8 +181,9 @@ impl ReadingsEncoder {
         let rows = self.rows.drain(..).map(|row| WireRow {
             age_ns: time_ns - row.time_ns,
             gaps: row.gaps,
-            present: bitmap(&row.changes),
-            changes: row.changes.into_values().collect(),
+            present: bitmap(row.changes.keys()),
+            off_step: bitmap(row.changes.iter().filter(|(_, (_, is_off_step))| *is_off_step).map(|(id, _)| id)),
+            changes: row.changes.into_values().map(|(change, _)| change).collect(),
         });
         let wire = Wire { new_metrics: std::mem::take(&mut self.new_metrics), rows: rows.collect() };
         let encoded = payload::encode(Kind::READINGS, self.segment.is_new(), time_ns, &wire, Planes::default());
@@ -164,9 +194,14 @@ impl ReadingsEncoder {
     }
 }
 
-fn bitmap(changes: &BTreeMap<u32, i64>) -> Vec<u8> {
-    let mut bits = vec![0; changes.last_key_value().map_or(0, |(&id, _)| id as usize / 8 + 1)];
-    for &id in changes.keys() {
+fn is_set(bitmap: &[u8], id: usize) -> bool {
+    bitmap.get(id / 8).is_some_and(|byte| byte >> (id % 8) & 1 == 1)
+}
+
+fn bitmap<'a>(rising_ids: impl Iterator<Item = &'a u32>) -> Vec<u8> {
+    let mut bits = Vec::new();
+    for &id in rising_ids {
+        bits.resize(id as usize / 8 + 1, 0);
         bits[id as usize / 8] |= 1 << (id % 8);
     }
     bits
@@ -176,7 +211,7 @@ fn bitmap(changes: &BTreeMap<u32, i64>) -> Vec<u8> {
 #[derive(Debug, Default)]
 pub(crate) struct ReadingsSegment {
     pub(crate) metrics: Vec<Metric>,
-    last_raws: Vec<i64>,
+    tracks: Vec<Track>,
 }
 
 impl ReadingsSegment {
@@ -187,7 +222,7 @@ impl ReadingsSegment {
         ensure(self.metrics.len() + wire.new_metrics.len() <= MAX_METRICS_PER_SEGMENT, "it defines too many metrics")?;
         ensure(wire.new_metrics.iter().all(Metric::is_sound), "it defines an unusable metric")?;
         self.metrics.extend(wire.new_metrics);
-        self.last_raws.resize(self.metrics.len(), 0);
+        self.tracks.resize(self.metrics.len(), Track::default());
 
         let mut readings = Vec::new();
         for row in wire.rows {
@@ -199,11 +234,11 @@ impl ReadingsSegment {
             }
             let present_count: usize = row.present.iter().map(|byte| byte.count_ones() as usize).sum();
             ensure(present_count == row.changes.len(), "its columns differ in length")?;
-            let ids = (0..row.present.len() * 8).filter(|id| row.present[id / 8] >> (id % 8) & 1 == 1);
+            let ids = (0..row.present.len() * 8).filter(|&id| is_set(&row.present, id));
             for (id, change) in ids.zip(row.changes) {
-                let raw = self.last_raws.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
-                *raw = raw.wrapping_add(change);
-                readings.push(Reading { metric: id, time_ns, value: Ok(self.metrics[id].value_from_raw(*raw)) });
+                let track = self.tracks.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
+                let raw = track.apply(change, is_set(&row.off_step, id));
+                readings.push(Reading { metric: id, time_ns, value: Ok(self.metrics[id].value_from_raw(raw)) });
             }
         }
         Ok(readings)

@@ -100,7 +100,15 @@ fn a_probe_that_cannot_trace_says_why_and_its_program_runs() {
     assert_eq!(rig.report("run.mcap")["untraced"].as_array().unwrap().len(), 5);
     let text = output_of(&mut rig.laptop(&["report", "run.mcap"]));
     assert!(
-        ["needs root", "another profiler", "too old for the CUDA 11.4", "too old for the CUDA 13.0", "Install the cuda-cupti package"].iter().all(|reason| text.contains(reason)),
+        [
+            "needs root",
+            "another profiler",
+            "too old for the CUDA 11.4",
+            "too old for the CUDA 13.0",
+            "Install the cuda-cupti package"
+        ]
+        .iter()
+        .all(|reason| text.contains(reason)),
         "{text}"
     );
 }

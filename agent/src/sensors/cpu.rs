@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tegralens_protocol::{Gap, GapCause, Metric, metric};
 
-use super::files::{self, Search};
+use super::files::{self, OpenFiles, Search};
 use super::{Sample, Sensor};
 
 /// Linux counts in ticks of 10 ms, so a load over less than five of them says little.
@@ -29,9 +29,9 @@ fn load_metric(core: Option<u32>) -> Metric {
 
 pub(super) fn load_sensor(root: &Path) -> Sensor {
     let path = root.join("proc/stat");
-    let mut last = Ticks::new();
+    let (mut open, mut last) = (OpenFiles::default(), Ticks::new());
     let read = move || {
-        let now = ticks(&files::read_text(&path)?);
+        let now = ticks(&open.text(&path)?);
         if now.is_empty() {
             return Err(files::garbled(&path, "any core's times"));
         }
@@ -78,11 +78,11 @@ pub(super) fn clock_sensor(root: &Path) -> Sensor {
     const MAX_KILOHERTZ: i64 = 100_000_000;
 
     let directory = root.join("sys/devices/system/cpu");
-    let mut search = Search::new();
+    let (mut open, mut search) = (OpenFiles::default(), Search::new());
     Sensor::cheap(Vec::new(), move || {
         let readings = search.get(|| clock_files(&directory)).iter().map(|(core, path)| {
-            let kilohertz = files::read_number(path, MAX_KILOHERTZ).map_err(|gap| {
-                let is_offline = files::read_number(&directory.join(format!("cpu{core}/online")), 1) == Ok(0);
+            let kilohertz = open.number(path, MAX_KILOHERTZ).map_err(|gap| {
+                let is_offline = open.number(&directory.join(format!("cpu{core}/online")), 1) == Ok(0);
                 if is_offline { Gap::new(GapCause::Asleep, "the core is offline") } else { gap }
             });
             (Metric::new(metric::cpu_clock(*core), metric::HERTZ).scaled(1000, 1), kilohertz)

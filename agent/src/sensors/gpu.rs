@@ -2,13 +2,13 @@
 //!
 //! That NVML starts proves nothing: on Orin it does, and then supports no metric.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tegralens_protocol::{Gap, GapCause, Metric, metric};
 
-use super::files::{self, Search};
+use super::files::{OpenFiles, Search};
 use super::nvml::Nvml;
 use super::tegra_gpu::{self, TegraGpu};
 use super::{Sample, Sensor, nvmap};
@@ -18,15 +18,23 @@ const MEMORY_PERIOD: Duration = Duration::from_secs(1);
 
 const MAX_HERTZ: i64 = 100_000_000_000;
 
+struct Sources {
+    root: PathBuf,
+    open: OpenFiles,
+    nvml: Arc<Nvml>,
+}
+
 /// Load, clock and memory. They are three, so that a load file that hangs with the GPU holds up neither of the others.
 pub(super) fn sensors(root: &Path) -> [Sensor; 3] {
-    type ReadGpu = fn(&Path, &TegraGpu, &Nvml, Metric) -> Result<Sample, Gap>;
+    type ReadGpu = fn(&mut Sources, &TegraGpu, Metric) -> Result<Sample, Gap>;
 
     let nvml = Arc::new(Nvml::default());
     let sensor = |metric: Metric, read: ReadGpu| {
-        let (root, nvml, mut search) = (root.to_owned(), Arc::clone(&nvml), Search::new());
+        let mut sources = Sources { root: root.to_owned(), open: OpenFiles::default(), nvml: Arc::clone(&nvml) };
+        let mut search = Search::new();
         Sensor::cheap(vec![metric.clone()], move || {
-            read(&root, search.get(|| tegra_gpu::find(&root)), &nvml, metric.clone())
+            let tegra = search.get(|| tegra_gpu::find(&sources.root));
+            read(&mut sources, tegra, metric.clone())
         })
     };
     [
@@ -37,17 +45,17 @@ pub(super) fn sensors(root: &Path) -> [Sensor; 3] {
     ]
 }
 
-fn read_load(_: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result<Sample, Gap> {
+fn read_load(Sources { open, nvml, .. }: &mut Sources, tegra: &TegraGpu, metric: Metric) -> Result<Sample, Gap> {
     let permille = match &tegra.load {
-        Some(path) => files::read_number(path, 1000)?,
+        Some(path) => open.number(path, 1000)?,
         None => 10 * i64::from(nvml.load_percent()?),
     };
     Ok(Sample::of(metric, permille))
 }
 
-fn read_clock(_: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result<Sample, Gap> {
+fn read_clock(Sources { open, nvml, .. }: &mut Sources, tegra: &TegraGpu, metric: Metric) -> Result<Sample, Gap> {
     let hertz = match &tegra.clock {
-        Some(path) => files::read_number(path, MAX_HERTZ)?,
+        Some(path) => open.number(path, MAX_HERTZ)?,
         None if tegra.load.is_some() => {
             return Err(Gap::new(GapCause::Asleep, "its devfreq node appears at the GPU's first use"));
         }
@@ -56,7 +64,7 @@ fn read_clock(_: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result
     Ok(Sample::of(metric, hertz))
 }
 
-fn read_memory(root: &Path, tegra: &TegraGpu, nvml: &Nvml, metric: Metric) -> Result<Sample, Gap> {
+fn read_memory(Sources { root, nvml, .. }: &mut Sources, tegra: &TegraGpu, metric: Metric) -> Result<Sample, Gap> {
     let (total_bytes, holders) = match tegra {
         // Its nvmap table shows 0K for every CUDA program.
         TegraGpu { is_thor: true, .. } => nvml.memory()?,

@@ -17,9 +17,10 @@ fn metrics() -> [Metric; 5] {
 
 pub(super) fn sensor(root: &Path) -> Sensor {
     let path = root.join("proc/meminfo");
+    let mut open = files::OpenFiles::default();
     Sensor::cheap(metrics().into(), move || {
-        let values = kibibytes(&files::read_text(&path)?)
-            .map(|value| value.ok_or_else(|| files::garbled(&path, "the usual keys")));
+        let values =
+            kibibytes(&open.text(&path)?).map(|value| value.ok_or_else(|| files::garbled(&path, "the usual keys")));
         Ok(Sample { readings: metrics().into_iter().zip(values).collect(), ..Sample::default() })
     })
 }

@@ -1,6 +1,7 @@
 //! Every user process's resident memory and CPU load, from `/proc/PID/stat`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -19,20 +20,29 @@ pub(super) fn sensor(root: &Path) -> Sensor {
     let count_metric = Metric::new(metric::PROCESS_COUNT, metric::COUNT);
     let directory = root.join("proc");
     let mut last = (Instant::now(), CpuTicks::new());
+    // Most of a board's processes, and never worth a second look. A pid that is used again gets another inode.
+    let mut kernel_threads = HashSet::<(u32, u64)>::new();
     let metrics = vec![count_metric.clone()];
     let read = move || {
         let listing = std::fs::read_dir(&directory).map_err(|error| files::gap_from_io(&directory, &error))?;
         let (last_read, last_ticks) = std::mem::replace(&mut last, (Instant::now(), CpuTicks::new()));
         let elapsed_ticks = (last.0 - last_read).as_secs_f64() * procfs::ticks_per_second() as f64;
 
+        let known_kernel_threads = std::mem::take(&mut kernel_threads);
         let mut processes = Vec::new();
         for entry in listing.flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+            let identity = (pid, entry.ino());
+            if known_kernel_threads.contains(&identity) {
+                kernel_threads.insert(identity);
+                continue;
+            }
             // A process that has just exited has no file any more.
             let Some(stat) = files::read_text(&entry.path().join("stat")).ok().and_then(|line| parse(&line)) else {
                 continue;
             };
             if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
+                kernel_threads.insert(identity);
                 continue;
             }
             let (key, ticks) = ((pid, stat.starttime), stat.utime.saturating_add(stat.stime));

@@ -21,7 +21,11 @@ fn readings_and_gaps_come_back() {
             {
                 let (time_ns, metric) = (tick * 100_000_000 + row, Metric::new(format!("m{index}"), "count"));
                 let gap = Gap::new(GapCause::Failed, format!("{tick} {row}"));
-                let raw = if random.u8(0..9) == 0 { Err(&gap) } else { Ok(number(&mut random) as i64) };
+                let raw = if random.u8(0..9) == 0 {
+                    Err(&gap)
+                } else {
+                    Ok((number(&mut random) as i64).wrapping_mul([1, 4, -76_800][index as usize % 3]))
+                };
                 encoder.push(time_ns, &metric, raw);
                 sent.push((time_ns, metric.name, raw.map(|raw| raw as f64).map_err(Gap::clone)));
             }

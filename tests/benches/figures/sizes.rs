@@ -51,16 +51,16 @@ pub(crate) fn measure_readings(label: &str, frames: &[Frame]) {
 
 /// 80 metrics of a busy AGX Orin, made up: how many, the chance of a change in 100 ms, the size of a step, and how
 /// many steps either way.
-const SIMULATED: [(&str, u32, f64, i64, i64); 9] = [
-    ("cpu.#.load", 13, 0.9, 10, 5),
-    ("cpu.#.clock", 12, 0.3, 76_800, 10),
-    ("memory.ledger.#", 14, 0.5, 4, 100),
-    ("gpu.#", 2, 1.0, 1, 400),
-    ("emc.#", 2, 1.0, 1, 20),
-    ("engine.#.load", 8, 0.25, 1, 100),
-    ("engine.#.clock", 13, 0.01, 1_000_000, 100),
-    ("temperature.#", 11, 0.8, 31, 4),
-    ("power.#", 5, 0.8, 20, 40),
+const SIMULATED: [(&str, u32, f64, f64, i64); 9] = [
+    ("cpu.#.load", 13, 0.9, 10.0, 5),
+    ("cpu.#.clock", 12, 0.3, 76_800.0, 10),
+    ("memory.ledger.#", 14, 0.5, 4.0, 100),
+    ("gpu.#", 2, 1.0, 1.0, 400),
+    ("emc.#", 2, 1.0, 1.0, 20),
+    ("engine.#.load", 8, 0.25, 1.0, 100),
+    ("engine.#.clock", 13, 0.01, 1e6, 100),
+    ("temperature.#", 11, 0.8, 31.25, 4),
+    ("power.#", 5, 0.8, 39.7, 20),
 ];
 
 /// No board is at hand that has 80 metrics, so this is a simulation, with all of them at 10 Hz.
@@ -88,7 +88,7 @@ pub(crate) fn measure_simulated_readings() {
         let time_ns = 86_400 * SECOND_NS + tick * SECOND_NS / 10 + random.u64(..200_000);
         for (metric, (_, _, chance, step, steps), raw) in &mut metrics {
             if random.f64() < *chance {
-                *raw = step * (50 * steps + random.i64(-steps..=*steps));
+                *raw = (step * (50 * steps + random.i64(-steps..=*steps)) as f64) as i64;
             }
             readings.push(time_ns, metric, Ok(*raw));
         }
