@@ -167,7 +167,8 @@ impl Frame {
     }
 }
 
-fn frame_length(bytes: &[u8]) -> Result<Option<usize>, DecodeError> {
+/// The length of the frame that `bytes` start with, once they are enough to tell.
+pub(crate) fn frame_length(bytes: &[u8]) -> Result<Option<usize>, DecodeError> {
     let Some(length) = bytes.first_chunk() else { return Ok(None) };
     let payload_bytes = u32::from_le_bytes(*length) as usize;
     if payload_bytes > MAX_PAYLOAD_BYTES {

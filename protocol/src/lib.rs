@@ -17,6 +17,7 @@
 //! ```
 
 mod activity;
+mod changes;
 mod columns;
 mod decoder;
 mod frame;

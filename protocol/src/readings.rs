@@ -1,11 +1,11 @@
-//! Batches of readings. Each value travels as its change since the metric's last value in the segment, counted in
-//! the largest step that has divided all its values so far: sizes move in pages, and clocks in tens of MHz.
+//! Batches of readings: one row for each moment, with the metrics that were read at it.
 
 use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 use foldhash::HashMap;
 
+use crate::changes::{BitReader, BitWriter, Track};
 use crate::frame::MAX_TIME_NS;
 use crate::payload::{self, Planes, ensure};
 use crate::segment::Segment;
@@ -13,6 +13,9 @@ use crate::{DecodeError, EncodeError, Frame, Kind, Metric};
 
 /// Forty times what the largest Jetson has.
 const MAX_METRICS_PER_SEGMENT: usize = 4096;
+
+/// A second of 64 counters at 1 kHz. A reading can be one bit in a frame, and takes 48 bytes once decoded.
+const MAX_READINGS_PER_BATCH: usize = 1 << 16;
 
 /// Why a metric has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -89,52 +92,20 @@ struct WireRow {
     gaps: Vec<(u32, Gap)>,
     /// One bit for each metric id, the lowest first: slow sensors are absent from most rows.
     present: Vec<u8>,
-    /// Likewise, the metrics whose change is no multiple of their step, and so is given plainly.
-    off_step: Vec<u8>,
-    /// One for each present metric.
-    changes: Vec<i64>,
-}
-
-/// What both ends know of a metric within a segment.
-#[derive(Clone, Copy, Debug, Default)]
-struct Track {
-    last_raw: i64,
-    /// Zero while there is none yet, which counts as one.
-    step: u32,
-}
-
-impl Track {
-    /// The change to send, and whether it is off the step.
-    fn change_to(&mut self, raw: i64) -> (i64, bool) {
-        let (change, step) = (raw.wrapping_sub(self.last_raw), i64::from(self.step.max(1)));
-        let sent = if change % step == 0 { (change / step, false) } else { (change, true) };
-        self.apply(sent.0, sent.1);
-        sent
-    }
-
-    fn apply(&mut self, change: i64, is_off_step: bool) -> i64 {
-        let change = if is_off_step { change } else { change.wrapping_mul(self.step.max(1).into()) };
-        self.last_raw = self.last_raw.wrapping_add(change);
-        let (mut divisor, mut rest) = (change.unsigned_abs(), u64::from(self.step));
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
-        self.step = divisor.try_into().unwrap_or(0);
-        self.last_raw
-    }
+    /// The values of those metrics in turn, as [`crate::changes`] codes them.
+    values: Vec<u8>,
 }
 
 #[derive(Debug)]
 struct MetricState {
-    id: u32,
-    track: Track,
+    id: usize,
     gap: Option<Gap>,
 }
 
 #[derive(Debug, Default)]
 struct PendingRow {
     time_ns: u64,
-    changes: BTreeMap<u32, (i64, bool)>,
+    raws: BTreeMap<usize, i64>,
     gaps: Vec<(u32, Gap)>,
 }
 
@@ -143,6 +114,7 @@ struct PendingRow {
 pub struct ReadingsEncoder {
     segment: Segment,
     states: HashMap<Metric, MetricState>,
+    tracks: Vec<Track>,
     new_metrics: Vec<Metric>,
     rows: Vec<PendingRow>,
 }
@@ -150,40 +122,43 @@ pub struct ReadingsEncoder {
 impl ReadingsEncoder {
     /// Adds a raw reading, or the reason why there is none.
     pub fn push(&mut self, time_ns: u64, metric: &Metric, raw: Result<i64, &Gap>) {
-        let next_id = self.states.len() as u32;
+        let next_id = self.states.len();
         if !self.states.contains_key(metric) {
             self.new_metrics.push(metric.clone());
-            self.states.insert(metric.clone(), MetricState { id: next_id, track: Track::default(), gap: None });
+            self.states.insert(metric.clone(), MetricState { id: next_id, gap: None });
+            self.tracks.push(Track::default());
         }
         let Some(state) = self.states.get_mut(metric) else { return };
         if raw.is_err_and(|gap| state.gap.as_ref() == Some(gap)) {
             return;
         }
-        if !self.rows.last().is_some_and(|row| row.time_ns == time_ns && !row.changes.contains_key(&state.id)) {
+        if !self.rows.last().is_some_and(|row| row.time_ns == time_ns && !row.raws.contains_key(&state.id)) {
             self.rows.push(PendingRow { time_ns, ..PendingRow::default() });
         }
         let Some(row) = self.rows.last_mut() else { return };
         state.gap = raw.err().cloned();
         match raw {
-            Ok(raw) => drop(row.changes.insert(state.id, state.track.change_to(raw))),
-            Err(gap) => row.gaps.push((state.id, gap.clone())),
+            Ok(raw) => drop(row.raws.insert(state.id, raw)),
+            Err(gap) => row.gaps.push((state.id as u32, gap.clone())),
         }
     }
 
     /// How many values wait: what the next frame adds to its log's tally.
     pub fn pending_values(&self) -> u64 {
-        self.rows.iter().map(|row| row.changes.len() as u64).sum()
+        self.rows.iter().map(|row| row.raws.len() as u64).sum()
     }
 
     /// Encodes what was pushed since the last call, if anything was.
     pub fn finish(&mut self) -> Result<Option<Frame>, EncodeError> {
         let Some(time_ns) = self.rows.iter().map(|row| row.time_ns).max() else { return Ok(None) };
-        let rows = self.rows.drain(..).map(|row| WireRow {
-            age_ns: time_ns - row.time_ns,
-            gaps: row.gaps,
-            present: bitmap(row.changes.keys()),
-            off_step: bitmap(row.changes.iter().filter(|(_, (_, is_off_step))| *is_off_step).map(|(id, _)| id)),
-            changes: row.changes.into_values().map(|(change, _)| change).collect(),
+        let rows = self.rows.drain(..).map(|row| {
+            let (mut present, mut values) = (Vec::new(), BitWriter::default());
+            for (id, raw) in row.raws {
+                present.resize(id / 8 + 1, 0);
+                present[id / 8] |= 1 << (id % 8);
+                self.tracks[id].write(raw, &mut values);
+            }
+            WireRow { age_ns: time_ns - row.time_ns, gaps: row.gaps, present, values: values.bytes }
         });
         let wire = Wire { new_metrics: std::mem::take(&mut self.new_metrics), rows: rows.collect() };
         let encoded = payload::encode(Kind::READINGS, self.segment.is_new(), time_ns, &wire, Planes::default());
@@ -192,19 +167,6 @@ impl ReadingsEncoder {
         }
         encoded.map(Some)
     }
-}
-
-fn is_set(bitmap: &[u8], id: usize) -> bool {
-    bitmap.get(id / 8).is_some_and(|byte| byte >> (id % 8) & 1 == 1)
-}
-
-fn bitmap<'a>(rising_ids: impl Iterator<Item = &'a u32>) -> Vec<u8> {
-    let mut bits = Vec::new();
-    for &id in rising_ids {
-        bits.resize(id as usize / 8 + 1, 0);
-        bits[id as usize / 8] |= 1 << (id % 8);
-    }
-    bits
 }
 
 /// What a decoder knows of the current segment.
@@ -232,12 +194,11 @@ impl ReadingsSegment {
                 ensure((id as usize) < self.metrics.len(), UNDEFINED)?;
                 readings.push(Reading { metric: id as usize, time_ns, value: Err(gap) });
             }
-            let present_count: usize = row.present.iter().map(|byte| byte.count_ones() as usize).sum();
-            ensure(present_count == row.changes.len(), "its columns differ in length")?;
-            let ids = (0..row.present.len() * 8).filter(|&id| is_set(&row.present, id));
-            for (id, change) in ids.zip(row.changes) {
+            let mut values = BitReader::new(&row.values);
+            for id in (0..row.present.len() * 8).filter(|id| (row.present[id / 8] >> (id % 8)) & 1 == 1) {
+                ensure(readings.len() < MAX_READINGS_PER_BATCH, "it holds too many readings")?;
                 let track = self.tracks.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
-                let raw = track.apply(change, is_set(&row.off_step, id));
+                let raw = track.read(&mut values)?;
                 readings.push(Reading { metric: id, time_ns, value: Ok(self.metrics[id].value_from_raw(raw)) });
             }
         }

@@ -90,14 +90,16 @@ fn a_probe_that_cannot_trace_says_why_and_its_program_runs() {
     let _recorder = rig.record(&ticket, "run.mcap");
     Program::start(&rig, &[("MOCK_CUPTI_REFUSAL", "35")]).exit();
     Program::start(&rig, &[("MOCK_CUPTI_REFUSAL", "39")]).exit();
-    for (cupti, driver) in [("12", "11040"), ("14", "13000"), ("14", "11040"), ("18", "13000")] {
+    for (cupti, driver) in
+        [("12", "11040"), ("14", "13000"), ("14", "11040"), ("18", "13000"), ("28", "13000"), ("28", "12090")]
+    {
         Program::start(&rig, &[("MOCK_CUPTI_VERSION", cupti), ("MOCK_DRIVER_VERSION", driver)]).exit();
     }
     rig.compile("cuda_program.c", "program", &["-L.", "-lother", "-ldl"]);
     Program::start(&rig, &[("TEGRALENS_CUPTI", "/absent/libcupti.so")]).exit();
 
     wait_until(|| rig.report("run.mcap")["untraced"].to_string().contains("/absent"));
-    assert_eq!(rig.report("run.mcap")["untraced"].as_array().unwrap().len(), 5);
+    assert_eq!(rig.report("run.mcap")["untraced"].as_array().unwrap().len(), 6);
     let text = output_of(&mut rig.laptop(&["report", "run.mcap"]));
     assert!(
         [

@@ -67,12 +67,15 @@ fn driver_version() -> Option<i32> {
     }
 }
 
-/// Releases before 11.8 report success on a GPU or driver that they do not know, and then crash the program: seen with
-/// 10.2, 11.4 and 11.7 on Hopper. Which GPU it is cannot be asked while CUDA starts, so the driver's release decides.
+/// Some releases report success under a newer driver, and then crash the program, with no code of ours in it.
+///
+/// On Hopper under the CUDA 13.0 driver, 10.2, 11.4 and 11.7 crash as a context is made, and 12.9 in most runs that
+/// launch large graphs. Which GPU it is cannot be asked while CUDA starts, so the driver's release decides.
 fn check_fit(cupti_version: u32, driver_version: Option<i32>) -> Result<(), String> {
     let first_unknown_driver = match cupti_version {
         ..=12 => 11_000,
         13..=17 => 11_080,
+        27..=28 => 13_000,
         _ => return Ok(()),
     };
     driver_version.filter(|&driver| driver >= first_unknown_driver).map_or(Ok(()), |driver| {

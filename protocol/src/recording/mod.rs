@@ -1,4 +1,4 @@
-//! Recordings: MCAP files in which each message is one frame, unchanged.
+//! Recordings: MCAP files in which each message is a run of whole frames, unchanged.
 
 mod reader;
 mod writer;

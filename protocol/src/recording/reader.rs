@@ -10,6 +10,7 @@ use mcap::MAGIC;
 use mcap::records::op;
 
 use crate::Frame;
+use crate::frame::frame_length;
 
 const RECORD_HEAD_BYTES: usize = 9;
 
@@ -193,7 +194,11 @@ impl<'a> Chunk<'a> {
             let length = take_length(&mut rest)?;
             let body = rest.split_off(..length)?;
             if opcode == op::MESSAGE {
-                frames.push_back(Frame::from_bytes(body.get(MESSAGE_HEAD_BYTES..)?).ok()?);
+                let mut message = body.get(MESSAGE_HEAD_BYTES..)?;
+                while !message.is_empty() {
+                    let length = frame_length(message).ok()??;
+                    frames.push_back(Frame::from_bytes(message.split_off(..length)?).ok()?);
+                }
             }
         }
         Some(frames)

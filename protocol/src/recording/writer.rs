@@ -8,16 +8,22 @@ use mcap::write::NoSeek;
 
 use crate::Frame;
 
+/// What one damaged chunk costs at most, give or take a frame.
+const CHUNK_BYTES: usize = 1 << 20;
+
 /// Appends frames to a recording. The file only ever grows, so what was flushed survives a crash.
 pub struct Writer<W: Write> {
     mcap: mcap::Writer<NoSeek<W>>,
-    channels: [u16; 2],
+    channel: u16,
+    /// The next message, and the time of its first frame.
+    pending: Vec<u8>,
+    pending_ns: u64,
 }
 
 impl<W: Write> Writer<W> {
     /// Starts a recording.
     pub fn new(output: W) -> io::Result<Self> {
-        // Readers scan, and a day's indexes would outweigh its readings.
+        // Readers scan, and a day's indexes would add a tenth to its readings.
         let mut mcap = mcap::WriteOptions::new()
             .profile(super::PROFILE)
             .library(concat!("tegralens ", env!("CARGO_PKG_VERSION")))
@@ -29,29 +35,38 @@ impl<W: Write> Writer<W> {
             .emit_chunk_indexes(false)
             .create(NoSeek::new(output))
             .map_err(io_from_mcap)?;
-        let mut channel = |topic| mcap.add_channel(0, topic, "tegralens-frame", &BTreeMap::new()).map_err(io_from_mcap);
-        let channels = [channel("readings")?, channel("activity")?];
-        Ok(Self { mcap, channels })
+        let channel = mcap.add_channel(0, "frames", "tegralens-frames", &BTreeMap::new()).map_err(io_from_mcap)?;
+        Ok(Self { mcap, channel, pending: Vec::new(), pending_ns: 0 })
     }
 
     /// Adds a frame. It reaches the output with the next [`flush`](Self::flush), or when a chunk is full.
     pub fn write(&mut self, frame: &Frame) -> io::Result<()> {
-        let header = MessageHeader {
-            channel_id: self.channels[frame.log() as usize],
-            sequence: 0,
-            log_time: frame.time_ns(),
-            publish_time: frame.time_ns(),
-        };
-        self.mcap.write_to_known_channel(&header, frame.as_bytes()).map_err(io_from_mcap)
+        if self.pending.is_empty() {
+            self.pending_ns = frame.time_ns();
+        }
+        self.pending.extend_from_slice(frame.as_bytes());
+        if self.pending.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Ends the current chunk and hands it to the output.
     pub fn flush(&mut self) -> io::Result<()> {
+        // One message for all: a header for each frame would add 6% to a day of readings.
+        if !self.pending.is_empty() {
+            let header = MessageHeader {
+                channel_id: self.channel,
+                sequence: 0,
+                log_time: self.pending_ns,
+                publish_time: self.pending_ns,
+            };
+            self.mcap.write_to_known_channel(&header, &self.pending).map_err(io_from_mcap)?;
+            self.pending.clear();
+        }
         self.mcap.flush().map_err(io_from_mcap)
     }
 
     /// Marks the recording as complete and gives the output back.
     pub fn finish(mut self) -> io::Result<W> {
+        self.flush()?;
         self.mcap.finish().map_err(io_from_mcap)?;
         Ok(self.mcap.into_inner().into_inner())
     }

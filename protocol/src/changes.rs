@@ -1,0 +1,151 @@
+//! How a metric's values become bits. Readings go out a tick at a time, and zstd can do little with so few bytes.
+//!
+//! A value is coded as its change since the last, counted in the largest step that has divided all changes so far:
+//! sizes move in pages, and clocks in tens of MHz. Bits fill each byte from the lowest.
+//!
+//! | Bits | Meaning |
+//! | --- | --- |
+//! | `0` | no change, and nothing follows |
+//! | `1` | a change, folded to a positive number `n` as in [`residual`] |
+//! | Elias gamma | 1 + the folded difference between the bit lengths of `n` and of the metric's last `n` |
+//! | the rest of `n` | without its highest bit |
+//!
+//! A change that is off the step is announced by the gamma code of [`OFF_STEP`], and then counted in ones.
+
+use crate::DecodeError;
+use crate::columns::{residual, restore};
+use crate::payload::ensure;
+
+/// Above every folded difference of two bit lengths.
+const OFF_STEP: u64 = 130;
+
+#[derive(Debug, Default)]
+pub(crate) struct BitWriter {
+    pub(crate) bytes: Vec<u8>,
+    bits: usize,
+}
+
+impl BitWriter {
+    fn put(&mut self, value: u64, bits: u32) {
+        for bit in 0..bits {
+            self.bytes.resize(self.bits / 8 + 1, 0);
+            self.bytes[self.bits / 8] |= (((value >> bit) & 1) as u8) << (self.bits % 8);
+            self.bits += 1;
+        }
+    }
+
+    /// As many zeros as `value` has bits below its highest, a one, and those bits.
+    fn put_gamma(&mut self, value: u64) {
+        self.put(1 << value.ilog2(), value.ilog2() + 1);
+        self.put(value, value.ilog2());
+    }
+}
+
+pub(crate) struct BitReader<'a> {
+    bytes: &'a [u8],
+    bits: usize,
+}
+
+impl<'a> BitReader<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, bits: 0 }
+    }
+
+    fn take(&mut self, bits: u32) -> Result<u64, DecodeError> {
+        (0..bits).try_fold(0, |value, bit| {
+            let byte = self.bytes.get(self.bits / 8).ok_or(DecodeError::Malformed("its values are cut short"))?;
+            let is_set = (byte >> (self.bits % 8)) & 1;
+            self.bits += 1;
+            Ok(value | (u64::from(is_set) << bit))
+        })
+    }
+
+    fn take_gamma(&mut self) -> Result<u64, DecodeError> {
+        let mut zeros = 0;
+        while self.take(1)? == 0 {
+            zeros += 1;
+            ensure(zeros <= OFF_STEP.ilog2(), "a value's length is out of range")?;
+        }
+        Ok((1 << zeros) | self.take(zeros)?)
+    }
+}
+
+/// What both ends know of one metric within a segment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Track {
+    last_raw: i64,
+    /// Zero until the first change.
+    step: u32,
+    last_length: u64,
+}
+
+impl Track {
+    pub(crate) fn write(&mut self, raw: i64, output: &mut BitWriter) {
+        let change = raw.wrapping_sub(self.last_raw);
+        output.put(u64::from(change != 0), 1);
+        if change == 0 {
+            return;
+        }
+        let mut step = i64::from(self.step.max(1));
+        if change % step != 0 {
+            output.put_gamma(OFF_STEP);
+            step = 1;
+        }
+        let folded = residual((change / step) as u64, 0);
+        let length = u64::from(folded.ilog2()) + 1;
+        output.put_gamma(1 + residual(length, self.last_length));
+        output.put(folded, folded.ilog2());
+        self.advance(change, length);
+    }
+
+    pub(crate) fn read(&mut self, input: &mut BitReader<'_>) -> Result<i64, DecodeError> {
+        if input.take(1)? == 1 {
+            let (step, code) = match input.take_gamma()? {
+                OFF_STEP => (1, input.take_gamma()?),
+                code => (i64::from(self.step.max(1)), code),
+            };
+            let length = restore(code - 1, self.last_length);
+            ensure((1..=64).contains(&length), "a value's length is out of range")?;
+            let folded = (1 << (length - 1)) | input.take(length as u32 - 1)?;
+            self.advance((restore(folded, 0) as i64).wrapping_mul(step), length);
+        }
+        Ok(self.last_raw)
+    }
+
+    fn advance(&mut self, change: i64, length: u64) {
+        let (mut divisor, mut rest) = (change.unsigned_abs(), u64::from(self.step));
+        while rest != 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        *self = Self {
+            last_raw: self.last_raw.wrapping_add(change),
+            step: divisor.try_into().unwrap_or(0),
+            last_length: length,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn coded(values: &[i64]) -> BitWriter {
+        let (mut track, mut output) = (Track::default(), BitWriter::default());
+        values.iter().for_each(|&raw| track.write(raw, &mut output));
+        let (mut track, mut input) = (Track::default(), BitReader::new(&output.bytes));
+        assert!(values.iter().all(|&raw| track.read(&mut input) == Ok(raw)));
+        output
+    }
+
+    #[test]
+    fn the_widest_swings_come_back() {
+        assert!(coded(&[i64::MIN, -1, i64::MAX, 0, 0, 1, i64::MIN, i64::MIN + 1, 1 << 40, 3 << 40]).bits < 1000);
+    }
+
+    #[test]
+    fn a_still_value_takes_one_bit_and_a_step_of_a_clock_three() {
+        let settled = [768_000, 844_800, 768_000, 844_800];
+        let bits_after = |raw| coded(&[&settled[..], &[raw]].concat()).bits - coded(&settled).bits;
+        assert_eq!([844_800, 921_600].map(bits_after), [1, 3]);
+    }
+}
