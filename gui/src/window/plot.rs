@@ -88,7 +88,7 @@ impl Plot<'_> {
         for (curve, lines) in lines.iter().rev() {
             for line in lines {
                 let points = line.iter().map(|&(time_ns, value)| pos2(axis.x_from_time(time_ns), y_from_value(value)));
-                paint_line(&painter, curve, points.collect(), area.bottom());
+                paint_line(&painter, curve, as_steps(points), area.bottom());
             }
         }
         let label =
@@ -123,6 +123,18 @@ impl Plot<'_> {
 fn round_size_above(bytes: f64) -> f64 {
     let power = bytes.max(1.0).log2().floor().exp2();
     if bytes < 1.5 * power { 1.5 * power } else { 2.0 * power }
+}
+
+/// A value holds until the next reading, as the legend has it. A slope would show values that were never read.
+fn as_steps(points: impl Iterator<Item = Pos2>) -> Vec<Pos2> {
+    let mut steps: Vec<Pos2> = Vec::new();
+    for point in points {
+        if let Some(&last) = steps.last().filter(|last| last.y != point.y && point.x - last.x > 2.0) {
+            steps.push(pos2(point.x, last.y));
+        }
+        steps.push(point);
+    }
+    steps
 }
 
 fn paint_line(painter: &Painter, curve: &Curve<'_>, points: Vec<Pos2>, floor_y: f32) {

@@ -15,14 +15,14 @@ pub(super) struct StartScreen {
     typed: String,
     error: Option<String>,
     remembered: BTreeMap<String, Ticket>,
-    is_new: bool,
+    wants_focus: bool,
 }
 
 impl StartScreen {
     pub(super) fn new(boards: &Boards) -> Self {
         let (remembered, error) =
             boards.list().map_or_else(|error| (BTreeMap::new(), Some(format!("{error:#}"))), |list| (list, None));
-        Self { typed: String::new(), error, remembered, is_new: true }
+        Self { typed: String::new(), error, remembered, wants_focus: true }
     }
 
     pub(super) fn ui(&mut self, ui: &mut Ui, boards: &Boards) -> Option<Source> {
@@ -42,9 +42,7 @@ impl StartScreen {
     }
 
     fn ticket_ui(&mut self, ui: &mut Ui, boards: &Boards) -> Option<Source> {
-        ui.horizontal(|ui| {
-            ui.weak("Start the agent on the board, and paste the ticket that it prints.");
-        });
+        ui.weak("Start the agent on the board, and paste the ticket that it prints.");
         ui.horizontal(|ui| widgets::command_ui(ui, "sudo tegralens-agent serve"));
         let is_submitted = ui.horizontal(|ui| {
             let field = TextEdit::singleline(&mut self.typed).hint_text("tegralens://…").char_limit(1000);
@@ -54,7 +52,7 @@ impl StartScreen {
                     .background_color(theme::RAISED)
                     .desired_width(ui.available_width() - 82.0),
             );
-            if std::mem::take(&mut self.is_new) {
+            if std::mem::take(&mut self.wants_focus) {
                 field.request_focus();
             }
             ui.button("Connect").clicked() || field.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter))
@@ -63,7 +61,7 @@ impl StartScreen {
             // The agent prints the ticket as a command, and people copy whole lines.
             match source::ticket_of(self.typed.trim().trim_start_matches("tegralens "), boards) {
                 Ok(ticket) => return Some(Source::Board(ticket)),
-                Err(error) => self.error = Some(format!("{error:#}")),
+                Err(error) => (self.error, self.wants_focus) = (Some(format!("{error:#}")), true),
             }
         }
         if let Some(error) = &self.error {
