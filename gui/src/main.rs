@@ -51,7 +51,7 @@ enum Command {
     /// Open the window on this Linux machine's live data
     #[cfg(target_os = "linux")]
     Local(WindowArguments),
-    /// Replay a real recording of ResNet-50 on an NVIDIA H100
+    /// Replay a real recording of ResNet-50 on an NVIDIA H200
     Demo(WindowArguments),
     /// Record a board to a file, without a window
     Record {

@@ -24,12 +24,15 @@ mod frame;
 pub mod metric;
 mod notices;
 mod payload;
+// Hidden modules are shared by tegralens's own crates, and may change in any release.
+#[doc(hidden)]
 pub mod probe_socket;
 mod processes;
 mod readings;
 #[cfg(feature = "recording")]
 pub mod recording;
 mod segment;
+#[doc(hidden)]
 pub mod text;
 
 pub use activity::{ActivityBatch, ActivityEncoder, Launch, NameId, Operation, Queue, Span, Work};

@@ -65,10 +65,9 @@ impl Nvml {
 
 fn gap(error: NvmlError) -> Gap {
     match error {
-        NvmlError::LibloadingError(_) => Gap::new(
-            GapCause::NotOnBoard,
-            "no NVIDIA GPU was found: there is no Tegra GPU in sysfs, and no libnvidia-ml.so.1",
-        ),
+        NvmlError::LibloadingError(_) => {
+            Gap::new(GapCause::NotOnBoard, "there is no Tegra GPU in sysfs, and no NVIDIA driver (libnvidia-ml.so.1)")
+        }
         NvmlError::DriverNotLoaded => Gap::new(GapCause::NotOnBoard, "NVIDIA's driver is not loaded"),
         NvmlError::NotSupported => Gap::new(GapCause::NotOnBoard, "NVML does not tell this for this GPU"),
         NvmlError::NoPermission => {

@@ -73,12 +73,14 @@ fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
         State::Failed(reason) => widgets::notice_ui(ui, theme::ERROR, reason, |_| {}),
         _ => {}
     }
-    let programs = store.activity().programs().iter().rev().take(MAX_PROBLEMS_SHOWN);
-    let problems = programs.filter_map(|program| {
+    // The problem of a program that has ended stays until newer programs have come.
+    let programs = store.activity().programs().iter().rev().enumerate();
+    let current = programs.filter(|(age, program)| program.is_running || *age < MAX_PROBLEMS_SHOWN);
+    let problems = current.filter_map(|(_, program)| {
         Some(format!("The program {} is not traced: {}", program.label(), program.problem.as_ref()?))
     });
     let losses = Some(store.loss_notices().join(" ")).filter(|losses| !losses.is_empty());
-    for message in warning.iter().cloned().chain(losses).chain(problems) {
+    for message in warning.iter().cloned().chain(losses).chain(problems.take(MAX_PROBLEMS_SHOWN)) {
         widgets::notice_ui(ui, theme::WARNING, &message, |_| {});
     }
 }

@@ -1,6 +1,6 @@
 //! The kernel table and the process table.
 
-use egui::Ui;
+use egui::{Label, RichText, Ui};
 use tegralens_model::{Activity, ProcessHistory, Store, Totals, names};
 use tegralens_protocol::metric;
 use tegralens_protocol::text::{cut, duration, printable, size_or_dash};
@@ -97,7 +97,10 @@ pub(super) fn process_table_ui(ui: &mut Ui, store: &Store, shows_peaks: bool, so
     ui.horizontal(|ui| {
         ui.strong("Processes");
         match (store.series(metric::GPU_MEMORY).and_then(|series| series.gap.as_ref()), store.processes().omitted) {
-            (Some(gap), _) => drop(ui.weak("GPU memory is unknown").on_hover_text(widgets::sentence(&gap.to_string()))),
+            (Some(gap), _) => {
+                let reason = RichText::new(printable(&format!("GPU memory: {gap}"))).weak();
+                ui.add(Label::new(reason).truncate());
+            }
             (None, 0) => {}
             (None, omitted) => drop(ui.weak(format!("and {omitted} small, idle ones"))),
         }
