@@ -6,8 +6,8 @@ use tegralens_link::Start;
 use tegralens_protocol::{Frame, Log, Missed, Payload, Position, SEGMENT_NS};
 use tokio::sync::watch;
 
-/// Ten minutes of 80 metrics at 10 Hz, and some 20 s of ResNet-50. Both full, the agent stays under 12 MiB.
-const CAPACITY_BYTES: [usize; 2] = [3 << 19, 3 << 20];
+/// Ten minutes of 80 metrics at 10 Hz, and some 15 s of ResNet-50. Both full, the agent stays under 12 MiB.
+const CAPACITY_BYTES: [usize; 2] = [1536 << 10, 2560 << 10];
 
 /// A frame's reference counts, its allocation's header and its place in the queue.
 const BOOKKEEPING_BYTES: usize = 48;
