@@ -24,7 +24,7 @@ pub(super) fn tracks_ui(ui: &mut Ui, store: &Store, view: &mut View, selected: &
     let pointer = ui.pointer_hover_pos().filter(|_| ui.rect_contains_pointer(whole.with_min_x(x_range.min)));
     navigate(ui, view, &span_ns, x_range, pointer);
     let mut axis = Axis::new(*view, &span_ns, zero_ns, x_range);
-    axis.cursor_ns = pointer.map(|pointer| axis.time_from_x(pointer.x));
+    axis.cursor_ns = pointer.map(|pointer| axis.time_from_x(pointer.x).min(*span_ns.end()));
 
     let ticks = axis.ticks();
     let (ruler, _) = ui.allocate_exact_size(vec2(whole.width(), RULER_HEIGHT), Sense::hover());
