@@ -104,9 +104,12 @@ pub(crate) fn plain_name(host_name: &str) -> String {
 
 /// Freshly flashed boards all have the same host name.
 fn free_name(host_name: &str, boards: &BTreeMap<String, Ticket>) -> String {
-    let base = plain_name(host_name);
-    let mut names = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}-{number}")));
-    names.find(|name| !boards.contains_key(name)).unwrap_or_default()
+    numbered_names(plain_name(host_name)).find(|name| !boards.contains_key(name)).unwrap_or_default()
+}
+
+/// `base`, `base-2`, `base-3` and so on.
+pub(crate) fn numbered_names(base: String) -> impl Iterator<Item = String> {
+    std::iter::once(base.clone()).chain((2..).map(move |number| format!("{base}-{number}")))
 }
 
 #[cfg(test)]

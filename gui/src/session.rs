@@ -141,9 +141,7 @@ impl Session {
         let ticket = self.ticket.clone().context("only a live board can be recorded")?;
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace([':', '-'], "");
         let stem = format!("{}-{time}", boards::plain_name(&self.label()));
-        let mut paths = std::iter::once(stem.clone())
-            .chain((2..).map(|number| format!("{stem}-{number}")))
-            .map(|stem| directory.join(stem + ".mcap"));
+        let mut paths = boards::numbered_names(stem).map(|stem| directory.join(stem + ".mcap"));
         let path = paths.find(|path| !path.exists()).unwrap_or_default();
 
         let recorder = Recorder { ticket, path: path.clone(), duration: None, replaces: false };

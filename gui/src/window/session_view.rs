@@ -24,15 +24,20 @@ pub(super) struct SessionView {
 
 impl SessionView {
     pub(super) fn new(session: Session) -> Self {
-        let is_file = matches!(session.lock().state, State::Loading | State::Loaded);
-        let view = if is_file { View::Whole } else { View::LIVE };
-        Self { session, view, selected_totals: None, kernel_sort: Sort::default(), process_sorts: Default::default() }
+        Self {
+            session,
+            view: View::LIVE,
+            selected_totals: None,
+            kernel_sort: Sort::default(),
+            process_sorts: Default::default(),
+        }
     }
 
     pub(super) fn ui(&mut self, ui: &mut Ui) {
         let shared = self.session.lock();
         let store = &shared.store;
         let is_at_rest = matches!(shared.state, State::Loading | State::Loaded);
+        // A file, or a replay that has ended, has nothing to follow.
         if is_at_rest && matches!(self.view, View::Following { .. }) {
             self.view = View::Whole;
         }
