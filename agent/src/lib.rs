@@ -3,7 +3,10 @@
 //! Internal to tegralens: this library is here for the agent's binary and for `tegralens local`.
 
 mod address;
+pub mod capture;
 pub mod control;
+pub mod doctor;
+mod files;
 mod history;
 mod intake;
 mod keyring;

@@ -17,21 +17,22 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::control::{self, Request};
+use crate::files::Root;
 use crate::history::History;
 use crate::keyring::Keyring;
 use crate::places::Places;
-use crate::sampler::{Latest, Sampler};
+use crate::sampler::{Latest, Publisher, Sampler};
 use crate::sockets::{self, RuntimeDirectory};
 use crate::status::Status;
 use crate::viewers::Audience;
-use crate::{address, intake, lock, monotonic_ns};
+use crate::{address, intake, lock, monotonic_ns, sensors};
 
 /// Samples a second, unless the user asks for another rate.
 pub const DEFAULT_RATE_HZ: f64 = 10.0;
 
 /// How to run an agent.
 pub struct Config {
-    /// Where `proc`, `sys`, `etc` and `var` are read.
+    /// Where `proc`, `sys`, `etc`, `var`, `run` and `dev` are read.
     pub root: PathBuf,
     /// Where its own files go.
     pub places: Places,
@@ -77,8 +78,8 @@ impl Agent {
         let control = directory.listen(control::FILE_NAME, 0o660, sockets::group_id(control::GROUP))?;
 
         let history = Arc::new(History::new(std::hash::RandomState::new().hash_one(monotonic_ns())));
-        let mut sampler =
-            Sampler::new(&config.root, Duration::from_secs_f64(config.rate_hz.recip()), Arc::clone(&history));
+        let (root, period) = (Arc::new(Root::new(&config.root)), Duration::from_secs_f64(config.rate_hz.recip()));
+        let mut sampler = Sampler::new(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))));
         sampler.tick(monotonic_ns());
         let latest = Arc::clone(&sampler.latest);
         let (sampling, stop) = mpsc::channel();

@@ -41,6 +41,9 @@ struct Arguments {
 
 #[derive(clap::Args)]
 struct WindowArguments {
+    /// The view to start on
+    #[arg(long, value_enum, default_value_t)]
+    view: window::Page,
     /// Save the window as a PNG once it has data, and exit
     #[arg(long, value_name = "FILE")]
     screenshot: Option<PathBuf>,
@@ -67,7 +70,7 @@ enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Print a recording's metrics, processes and kernels
+    /// Print a recording's metrics, processes, events and kernels
     Report {
         /// A recording
         file: PathBuf,
@@ -117,11 +120,11 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
     match command {
         None => {
             let sources = sources.iter().map(|text| Source::resolve(text, &boards)).collect::<Result<_, _>>()?;
-            window::open(sources, boards, window.screenshot)
+            window::open(sources, boards, window.view, window.screenshot)
         }
         #[cfg(target_os = "linux")]
-        Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window.screenshot),
-        Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window.screenshot),
+        Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window.view, window.screenshot),
+        Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window.view, window.screenshot),
         Some(Command::Record { board, output, duration, force }) => record(
             &Recorder { ticket: source::ticket_of(&board, &boards)?, path: output, duration, replaces: force },
             &boards,

@@ -7,8 +7,8 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, DecodeError, Frame, Kind, Missed, Payload, Position, ProcessTable, ReadingsBatch,
-    Source,
+    ActivityBatch, Begin, Board, DecodeError, Event, Frame, Kind, Missed, Payload, Position, ProcessTable,
+    ReadingsBatch, Source, event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -24,6 +24,8 @@ pub enum Message<'a> {
     Readings(ReadingsBatch<'a>),
     /// Who holds memory.
     Processes(ProcessTable),
+    /// What happened.
+    Events(Vec<Event>),
     /// A probe's program.
     Source(Source),
     /// Kernels, copies and memsets.
@@ -128,6 +130,7 @@ impl Decoder {
                 }
                 Some(Message::Source(source))
             }
+            Kind::EVENTS => Some(Message::Events(event::decode(frame)?)),
             Kind::MISSED => Some(Message::Missed(Missed::from_frame(frame)?)),
             Kind::BEGIN => Begin::from_frame(frame).map(|Begin| Some(Message::Begin))?,
             _ => Some(board.map_or(Message::Unknown, Message::Board)),

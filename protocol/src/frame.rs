@@ -51,6 +51,8 @@ impl Kind {
     pub const BEGIN: Self = Self(9);
     /// See [`ProbeStatus`](crate::ProbeStatus).
     pub const PROBE_STATUS: Self = Self(10);
+    /// See [`Events`](crate::Events).
+    pub const EVENTS: Self = Self(11);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.

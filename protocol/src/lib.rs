@@ -20,11 +20,14 @@ mod activity;
 mod changes;
 mod columns;
 mod decoder;
+pub mod event;
+// Hidden modules are shared by tegralens's own crates, and may change in any release.
+#[doc(hidden)]
+pub mod explain;
 mod frame;
 pub mod metric;
 mod notices;
 mod payload;
-// Hidden modules are shared by tegralens's own crates, and may change in any release.
 #[doc(hidden)]
 pub mod probe_socket;
 mod processes;
@@ -37,10 +40,11 @@ pub mod text;
 
 pub use activity::{ActivityBatch, ActivityEncoder, Launch, NameId, Operation, Queue, Span, Work};
 pub use decoder::{Decoded, Decoder, Message};
+pub use event::{Event, Events};
 pub use frame::{Frame, FrameSplitter, Kind, Log, MAX_PAYLOAD_BYTES, Position};
 pub use metric::Metric;
 pub use notices::{Begin, Board, Missed, ProbeStatus, Source};
 pub use payload::{DecodeError, EncodeError, Payload};
-pub use processes::{Process, ProcessTable, ProcessesEncoder};
+pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};
 pub use readings::{Gap, GapCause, Reading, ReadingsBatch, ReadingsEncoder};
 pub use segment::SEGMENT_NS;

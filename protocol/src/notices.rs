@@ -19,6 +19,10 @@ pub struct Board {
     pub name: String,
     /// From the device tree.
     pub model: Option<String>,
+    /// The module's part number, such as `p3701-0000`.
+    pub module: Option<String>,
+    /// The chip, such as `tegra234`.
+    pub soc: Option<String>,
     /// The L4T release, such as `36.4.3`.
     pub l4t: Option<String>,
     /// The JetPack release, such as `6.2`.

@@ -46,15 +46,20 @@ impl Gap {
     }
 }
 
+impl std::fmt::Display for GapCause {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::NotOnBoard => "not on this board",
+            Self::NeedsRoot => "needs root",
+            Self::Asleep => "asleep",
+            Self::Failed => "failed",
+        })
+    }
+}
+
 impl std::fmt::Display for Gap {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let cause = match self.cause {
-            GapCause::NotOnBoard => "not on this board",
-            GapCause::NeedsRoot => "needs root",
-            GapCause::Asleep => "asleep",
-            GapCause::Failed => "failed",
-        };
-        write!(formatter, "{cause}: {}", self.detail)
+        write!(formatter, "{}: {}", self.cause, self.detail)
     }
 }
 

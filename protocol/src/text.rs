@@ -27,6 +27,10 @@ pub fn quantity(value: f64, unit: &str) -> String {
         crate::metric::BYTES => scaled(value, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
         crate::metric::HERTZ => scaled(value, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
         crate::metric::PERCENT => format!("{value:.1}%"),
+        crate::metric::BYTES_PER_SECOND => quantity(value, crate::metric::BYTES) + "/s",
+        crate::metric::WATTS => scaled(value * 1000.0, 1000.0, &["mW", "W"]),
+        crate::metric::CELSIUS => format!("{value:.1} °C"),
+        crate::metric::RPM => format!("{value:.0} rpm"),
         crate::metric::COUNT => format!("{value:.0}"),
         _ => format!("{value:.2} {}", printable(unit)),
     }
@@ -37,9 +41,38 @@ pub fn size_or_dash(bytes: Option<u64>) -> String {
     bytes.map_or_else(|| "-".to_owned(), |bytes| quantity(bytes as f64, crate::metric::BYTES))
 }
 
+/// A CPU load for a table, as a share of one core.
+pub fn load_or_dash(permille: Option<u32>) -> String {
+    permille.map_or_else(|| "-".to_owned(), |permille| format!("{:.0}%", f64::from(permille) / 10.0))
+}
+
+/// Sorts metric names so that `cpu.10.load` follows `cpu.9.load`.
+pub fn natural_order(name: &str) -> Vec<(Option<u32>, &str)> {
+    name.split('.').map(|part| (part.parse().ok(), part)).collect()
+}
+
 /// A duration scaled for reading: `736 ns`, `4.85 ms`.
 pub fn duration(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+/// `items` after `lead`, in lines of at most `columns` that start below the first. No item is split.
+pub fn wrapped<'a>(lead: &str, items: impl Iterator<Item = &'a str>, separator: &str, columns: usize) -> String {
+    let indent = lead.chars().count();
+    let (mut text, mut column) = (lead.to_owned(), indent);
+    for (index, item) in items.enumerate() {
+        let width = item.chars().count();
+        if index > 0 && column + 2 * separator.len() + width > columns {
+            text += &format!("{}\n{:indent$}", separator.trim_end(), "");
+            column = indent;
+        } else if index > 0 {
+            text += separator;
+            column += separator.len();
+        }
+        text += item;
+        column += width;
+    }
+    text
 }
 
 /// A paragraph on metrics that have no value, with each reason once. It is empty if there are none.
@@ -50,7 +83,9 @@ pub fn unavailable_section(reasons_by_name: &BTreeMap<String, String>) -> String
     }
     let heading = if names_by_reason.is_empty() { "" } else { "\nUnavailable\n" };
     names_by_reason.iter().fold(heading.to_owned(), |section, (reason, names)| {
-        section + &format!("  {}\n    {}\n", printable(&names.join(", ")), printable(reason))
+        let names: Vec<_> = names.iter().map(|name| printable(name)).collect();
+        section
+            + &format!("{}\n    {}\n", wrapped("  ", names.iter().map(String::as_str), ", ", 100), printable(reason))
     })
 }
 
@@ -89,7 +124,10 @@ mod tests {
             [736.0, 999.7, 9_996.0, 4_850_000.0, 7.2e12].map(duration),
             ["736 ns", "1.00 µs", "10.0 µs", "4.85 ms", "7200 s"]
         );
-        assert_eq!(quantity(918e6, "hertz"), "918 MHz");
+        assert_eq!(
+            [quantity(918e6, "hertz"), quantity(0.4, "watts"), quantity(14.25, "watts")],
+            ["918 MHz", "400 mW", "14.2 W"]
+        );
         assert_eq!([size_or_dash(Some(3 << 29)), size_or_dash(None)], ["1.50 GiB", "-"]);
     }
 }

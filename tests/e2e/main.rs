@@ -1,7 +1,13 @@
 //! The real binaries, over real QUIC on loopback, on board trees.
 #![allow(clippy::unwrap_used)]
 
+mod bad_files;
 mod bad_input;
+mod boards;
+mod capture;
+mod dumps;
+mod events;
+mod ledger;
 mod link;
 mod readings;
 mod relay;
@@ -10,4 +16,5 @@ mod tracing;
 
 const ORIN: &str = "agx-orin-r36";
 const GPU_LOAD_FILE: &str = "sys/devices/platform/bus@0/17000000.gpu/load";
+const NVMAP_COUNTER_FILE: &str = "sys/kernel/debug/nvmap/stats/total_memory";
 const NVMAP_FILE: &str = "sys/kernel/debug/nvmap/iovmm/clients";

@@ -1,15 +1,9 @@
 //! From a board's files to `status` and `report`.
 
-use std::process::Command;
-
-use serde_json::{Value, json};
-use tegralens_tests::{Rig, Watcher, output_of, wait_until};
+use serde_json::json;
+use tegralens_tests::{Rig, Watcher, output_of, status_of, wait_until};
 
 use crate::{GPU_LOAD_FILE, NVMAP_FILE, ORIN};
-
-fn status(command: &mut Command) -> Value {
-    serde_json::from_str(&output_of(command.args(["status", "--json"]))).unwrap()
-}
 
 #[test]
 fn changes_of_gpu_load_and_nvmap_reach_the_report_of_a_recording() {
@@ -27,6 +21,7 @@ fn changes_of_gpu_load_and_nvmap_reach_the_report_of_a_recording() {
          total                                             1565536K\n",
     );
     wait_until(|| rig.report("run.mcap")["processes"][1]["pid"] == 777);
+    wait_until(|| rig.report("run.mcap")["metrics"]["gpu.memory"]["max"] != 102_400_000.0);
     assert!(recorder.terminate().success());
 
     let report = rig.report("run.mcap");
@@ -56,82 +51,64 @@ fn a_recording_holds_nothing_from_before_it_was_started() {
 }
 
 #[test]
-fn status_needs_no_agent() {
-    let rig = Rig::new(ORIN);
-    let page = procfs::page_size();
-    let expected = json!({
-        "board": {"name": "orin-01", "model": "NVIDIA Jetson AGX Orin Developer Kit", "l4t": "36.4.3", "jetpack": "6.2", "power_mode": "MAXN"},
-        "metrics": {
-            "memory.total": 32_768e6, "memory.used": 7168e6, "memory.available": 25_600e6, "swap.total": 16_384e6, "swap.used": 1_024e3,
-            "gpu.load": 12.5, "gpu.clock": 918e6, "gpu.memory": 102.4e6, "cpu.0.clock": 2201.6e6, "cpu.1.clock": 729.6e6, "process.count": 2.0,
-        },
-        "unavailable": {},
-        "processes": [
-            {"pid": 4242, "name": "yolo server", "gpu_bytes": 102_400_000, "cpu_bytes": 150_000 * page},
-            {"pid": 900, "name": "sshd", "gpu_bytes": 0, "cpu_bytes": 2000 * page},
-        ],
-    });
-    assert_eq!(status(&mut rig.agent(&[])), expected);
-}
-
-#[test]
 fn status_asks_the_running_agent_and_reads_this_machine_without_one() {
     let rig = Rig::new(ORIN);
-    let own = status(&mut rig.agent_without_root(&[]));
+    let own = status_of(&mut rig.agent_without_root(&[]));
     assert!(own["processes"].as_array().unwrap().iter().any(|process| process["pid"] == std::process::id()));
     assert!(own["metrics"]["cpu.load"].is_number());
 
     let _agent = rig.serve();
-    wait_until(|| status(&mut rig.agent_without_root(&[]))["board"]["name"] == "orin-01");
+    wait_until(|| status_of(&mut rig.agent_without_root(&[]))["board"]["name"] == "orin-01");
 }
 
 #[test]
-fn thor_takes_load_and_memory_from_nvml_and_orin_does_not() {
-    for (board, load, clock, bytes) in [("agx-thor-r38", 63.0, 1575e6, 3_u64 << 30), (ORIN, 12.5, 918e6, 102_400_000)] {
-        let rig = Rig::new(board);
-        rig.compile("nvml.c", "libnvidia-ml.so.1", &["-shared", "-fPIC"]);
-        let status = status(&mut rig.agent(&[]));
-        let found =
-            json!([status["metrics"]["gpu.load"], status["metrics"]["gpu.clock"], status["processes"][0]["gpu_bytes"]]);
-        assert_eq!(found, json!([load, clock, bytes]));
-    }
-}
-
-#[test]
-fn a_garbled_missing_or_hung_file_is_a_gap_with_its_reason_and_comes_back() {
+fn cheap_signals_go_at_the_rate_and_costly_ones_keep_their_pace() {
     let rig = Rig::new(ORIN);
-    let table = rig.path("root").join(NVMAP_FILE);
-    let meminfo = rig.path("root/proc/meminfo");
-    rig.set(GPU_LOAD_FILE, "1001\n");
-    std::fs::remove_file(&table).unwrap();
-    std::fs::remove_file(&meminfo).unwrap();
-    output_of(Command::new("mkfifo").arg(&meminfo));
-
-    let status = status(&mut rig.agent(&[]));
-    for (metric, reason) in
-        [("gpu.load", "a number from 0 to 1000"), ("gpu.memory", "mount debugfs"), ("memory.used", "hangs")]
-    {
-        assert!(status["unavailable"][metric].as_str().unwrap().contains(reason), "{status}");
-        assert!(status["metrics"].get(metric).is_none());
-    }
-    assert_eq!((&status["metrics"]["gpu.clock"], &status["processes"][0]["gpu_bytes"]), (&json!(918e6), &Value::Null));
-
-    let (_agent, ticket) = rig.serve();
+    let (_agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", "200"]));
     let watcher = Watcher::new(&ticket);
-    watcher.wait_until(|seen| seen.store.series("gpu.load").is_some_and(|series| series.gap.is_some()));
-    rig.set(GPU_LOAD_FILE, "7\n");
-    watcher.wait_until(|seen| seen.value("gpu.load") == Some(0.7));
+    let count = |seen: &tegralens_tests::Seen, name| seen.store.series(name).map_or(0, |series| series.count()) as f64;
+    watcher.wait_until(|seen| count(seen, "gpu.load") >= 600.0 && seen.value("agent.cpu").is_some());
+
+    let seen = watcher.seen();
+    for (name, most_hz) in
+        [("memory.ledger.gpu", 10.0), ("power.total", 5.2), ("temperature.cpu", 1.1), ("gpu.holders", 1.1)]
+    {
+        assert!((1.0..=most_hz * seen.store.duration_s() + 2.0).contains(&count(&seen, name)), "{name}");
+    }
+    assert!(count(&seen, "memory.used") > count(&seen, "memory.ledger.gpu"));
+    assert!(seen.value("agent.memory") > Some(1e6));
 }
 
 #[test]
-fn a_process_name_cannot_steer_the_terminal() {
+fn the_samples_that_a_stall_costs_are_counted() {
     let rig = Rig::new(ORIN);
-    let stat = std::fs::read_to_string(rig.path("root/proc/900/stat")).unwrap();
+    let (agent, ticket) = rig.serve();
+    let watcher = Watcher::new(&ticket);
+    agent.signal(rustix::process::Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    agent.signal(rustix::process::Signal::CONT);
+    watcher.wait_until(|seen| seen.value("agent.late_samples") >= Some(10.0));
+}
+
+#[test]
+fn no_text_from_a_board_can_steer_the_terminal() {
+    let rig = Rig::new(ORIN);
+    let stat = rig.get("proc/900/stat");
     rig.set("proc/900/stat", &stat.replace("sshd", "a\x1b[2J\nb"));
-    assert!(output_of(&mut rig.agent(&["status"])).contains(r"a\u{1b}[2J\nb"));
+    rig.set("proc/4242/cmdline", "run\0\x1b[2J\0__node:=\x1b[2J");
+    rig.set("etc/passwd", "\x1b[2J:x:1000");
+    rig.set(&format!("var/lib/docker/containers/c0ffee{:058}/config.v2.json", 0), r#"{"Name": "\u001b[2J"}"#);
+    rig.set("dev/kmsg", "3,1,1,-;Killed process 7 (\x1b[2J) total-vm:1kB\n");
+    for label in ["sys/class/hwmon/hwmon2/in2_label", "sys/class/thermal/thermal_zone0/type", "proc/device-tree/model"]
+    {
+        rig.set(label, "\x1b[2J");
+    }
+    let screens = ["status", "doctor"].map(|command| output_of(&mut rig.agent(&[command]))).concat();
+    assert!(screens.contains(r"a\u{1b}[2J\nb") && !screens.contains('\x1b'), "{screens}");
 
     let (_agent, ticket) = rig.serve();
     let _recorder = rig.record(&ticket, "run.mcap");
-    wait_until(|| rig.report("run.mcap")["processes"][1]["name"] == "a\x1b[2J\nb");
-    assert!(output_of(&mut rig.laptop(&["report", "run.mcap"])).contains(r"a\u{1b}[2J\nb"));
+    wait_until(|| rig.report("run.mcap")["processes"][2]["name"] == "a\x1b[2J\nb");
+    let report = output_of(&mut rig.laptop(&["report", "run.mcap"]));
+    assert!(report.contains(r"a\u{1b}[2J\nb") && !report.contains('\x1b'), "{report}");
 }

@@ -9,7 +9,8 @@ mod watcher;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use rig::{Rig, Running, error_of, output_of};
+pub use rig::{Rig, Running, error_of, output_of, status_of};
+pub use tree::{boards, expectations};
 pub use watcher::{Seen, Watcher};
 
 /// A path within `tests/`.

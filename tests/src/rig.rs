@@ -37,6 +37,12 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// `status --json` of an agent's command.
+#[track_caller]
+pub fn status_of(agent: &mut Command) -> Value {
+    serde_json::from_str(&output_of(agent.args(["status", "--json"]))).unwrap()
+}
+
 /// Runs a command that must fail with exit code 1 and one line of error, and gives that line.
 #[track_caller]
 pub fn error_of(command: &mut Command) -> String {
@@ -76,7 +82,7 @@ impl Rig {
     /// With the tree `tests/boards/NAME.tree` as the agent's root.
     pub fn new(board: &str) -> Self {
         let rig = Self(tempfile::tempdir().unwrap());
-        tree::unpack(&std::fs::read_to_string(asset(&format!("boards/{board}.tree"))).unwrap(), &rig.path("root"));
+        tree::unpack(board, &rig.path("root"));
         rig
     }
 
@@ -88,7 +94,20 @@ impl Rig {
     /// Replaces a file of the tree at once, as the kernel would.
     pub fn set(&self, path: &str, content: &str) {
         std::fs::write(self.path("draft"), content).unwrap();
-        std::fs::rename(self.path("draft"), self.path("root").join(path)).unwrap();
+        let path = self.path("root").join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::rename(self.path("draft"), path).unwrap();
+    }
+
+    /// A file of the tree.
+    pub fn get(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path("root").join(path)).unwrap()
+    }
+
+    /// `status --json` on the tree.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        status_of(&mut self.agent(&[]))
     }
 
     /// `tegralens-agent` on the tree. Mocks that were built come first in its library path.
@@ -119,9 +138,10 @@ impl Rig {
         self.start(&mut self.agent(&["serve", "--listen", "127.0.0.1:0"]))
     }
 
-    /// Starts an agent, and gives its ticket.
+    /// Starts an agent, and gives its ticket. It logs to `agent.log`.
     pub fn start(&self, serve: &mut Command) -> (Running, String) {
-        let agent = Running(serve.stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap());
+        let log = std::fs::File::create(self.path("agent.log")).unwrap();
+        let agent = Running(serve.stderr(log).stdout(Stdio::null()).spawn().unwrap());
         wait_until(|| self.agent(&["ticket"]).output().unwrap().status.success());
         (agent, output_of(&mut self.agent(&["ticket"])).trim().to_owned())
     }

@@ -1,78 +1,113 @@
 //! The last word of each sensor, and what follows from them together.
 
-use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use tegralens_protocol::{Board, Gap, Metric, Process, ProcessTable};
+use tegralens_protocol::{Board, Event, Gap, GapCause, Metric, event};
 
-use crate::sensors::Sample;
+use super::roster::Roster;
+use crate::sensors::{Outcome, Sample};
 
-// A table goes out each second and is named in full each segment, so it lists only the processes that matter.
-const MAX_GPU_HOLDERS: usize = 256;
-const LARGEST_LISTED: usize = 24;
-const BUSIEST_LISTED: usize = 8;
+const MAX_EVENTS: usize = 64;
 
-/// One sample for each sensor.
-#[derive(Clone, Default)]
-pub(crate) struct Latest(pub(super) Vec<Sample>);
+/// A metric whose source has gone is reported so for this many samples, and then forgotten.
+const MAX_ABSENCES: u32 = 600;
+
+struct Known {
+    metric: Arc<Metric>,
+    outcome: Outcome,
+    absences: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Latest {
+    /// For each sensor.
+    readings: Vec<Vec<Known>>,
+    pub(crate) board: Board,
+    pub(crate) roster: Roster,
+    /// With their times, the oldest first. Starts and exits are left out.
+    pub(crate) events: VecDeque<(u64, Event)>,
+    /// The last that was known, which outlasts a moment without any.
+    power_mode: Option<String>,
+}
+
+/// What a sample changed, besides readings.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) events: Vec<Event>,
+    pub(super) has_table: bool,
+    pub(super) has_other_board: bool,
+}
 
 impl Latest {
-    pub(crate) fn readings(&self) -> impl Iterator<Item = &(Metric, Result<i64, Gap>)> {
-        self.0.iter().flat_map(|sample| &sample.readings)
+    pub(crate) fn readings(&self) -> impl Iterator<Item = (&Metric, &Result<i64, Gap>)> {
+        self.readings.iter().flatten().filter_map(|known| Some((&*known.metric, known.outcome.as_ref()?)))
     }
 
-    pub(crate) fn board(&self) -> Board {
-        self.0.iter().find_map(|sample| sample.board.clone()).unwrap_or_default()
-    }
+    /// Takes a sensor's sample, or the gap of all its metrics, and passes each new reading to `emit`.
+    pub(super) fn take(
+        &mut self,
+        sensor: usize,
+        time_ns: u64,
+        answer: Result<Sample, Gap>,
+        news: &mut News,
+        emit: impl FnMut(&Metric, &Result<i64, Gap>),
+    ) {
+        let (sample, failure) = match answer {
+            Ok(sample) if sample.is_skipped => return,
+            Ok(sample) => (sample, None),
+            Err(gap) => (Sample::default(), Some(gap)),
+        };
+        self.readings.resize_with(self.readings.len().max(sensor + 1), Vec::new);
+        update(&mut self.readings[sensor], sample.readings, failure, emit);
 
-    /// Every process with its GPU memory: the GPU's holders first, then by resident size.
-    pub(crate) fn processes(&self) -> Vec<Process> {
-        let mut processes = self.0.iter().find_map(|sample| sample.processes.clone()).unwrap_or_default();
-        if let Some(mut holders) = self.0.iter().find_map(|sample| sample.gpu_holders.clone()) {
-            for process in &mut processes {
-                process.gpu_bytes = Some(holders.remove(&process.pid).map_or(0, |(_, bytes)| bytes));
+        let mut events = sample.events;
+        events.iter_mut().for_each(|event| self.roster.complete(event));
+        if let Some(board) = sample.board.filter(|board| *board != self.board) {
+            if let Some(mode) = &board.power_mode
+                && let Some(earlier) = self.power_mode.replace(mode.clone()).filter(|earlier| earlier != mode)
+            {
+                events.push(Event::new(event::POWER_MODE, &format!("from {earlier} to {mode}")));
             }
-            // The driver also lists the kernel, processes that have died, and those of other pid namespaces.
-            processes.extend(holders.into_iter().filter(|(_, (_, bytes))| *bytes > 0).map(|(pid, (name, bytes))| {
-                let mut process = Process::new(pid, name.unwrap_or_else(|| "(not visible)".to_owned()));
-                process.gpu_bytes = Some(bytes);
-                process
-            }));
+            (self.board, news.has_other_board) = (board, true);
         }
-        processes.sort_by_key(|process| (Reverse((process.gpu_bytes, process.cpu_bytes)), process.pid));
-        processes
-    }
+        self.events.extend(sample.past_events.into_iter().chain(events.iter().map(|event| (time_ns, event.clone()))));
+        self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
+        news.events.extend(events);
 
-    pub(super) fn process_table(&self) -> ProcessTable {
-        let mut processes = self.processes();
-        let holders = processes.iter().take(MAX_GPU_HOLDERS).take_while(|process| process.gpu_bytes > Some(0)).count();
-        let mut rest = processes.split_off(processes.len().min(holders + LARGEST_LISTED));
-        rest.sort_by_key(|process| Reverse(process.cpu_load_permille));
-        let busy = rest.iter().take(BUSIEST_LISTED).take_while(|process| process.cpu_load_permille > Some(0)).count();
-        processes.extend(rest.drain(..busy));
-        ProcessTable { processes, omitted: rest.len() as u32 }
+        if let Some(sightings) = sample.processes {
+            news.events.extend(self.roster.update(time_ns, sightings));
+            news.has_table = true;
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn small_processes_are_listed_if_they_hold_gpu_memory_or_are_busy() {
-        let processes = (1..=100).map(|pid| {
-            let mut process = Process::new(pid, "p");
-            process.cpu_bytes = Some(pid.into());
-            process.cpu_load_permille = Some(if pid == 2 { 900 } else { 0 });
-            process
+fn update(
+    known: &mut Vec<Known>,
+    readings: Vec<(Arc<Metric>, Outcome)>,
+    failure: Option<Gap>,
+    mut emit: impl FnMut(&Metric, &Result<i64, Gap>),
+) {
+    // Those of the sample are moved to the front in its order, which they usually have already.
+    let mut listed = 0;
+    for (metric, outcome) in readings {
+        let position = known[listed..].iter().position(|known| known.metric == metric).map(|offset| listed + offset);
+        let position = position.unwrap_or_else(|| {
+            known.push(Known { metric, outcome: None, absences: 0 });
+            known.len() - 1
         });
-        let table = Latest(vec![
-            Sample { processes: Some(processes.collect()), ..Sample::default() },
-            Sample { gpu_holders: Some([(1, (None, 5)), (500, (Some("dead".into()), 9))].into()), ..Sample::default() },
-        ])
-        .process_table();
-
-        let pids: Vec<_> = table.processes.iter().map(|process| process.pid).collect();
-        assert_eq!(pids, [500, 1].into_iter().chain((77..=100).rev()).chain([2]).collect::<Vec<_>>());
-        assert_eq!((table.omitted, table.processes[0].cpu_bytes, table.processes[2].gpu_bytes), (74, None, Some(0)));
+        known.swap(listed, position);
+        known[listed].absences = 0;
+        if let Some(outcome) = outcome {
+            emit(&known[listed].metric, &outcome);
+            known[listed].outcome = Some(outcome);
+        }
+        listed += 1;
     }
+    for absent in &mut known[listed..] {
+        absent.absences += u32::from(failure.is_none());
+        let gap = failure.clone().unwrap_or_else(|| Gap::new(GapCause::NotOnBoard, "its source is no longer there"));
+        emit(&absent.metric, absent.outcome.insert(Err(gap)));
+    }
+    known.retain(|known| known.absences < MAX_ABSENCES);
 }

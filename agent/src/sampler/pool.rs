@@ -1,7 +1,7 @@
 //! Reads sensors so that one that is slow, or hangs for ever, delays only itself.
 //!
 //! Usually one thread reads them all in turn, which costs two wake-ups a tick. When the queue stops moving, another
-//! thread takes over the rest. A job owns its sensor, so there are never more threads than sensors.
+//! thread takes over the rest. A job owns its sensor, so there are never more threads than sensors and hung files.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tegralens_protocol::{Gap, GapCause};
 
 use crate::lock;
-use crate::sensors::{Read, Sample};
+use crate::sensors::{Read, Sample, Tick};
 
 /// All cheap files together take well under this.
 const STALL: Duration = Duration::from_millis(3);
@@ -21,6 +21,9 @@ const PATIENCE: Duration = Duration::from_millis(12);
 
 pub(super) struct Job {
     pub(super) slot: usize,
+    /// How often its sensor had been built anew.
+    pub(super) generation: u64,
+    pub(super) tick: Tick,
     pub(super) read: Read,
 }
 
@@ -94,9 +97,8 @@ fn work(shared: &Shared) {
         if let Some(mut job) = state.queue.pop_front() {
             state.idle_threads -= 1;
             drop(state);
-            let answer = catch_unwind(AssertUnwindSafe(&mut job.read));
-            let answer =
-                answer.unwrap_or_else(|_| Err(Gap::new(GapCause::Failed, "its reader crashed; please report this")));
+            let answer = catch_unwind(AssertUnwindSafe(|| (job.read)(job.tick)));
+            let answer = answer.map_err(|_| Gap::new(GapCause::Failed, "its reader crashed; please report this"));
             state = lock(&shared.state);
             state.idle_threads += 1;
             state.answers.push((job, answer));

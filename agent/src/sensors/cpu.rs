@@ -3,129 +3,160 @@
 //! Not through the procfs crate, which drops the cores' numbers: power modes switch off cores in the middle.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use tegralens_protocol::{Gap, GapCause, Metric, metric};
 
-use super::files::{self, OpenFiles, Search};
-use super::{Sample, Sensor};
+use super::pace::Search;
+use super::{MAX_HERTZ, Read, Sample, Shared};
+use crate::files::{Files, Source};
 
-/// Linux counts in ticks of 10 ms, so a load over less than five of them says little.
-const LOAD_PERIOD: Duration = Duration::from_millis(50);
+const DIRECTORY: &str = "sys/devices/system/cpu";
 
 /// Bounds the metrics that a garbled file can define.
 const MAX_CORES: u32 = 1024;
 
-/// Ticks since boot. The key `None` is all cores together.
-type Ticks = BTreeMap<Option<u32>, BusyAndIdle>;
-
+/// Ticks since boot.
 #[derive(Clone, Copy)]
 struct BusyAndIdle(u64, u64);
 
-fn load_metric(core: Option<u32>) -> Metric {
-    Metric::new(core.map_or_else(|| metric::CPU_LOAD.to_owned(), metric::cpu_load), metric::PERCENT)
+/// `None` is all cores together.
+type CoreNumber = Option<u32>;
+
+struct Core {
+    metric: Arc<Metric>,
+    last: Option<BusyAndIdle>,
 }
 
-pub(super) fn load_sensor(root: &Path) -> Sensor {
-    let path = root.join("proc/stat");
-    let (mut open, mut last) = (OpenFiles::default(), Ticks::new());
-    let read = move || {
-        let now = ticks(&open.text(&path)?);
-        if now.is_empty() {
-            return Err(files::garbled(&path, "any core's times"));
+impl Core {
+    fn new(number: CoreNumber) -> Self {
+        let name = number.map_or_else(|| metric::CPU_LOAD.to_owned(), metric::cpu_load);
+        Self { metric: Metric::new(name, metric::PERCENT).into(), last: None }
+    }
+
+    /// Counters that went back, as they can on hotplug, or stood still give no reading this time.
+    fn percent_until(&mut self, now: BusyAndIdle) -> Option<i64> {
+        let before = self.last.replace(now)?;
+        let (busy, idle) = (now.0.checked_sub(before.0)? as f64, now.1.checked_sub(before.1)? as f64);
+        (busy + idle > 0.0).then(|| (100.0 * busy / (busy + idle)).round() as i64)
+    }
+}
+
+fn offline() -> Gap {
+    Gap::new(GapCause::Asleep, "the core is offline")
+}
+
+pub(super) fn load_sensor(files: Files, _: Arc<Shared>) -> Read {
+    let (mut stat, mut present) = (files.source("proc/stat"), Search::new());
+    let mut cores = BTreeMap::from([(None, Core::new(None))]);
+    let online_metric = Arc::new(Metric::new(metric::CPU_ONLINE, metric::COUNT));
+    Box::new(move |tick| {
+        let ticks = stat.parsed("any core's times", |stat| Some(ticks(stat)).filter(|ticks| !ticks.is_empty()));
+        let present = present.get(tick.now_ns, || {
+            files.label(&format!("{DIRECTORY}/present")).ok().and_then(|list| core_list(&list)).unwrap_or_default()
+        });
+        let listed = ticks.iter().flatten().map(|&(number, _)| number);
+        for number in listed.chain(present.drain(..).map(Some)) {
+            cores.entry(number).or_insert_with(|| Core::new(number));
         }
-        Ok(Sample { readings: loads(&mut last, &now), ..Sample::default() })
-    };
-    Sensor::cheap(vec![load_metric(None)], read).at_most_every(LOAD_PERIOD)
+
+        let mut sample = Sample::default();
+        for (number, core) in &mut cores {
+            let outcome = match ticks.as_ref().map(|ticks| ticks.iter().find(|(listed, _)| listed == number)) {
+                Ok(Some(&(_, now))) => core.percent_until(now).map(Ok),
+                Ok(None) => Some(Err(offline())),
+                Err(gap) => Some(Err(gap.clone())),
+            };
+            sample.add(Arc::clone(&core.metric), outcome);
+        }
+        let online = ticks.map(|ticks| ticks.iter().filter(|(number, _)| number.is_some()).count() as i64);
+        sample.add(Arc::clone(&online_metric), online);
+        sample
+    })
 }
 
-fn ticks(stat: &str) -> Ticks {
+fn ticks(stat: &str) -> Vec<(CoreNumber, BusyAndIdle)> {
     let parse = |line: &str| {
         let (number, times) = line.strip_prefix("cpu")?.split_once(' ')?;
         let core = if number.is_empty() { None } else { Some(number.parse().ok().filter(|&core| core < MAX_CORES)?) };
+        let (mut busy, mut idle, mut columns) = (0_u64, 0_u64, 0);
         // The guest times that follow are already within user and nice.
-        let times: Vec<u64> =
-            times.split_ascii_whitespace().take(8).map(|time| time.parse().ok()).collect::<Option<_>>()?;
-        let idle = times.get(3)?.checked_add(*times.get(4)?)?;
-        let total = times.iter().try_fold(0_u64, |total, &time| total.checked_add(time))?;
-        Some((core, BusyAndIdle(total - idle, idle)))
+        for time in times.split_ascii_whitespace().take(8) {
+            let sum = if matches!(columns, 3 | 4) { &mut idle } else { &mut busy };
+            *sum = sum.checked_add(time.parse().ok()?)?;
+            columns += 1;
+        }
+        (columns >= 5).then_some((core, BusyAndIdle(busy, idle)))
     };
     stat.lines().filter_map(parse).collect()
 }
 
-/// Whole percents since `last`, which keeps the cores that have gone offline.
-fn loads(last: &mut Ticks, now: &Ticks) -> Vec<(Metric, Result<i64, Gap>)> {
-    let mut readings = Vec::new();
-    for (&core, before) in last.iter() {
-        let Some(after) = now.get(&core) else {
-            readings.push((load_metric(core), Err(Gap::new(GapCause::Asleep, "the core is offline"))));
-            continue;
-        };
-        // Counters that went back, as they can on hotplug, or stood still give no reading this time.
-        if let Some((busy, idle)) = after.0.checked_sub(before.0).zip(after.1.checked_sub(before.1))
-            && (busy, idle) != (0, 0)
-        {
-            let percent = 100.0 * busy as f64 / (busy as f64 + idle as f64);
-            readings.push((load_metric(core), Ok(percent.round() as i64)));
-        }
+/// `0,3-5` is 0, 3, 4 and 5.
+fn core_list(list: &str) -> Option<Vec<u32>> {
+    let mut cores = Vec::new();
+    for range in list.trim().split(',').take(MAX_CORES as usize) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<u32>().ok()?..=last.parse().ok().filter(|&last| last < MAX_CORES)?);
     }
-    last.extend(now);
-    readings
+    Some(cores)
 }
 
-pub(super) fn clock_sensor(root: &Path) -> Sensor {
-    const MAX_KILOHERTZ: i64 = 100_000_000;
-
-    let directory = root.join("sys/devices/system/cpu");
-    let (mut open, mut search) = (OpenFiles::default(), Search::new());
-    Sensor::cheap(Vec::new(), move || {
-        let readings = search.get(|| clock_files(&directory)).iter().map(|(core, path)| {
-            let kilohertz = open.number(path, MAX_KILOHERTZ).map_err(|gap| {
-                let is_offline = open.number(&directory.join(format!("cpu{core}/online")), 1) == Ok(0);
-                if is_offline { Gap::new(GapCause::Asleep, "the core is offline") } else { gap }
-            });
-            (Metric::new(metric::cpu_clock(*core), metric::HERTZ).scaled(1000, 1), kilohertz)
-        });
-        Ok(Sample { readings: readings.collect(), ..Sample::default() })
+pub(super) fn clock_sensor(files: Files, _: Arc<Shared>) -> Read {
+    let (mut online, mut search) = (files.source(format!("{DIRECTORY}/online")), Search::new());
+    Box::new(move |tick| {
+        // An offline core may keep its file, and then shows its cluster's clock.
+        let online = online.text().ok().and_then(|list| core_list(&list));
+        let mut sample = Sample::default();
+        for (core, metric, source) in search.get(tick.now_ns, || clocks(&files)) {
+            let is_offline = online.as_ref().is_some_and(|online| !online.contains(core));
+            sample
+                .add(Arc::clone(metric), if is_offline { Err(offline()) } else { source.number(0..=MAX_HERTZ / 1000) });
+        }
+        sample
     })
 }
 
 /// Not `cpuinfo_cur_freq`, which measures by waiting in a loop.
-fn clock_files(directory: &Path) -> Vec<(u32, PathBuf)> {
-    let cores = files::entries(directory)
-        .into_iter()
-        .filter_map(|(name, path)| Some((name.strip_prefix("cpu")?.parse().ok()?, path)));
-    let clocks = cores.map(|(core, path)| (core, path.join("cpufreq/scaling_cur_freq")));
-    clocks.filter(|(core, path)| *core < MAX_CORES && path.exists()).collect()
+fn clocks(files: &Files) -> Vec<(u32, Arc<Metric>, Source)> {
+    let path = |core| format!("{DIRECTORY}/cpu{core}/cpufreq/scaling_cur_freq");
+    let names = files.list(DIRECTORY).unwrap_or_default();
+    let cores = names.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).filter(|&core| core < MAX_CORES);
+    let cores: Vec<u32> = cores.collect();
+    if !cores.iter().any(|&core| files.exists(&path(core))) {
+        return Vec::new();
+    }
+    let metric = |core| Metric::new(metric::cpu_clock(core), metric::HERTZ).scaled(1000, 1).into();
+    cores.into_iter().map(|core| (core, metric(core), files.source(path(core)))).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::Bench;
     use super::*;
 
-    fn named_loads(before: &str, after: &str) -> Vec<(String, Result<i64, GapCause>)> {
-        let readings = loads(&mut ticks(before), &ticks(after)).into_iter();
-        readings.map(|(metric, value)| (metric.name, value.map_err(|gap| gap.cause))).collect()
+    fn loads(before: &str, after: &str) -> Vec<String> {
+        let mut bench = Bench::new(load_sensor, &[("proc/stat", before)]);
+        bench.readings();
+        bench.set("proc/stat", after);
+        bench.readings()
     }
 
     #[test]
     fn cores_keep_their_numbers_when_one_in_the_middle_goes_offline() {
         let before = "cpu  0 0 0 0 0 0 0 0\ncpu0 0 0 0 0 0 0 0 0\ncpu1 0 0 0 0 0 0 0 0\ncpu3 0 0 0 0 0 0 0 0\nintr 1 2";
         let after = "cpu  9 0 2 8 1 0 0 0 5 0\ncpu0 1 0 1 7 1 0 0 0 0 0\ncpu3 8 0 1 1 0 0 0 0 5 0\n";
-        let expected = [
-            ("cpu.load", Ok(55)),
-            ("cpu.0.load", Ok(20)),
-            ("cpu.1.load", Err(GapCause::Asleep)),
-            ("cpu.3.load", Ok(90)),
-        ];
-        assert_eq!(named_loads(before, after), expected.map(|(name, value)| (name.to_owned(), value)));
+        assert_eq!(
+            loads(before, after),
+            ["cpu.load=55", "cpu.0.load=20", "cpu.1.load=Asleep", "cpu.3.load=90", "cpu.online=2"]
+        );
     }
 
     #[test]
     fn still_reset_or_garbled_counters_give_no_reading_rather_than_zero() {
-        assert_eq!(named_loads("cpu0 5 0 0 5 0", "cpu0 5 0 0 5 0"), []);
-        assert_eq!(named_loads("cpu0 5 0 0 5 0", "cpu0 1 0 0 9 0"), []);
+        for after in ["cpu 5 0 0 5 0", "cpu 1 0 0 9 0"] {
+            assert_eq!(loads("cpu 5 0 0 5 0", after), ["cpu.online=0"]);
+        }
         assert!(ticks("cpu0 18446744073709551615 9 0 0 0\ncpux 1 1 1 1 1\ncpu1 1 1\ncpu").is_empty());
+        assert_eq!(["0,3-5\n", "", "0-99999999"].map(core_list), [Some(vec![0, 3, 4, 5]), None, None]);
     }
 }

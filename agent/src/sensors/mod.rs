@@ -2,69 +2,167 @@
 
 mod board;
 mod cpu;
-mod files;
+mod emc;
+mod engines;
+mod fan;
 mod gpu;
+mod hwmon;
+mod kernel_log;
 mod memory;
-mod nvmap;
-mod nvml;
+mod own_cost;
+mod pace;
 mod processes;
-mod tegra_gpu;
+mod rails;
+mod thermal;
+mod throttling;
+mod traffic;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 
-use tegralens_protocol::{Board, Gap, Metric, Process};
+use tegralens_protocol::{Board, Event, Gap, Metric, Process};
 
-/// GPU memory by pid, with the driver's name for the process where it has one.
-pub(crate) type GpuHolders = BTreeMap<u32, (Option<String>, u64)>;
+pub(crate) use self::board::{DPKG_STATUS, POWER_CONFIGURATION_POINTER};
+use self::pace::{MILLISECOND_NS, SECOND_NS};
+use crate::files::Files;
 
-/// What one read of one sensor gave.
-#[derive(Clone, Debug, Default)]
+/// No clock of a board is near it.
+const MAX_HERTZ: i64 = 100_000_000_000;
+
+/// When and why a sensor is read.
+#[derive(Clone, Copy)]
+pub(crate) struct Tick {
+    pub(crate) now_ns: u64,
+    /// Fresh values are wanted, also of what a sensor would read less often.
+    pub(crate) is_urgent: bool,
+}
+
+/// A process, with the start time that tells it from an earlier one of its pid.
+#[derive(Clone, Debug)]
+pub(crate) struct Sighting {
+    pub(crate) process: Process,
+    /// `None` for one that only the GPU's driver lists.
+    pub(crate) started_ticks: Option<u64>,
+}
+
+/// A raw value, or why there is none. `None` leaves the last one standing.
+pub(crate) type Outcome = Option<Result<i64, Gap>>;
+
+/// What one read of one sensor gave. A metric that an earlier sample had, and this one lacks, has lost its source.
+#[derive(Debug, Default)]
 pub(crate) struct Sample {
-    pub(crate) readings: Vec<(Metric, Result<i64, Gap>)>,
-    pub(crate) processes: Option<Vec<Process>>,
-    pub(crate) gpu_holders: Option<GpuHolders>,
+    pub(crate) readings: Vec<(Arc<Metric>, Outcome)>,
+    pub(crate) processes: Option<Vec<Sighting>>,
     pub(crate) board: Option<Board>,
+    pub(crate) events: Vec<Event>,
+    /// With their times, from before the agent started.
+    pub(crate) past_events: Vec<(u64, Event)>,
+    /// The sensor did not look this time, and all that it last said stands.
+    pub(crate) is_skipped: bool,
 }
 
 impl Sample {
-    fn of(metric: Metric, raw: i64) -> Self {
-        Self { readings: vec![(metric, Ok(raw))], ..Self::default() }
+    fn skipped() -> Self {
+        Self { is_skipped: true, ..Self::default() }
+    }
+
+    /// Sensors that are read on each tick keep their metrics, and pass clones of the `Arc`.
+    pub(crate) fn add(&mut self, metric: impl Into<Arc<Metric>>, outcome: impl Into<Outcome>) {
+        self.readings.push((metric.into(), outcome.into()));
     }
 }
 
-pub(crate) type Read = Box<dyn FnMut() -> Result<Sample, Gap> + Send>;
+/// What one sensor learns and another needs. No lock here is held across a read.
+#[derive(Default)]
+pub(crate) struct Shared {
+    nvml: gpu::Nvml,
+    gpu_rest: Mutex<gpu::Rest>,
+    gpu_total: Mutex<Option<Result<gpu::Total, Gap>>>,
+    /// `AnonPages`, or zero while it is unknown.
+    all_anonymous_bytes: AtomicU64,
+    pub(crate) late_samples: AtomicU64,
+}
 
+pub(crate) type Read = Box<dyn FnMut(Tick) -> Sample + Send>;
+
+#[derive(Clone, Copy)]
 pub(crate) struct Sensor {
-    /// What gets the gap if the sensor fails or hangs before it has ever answered.
-    pub(crate) metrics: Vec<Metric>,
     /// The least time between reads, whatever the sample rate.
-    pub(crate) period: Duration,
-    pub(crate) read: Read,
+    pub(crate) period_ns: u64,
+    /// Whether it is read at once when memory has run out or the GPU has failed.
+    pub(crate) follows_failures: bool,
+    /// It reads nothing yet, and is called again after a hang.
+    pub(crate) build: fn(Files, Arc<Shared>) -> Read,
 }
 
 impl Sensor {
-    fn cheap(metrics: Vec<Metric>, read: impl FnMut() -> Result<Sample, Gap> + Send + 'static) -> Self {
-        Self { metrics, period: Duration::ZERO, read: Box::new(read) }
+    pub(crate) const fn every(period_ns: u64, build: fn(Files, Arc<Shared>) -> Read) -> Self {
+        Self { period_ns, follows_failures: false, build }
     }
 
-    fn at_most_every(self, period: Duration) -> Self {
-        Self { period, ..self }
+    const fn and_on_failures(self) -> Self {
+        Self { follows_failures: true, ..self }
     }
 }
 
-/// All sensors, the quickest first.
-pub(crate) fn all(root: &Path) -> Vec<Sensor> {
-    let [gpu_load, gpu_clock, gpu_memory] = gpu::sensors(root);
-    vec![
-        memory::sensor(root),
-        cpu::load_sensor(root),
-        cpu::clock_sensor(root),
-        board::sensor(root),
-        gpu_clock,
-        gpu_load,
-        gpu_memory,
-        processes::sensor(root),
-    ]
+/// The quickest first.
+pub(crate) const ALL: [Sensor; 17] = [
+    Sensor::every(0, memory::sensor).and_on_failures(),
+    // Linux counts in ticks of 10 ms, so a load over less than five of them says little.
+    Sensor::every(50 * MILLISECOND_NS, cpu::load_sensor),
+    Sensor::every(0, cpu::clock_sensor),
+    Sensor::every(0, kernel_log::sensor),
+    Sensor::every(0, gpu::clock_sensor),
+    Sensor::every(0, gpu::load_sensor),
+    // These wait for the BPMP coprocessor or the I2C bus.
+    Sensor::every(200 * MILLISECOND_NS, emc::sensor),
+    Sensor::every(200 * MILLISECOND_NS, rails::sensor),
+    Sensor::every(SECOND_NS, thermal::sensor),
+    Sensor::every(SECOND_NS, throttling::sensor),
+    Sensor::every(SECOND_NS, fan::sensor),
+    // Slower than an engine's idle timer, so that reading its load cannot keep it awake.
+    Sensor::every(SECOND_NS, engines::sensor),
+    Sensor::every(SECOND_NS, board::sensor),
+    Sensor::every(SECOND_NS, traffic::sensor),
+    Sensor::every(SECOND_NS, own_cost::sensor),
+    Sensor::every(SECOND_NS, memory::strain_sensor).and_on_failures(),
+    Sensor::every(SECOND_NS, processes::sensor).and_on_failures(),
+];
+
+/// Reads a sensor on a temporary tree.
+#[cfg(test)]
+struct Bench {
+    files: Files,
+    read: Read,
+    now_ns: u64,
+    _directory: tempfile::TempDir,
+}
+
+#[cfg(test)]
+impl Bench {
+    fn new(build: fn(Files, Arc<Shared>) -> Read, contents: &[(&str, &str)]) -> Self {
+        let (directory, files) = crate::files::tree(contents);
+        Self { read: build(files.clone(), Arc::default()), files, now_ns: 0, _directory: directory }
+    }
+
+    fn set(&self, path: &str, content: &str) {
+        std::fs::create_dir_all(self.files.on_disk(path).parent().unwrap()).unwrap();
+        std::fs::write(self.files.on_disk(path), content).unwrap();
+    }
+
+    fn sample_after(&mut self, pause_ns: u64) -> Sample {
+        self.now_ns += pause_ns;
+        (self.read)(Tick { now_ns: self.now_ns, is_urgent: false })
+    }
+
+    /// Each reading as `name=value` or `name=Cause`, a second after the last.
+    fn readings(&mut self) -> Vec<String> {
+        let shown = self.sample_after(SECOND_NS).readings.into_iter().filter_map(|(metric, outcome)| {
+            Some(match outcome? {
+                Ok(raw) => format!("{}={}", metric.name, metric.value_from_raw(raw)),
+                Err(gap) => format!("{}={:?}", metric.name, gap.cause),
+            })
+        });
+        shown.collect()
+    }
 }

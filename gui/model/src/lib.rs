@@ -4,6 +4,7 @@
 
 mod activity;
 mod durations;
+mod events;
 mod lane;
 pub mod names;
 mod processes;
@@ -14,8 +15,9 @@ mod timeline;
 
 pub use activity::{Activity, Program, Totals};
 pub use durations::Durations;
+pub use events::{Events, TimedEvent};
 pub use lane::{Bar, Lane, Piece};
-pub use processes::{ProcessHistory, Processes};
+pub use processes::{History, Processes};
 pub use report::Report;
 pub use series::Series;
 pub use store::{Losses, Store};

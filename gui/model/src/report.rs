@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tegralens_protocol::text::{duration, printable, quantity, size_or_dash, unavailable_section};
+use tegralens_protocol::text::{duration, natural_order, printable, quantity, size_or_dash, unavailable_section};
+use tegralens_protocol::{ProcessDetails, Usage, metric};
 
-use crate::{Losses, Store};
+use crate::{History, Losses, Store};
 
 const PROCESSES_IN_TEXT: usize = 10;
+const EVENTS_IN_TEXT: usize = 20;
 
 /// The summary of a store.
 #[derive(Debug, Serialize)]
@@ -20,7 +22,11 @@ pub struct Report {
     board: BoardRow,
     metrics: BTreeMap<String, MetricRow>,
     unavailable: BTreeMap<String, String>,
+    estimates: Vec<&'static str>,
     processes: Vec<ProcessRow>,
+    containers: Vec<ContainerRow>,
+    events: Vec<EventRow>,
+    forgotten_events: u64,
     kernels: Vec<WorkRow>,
     transfers: Vec<WorkRow>,
     untraced: Vec<UntracedRow>,
@@ -32,6 +38,8 @@ pub struct Report {
 struct BoardRow {
     name: Option<String>,
     model: Option<String>,
+    module: Option<String>,
+    soc: Option<String>,
     l4t: Option<String>,
     jetpack: Option<String>,
     power_mode: Option<String>,
@@ -52,10 +60,53 @@ struct MetricRow {
 struct ProcessRow {
     pid: u32,
     name: String,
+    user: Option<String>,
+    command: Option<String>,
+    container: Option<String>,
+    ros_node: Option<String>,
+    #[serde(flatten)]
+    sizes: Sizes,
+}
+
+#[derive(Debug, Serialize)]
+struct ContainerRow {
+    name: String,
+    #[serde(flatten)]
+    sizes: Sizes,
+}
+
+#[derive(Debug, Serialize)]
+struct Sizes {
     gpu_bytes: Option<u64>,
     cpu_bytes: Option<u64>,
+    mapped_bytes: Option<u64>,
     peak_gpu_bytes: Option<u64>,
     peak_cpu_bytes: Option<u64>,
+    exited: bool,
+}
+
+impl Sizes {
+    fn of<T>(history: &History<T>, Usage { gpu_bytes, cpu_bytes, mapped_bytes, .. }: Usage) -> Self {
+        let History { peak_gpu_bytes, peak_cpu_bytes, has_exited: exited, .. } = *history;
+        Self { gpu_bytes, cpu_bytes, mapped_bytes, peak_gpu_bytes, peak_cpu_bytes, exited }
+    }
+
+    fn peaks(&self) -> String {
+        format!("{:>15}  {:>15}", size_or_dash(self.peak_gpu_bytes), size_or_dash(self.peak_cpu_bytes))
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct EventRow {
+    time_s: f64,
+    kind: String,
+    count: u32,
+    pid: Option<u32>,
+    name: Option<String>,
+    summary: String,
+    detail: String,
+    #[serde(skip)]
+    is_notable: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,13 +146,36 @@ impl Report {
         });
         let unavailable =
             store.all_series().filter_map(|series| Some((series.name.clone(), series.gap.as_ref()?.to_string())));
-        let processes = store.processes().by_peak().into_iter().map(|history| ProcessRow {
-            pid: history.last.pid,
+        let processes = store.processes().by_peak().into_iter().map(|history| {
+            let ProcessDetails { user, command, container, ros_node } = (*history.last.details).clone();
+            let sizes = Sizes::of(history, history.last.usage);
+            ProcessRow {
+                pid: history.last.pid,
+                name: history.last.name.clone(),
+                user,
+                command,
+                container,
+                ros_node,
+                sizes,
+            }
+        });
+        let containers = store.processes().containers().into_iter();
+        let containers = containers.map(|history| ContainerRow {
             name: history.last.name.clone(),
-            gpu_bytes: history.last.gpu_bytes,
-            cpu_bytes: history.last.cpu_bytes,
-            peak_gpu_bytes: history.peak_gpu_bytes,
-            peak_cpu_bytes: history.peak_cpu_bytes,
+            sizes: Sizes::of(history, history.last.usage),
+        });
+        let events = store.events().all().iter().map(|timed| {
+            let (pid, name) = timed.event.process.clone().unzip();
+            EventRow {
+                time_s: (timed.time_ns - store.zero_ns().unwrap_or(timed.time_ns)) as f64 / 1e9,
+                kind: timed.event.kind.clone(),
+                count: timed.event.count,
+                pid,
+                name,
+                summary: timed.event.title(),
+                detail: timed.event.detail.clone(),
+                is_notable: timed.is_notable,
+            }
         });
         let untraced = store.activity().programs().iter().filter_map(|program| {
             Some(UntracedRow {
@@ -120,13 +194,23 @@ impl Report {
                 title: board.title(),
                 name: Some(board.name).filter(|name| !name.is_empty()),
                 model: board.model,
+                module: board.module,
+                soc: board.soc,
                 l4t: board.l4t,
                 jetpack: board.jetpack,
                 power_mode: board.power_mode,
             },
             metrics: metrics.collect(),
             unavailable: unavailable.collect(),
+            estimates: metric::ESTIMATES
+                .iter()
+                .copied()
+                .filter(|name| store.series(name).is_some_and(|series| series.count() > 0))
+                .collect(),
             processes: processes.collect(),
+            containers: containers.collect(),
+            events: events.collect(),
+            forgotten_events: store.events().forgotten,
             kernels,
             transfers,
             untraced: untraced.collect(),
@@ -135,14 +219,13 @@ impl Report {
     }
 
     fn write_metrics(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "\n{:<18}{:>12}{:>12}{:>12}{:>10}", "Metric", "Min", "Mean", "Max", "Readings")?;
+        writeln!(out, "\n{:<34}{:>12}{:>12}{:>12}{:>10}", "Metric", "Min", "Mean", "Max", "Readings")?;
         let mut metrics: Vec<_> = self.metrics.iter().collect();
-        // So that cpu.10 follows cpu.9.
-        metrics
-            .sort_by_key(|(name, _)| name.split('.').map(|part| (part.parse::<u32>().ok(), part)).collect::<Vec<_>>());
+        metrics.sort_by_key(|(name, _)| natural_order(name));
         for (name, row) in metrics {
             let [min, mean, max] = [row.min, row.mean, row.max].map(|value| quantity(value, &row.unit));
-            writeln!(out, "{:<18}{min:>12}{mean:>12}{max:>12}{:>10}", printable(name), row.count)?;
+            let mark = if self.estimates.contains(&name.as_str()) { "  an estimate" } else { "" };
+            writeln!(out, "{:<34}{min:>12}{mean:>12}{max:>12}{:>10}{mark}", printable(name), row.count)?;
         }
         write!(out, "{}", unavailable_section(&self.unavailable))
     }
@@ -150,13 +233,40 @@ impl Report {
     fn write_processes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "\n{:>8}  {:>15}  {:>15}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
         for row in self.processes.iter().take(PROCESSES_IN_TEXT) {
-            let [gpu, cpu] = [row.peak_gpu_bytes, row.peak_cpu_bytes].map(size_or_dash);
-            writeln!(out, "{:>8}  {gpu:>15}  {cpu:>15}  {}", row.pid, printable(&row.name))?;
+            let container = row.container.as_ref().map(|container| format!(" in {container}")).unwrap_or_default();
+            let exited = if row.sizes.exited { ", exited" } else { "" };
+            writeln!(
+                out,
+                "{:>8}  {}  {}{exited}",
+                row.pid,
+                row.sizes.peaks(),
+                printable(&(row.name.clone() + &container))
+            )?;
         }
         if self.processes.len() > PROCESSES_IN_TEXT {
             writeln!(out, "and {} smaller ones, which --json lists", self.processes.len() - PROCESSES_IN_TEXT)?;
         }
-        Ok(())
+        if !self.containers.is_empty() {
+            writeln!(out, "\n{:>25}  {:>15}  Container", "Peak GPU memory", "Peak CPU memory")?;
+        }
+        self.containers
+            .iter()
+            .try_for_each(|row| writeln!(out, "{:10}{}  {}", "", row.sizes.peaks(), printable(&row.name)))
+    }
+
+    fn write_events(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let notable: Vec<_> = self.events.iter().filter(|row| row.is_notable).collect();
+        let (earlier, last) = notable.split_at(notable.len().saturating_sub(EVENTS_IN_TEXT));
+        match (earlier.len(), last.len()) {
+            (_, 0) => return Ok(()),
+            (0, _) => writeln!(out, "\nEvents")?,
+            (earlier, _) => writeln!(out, "\nEvents, after {earlier} earlier ones that --json lists")?,
+        }
+        last.iter().try_for_each(|row| {
+            let detail =
+                if row.detail.is_empty() { String::new() } else { format!("\n{:12}{}", "", printable(&row.detail)) };
+            writeln!(out, "{:>8.1} s  {}{detail}", row.time_s, row.summary)
+        })
     }
 
     fn write_work(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -223,6 +333,7 @@ impl fmt::Display for Report {
         }
         self.write_metrics(out)?;
         self.write_processes(out)?;
+        self.write_events(out)?;
         self.write_work(out)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::{Board, Decoder, Frame, Log, Message, ReadingsBatch};
+use tegralens_protocol::{Board, Decoder, Frame, Log, Message, ReadingsBatch, event};
 
 use crate::timeline::Timeline;
-use crate::{Activity, Processes, Series};
+use crate::{Activity, Events, Processes, Series};
 
 /// 384 MiB, or five minutes of ResNet-50. Past it the oldest leave the lanes and stay in the totals.
 const MAX_BARS: usize = 16 << 20;
@@ -38,6 +38,7 @@ pub struct Store {
     board: Option<Board>,
     series: BTreeMap<String, Series>,
     processes: Processes,
+    events: Events,
     activity: Activity,
     losses: Losses,
     is_unfinished: bool,
@@ -62,6 +63,7 @@ impl Store {
             board: None,
             series: BTreeMap::new(),
             processes: Processes::default(),
+            events: Events::default(),
             activity: Activity::new(max_bars),
             losses: Losses::default(),
             is_unfinished: false,
@@ -94,7 +96,17 @@ impl Store {
             Message::Board(board) => self.note_board(board, frame.time_ns()),
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
             Message::Readings(batch) => self.add_readings(batch),
-            Message::Processes(table) if is_kept => self.processes.add(table),
+            Message::Processes(table) if is_kept => {
+                self.processes.add(time_ns, table).into_iter().for_each(|pid| self.events.promote_start(pid));
+            }
+            Message::Events(events) if self.timeline.admit(time_ns) => {
+                for event in events {
+                    if event.kind == event::PROCESS_EXIT {
+                        self.processes.note_exit(&event);
+                    }
+                    self.events.add(time_ns, event);
+                }
+            }
             Message::Source(source) => {
                 // A program that was over before the kept part, or came after it, has no problem within it.
                 let is_early = self.timeline.is_too_early(time_ns);
@@ -179,6 +191,11 @@ impl Store {
         self.series.get(name)
     }
 
+    /// A metric's value at a time.
+    pub fn value_at(&self, name: &str, time_ns: i64) -> Option<f64> {
+        self.series(name)?.value_at(time_ns)
+    }
+
     /// All metrics, by name.
     pub fn all_series(&self) -> impl Iterator<Item = &Series> {
         self.series.values()
@@ -187,6 +204,11 @@ impl Store {
     /// Who held memory.
     pub fn processes(&self) -> &Processes {
         &self.processes
+    }
+
+    /// What happened.
+    pub fn events(&self) -> &Events {
+        &self.events
     }
 
     /// What the GPU ran.

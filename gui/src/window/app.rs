@@ -7,7 +7,7 @@ use egui::{Align, Button, CentralPanel, Layout, Panel, RichText, Ui};
 
 use super::open_dialog::{OpenDialog, Outcome};
 use super::screenshot::Screenshot;
-use super::session_view::SessionView;
+use super::session_view::{Page, SessionView};
 use super::start::StartScreen;
 use super::{theme, widgets};
 use crate::boards::Boards;
@@ -30,6 +30,8 @@ pub(super) struct App {
     /// Where Record writes and Open starts.
     directory: PathBuf,
     wake: Wake,
+    /// The same for all sessions, so that two can be compared by their tabs.
+    pub(super) page: Page,
     pub(super) screenshot: Option<Screenshot>,
 }
 
@@ -44,6 +46,7 @@ impl App {
             boards,
             directory,
             wake,
+            page: Page::default(),
             screenshot: None,
         }
     }
@@ -100,7 +103,7 @@ impl App {
             let chosen = CentralPanel::default().show(ui, |ui| start_screen.ui(ui, &self.boards)).inner;
             chosen.into_iter().for_each(|source| self.open(source));
         } else if let Some(view) = self.sessions.get_mut(self.current) {
-            view.ui(ui);
+            view.ui(ui, &mut self.page);
         }
         if let Some(outcome) = self.open_dialog.as_mut().and_then(|dialog| dialog.ui(ui)) {
             self.open_dialog = None;

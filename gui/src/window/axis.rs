@@ -33,6 +33,11 @@ impl View {
         }
     }
 
+    pub(super) fn range_ns(self, span_ns: &RangeInclusive<i64>) -> RangeInclusive<i64> {
+        let (start_ns, width_ns) = self.resolve(span_ns);
+        start_ns..=start_ns + width_ns
+    }
+
     /// Zooms in by `zoom` about the point `pivot`, then moves later by `shift`; both are shares of the width.
     pub(super) fn moved(self, span_ns: &RangeInclusive<i64>, zoom: f64, pivot: f64, shift: f64) -> Self {
         let (start_ns, old_width_ns) = self.resolve(span_ns);
@@ -41,6 +46,12 @@ impl View {
         let start_ns =
             start_ns.saturating_add(((old_width_ns - width_ns) as f64 * pivot + width_ns as f64 * shift) as i64);
         Self::Fixed { start_ns: start_ns.clamp(span_ns.start() - width_ns / 2, span_ns.end() - width_ns / 2), width_ns }
+    }
+
+    /// Shows half a minute around `time_ns`, or less if that is all that it showed.
+    pub(super) fn around(self, span_ns: &RangeInclusive<i64>, time_ns: i64) -> Self {
+        let width_ns = self.resolve(span_ns).1.min(LIVE_WIDTH_NS);
+        Self::Fixed { start_ns: time_ns - width_ns / 2, width_ns }
     }
 
     pub(super) fn following(self, span_ns: &RangeInclusive<i64>) -> Self {
@@ -114,7 +125,7 @@ impl Axis {
     }
 }
 
-fn time_label(since_ns: i64, step_ns: i64) -> String {
+pub(super) fn time_label(since_ns: i64, step_ns: i64) -> String {
     let sign = if since_ns < 0 { "-" } else { "" };
     let (seconds, nanoseconds) = (since_ns.abs() / 1_000_000_000, since_ns.abs() % 1_000_000_000);
     let decimals = 9_usize.saturating_sub(step_ns.max(1).ilog10() as usize);

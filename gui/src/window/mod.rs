@@ -2,14 +2,22 @@
 
 mod app;
 mod axis;
+mod event_table;
+mod event_track;
+mod kernel_table;
 mod kernel_track;
+mod legend;
+mod memory_page;
 mod open_dialog;
+mod overview_page;
 mod plot;
+mod power_page;
+mod process_table;
 mod screenshot;
 mod session_view;
+mod stack;
 mod start;
 mod table;
-mod tables;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
@@ -25,6 +33,7 @@ use anyhow::{anyhow, ensure};
 
 use self::app::App;
 use self::screenshot::Screenshot;
+pub(crate) use self::session_view::Page;
 use crate::boards::Boards;
 use crate::session::{Session, Wake};
 use crate::source::Source;
@@ -35,7 +44,12 @@ const WITHOUT_A_WINDOW: &str = "`tegralens record` and `tegralens report` need n
 const REPAINT_DELAY: Duration = Duration::from_millis(25);
 
 /// Shows `sources`, or the start screen if there are none, until the window is closed.
-pub(crate) fn open(sources: Vec<Source>, boards: Boards, screenshot: Option<PathBuf>) -> anyhow::Result<()> {
+pub(crate) fn open(
+    sources: Vec<Source>,
+    boards: Boards,
+    page: Page,
+    screenshot: Option<PathBuf>,
+) -> anyhow::Result<()> {
     let context = Arc::new(OnceLock::<egui::Context>::new());
     let to_wake = Arc::clone(&context);
     let wake: Wake =
@@ -49,6 +63,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, screenshot: Option<Path
     );
 
     let mut app = App::new(sessions, boards, recording_directory(), wake);
+    app.page = page;
     let (outcome, saved) = mpsc::channel();
     app.screenshot = screenshot.map(|path| Screenshot::new(path, outcome));
     let viewport = egui::ViewportBuilder::default()

@@ -1,39 +1,61 @@
 //! All that is shown of one session, and what the user has chosen in it.
 
-use egui::{Key, Panel, RichText, Ui};
+use egui::{Key, RichText, Ui};
 use tegralens_model::Store;
 use tegralens_protocol::metric;
 use tegralens_protocol::text::quantity;
 
 use super::axis::View;
-use super::table::Sort;
-use super::{tables, theme, tracks, widgets};
+use super::memory_page::MemoryPage;
+use super::overview_page::OverviewPage;
+use super::power_page::PowerPage;
+use super::{theme, widgets};
 use crate::session::{Session, Shared, State};
 
 /// More are in the report; these would fill the window.
 const MAX_PROBLEMS_SHOWN: usize = 2;
 
+/// What users know as a view.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Page {
+    #[default]
+    Overview,
+    Memory,
+    Power,
+}
+
+/// What the pages have in common.
+pub(super) struct Scene<'a> {
+    pub(super) store: &'a Store,
+    /// Whether no more data comes.
+    pub(super) is_at_rest: bool,
+    pub(super) view: &'a mut View,
+    /// The time whose values are shown, unless that is the newest.
+    pub(super) cursor_ns: Option<i64>,
+}
+
+impl Scene<'_> {
+    pub(super) fn value(&self, metric: &str) -> Option<f64> {
+        self.store.value_at(metric, self.cursor_ns.unwrap_or(i64::MAX))
+    }
+}
+
 pub(super) struct SessionView {
     pub(super) session: Session,
     view: View,
-    selected_totals: Option<usize>,
-    kernel_sort: Sort,
-    /// The table of peaks has other columns than the live one.
-    process_sorts: [Sort; 2],
+    cursor_ns: Option<i64>,
+    overview: OverviewPage,
+    memory: MemoryPage,
+    power: PowerPage,
 }
 
 impl SessionView {
     pub(super) fn new(session: Session) -> Self {
-        Self {
-            session,
-            view: View::LIVE,
-            selected_totals: None,
-            kernel_sort: Sort::default(),
-            process_sorts: Default::default(),
-        }
+        let (overview, memory, power) = Default::default();
+        Self { session, view: View::LIVE, cursor_ns: None, overview, memory, power }
     }
 
-    pub(super) fn ui(&mut self, ui: &mut Ui) {
+    pub(super) fn ui(&mut self, ui: &mut Ui, page: &mut Page) {
         let shared = self.session.lock();
         let store = &shared.store;
         let is_at_rest = matches!(shared.state, State::Loading | State::Loaded);
@@ -41,34 +63,31 @@ impl SessionView {
         if is_at_rest && matches!(self.view, View::Following { .. }) {
             self.view = View::Whole;
         }
-        if ui.input(|input| input.key_pressed(Key::Escape)) {
-            self.selected_totals = None;
-        }
 
-        if store.span_ns().is_some() {
-            let tables =
-                Panel::bottom("tables").resizable(true).default_size(0.32 * ui.available_height()).min_size(90.0);
-            tables.frame(egui::Frame::NONE.fill(theme::PANEL)).show(ui, |ui| {
-                let processes = Panel::right("processes").resizable(true).default_size(420.0).size_range(300.0..=700.0);
-                processes.frame(theme::panel(theme::PANEL)).show(ui, |ui| {
-                    tables::process_table_ui(ui, store, is_at_rest, &mut self.process_sorts[usize::from(is_at_rest)]);
-                });
-                egui::CentralPanel::default().frame(theme::panel(theme::PANEL)).show(ui, |ui| {
-                    tables::kernel_table_ui(ui, store.activity(), &mut self.kernel_sort, &mut self.selected_totals);
-                });
-            });
-        }
-        egui::CentralPanel::default().frame(theme::panel(theme::BACKGROUND)).show(ui, |ui| {
+        egui::Panel::top("toolbar").frame(theme::panel(theme::BACKGROUND)).show_separator_line(false).show(ui, |ui| {
             notices_ui(ui, &shared);
             if store.span_ns().is_some() {
-                toolbar_ui(ui, store, is_at_rest, &mut self.view);
-                tracks::tracks_ui(ui, store, &mut self.view, &mut self.selected_totals);
+                toolbar_ui(ui, store, is_at_rest, page, &mut self.view);
             } else if shared.state == State::Loaded {
                 ui.weak("This recording holds no data.");
             } else if matches!(shared.state, State::Connecting | State::Live | State::Loading | State::Replaying) {
                 ui.weak("Waiting for the first readings…");
             }
         });
+        if store.span_ns().is_none() {
+            egui::CentralPanel::default().show(ui, |_| {});
+            return;
+        }
+        let scene = Scene { store, is_at_rest, view: &mut self.view, cursor_ns: self.cursor_ns };
+        let cursor_ns = match page {
+            Page::Overview => self.overview.ui(ui, scene),
+            Page::Memory => self.memory.ui(ui, scene),
+            Page::Power => self.power.ui(ui, scene),
+        };
+        // The panels are laid out before the tracks, so they learn of the cursor in the next pass.
+        if std::mem::replace(&mut self.cursor_ns, cursor_ns) != cursor_ns {
+            ui.request_repaint();
+        }
     }
 }
 
@@ -90,9 +109,13 @@ fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
     }
 }
 
-fn toolbar_ui(ui: &mut Ui, store: &Store, is_at_rest: bool, view: &mut View) {
+fn toolbar_ui(ui: &mut Ui, store: &Store, is_at_rest: bool, page: &mut Page, view: &mut View) {
     let Some(span_ns) = store.span_ns() else { return };
     ui.horizontal(|ui| {
+        for (choice, label) in [(Page::Overview, "Overview"), (Page::Memory, "Memory"), (Page::Power, "Power")] {
+            ui.selectable_value(page, choice, label);
+        }
+        ui.separator();
         if !is_at_rest {
             let is_paused = matches!(view, View::Fixed { .. });
             let pressed_space = !ui.egui_wants_keyboard_input() && ui.input(|input| input.key_pressed(Key::Space));

@@ -86,7 +86,7 @@ fn paste_a_ticket_record_and_reopen() {
     click(&mut harness, "Open…");
     click(&mut harness, recording().unwrap().file_name().to_str().unwrap());
     wait_for(&mut harness, "Recorded");
-    assert!(harness.query_by_label_contains("Peak CPU memory").is_some());
+    assert!(harness.query_by_label_contains("Peak CPU").is_some());
     assert!(harness.query_by_label_contains("has no end").is_none());
 }
 

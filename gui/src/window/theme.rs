@@ -1,6 +1,8 @@
 //! Every colour and size of the window, by its role.
 
 use egui::{Color32, CornerRadius, FontId, Frame, Margin, Stroke, TextStyle, vec2};
+use tegralens_protocol::metric::Band;
+use tegralens_protocol::{Event, event};
 
 pub(super) const BACKGROUND: Color32 = Color32::from_rgb(0x11, 0x13, 0x17);
 pub(super) const PANEL: Color32 = Color32::from_rgb(0x19, 0x1c, 0x22);
@@ -18,6 +20,11 @@ pub(super) const GPU: Color32 = Color32::from_rgb(0x1f, 0xc0, 0x92);
 pub(super) const MEMORY: Color32 = Color32::from_rgb(0x56, 0xb4, 0xe9);
 pub(super) const CPU: Color32 = Color32::from_rgb(0xe6, 0x9f, 0x00);
 pub(super) const SWAP: Color32 = Color32::from_rgb(0xcc, 0x79, 0xa7);
+const YELLOW: Color32 = Color32::from_rgb(0xe8, 0xdc, 0x6a);
+const ORANGE: Color32 = Color32::from_rgb(0xee, 0x80, 0x48);
+const VIOLET: Color32 = Color32::from_rgb(0x9d, 0x9b, 0xf5);
+const MINT: Color32 = Color32::from_rgb(0x9f, 0xd9, 0xd0);
+pub(super) const TOTAL: Color32 = TEXT;
 pub(super) const GOOD: Color32 = GPU;
 pub(super) const WARNING: Color32 = Color32::from_rgb(0xf0, 0xc9, 0x42);
 pub(super) const ERROR: Color32 = Color32::from_rgb(0xff, 0x7b, 0x5c);
@@ -25,28 +32,67 @@ pub(super) const ERROR: Color32 = Color32::from_rgb(0xff, 0x7b, 0x5c);
 pub(super) const RADIUS: CornerRadius = CornerRadius::same(4);
 pub(super) const SMALL: FontId = FontId::proportional(11.5);
 pub(super) const BODY: FontId = FontId::proportional(13.5);
+pub(super) const HEADLINE: FontId = FontId::proportional(18.0);
 pub(super) const FIGURES: FontId = FontId::monospace(11.5);
+
+/// For things that differ only in name.
+const CATEGORIES: [Color32; 8] = [GPU, MEMORY, CPU, SWAP, YELLOW, ORANGE, VIOLET, MINT];
+
+/// The GPU's band is green throughout, in one shade for each process.
+pub(super) const GPU_HOLDERS: [Color32; 5] = [
+    GPU,
+    Color32::from_rgb(0xb5, 0xe8, 0x8a),
+    Color32::from_rgb(0x12, 0x80, 0x62),
+    MINT,
+    Color32::from_rgb(0x7a, 0xa8, 0x3c),
+];
+pub(super) const OTHER_GPU_HOLDERS: Color32 = Color32::from_rgb(0x4f, 0x8a, 0x86);
+
+/// Past the eighth they come again, darker.
+pub(super) fn category_color(index: usize) -> Color32 {
+    let color = CATEGORIES[index % CATEGORIES.len()];
+    if index < CATEGORIES.len() { color } else { color.lerp_to_gamma(BACKGROUND, 0.4) }
+}
+
+/// What can be had back is dim.
+pub(super) fn band_color(band: Band) -> Color32 {
+    match band {
+        Band::Gpu => GPU,
+        Band::GpuPool => Color32::from_rgb(0x1c, 0x52, 0x46),
+        Band::Programs => MEMORY,
+        Band::Shared => VIOLET,
+        Band::Cache => Color32::from_rgb(0x35, 0x41, 0x58),
+        Band::Zram => SWAP,
+        Band::Kernel => CPU,
+        Band::Free => RAISED,
+        Band::Unexplained => Color32::from_rgb(0x84, 0x8a, 0x96),
+    }
+}
+
+pub(super) fn event_color(event: &Event) -> Color32 {
+    match event.kind.as_str() {
+        event::OOM_KILL | event::ALLOCATION_FAILED | event::GPU_FAULT => ERROR,
+        event::OVER_CURRENT | event::THERMAL_THROTTLE => WARNING,
+        event::POWER_MODE => MEMORY,
+        _ => TEXT_WEAK,
+    }
+}
 
 /// The same for one name in every window and run. Copies and memsets are grey.
 pub(super) fn work_color(totals: &tegralens_model::Totals) -> Color32 {
-    const KERNELS: [Color32; 8] = [
-        GPU,
-        MEMORY,
-        CPU,
-        SWAP,
-        Color32::from_rgb(0xe8, 0xdc, 0x6a),
-        Color32::from_rgb(0xee, 0x80, 0x48),
-        Color32::from_rgb(0x9d, 0x9b, 0xf5),
-        Color32::from_rgb(0x9f, 0xd9, 0xd0),
-    ];
     // A sample of the bytes: this runs for each bar, and names can be kilobytes long.
     let sample = totals.name.bytes().step_by(totals.name.len() / 24 + 1);
     let hash = sample.fold(totals.name.len() as u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    if totals.is_kernel { KERNELS[(hash >> 16) as usize % KERNELS.len()] } else { TEXT_WEAK }
+    if totals.is_kernel { CATEGORIES[(hash >> 16) as usize % CATEGORIES.len()] } else { TEXT_WEAK }
 }
 
 pub(super) fn panel(fill: Color32) -> Frame {
     Frame::NONE.fill(fill).inner_margin(Margin::symmetric(12, 8))
+}
+
+/// For the tracks, which lie right below the toolbar.
+pub(super) fn tracks_panel() -> Frame {
+    Frame::NONE.fill(BACKGROUND).inner_margin(Margin { left: 12, right: 12, top: 0, bottom: 8 })
 }
 
 pub(super) fn card(fill: Color32) -> Frame {

@@ -1,81 +1,119 @@
-//! The ruler, the plots and the kernel lanes on one axis, and the mouse and keys that move it.
+//! The ruler, the events, the plots and the kernel lanes on one axis, and the mouse and keys that move it.
 
 use std::ops::RangeInclusive;
 
-use egui::{Align2, Key, Pos2, Rangef, Rect, ScrollArea, Sense, Stroke, Ui, pos2, vec2};
+use egui::{Align2, Key, Painter, Pos2, Rangef, Rect, Response, ScrollArea, Sense, Stroke, Ui, pos2, vec2};
 use tegralens_model::{Activity, Store};
 
 use super::axis::{Axis, View};
 use super::kernel_track::{self, LANE_HEIGHT};
-use super::{plot, theme, widgets};
+use super::{event_track, theme, widgets};
 
-const LEGEND_WIDTH: f32 = 160.0;
+const LEGEND_WIDTH: f32 = 196.0;
 const RULER_HEIGHT: f32 = 18.0;
-const PLOT_HEIGHTS: Rangef = Rangef { min: 68.0, max: 200.0 };
+
+/// The most that a track grows to fill the window.
+const MAX_GROWTH: f32 = 3.0;
 
 /// So many lanes get room before the plots do; more are scrolled to.
 const LANES_IN_VIEW: usize = 4;
 
-/// Shows all tracks. `selected` is the index of the totals that stand out.
-pub(super) fn tracks_ui(ui: &mut Ui, store: &Store, view: &mut View, selected: &mut Option<usize>) {
-    let Some((span_ns, zero_ns)) = store.span_ns().zip(store.zero_ns()) else { return };
+/// A row with its legend left of the axis.
+pub(super) trait Track {
+    fn least_height(&self) -> f32;
+
+    /// The legend has the values at `time_ns`.
+    fn paint(&self, painter: &Painter, row: Rect, axis: &Axis, time_ns: i64);
+}
+
+/// Shows `tracks`, and below them the kernel lanes if `selected` is given: the index of the totals that stand out.
+///
+/// Gives the time whose values the legends show, unless that is the newest.
+pub(super) fn tracks_ui(
+    ui: &mut Ui,
+    store: &Store,
+    view: &mut View,
+    tracks: &[&dyn Track],
+    selected: Option<&mut Option<usize>>,
+) -> Option<i64> {
+    let (span_ns, zero_ns) = store.span_ns().zip(store.zero_ns())?;
     let whole = ui.available_rect_before_wrap();
     let x_range = Rangef::new(whole.left() + LEGEND_WIDTH, whole.right().max(whole.left() + LEGEND_WIDTH + 1.0));
     let pointer = ui.pointer_hover_pos().filter(|_| ui.rect_contains_pointer(whole.with_min_x(x_range.min)));
     navigate(ui, view, &span_ns, x_range, pointer);
     let mut axis = Axis::new(*view, &span_ns, zero_ns, x_range);
     axis.cursor_ns = pointer.map(|pointer| axis.time_from_x(pointer.x).min(*span_ns.end()));
+    let value_time_ns = axis.cursor_ns.unwrap_or(*axis.range_ns().end()).min(*span_ns.end() + 1);
 
     let ticks = axis.ticks();
     let (ruler, _) = ui.allocate_exact_size(vec2(whole.width(), RULER_HEIGHT), Sense::hover());
     paint_ruler(ui, ruler, &axis, &ticks);
+    let mut add_row = |ui: &mut Ui, height| {
+        let (row, response) = ui.allocate_exact_size(vec2(whole.width(), height), Sense::click_and_drag());
+        if response.dragged() && response.drag_delta().x != 0.0 {
+            *view = view.moved(&span_ns, 1.0, 0.0, f64::from(-response.drag_delta().x / x_range.span()));
+        } else if response.double_clicked() {
+            *view = View::Whole;
+        }
+        let area = Rect::from_x_y_ranges(x_range, row.y_range());
+        ui.painter().rect_filled(area, theme::RADIUS, theme::PANEL);
+        for (time_ns, _) in &ticks {
+            ui.painter().vline(axis.x_from_time(*time_ns), area.y_range(), Stroke::new(1.0, theme::GRID));
+        }
+        (row, response)
+    };
+    let pins = event_track::Pins::new(store, &axis);
+    let (row, response) = add_row(ui, event_track::HEIGHT);
+    pins.row_ui(ui, row, response, pointer);
 
     let activity = store.activity();
     let spacing = ui.spacing().item_spacing.y;
-    let lanes_height = activity.lanes().len().clamp(1, LANES_IN_VIEW) as f32 * (LANE_HEIGHT + spacing);
-    let plot_height = PLOT_HEIGHTS.clamp((ui.available_height() - lanes_height) / 3.0 - spacing);
-    let value_time_ns = axis.cursor_ns.unwrap_or(*axis.range_ns().end()).min(*span_ns.end() + 1);
-
-    ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
-        let mut track = |ui: &mut Ui, height| {
-            let (row, response) = ui.allocate_exact_size(vec2(whole.width(), height), Sense::click_and_drag());
-            if response.dragged() && response.drag_delta().x != 0.0 {
-                *view = view.moved(&span_ns, 1.0, 0.0, f64::from(-response.drag_delta().x / x_range.span()));
-            } else if response.double_clicked() {
-                *view = View::Whole;
-            }
-            let area = Rect::from_x_y_ranges(x_range, row.y_range());
-            ui.painter().rect_filled(area, theme::RADIUS, theme::PANEL);
-            for (time_ns, _) in &ticks {
-                ui.painter().vline(axis.x_from_time(*time_ns), area.y_range(), Stroke::new(1.0, theme::GRID));
-            }
-            (row, response)
-        };
-        for plot in plot::plots(store) {
-            let (row, _) = track(ui, plot_height);
-            plot.paint(ui.painter(), row, &axis, value_time_ns);
-        }
-        let mut lanes: Vec<_> = activity.lanes().iter().collect();
-        // Running programs first, since those that have ended only pile up.
-        lanes.sort_by_key(|lane| (!activity.programs()[lane.program].is_running, lane.program, lane.queue));
-        for lane in lanes {
-            let (row, response) = track(ui, LANE_HEIGHT);
-            if !ui.is_rect_visible(row) {
-                continue;
-            }
-            let hovered = kernel_track::paint_lane(ui, row, &axis, activity, lane, *selected, pointer);
-            if response.clicked() {
-                *selected = hovered.filter(|piece| piece.count == 1).map(|piece| piece.bar.totals as usize);
-            }
-            if let Some(piece) = hovered {
-                response.on_hover_ui_at_pointer(|ui| kernel_track::piece_tooltip_ui(ui, activity, &piece));
+    let lanes = if selected.is_some() { activity.lanes().len().clamp(1, LANES_IN_VIEW) } else { 0 };
+    let room = ui.available_height() - lanes as f32 * LANE_HEIGHT - (lanes + tracks.len()) as f32 * spacing;
+    let growth = (room / tracks.iter().map(|track| track.least_height()).sum::<f32>()).clamp(1.0, MAX_GROWTH);
+    ScrollArea::vertical().id_salt(tracks.len()).auto_shrink(false).show(ui, |ui| {
+        for track in tracks {
+            let (row, _) = add_row(ui, growth * track.least_height());
+            if ui.is_rect_visible(row) {
+                track.paint(ui.painter(), row, &axis, value_time_ns);
+                pins.paint_needles(ui.painter(), row.y_range());
             }
         }
-        no_lanes_ui(ui, activity);
+        if let Some(selected) = selected {
+            lanes_ui(ui, activity, &axis, selected, pointer, add_row);
+        }
     });
     if let Some(pointer) = pointer {
         ui.painter().vline(pointer.x, Rangef::new(ruler.bottom(), whole.bottom()), Stroke::new(1.0, theme::TEXT_WEAK));
     }
+    Some(value_time_ns).filter(|time_ns| time_ns < span_ns.end())
+}
+
+fn lanes_ui(
+    ui: &mut Ui,
+    activity: &Activity,
+    axis: &Axis,
+    selected: &mut Option<usize>,
+    pointer: Option<Pos2>,
+    mut add_row: impl FnMut(&mut Ui, f32) -> (Rect, Response),
+) {
+    let mut lanes: Vec<_> = activity.lanes().iter().collect();
+    // Running programs first, since those that have ended only pile up.
+    lanes.sort_by_key(|lane| (!activity.programs()[lane.program].is_running, lane.program, lane.queue));
+    for lane in lanes {
+        let (row, response) = add_row(ui, LANE_HEIGHT);
+        if !ui.is_rect_visible(row) {
+            continue;
+        }
+        let hovered = kernel_track::paint_lane(ui, row, axis, activity, lane, *selected, pointer);
+        if response.clicked() {
+            *selected = hovered.filter(|piece| piece.count == 1).map(|piece| piece.bar.totals as usize);
+        }
+        if let Some(piece) = hovered {
+            response.on_hover_ui_at_pointer(|ui| kernel_track::piece_tooltip_ui(ui, activity, &piece));
+        }
+    }
+    no_lanes_ui(ui, activity);
 }
 
 fn navigate(ui: &Ui, view: &mut View, span_ns: &RangeInclusive<i64>, x_range: Rangef, pointer: Option<Pos2>) {

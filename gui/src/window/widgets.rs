@@ -27,6 +27,26 @@ pub(super) fn sentence(message: &str) -> String {
     text
 }
 
+/// A title, a large figure to its right, and a note below them.
+pub(super) fn headline_ui(ui: &mut Ui, title: &str, figure: RichText, note: &str) {
+    ui.horizontal(|ui| {
+        ui.strong(title);
+        ui.with_layout(egui::Layout::right_to_left(egui::Align::Center), |ui| {
+            ui.add(egui::Label::new(figure.font(theme::HEADLINE)).truncate())
+        });
+    });
+    if !note.is_empty() {
+        ui.add_space(-4.0);
+        ui.label(RichText::new(note).small().weak());
+    }
+    ui.add_space(2.0);
+}
+
+/// The panel below the tracks, which keeps its height from page to page.
+pub(super) fn tables_panel(ui: &Ui) -> egui::Panel {
+    egui::Panel::bottom("tables").resizable(true).default_size(0.3 * ui.available_height()).min_size(90.0)
+}
+
 pub(super) fn command_ui(ui: &mut Ui, command: &str) {
     ui.label(RichText::new(command).monospace().color(theme::TEXT_STRONG));
     if ui.small_button("Copy").clicked() {

@@ -17,6 +17,8 @@ pub(crate) fn frames() -> Vec<Frame> {
         wall_clock_ns: 1_700_000_000_000_000_000,
         name: "golden".into(),
         model: Some("made-up test data".into()),
+        module: Some("p3701-0000".into()),
+        soc: Some("tegra234".into()),
         l4t: Some("36.4.3".into()),
         jetpack: Some("6.2".into()),
         power_mode: None,
@@ -34,15 +36,27 @@ pub(crate) fn frames() -> Vec<Frame> {
         );
         frames.push(stamper.stamp(Log::Readings, readings.finish().unwrap().unwrap(), 1));
         let mut process = Process::new(4242, "yolo");
-        (process.gpu_bytes, process.cpu_load_permille) = (Some(tick << 20), Some(250));
+        let usage = Usage {
+            gpu_bytes: Some(tick << 20),
+            cpu_bytes: None,
+            mapped_bytes: Some(4096),
+            cpu_load_permille: Some(250),
+        };
+        let [user, command, container] = ["robot", "yolo --api-key ***", "vision"].map(|text| Some(text.to_owned()));
+        (process.usage, process.details) = (usage, ProcessDetails { user, command, container, ros_node: None }.into());
+        let containers = vec![Container { name: "vision".into(), usage }];
         frames.push(stamper.stamp(
             Log::Readings,
-            tables.encode(time_ns, &ProcessTable { processes: vec![process], omitted: 9 }).unwrap(),
+            tables.encode(time_ns, &ProcessTable { processes: vec![process], containers, omitted: 9 }).unwrap(),
             0,
         ));
     }
 
     let end_ns = START_NS + 3 * TICK_NS;
+    let exit =
+        Event { process: Some((4242, "yolo".into())), gpu_bytes: Some(4 << 20), ..Event::new(event::PROCESS_EXIT, "") };
+    let events = Events(vec![Event::new(event::OVER_CURRENT, "soctherm: OC ALARM 0x00000001"), exit]);
+    frames.push(stamper.stamp(Log::Readings, events.to_frame(end_ns).unwrap(), 0));
     let source = Source { pid: 4242, status: ProbeStatus { program: "yolo".into(), problem: None }, ended: false };
     frames.push(stamper.stamp(Log::Activity, Missed { frames: 1, items: 10 }.to_frame(end_ns).unwrap(), 10));
     frames.push(stamper.stamp(Log::Activity, source.to_frame(end_ns).unwrap(), 0));

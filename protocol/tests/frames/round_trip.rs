@@ -48,19 +48,38 @@ fn readings_and_gaps_come_back() {
 fn process_tables_come_back() {
     let mut random = fastrand::Rng::with_seed(2);
     let (mut encoder, mut decoder) = (ProcessesEncoder::default(), Decoder::default());
+    let usage = |random: &mut fastrand::Rng| {
+        let [gpu_bytes, cpu_bytes, mapped_bytes] = [(); 3].map(|()| random.bool().then(|| number(random)));
+        Usage { gpu_bytes, cpu_bytes, mapped_bytes, cpu_load_permille: random.bool().then(|| random.u32(..)) }
+    };
     for second in 0..40 {
         let processes = (0..60).filter_map(|pid| {
             let mut process = Process::new(pid, format!("name {}", second / 7));
-            [process.gpu_bytes, process.cpu_bytes] = [(); 2].map(|()| random.bool().then(|| number(&mut random)));
-            process.cpu_load_permille = random.bool().then(|| random.u32(..));
+            let [user, command, container, ros_node] =
+                [(); 4].map(|()| random.bool().then(|| random.u8(..3).to_string()));
+            process.details = ProcessDetails { user, command, container, ros_node }.into();
+            process.usage = usage(&mut random);
             random.bool().then_some(process)
         });
-        let table = ProcessTable { processes: processes.collect(), omitted: second as u32 };
+        let processes = processes.collect();
+        let containers = vec![Container { name: "web".into(), usage: usage(&mut random) }];
+        let table = ProcessTable { processes, containers, omitted: second as u32 };
         let frame = encoder.encode(second * 1_000_000_000, &table).unwrap();
         let Message::Processes(mut received) = decoder.decode(&frame).unwrap().message else { panic!() };
         received.processes.sort_by_key(|process| process.pid);
         assert_eq!(received, table);
     }
+}
+
+#[test]
+fn a_long_command_line_is_cut_and_costs_no_table() {
+    let mut process = Process::new(1, "long");
+    process.details = ProcessDetails { command: Some("é".repeat(5000)), ..ProcessDetails::default() }.into();
+    let table = ProcessTable { processes: vec![process], ..ProcessTable::default() };
+    let frame = ProcessesEncoder::default().encode(0, &table).unwrap();
+    let mut decoder = Decoder::default();
+    let Message::Processes(received) = decoder.decode(&frame).unwrap().message else { panic!() };
+    assert_eq!(received.processes[0].details.command, Some("é".repeat(512)));
 }
 
 #[test]

@@ -4,45 +4,34 @@ use std::io::Write;
 use std::net::UdpSocket;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use tegralens_protocol::{Kind, Log, Payload, ProbeStatus};
-use tegralens_tests::{Rig, Running, Watcher, asset, monotonic_ns};
+use tegralens_tests::{Rig, Running, Watcher, asset, monotonic_ns, output_of};
 
+use crate::crowd::{self, Crowd, PROCESSES};
 use crate::sizes;
 
 const LENGTH: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_millis(100);
-const CORES: u32 = 12;
 
 pub(crate) fn measure() {
     println!(
         "{:<58}{:>10}{:>10}{:>10}{:>10}",
-        "10 Hz, one viewer, 60 s each", "% of core", "RSS MiB", "p50 ms", "p99 ms"
+        "AGX Orin tree, one viewer, 60 s each", "% of core", "RSS MiB", "p50 ms", "p99 ms"
     );
-    let rig = orin_with_this_machines_procfs();
+    let crowd = Crowd::start();
+    let rig = crowd.orin();
     baseline(&rig.path("root"));
-    let frames = agent("agent on an Orin tree, with this machine's procfs", &rig);
+    let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "10");
+    agent("agent, 200 Hz", &rig, "200");
     full_logs(&rig);
+    drop(crowd);
+    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &crowd::orin_with_plain_files(), "10");
     println!();
-    sizes::measure_readings("that run", &frames);
-}
-
-/// procfs is where the time goes, and a copy of it on disk would be cheaper to read than the real one.
-fn orin_with_this_machines_procfs() -> Rig {
-    let rig = Rig::new("agx-orin-r36");
-    std::fs::remove_dir_all(rig.path("root/proc")).unwrap();
-    std::os::unix::fs::symlink("/proc", rig.path("root/proc")).unwrap();
-    for clock in (0..CORES).map(clock_file) {
-        std::fs::create_dir_all(rig.path("root").join(&clock).parent().unwrap()).unwrap();
-        rig.set(&clock, "2201600\n");
-    }
-    rig
-}
-
-fn clock_file(core: u32) -> String {
-    format!("sys/devices/system/cpu/cpu{core}/cpufreq/scaling_cur_freq")
+    sizes::measure_readings("the run at 10 Hz", &frames);
 }
 
 fn cpu_ns(process: &Process) -> u64 {
@@ -61,7 +50,7 @@ fn peak_rss_mib(process: &Process) -> f64 {
     process.status().unwrap().vmhwm.unwrap() as f64 / 1024.0
 }
 
-/// The least that any monitor costs: this thread reads the same files at the same pace, and sends one plain datagram.
+/// The plainest monitor: this thread reads most of the same files at the same pace, parses none, and sends a datagram.
 fn baseline(root: &Path) {
     let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
     sender.connect(receiver.local_addr().unwrap()).unwrap();
@@ -75,17 +64,45 @@ fn baseline(root: &Path) {
         (0..ticks).map(receive).collect()
     });
 
-    let fixed =
-        ["proc/meminfo", "proc/stat", "sys/devices/platform/gpu.0/load", "sys/class/devfreq/17000000.gpu/cur_freq"];
-    let each_tick: Vec<PathBuf> =
-        fixed.map(String::from).into_iter().chain((0..CORES).map(clock_file)).map(|file| root.join(file)).collect();
+    let files = output_of(Command::new("find").arg(root.join("sys")).args(["-type", "f"]));
+    let sampled = |parts: &[&str], in_proc: &[&str]| {
+        let in_sys = files.lines().filter(|file| parts.iter().any(|part| file.contains(part))).map(PathBuf::from);
+        in_sys.chain(in_proc.iter().map(|file| root.join("proc").join(file))).collect::<Vec<_>>()
+    };
+    let by_ticks = [
+        (1, sampled(&["scaling_cur", "gpu/load", "gpu/cur_freq", "total_memory", "pagepool"], &["meminfo", "stat"])),
+        (
+            2,
+            sampled(
+                &[
+                    "hwmon1/in1_i",
+                    "hwmon1/in2_i",
+                    "hwmon1/in3_i",
+                    "hwmon1/curr",
+                    "2/in2_i",
+                    "2/curr2",
+                    "emc/",
+                    "cactmon",
+                ],
+                &[],
+            ),
+        ),
+        (
+            10,
+            sampled(
+                &["/temp", "cur_state", "_cnt", "/rpm", "pwm1", "runtime_status", "mm_stat", "clients"],
+                &["diskstats", "net/dev"],
+            ),
+        ),
+    ];
     let myself = Process::myself().unwrap();
     let own_cpu_ns = || myself.task_main_thread().unwrap().schedstat().unwrap().sum_exec_runtime;
     let before_ns = own_cpu_ns();
     for tick in 0..ticks {
         std::thread::sleep(PERIOD);
         let started_ns = monotonic_ns();
-        each_tick.iter().for_each(|file| drop(std::fs::read(file)));
+        let due = by_ticks.iter().filter(|(ticks, _)| tick % ticks == 0);
+        due.flat_map(|(_, files)| files).for_each(|file| drop(std::fs::read(file)));
         if tick % 10 == 0 {
             std::fs::read_dir("/proc")
                 .unwrap()
@@ -94,19 +111,20 @@ fn baseline(root: &Path) {
         }
         sender.send(&started_ns.to_ne_bytes()).unwrap();
     }
-    let label = format!(
-        "baseline: read the files ({} processes), send a datagram",
-        procfs::process::all_processes().unwrap().count()
+    print_row(
+        "baseline, 10 Hz: read the files, send a datagram",
+        &myself,
+        own_cpu_ns() - before_ns,
+        receiving.join().unwrap(),
     );
-    print_row(&label, &myself, own_cpu_ns() - before_ns, receiving.join().unwrap());
 }
 
 fn process_of(agent: &Running) -> Process {
     Process::new(agent.0.id() as i32).unwrap()
 }
 
-fn agent(label: &str, rig: &Rig) -> Vec<tegralens_protocol::Frame> {
-    let (agent, ticket) = rig.serve();
+fn agent(label: &str, rig: &Rig, rate_hz: &str) -> Vec<tegralens_protocol::Frame> {
+    let (agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", rate_hz]));
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
     watcher.wait_until(|seen| seen.value("gpu.load").is_some());
     let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
@@ -118,6 +136,9 @@ fn agent(label: &str, rig: &Rig) -> Vec<tegralens_protocol::Frame> {
     // A frame's time is taken before its sensors are read.
     let live = seen.frames.iter().filter(|(frame, _)| frame.kind() == Kind::READINGS && frame.time_ns() > started_ns);
     print_row(label, &process, used_ns, live.map(|(frame, stored_ns)| stored_ns - frame.time_ns()).collect());
+    let [count, late] = ["process.count", "agent.late_samples"].map(|name| seen.value(name).unwrap());
+    let metrics = seen.store.all_series().filter(|series| series.count() > 0).count();
+    println!("  {metrics} metrics, {count} processes, {late} late samples");
     seen.frames.iter().map(|(frame, _)| frame.clone()).collect()
 }
 

@@ -4,6 +4,7 @@
 //! measurement, and each recording, by absolute path, gets its bytes per kernel measured like the demo.
 #![allow(clippy::unwrap_used)]
 
+mod crowd;
 mod live;
 mod sizes;
 
@@ -11,6 +12,9 @@ use std::path::PathBuf;
 
 fn main() {
     let (flags, recordings): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    if flags == [crowd::STIR_FLAG] {
+        crowd::stir();
+    }
     if !flags.iter().any(|flag| flag == "--sizes") {
         live::measure();
     }

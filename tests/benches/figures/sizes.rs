@@ -99,11 +99,19 @@ pub(crate) fn measure_simulated_readings() {
         append(frame, metrics.len() as u64);
         if tick % 10 == 0 {
             for (index, process) in processes.iter_mut().enumerate().filter(|(index, _)| tick == 0 || *index < 8) {
-                process.cpu_bytes = Some(4096 * (5000 * index as u64 + random.u64(..500)));
-                process.gpu_bytes = Some(if index < 2 { 1 << 30 } else { 0 });
-                process.cpu_load_permille = Some(if index < 8 { 10 * random.u32(..100) } else { 0 });
+                process.usage.cpu_bytes = Some(4096 * (5000 * index as u64 + random.u64(..500)));
+                process.usage.gpu_bytes = Some(if index < 2 { 1 << 30 } else { 0 });
+                process.usage.cpu_load_permille = Some(if index < 8 { 10 * random.u32(..100) } else { 0 });
             }
-            append(tables.encode(time_ns, &ProcessTable { processes: processes.clone(), omitted: 368 }).unwrap(), 0);
+            append(
+                tables
+                    .encode(
+                        time_ns,
+                        &ProcessTable { processes: processes.clone(), containers: Vec::new(), omitted: 368 },
+                    )
+                    .unwrap(),
+                0,
+            );
         }
     }
     measure_readings("simulated busy Orin", &frames);

@@ -11,9 +11,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::{Parser, Subcommand};
+use tegralens_agent::doctor::Diagnosis;
 use tegralens_agent::places::Places;
 use tegralens_agent::status::Status;
-use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, control};
+use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, capture, control};
 use tegralens_link::DEFAULT_PORT;
 use tegralens_protocol::text::printable;
 
@@ -21,7 +22,7 @@ use tegralens_protocol::text::printable;
 #[derive(Parser)]
 #[command(name = "tegralens-agent", version)]
 struct Arguments {
-    /// Where proc, sys, etc and var are read [default: /]
+    /// Where proc, sys, etc, var, run and dev are read [default: /]
     #[arg(long, global = true, value_name = "DIR")]
     root: Option<PathBuf>,
     /// One directory for the key, the sockets and the probe, in place of the usual ones
@@ -48,11 +49,18 @@ enum Command {
         #[arg(long)]
         rotate: bool,
     },
-    /// Show who holds the memory and how busy the board is; no running agent is needed
+    /// Show where the memory is, and the board's load, power and heat; no running agent is needed
     Status {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Check each source: whether it works, and if not, why and how to fix it
+    Doctor,
+    /// Pack the files that the sensors read, without personal data; unpacked, they work as --root
+    CaptureBoard {
+        /// The tar file to write; it is compressed if its name ends in gz
+        file: PathBuf,
     },
     /// Run an unmodified program and trace its CUDA kernels, copies and memsets
     Run {
@@ -123,6 +131,8 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
                 write!(stdout, "{status}")?;
             }
         }
+        Command::Doctor => write!(stdout, "{}", Diagnosis::of(&Status::sample(&root)))?,
+        Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
         Command::Run { command } => match run::become_traced(&places, &command)? {},
     }
     Ok(())

@@ -1,21 +1,45 @@
 //! GPU memory by process, from nvmap's client table in debugfs. Every Jetson before Thor has it.
 
-use std::path::Path;
+use tegralens_protocol::Gap;
 
-use tegralens_protocol::{Gap, GapCause};
+use super::{GpuHolders, Total};
+use crate::files::{Files, Source};
 
-use super::{GpuHolders, files};
+/// nvmap walks every buffer under the allocator's locks to print it.
+const CLIENTS: &str = "sys/kernel/debug/nvmap/iovmm/clients";
 
-/// The total and the holders.
-pub(super) fn read(root: &Path) -> Result<(u64, GpuHolders), Gap> {
-    let path = root.join("sys/kernel/debug/nvmap/iovmm/clients");
-    let table = files::read_text(&path).map_err(|gap| match gap.cause {
-        GapCause::NotOnBoard => {
-            Gap::new(gap.cause, format!("{}; mount debugfs, or bind /sys/kernel/debug into the container", gap.detail))
-        }
-        _ => gap,
-    })?;
-    parse(&table).ok_or_else(|| files::garbled(&path, "a table of clients"))
+/// In bytes, and one atomic read. It also counts carveouts, which lie outside the RAM that Linux manages.
+const COUNTER: &str = "sys/kernel/debug/nvmap/stats/total_memory";
+
+pub(super) fn read(files: &Files, last: Option<Total>) -> Result<(Total, GpuHolders), Gap> {
+    let mut counter = Counter::new(files);
+    let before = counter.bytes();
+    let table = files.source(CLIENTS).parsed("a table of clients", parse);
+    let (bytes, holders) = table.map_err(|gap| files.blame_debugfs(gap))?;
+    let carveout_bytes = match (before, counter.bytes()) {
+        (Some(before), Some(after)) if before == after => after.checked_sub(bytes),
+        // An allocation came in between, so the two cannot be compared.
+        _ => last.and_then(|last| last.carveout_bytes),
+    };
+    Ok((Total { bytes, carveout_bytes, is_in_ram: true }, holders))
+}
+
+/// The quick way to the total, between two tables.
+pub(in crate::sensors) struct Counter(Source);
+
+impl Counter {
+    pub(in crate::sensors) fn new(files: &Files) -> Self {
+        Self(files.source(COUNTER))
+    }
+
+    fn bytes(&mut self) -> Option<u64> {
+        self.0.number(0..=i64::MAX).ok().map(|bytes| bytes as u64)
+    }
+
+    /// What `total` is by now.
+    pub(in crate::sensors) fn update(&mut self, total: Total) -> u64 {
+        total.carveout_bytes.and_then(|carveout_bytes| self.bytes()?.checked_sub(carveout_bytes)).unwrap_or(total.bytes)
+    }
 }
 
 fn parse(table: &str) -> Option<(u64, GpuHolders)> {
@@ -60,6 +84,14 @@ mod tests {
         let expected =
             [(77, (Some("total".into()), 0)), (78, (None, 1024)), (2210, (Some("Web Content 2".into()), 15 * 1024))];
         assert_eq!(parse(table), Some((20 * 1024, expected.into())));
+    }
+
+    #[test]
+    fn the_counter_follows_allocations_between_tables_and_leaves_out_carveouts() {
+        let (_directory, files) = crate::files::tree(&[(CLIENTS, "CLIENT\ntotal 10K\n"), (COUNTER, "14336\n")]);
+        let (total, _) = read(&files, None).unwrap();
+        std::fs::write(files.on_disk(COUNTER), "24576\n").unwrap();
+        assert_eq!((total.bytes, Counter::new(&files).update(total)), (10 << 10, 20 << 10));
     }
 
     #[test]

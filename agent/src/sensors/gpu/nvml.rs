@@ -17,7 +17,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(10);
 type Loaded = Result<Arc<nvml_wrapper::Nvml>, Gap>;
 
 #[derive(Default)]
-pub(super) struct Nvml {
+pub(in crate::sensors) struct Nvml {
+    /// Held while the library starts, which is one of the watched calls.
     last_attempt: Mutex<Option<(Instant, Loaded)>>,
 }
 
@@ -56,10 +57,11 @@ impl Nvml {
                 on_this_gpu.entry(process.pid).and_modify(|known| *known = bytes.max(*known)).or_insert(bytes);
             }
             for (pid, bytes) in on_this_gpu {
-                holders.entry(pid).or_default().1 += bytes;
+                let (_, held_bytes) = holders.entry(pid).or_default();
+                *held_bytes = held_bytes.saturating_add(bytes);
             }
         }
-        Ok((holders.values().map(|(_, bytes)| bytes).sum(), holders))
+        Ok((holders.values().fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)), holders))
     }
 }
 

@@ -1,0 +1,138 @@
+//! Packs what the sensors read into a tar file that works as a root.
+//!
+//! It notes each file while the real sensors run, so it touches none that they would not, and knows no board's layout.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tegralens_protocol::GapCause;
+use tegralens_protocol::text::printable;
+
+use crate::files::Root;
+use crate::lock;
+use crate::sampler::Sampler;
+use crate::sensors::{DPKG_STATUS, POWER_CONFIGURATION_POINTER};
+
+const POWER_CONFIGURATION: &str = "etc/nvpmodel.conf";
+
+/// Besides sysfs, these go in as they are.
+const HARMLESS: [&str; 8] = [
+    "proc/meminfo",
+    "proc/stat",
+    "proc/buddyinfo",
+    "proc/pressure/memory",
+    "proc/diskstats",
+    "proc/device-tree/model",
+    "proc/device-tree/compatible",
+    "var/lib/nvpmodel/status",
+];
+
+type Entries = BTreeMap<String, Option<Vec<u8>>>;
+
+/// Captures the board under `root` in the new file `output`, and says what it holds.
+pub fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
+    let root = Arc::new(Root::with_journal(root));
+    let latest = Sampler::look_once(Arc::clone(&root));
+    let seen = root.journal.as_ref().map(|journal| std::mem::take(&mut *lock(journal))).unwrap_or_default();
+    let entries = without_personal_data(&seen, latest.board.l4t.as_deref());
+
+    let shown = printable(&output.display().to_string());
+    let file = match File::create_new(output) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("{shown} exists. Remove it, or choose another name")
+        }
+        file => file.with_context(|| {
+            format!("cannot create {shown}. Choose a directory that exists and that you can write to")
+        })?,
+    };
+    let packed = match shown.ends_with("gz") {
+        true => {
+            pack(&entries, flate2::write::GzEncoder::new(file, Default::default())).and_then(|packed| packed.finish())
+        }
+        false => pack(&entries, file),
+    };
+    packed.inspect_err(|_| drop(std::fs::remove_file(output))).with_context(|| format!("cannot write {shown}"))?;
+
+    let needs_root = latest.readings().any(|(_, raw)| raw.as_ref().is_err_and(|gap| gap.cause == GapCause::NeedsRoot));
+    Ok(format!(
+        "Wrote {} files to {shown}. They hold the names of running programs, but no host name, user, command line, \
+         container, address or log.\nUnpack it into an empty directory with `tar xf`, and give that as --root.{}",
+        entries.values().flatten().count(),
+        if needs_root { "\nSome files were closed to this user. Run this with sudo to get them too." } else { "" }
+    ))
+}
+
+/// Keeps only what is known to be harmless.
+fn without_personal_data(seen: &Entries, l4t: Option<&str>) -> Entries {
+    let text = |path: &str| seen.get(path)?.as_deref().map(String::from_utf8_lossy);
+    let lines = |path: &str, is_kept: &dyn Fn(&str) -> bool| {
+        Some(text(path)?.split_inclusive('\n').filter(|line| is_kept(line)).collect::<String>())
+    };
+    let mut entries = Entries::new();
+    for (path, content) in seen {
+        let of_process = path
+            .strip_prefix("proc/")
+            .and_then(|rest| rest.split_once('/'))
+            .filter(|(pid, _)| pid.parse::<u32>().is_ok());
+        let edited = match (path.as_str(), of_process) {
+            (_, Some((_, "status"))) => lines(path, &|line| line.starts_with("Rss")),
+            (_, Some((_, "smaps_rollup"))) => lines(path, &|line| line.starts_with("Anonymous:")),
+            ("etc/nv_tegra_release", _) => lines(path, &|line| line.starts_with("# R")),
+            ("proc/net/dev", _) => {
+                text(path).map(|table| table.split_inclusive('\n').enumerate().map(without_address).collect())
+            }
+            (_, Some((_, "stat"))) => {
+                entries.insert(path.clone(), content.clone());
+                continue;
+            }
+            _ if path.starts_with("sys/") && !path.contains("/../") || HARMLESS.contains(&path.as_str()) => {
+                entries.insert(path.clone(), content.clone());
+                continue;
+            }
+            _ => None,
+        };
+        entries.extend(edited.map(|edited| (path.clone(), Some(edited.into_bytes()))));
+    }
+
+    // The configuration may lie in a home directory, and have comments.
+    let named = text(POWER_CONFIGURATION_POINTER).map(|path| path.trim().trim_start_matches('/').to_owned());
+    let is_mode = |line: &str| line.trim_start().starts_with('<') && line.contains("POWER_MODEL");
+    let modes = named.and_then(|path| lines(&path, &is_mode)).or_else(|| lines(POWER_CONFIGURATION, &is_mode));
+    let package = l4t.filter(|_| !entries.contains_key("etc/nv_tegra_release"));
+    let package = package.map(|l4t| format!("Package: nvidia-l4t-core\nVersion: {l4t}\n"));
+    for (path, content) in [(POWER_CONFIGURATION, modes), (DPKG_STATUS, package), ("dev/kmsg", Some(String::new()))] {
+        entries.extend(content.map(|content| (path.to_owned(), Some(content.into_bytes()))));
+    }
+    entries
+}
+
+/// A USB adapter is named after its MAC address, as in `enx0242ac110002`.
+fn without_address((index, line): (usize, &str)) -> String {
+    match line.split_once(':').map(|(name, counts)| (name.trim(), counts)) {
+        Some((name, counts)) if name.starts_with("enx") || name.starts_with("wlx") => {
+            format!("{}{index}:{counts}", &name[..3])
+        }
+        _ => line.to_owned(),
+    }
+}
+
+fn pack<W: Write>(entries: &Entries, output: W) -> io::Result<W> {
+    let mut archive = tar::Builder::new(output);
+    for (path, content) in entries {
+        let bytes = content.as_deref().unwrap_or_default();
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(if content.is_some() { tar::EntryType::Regular } else { tar::EntryType::Directory });
+        header.set_mode(if content.is_some() { 0o644 } else { 0o755 });
+        header.set_size(bytes.len() as u64);
+        header.set_uid(0);
+        header.set_gid(0);
+        // GNU tar warns of a time of zero.
+        header.set_mtime(1 << 30);
+        archive.append_data(&mut header, path, bytes)?;
+    }
+    archive.into_inner()
+}

@@ -1,0 +1,75 @@
+//! Turns what the sensors said into frames, and tells the operator of each problem once.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tegralens_protocol::text::printable;
+use tegralens_protocol::{
+    Board, EncodeError, Events, Frame, Gap, GapCause, Log, Metric, Payload, ProcessesEncoder, ReadingsEncoder,
+};
+
+use super::latest::{Latest, News};
+use crate::history::History;
+use crate::monotonic_ns;
+
+const MAX_LOGGED_PROBLEMS: usize = 256;
+
+pub(crate) struct Publisher {
+    history: Arc<History>,
+    readings: ReadingsEncoder,
+    tables: ProcessesEncoder,
+    logged_problems: HashSet<String>,
+}
+
+impl Publisher {
+    pub(crate) fn new(history: Arc<History>) -> Self {
+        Self { history, readings: Default::default(), tables: Default::default(), logged_problems: HashSet::new() }
+    }
+
+    pub(super) fn push(&mut self, time_ns: u64, metric: &Metric, raw: &Result<i64, Gap>) {
+        self.readings.push(time_ns, metric, raw.as_ref().copied());
+        if let Some(gap) = raw.as_ref().err().filter(|gap| gap.cause != GapCause::Asleep) {
+            self.log_once(&gap.detail, || format!("no {}: {gap}", metric.name));
+        }
+    }
+
+    fn log_once(&mut self, problem: &str, line: impl FnOnce() -> String) {
+        if self.logged_problems.len() < MAX_LOGGED_PROBLEMS && !self.logged_problems.contains(problem) {
+            self.logged_problems.insert(problem.to_owned());
+            // A log that has been closed is no reason to stop.
+            drop(writeln!(std::io::stderr(), "tegralens-agent: {}", printable(&line())));
+        }
+    }
+
+    /// Appends the readings that were pushed, and the news.
+    pub(super) fn finish(&mut self, now_ns: u64, latest: &Latest, news: News) {
+        if let Err(error) = self.append(now_ns, latest, news) {
+            self.log_once("encoding", || format!("a sample was lost: {error}"));
+        }
+    }
+
+    fn append(&mut self, now_ns: u64, latest: &Latest, news: News) -> Result<(), EncodeError> {
+        let append = |frame, values| self.history.append(Log::Readings, 0, frame, values);
+        let values = self.readings.pending_values();
+        let readings = self.readings.finish()?;
+        if news.has_other_board || readings.as_ref().is_some_and(Frame::starts_segment) {
+            append(board_frame(latest, self.history.run_id)?, 0);
+        }
+        readings.into_iter().for_each(|frame| append(frame, values));
+        if news.has_table {
+            append(self.tables.encode(now_ns, &latest.roster.table())?, 0);
+        }
+        if !news.events.is_empty() {
+            append(Events(news.events).to_frame(now_ns)?, 0);
+        }
+        Ok(())
+    }
+}
+
+/// The board as of now, with both clocks read together. Nothing else uses the wall clock.
+pub(crate) fn board_frame(latest: &Latest, run_id: u64) -> Result<Frame, EncodeError> {
+    let wall_clock_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
+    Board { run_id, wall_clock_ns, ..latest.board.clone() }.to_frame(monotonic_ns())
+}

@@ -1,0 +1,197 @@
+//! Events from `/dev/kmsg`. Reading it takes nothing away from other readers.
+
+mod lines;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read as _};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::sync::Arc;
+
+use tegralens_protocol::{Event, Gap, Metric, event, metric};
+
+use super::pace::{Pace, SECOND_NS};
+use super::{Read, Sample, Shared, Tick};
+use crate::files::{self, Files};
+
+const PATH: &str = "dev/kmsg";
+
+/// The device gives one record for each read, and refuses a smaller buffer.
+const RECORD_BYTES: usize = 8192;
+
+/// A flood waits for the next tick.
+const MAX_READS_PER_TICK: usize = 4096;
+const MAX_EVENTS_PER_TICK: usize = 64;
+
+/// One fault prints dozens of lines, and an alarm repeats. Those within this time of an event become one more.
+const BURST_NS: u64 = 2 * SECOND_NS;
+
+struct Open {
+    file: File,
+    /// Under another root it is a plain file, which can be replaced or rewritten.
+    is_plain: bool,
+    read_bytes: u64,
+    unfinished_line: Vec<u8>,
+    /// Until the first end is reached, what is read happened before the agent started.
+    is_past: bool,
+}
+
+/// Joins events of one kind that come close together.
+#[derive(Default)]
+struct Bursts(Vec<Burst>);
+
+struct Burst {
+    kind: String,
+    until_ns: u64,
+    held: Option<Event>,
+}
+
+impl Bursts {
+    /// Gives the event back if it opens a burst.
+    fn add(&mut self, time_ns: u64, event: Event) -> Option<Event> {
+        let Some(burst) = self.0.iter_mut().find(|burst| burst.kind == event.kind) else {
+            self.0.push(Burst { kind: event.kind.clone(), until_ns: time_ns.saturating_add(BURST_NS), held: None });
+            return Some(event);
+        };
+        let count = burst.held.as_ref().map_or(1, |held| held.count.saturating_add(1));
+        burst.held = Some(Event { count, ..event });
+        None
+    }
+
+    /// What the bursts that are over by `time_ns` held back, each with its end.
+    fn close(&mut self, time_ns: u64) -> impl Iterator<Item = (u64, Event)> {
+        self.0
+            .extract_if(.., move |burst| burst.until_ns <= time_ns)
+            .filter_map(|burst| Some((burst.until_ns, burst.held?)))
+    }
+}
+
+#[derive(Default)]
+struct Log {
+    last_sequence: Option<u64>,
+    lost_lines: u64,
+    bursts: Bursts,
+}
+
+pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
+    let lost_metric = Arc::new(Metric::new(metric::KERNEL_LOG_LOST, metric::COUNT));
+    let (mut log, mut pace) = (Log::default(), Pace::new(SECOND_NS));
+    let mut opened: Option<Result<Open, Gap>> = None;
+    Box::new(move |tick: Tick| {
+        let is_due = pace.is_due(tick.now_ns);
+        let is_first = opened.is_none();
+        opened.take_if(|open| open.as_ref().map_or(is_due, Open::is_outdated));
+        let open = opened.get_or_insert_with(|| files.watched(PATH, || Open::new(&files, is_first).map_err(gap)));
+
+        let mut sample = Sample::default();
+        if let Ok(file) = open
+            && let Err(failure) = files.watched(PATH, || log.read(file, tick.now_ns, &mut sample).map_err(gap))
+        {
+            *open = Err(failure);
+        }
+        sample.events.extend(log.bursts.close(tick.now_ns).map(|(_, event)| event));
+        let lost = || open.as_ref().map(|_| log.lost_lines as i64 & i64::MAX).map_err(Gap::clone);
+        sample.add(Arc::clone(&lost_metric), is_due.then(lost));
+        sample
+    })
+}
+
+fn gap(error: io::Error) -> Gap {
+    let gap = files::gap_from_io(PATH, &error);
+    let fix = if error.kind() == ErrorKind::NotFound { "; give a container `--device /dev/kmsg`" } else { "" };
+    Gap::new(gap.cause, format!("OOM kills and GPU faults go unseen, because {}{fix}", gap.detail))
+}
+
+impl Open {
+    fn new(files: &Files, is_first: bool) -> io::Result<Self> {
+        let without_blocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        let file = File::options().read(true).custom_flags(without_blocking).open(files.on_disk(PATH))?;
+        let kind = file.metadata()?.file_type();
+        let is_past = is_first || kind.is_char_device();
+        Ok(Self { file, is_plain: !kind.is_char_device(), read_bytes: 0, unfinished_line: Vec::new(), is_past })
+    }
+
+    fn is_outdated(&self) -> bool {
+        let is_cut = |file: &std::fs::Metadata| file.is_file() && file.len() < self.read_bytes;
+        self.is_plain && self.file.metadata().map_or(true, |file| file.nlink() == 0 || is_cut(&file))
+    }
+}
+
+impl Log {
+    fn read(&mut self, open: &mut Open, now_ns: u64, sample: &mut Sample) -> io::Result<()> {
+        let mut buffer = [0; RECORD_BYTES];
+        for _ in 0..MAX_READS_PER_TICK {
+            let read_bytes = match open.file.read(&mut buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+                // The kernel has overwritten records. The next one's number tells how many.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
+                outcome => outcome?,
+            };
+            if read_bytes == 0 {
+                if std::mem::take(&mut open.is_past) {
+                    sample.past_events.extend(self.bursts.close(u64::MAX));
+                }
+                break;
+            }
+            open.read_bytes += read_bytes as u64;
+            let mut bytes = std::mem::take(&mut open.unfinished_line);
+            bytes.extend(&buffer[..read_bytes]);
+            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                match line.strip_suffix(b"\n") {
+                    Some(line) => self.take_line(&String::from_utf8_lossy(line), open.is_past, now_ns, sample),
+                    None => open.unfinished_line = line[..line.len().min(RECORD_BYTES)].to_vec(),
+                }
+            }
+            if sample.events.len() + sample.past_events.len() >= MAX_EVENTS_PER_TICK {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A record is `priority,sequence,microseconds,flags;message`, and lines that start with a space may follow it.
+    fn take_line(&mut self, line: &str, is_past: bool, now_ns: u64, sample: &mut Sample) {
+        let Some((header, message)) = line.split_once(';') else { return };
+        let mut numbers = header.split(',').skip(1).map(|number| number.parse::<u64>().ok());
+        let Some((sequence, microseconds)) = numbers.next().flatten().zip(numbers.next().flatten()) else { return };
+        if let Some(last) = self.last_sequence {
+            // Seen before the log was opened anew.
+            let Some(skipped) = sequence.checked_sub(last).and_then(|step| step.checked_sub(1)) else { return };
+            self.lost_lines = self.lost_lines.saturating_add(skipped);
+        }
+        self.last_sequence = Some(sequence);
+
+        let Some(event) = lines::event(message) else { return };
+        // The log's clock drifts from the monotonic one, so it is used only where there is no other.
+        let time_ns = if is_past { microseconds.saturating_mul(1000).min(now_ns) } else { now_ns };
+        let mut events: Vec<_> = self.bursts.close(time_ns).collect();
+        // Each victim matters.
+        let opening = if event.kind == event::OOM_KILL { Some(event) } else { self.bursts.add(time_ns, event) };
+        events.extend(opening.map(|event| (time_ns, event)));
+        if is_past {
+            sample.past_events.extend(events)
+        } else {
+            sample.events.extend(events.into_iter().map(|(_, event)| event))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Bench;
+    use super::*;
+
+    #[test]
+    fn the_past_is_kept_apart_a_burst_is_joined_and_skipped_lines_are_counted() {
+        let mut log = "3,1,5,-;Killed process 7 (old) total-vm:1kB\n SUBSYSTEM=x;y\n".to_owned();
+        let mut bench = Bench::new(sensor, &[(PATH, &log)]);
+        let first = bench.sample_after(SECOND_NS);
+        assert_eq!((first.events.len(), first.past_events.len(), first.past_events[0].0), (0, 1, 5000));
+
+        log.extend((10..40).map(|sequence| format!("3,{sequence},6,-;nvgpu: [ERR] [MMU FAULT] line\n")));
+        bench.set(PATH, &log);
+        let counts =
+            [(); 4].map(|()| bench.sample_after(SECOND_NS).events.iter().map(|event| event.count).collect::<Vec<_>>());
+        assert_eq!(counts, [vec![1], vec![], vec![29], vec![]]);
+        assert_eq!(bench.readings(), ["kernel_log.lost=8"]);
+    }
+}

@@ -1,0 +1,62 @@
+//! A process's user, command line, container and ROS 2 node.
+
+use std::collections::HashMap;
+
+use tegralens_protocol::{ProcessDetails, text};
+
+use super::{container, secrets};
+use crate::files::Files;
+
+/// Enough to tell programs apart. It is sent again with each segment.
+const MAX_COMMAND_BYTES: usize = 512;
+const MAX_NAME_BYTES: usize = 128;
+
+/// Bounds the masking's work. It is far more than is shown, so that no secret in that is cut off from its context.
+const MAX_MASKED_BYTES: usize = 16 << 10;
+
+/// Lasts for one scan, and reads what processes have in common once.
+pub(super) struct Describer<'a> {
+    files: &'a Files,
+    passwd: Option<String>,
+    container_names: HashMap<String, String>,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(files: &'a Files) -> Self {
+        Self { files, passwd: None, container_names: HashMap::new() }
+    }
+
+    pub(super) fn describe(&mut self, pid: u32, uid: Option<u32>) -> ProcessDetails {
+        let files = self.files;
+        let passwd = self.passwd.get_or_insert_with(|| files.text("etc/passwd").unwrap_or_default());
+        let uid = uid.map(|uid| uid.to_string());
+        let account = uid.as_ref().and_then(|uid| passwd.lines().find(|line| line.split(':').nth(2) == Some(uid)));
+        let [name, home] = [0, 5].map(|field| account.and_then(|account| account.split(':').nth(field)));
+
+        let cmdline = files.text(&format!("proc/{pid}/cmdline")).unwrap_or_default();
+        let cmdline = cmdline.trim_end_matches(['\0', '\n']);
+        let arguments: Vec<_> = text::cut(cmdline, MAX_MASKED_BYTES).split('\0').collect();
+        let id = files.text(&format!("proc/{pid}/cgroup")).ok().and_then(|cgroup| container::id(files, &cgroup));
+        ProcessDetails {
+            user: name.map(|name| text::cut(name, MAX_NAME_BYTES).to_owned()).or(uid),
+            command: (!cmdline.is_empty()).then(|| shortened(secrets::masked(&arguments))),
+            container: id.map(|id| {
+                self.container_names.entry(id).or_insert_with_key(|id| container::name(files, id, home)).clone()
+            }),
+            ros_node: ros_node(cmdline),
+        }
+    }
+}
+
+fn shortened(command: String) -> String {
+    if command.len() > MAX_COMMAND_BYTES { format!("{}…", text::cut(&command, MAX_COMMAND_BYTES)) } else { command }
+}
+
+/// From the remappings `__node:=NAME` and `__ns:=/NAMESPACE`, which `ros2 launch` passes.
+fn ros_node(cmdline: &str) -> Option<String> {
+    let remapped =
+        |keys: &[&str]| cmdline.split('\0').find_map(|argument| keys.iter().find_map(|key| argument.strip_prefix(key)));
+    let name = remapped(&["__node:=", "__name:="])?;
+    let namespace = remapped(&["__ns:="]).unwrap_or_default().trim_end_matches('/');
+    Some(text::cut(&format!("{namespace}/{name}"), MAX_NAME_BYTES).to_owned())
+}
