@@ -115,15 +115,15 @@ pub fn memory_details(value: impl Fn(&str) -> Option<f64>) -> Vec<(&'static str,
     let cma = || Some(format!("{} free of {}", size(metric::MEMORY_CMA_FREE)?, size(metric::MEMORY_CMA_TOTAL)?));
     let block = || {
         let count = value(metric::MEMORY_LARGEST_FREE_BLOCK_COUNT)?;
-        Some(format!("{}, and there are {count} of that size", size(metric::MEMORY_LARGEST_FREE_BLOCK)?))
+        Some(format!("{} ({count} of that size)", size(metric::MEMORY_LARGEST_FREE_BLOCK)?))
     };
     let swap = || match exists(metric::SWAP_TOTAL) {
         true => Some(format!("{} used of {}", size(metric::SWAP_USED)?, size(metric::SWAP_TOTAL)?)),
         false => value(metric::SWAP_TOTAL).map(|_| "none".to_owned()),
     };
     let zram = || Some(format!("holds {} in {} of RAM", size(metric::ZRAM_STORED)?, size(Band::Zram.metric_name())?));
-    let pressure = value(metric::MEMORY_PRESSURE)
-        .map(|percent| format!("a task waited for memory in {percent:.1}% of the last 10 s"));
+    let pressure =
+        value(metric::MEMORY_PRESSURE).map(|percent| format!("tasks wait for memory {percent:.1}% of the time"));
     let details = [
         ("CMA", cma().filter(|_| exists(metric::MEMORY_CMA_TOTAL))),
         ("Largest free block", block()),

@@ -71,7 +71,7 @@ fn the_tx2_gets_both_numbers_and_why_they_differ() {
         "Used, by cudaMemGetInfo 5260 MiB (estimate)",
         "says 805 MiB more than tegrastats because it counts cache and shared memory as used",
         "The GPU really holds 2100 MiB",
-        "4.00 MiB, and there are 519 of that size",
+        "4.00 MiB (519 of that size)",
     ] {
         assert!(words.contains(part), "{part:?} is not in\n{screen}");
     }

@@ -138,7 +138,8 @@ impl Status {
             writeln!(out, "\nEvents")?;
         }
         for event in &self.events[self.events.len().saturating_sub(EVENTS)..] {
-            writeln!(out, "{:>12}  {}", ago(event.age_s), printable(&event.summary))?;
+            let lead = format!("{:>12}  ", ago(event.age_s));
+            writeln!(out, "{}", wrapped(&lead, printable(&event.summary).split(' '), " ", COLUMNS))?;
             writeln!(out, "{:14}{}", "", shortened(&event.detail, COLUMNS - 14))?;
         }
         Ok(())
@@ -171,17 +172,21 @@ impl Status {
         });
         let rails = self.parts("power.", "").into_iter().filter(|rail| *rail != "total");
         let rails = rails.map(|rail| labelled(rail, self.shown(&metric::power(rail), WATTS)));
-        let zones = self.parts("temperature.", "").into_iter().map(|zone| {
-            let limit = self.value(&metric::throttle_point(zone)).map(|limit| format!(" (throttles at {limit:.0})"));
-            labelled(zone, Some(self.shown(&metric::temperature(zone), CELSIUS)? + &limit.unwrap_or_default()))
-        });
+        let mut zones_by_limit = BTreeMap::<_, Vec<_>>::new();
+        for zone in self.parts("throttle_point.", "") {
+            zones_by_limit.entry(self.shown(&metric::throttle_point(zone), CELSIUS)).or_default().push(zone);
+        }
+        let limits =
+            zones_by_limit.into_iter().map(|(limit, zones)| Some(format!("{} for {}", limit?, zones.join(" "))));
+        let zones = self.parts("temperature.", "").into_iter();
+        let zones = zones.map(|zone| labelled(zone, self.shown(&metric::temperature(zone), CELSIUS)));
         let count = |label: &str, name| {
             self.value(name)
                 .map(|count| if count > 0.0 { format!("{label}: YES ({count})") } else { format!("{label}: no") })
         };
         let rate = |label, name| labelled(label, self.shown(name, BYTES_PER_SECOND));
 
-        let rows: [(&str, Vec<Option<String>>); 10] = [
+        let rows: [(&str, Vec<Option<String>>); 11] = [
             (
                 "GPU",
                 vec![
@@ -194,6 +199,7 @@ impl Status {
             ("Engines", engines.collect()),
             ("Power", [labelled("total", self.shown(metric::POWER_TOTAL, WATTS))].into_iter().chain(rails).collect()),
             ("Heat", zones.collect()),
+            ("Limits", limits.collect()),
             (
                 "Throttled",
                 vec![count("for heat", metric::THROTTLE_ACTIVE), count("for current", metric::OVER_CURRENT_COUNT)],

@@ -20,6 +20,8 @@ pub(super) enum Look {
     Dashed,
     /// The background is tinted wherever it is above zero.
     Shade,
+    /// The same for a count, which is of the time before its reading.
+    ShadeBefore,
     /// In the legend alone, because it has another unit.
     Figure,
 }
@@ -38,7 +40,11 @@ impl<'a> Curve<'a> {
         Some(Self { label: label.to_owned(), series: store.series(name)?, color, look })
     }
 
-    pub(super) fn has_values(&self) -> bool {
+    fn is_shade(&self) -> bool {
+        matches!(self.look, Look::Shade | Look::ShadeBefore)
+    }
+
+    fn has_values(&self) -> bool {
         self.series.count() > 0
     }
 }
@@ -58,7 +64,7 @@ impl<'a> Plot<'a> {
     }
 
     pub(super) fn has_values(&self) -> bool {
-        self.curves.iter().any(|curve| curve.has_values() && curve.look != Look::Shade)
+        self.curves.iter().any(|curve| curve.has_values() && !curve.is_shade())
     }
 
     fn listed(&self) -> impl Iterator<Item = &Curve<'a>> {
@@ -84,9 +90,10 @@ impl Track for Plot<'_> {
 
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
         let lines = drawn.map(|curve| (curve, curve.series.lines(axis.range_ns(), axis.ns_in(1.0))));
-        let (shades, lines): (Vec<_>, Vec<_>) = lines.partition(|(curve, _)| curve.look == Look::Shade);
+        let (shades, lines): (Vec<_>, Vec<_>) = lines.partition(|(curve, _)| curve.is_shade());
         for (curve, lines) in shades {
-            for pair in lines.iter().flat_map(|line| line.windows(2)).filter(|pair| pair[0].1 > 0.0) {
+            let deciding = usize::from(curve.look == Look::ShadeBefore);
+            for pair in lines.iter().flat_map(|line| line.windows(2)).filter(|pair| pair[deciding].1 > 0.0) {
                 let x_range = Rangef::new(axis.x_from_time(pair[0].0).round(), axis.x_from_time(pair[1].0).round());
                 painter.rect_filled(
                     Rect::from_x_y_ranges(x_range, area.y_range()),

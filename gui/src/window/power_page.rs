@@ -55,7 +55,7 @@ fn plots(store: &Store) -> Vec<Plot<'_>> {
     let lowest_limit = lowest_limit.min_by(|one, other| one.0.total_cmp(&other.0));
 
     let total = curve("Total", metric::POWER_TOTAL, theme::TOTAL, Look::Area);
-    let over_current = curve("Over-current events", metric::OVER_CURRENT_COUNT, theme::WARNING, Look::Shade);
+    let over_current = curve("Over-current events", metric::OVER_CURRENT_COUNT, theme::WARNING, Look::ShadeBefore);
     let power = Plot::new("Power", [total].into_iter().chain(lines("power.", "")).chain([over_current]));
     let mut zones = lines("temperature.", "");
     if !zones.is_empty() {
@@ -157,6 +157,11 @@ fn readings_ui(ui: &mut Ui, scene: &Scene<'_>, sort: &mut Sort) {
     fn most(row: &Reading<'_>) -> Option<f64> {
         row.0.min_mean_max().map(|[.., most]| most)
     }
+    /// This page's subjects come first.
+    fn place(name: &str) -> impl Ord {
+        let subjects = ["power.", "temperature.", "throttle.", "over_current.", "fan.", "engine."];
+        (subjects.iter().position(|subject| name.starts_with(subject)).unwrap_or(subjects.len()), natural_order(name))
+    }
     fn shown(series: &Series, value: f64) -> String {
         let mark = if metric::ESTIMATES.contains(&series.name.as_str()) { "≈ " } else { "" };
         format!("{mark}{}", quantity(value, &series.unit))
@@ -167,7 +172,7 @@ fn readings_ui(ui: &mut Ui, scene: &Scene<'_>, sort: &mut Sort) {
             title: "Metric",
             cells: Cells::Rest,
             text: |row| printable(&row.0.name),
-            order: |one, other| natural_order(&one.0.name).cmp(&natural_order(&other.0.name)),
+            order: |one, other| place(&one.0.name).cmp(&place(&other.0.name)),
         },
         Column {
             title: "Value",

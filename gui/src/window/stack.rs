@@ -32,13 +32,16 @@ impl<'a> GpuSplit<'a> {
         self.holders.iter().position(|holder| std::ptr::eq(*holder, process)).map(|index| theme::GPU_HOLDERS[index])
     }
 
-    /// Each holder's part of `total` and then the rest. Tables are slower than the total, so they may exceed it.
+    /// Adds each holder's part of `total`, and then the rest.
     fn layers(&self, total: f64, time_ns: i64, layers: &mut Vec<(f64, Color32)>) {
+        let first = layers.len();
+        let parts = self.holders.iter().map(|holder| holder.gpu_bytes_at(time_ns) as f64);
+        layers.extend(parts.zip(theme::GPU_HOLDERS));
+        // Tables are slower than the total. What has been freed since was most likely the largest holder's.
         let mut rest = total;
-        for (holder, color) in self.holders.iter().zip(theme::GPU_HOLDERS) {
-            let bytes = rest.min(holder.gpu_bytes_at(time_ns) as f64);
-            layers.push((bytes, color));
-            rest -= bytes;
+        for (bytes, _) in layers[first..].iter_mut().rev() {
+            *bytes = bytes.min(rest);
+            rest -= *bytes;
         }
         layers.push((rest, if self.holders.is_empty() { theme::GPU } else { theme::OTHER_GPU_HOLDERS }));
     }

@@ -117,3 +117,20 @@ fn a_file_that_is_no_recording_is_refused_in_the_window() {
     click(&mut harness, "notes.mcap");
     assert!(harness.query_by_label_contains("it is not a tegralens recording").is_some());
 }
+
+#[test]
+fn the_memory_view_lists_processes_containers_and_events_and_the_power_view_each_metric() {
+    let directory = tempfile::tempdir().unwrap();
+    let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/recording.mcap");
+    let mut harness = harness(vec![Source::Recording(golden.into())], directory.path());
+    wait_for(&mut harness, "Recorded");
+    for (tab, labels) in [
+        ("Memory", ["yolo (exited)", "yolo --api-key ***"]),
+        ("Containers (1)", ["vision", "4.00 KiB"]),
+        ("Events (2)", ["Over-current alarm", "yolo (4242) exited, after a peak of 4.00 MiB of GPU memory"]),
+        ("Power", ["90.4%", "needs root: start the agent with sudo"]),
+    ] {
+        click(&mut harness, tab);
+        assert!(labels.iter().all(|label| harness.query_by_label(label).is_some()), "{tab}");
+    }
+}
