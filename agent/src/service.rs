@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use crate::files::Root;
 use crate::history::History;
 use crate::keyring::Keyring;
 use crate::places::Places;
-use crate::sampler::{Latest, Publisher, Sampler};
+use crate::sampler::{Publisher, Sampler};
 use crate::sockets::{self, RuntimeDirectory};
 use crate::status::Status;
 use crate::viewers::Audience;
@@ -57,8 +57,7 @@ struct Parts {
     bound: SocketAddr,
     keyring: Keyring,
     history: Arc<History>,
-    latest: Arc<Mutex<Latest>>,
-    _sampling: mpsc::Sender<()>,
+    sampler: Sampler,
     _directory: RuntimeDirectory,
 }
 
@@ -79,15 +78,11 @@ impl Agent {
 
         let history = Arc::new(History::new(std::hash::RandomState::new().hash_one(monotonic_ns())));
         let (root, period) = (Arc::new(Root::new(&config.root)), Duration::from_secs_f64(config.rate_hz.recip()));
-        let mut sampler = Sampler::new(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))));
-        sampler.tick(monotonic_ns());
-        let latest = Arc::clone(&sampler.latest);
-        let (sampling, stop) = mpsc::channel();
-        std::thread::Builder::new().name("sampler".into()).spawn(move || sampler.run(&stop))?;
+        let sampler = Sampler::start(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))))?;
 
         let bound = listener.address()?;
         drop(entered);
-        let parts = Parts { listener, bound, keyring, history, latest, _sampling: sampling, _directory: directory };
+        let parts = Parts { listener, bound, keyring, history, sampler, _directory: directory };
         Ok(Self { runtime, parts, probes, control })
     }
 
@@ -124,8 +119,11 @@ impl Agent {
 
     fn serve_until(self, stop: impl Future) {
         let Self { runtime, parts, probes, control } = self;
-        let audience =
-            Audience::new(Arc::clone(&parts.history), Arc::clone(&parts.latest), parts.keyring.identity.subscribe());
+        let audience = Audience::new(
+            Arc::clone(&parts.history),
+            Arc::clone(&parts.sampler.latest),
+            parts.keyring.identity.subscribe(),
+        );
         runtime.block_on(async {
             tokio::select! {
                 () = audience.serve(&parts.listener) => {}
@@ -149,7 +147,7 @@ impl Parts {
         }
         Ok(match request {
             Request::Ticket | Request::Rotate => self.ticket().reveal().into(),
-            Request::Status => serde_json::to_value(Status::of(&lock(&self.latest)))?,
+            Request::Status => serde_json::to_value(Status::of(&lock(&self.sampler.latest)))?,
         })
     }
 }

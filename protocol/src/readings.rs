@@ -127,13 +127,15 @@ pub struct ReadingsEncoder {
 impl ReadingsEncoder {
     /// Adds a raw reading, or the reason why there is none.
     pub fn push(&mut self, time_ns: u64, metric: &Metric, raw: Result<i64, &Gap>) {
-        let next_id = self.states.len();
-        if !self.states.contains_key(metric) {
-            self.new_metrics.push(metric.clone());
-            self.states.insert(metric.clone(), MetricState { id: next_id, gap: None });
-            self.tracks.push(Track::default());
-        }
-        let Some(state) = self.states.get_mut(metric) else { return };
+        let state = match self.states.get_mut(metric) {
+            Some(state) => state,
+            None => {
+                let state = MetricState { id: self.tracks.len(), gap: None };
+                self.new_metrics.push(metric.clone());
+                self.tracks.push(Track::default());
+                self.states.entry(metric.clone()).or_insert(state)
+            }
+        };
         if raw.is_err_and(|gap| state.gap.as_ref() == Some(gap)) {
             return;
         }

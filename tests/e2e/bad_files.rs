@@ -28,13 +28,13 @@ fn a_bad_file_costs_only_the_readings_that_need_it() {
     for path in [NVMAP_FILE, "sys/class/hwmon/hwmon3/rpm"] {
         std::fs::remove_file(rig.path("root").join(path)).unwrap();
     }
-    for path in [ZONE_FILE, "sys/devices/system/cpu/cpu1/cpufreq/scaling_cur_freq", "proc/4242/cmdline"] {
+    for path in [ZONE_FILE, "sys/kernel/debug/cactmon/mc_all", "proc/4242/cmdline"] {
         make_it_hang(&rig, path);
     }
 
     let status = rig.status();
     let lost = [
-        ("cpu.1.clock", "scaling_cur_freq hangs"),
+        ("emc.load", "mc_all hangs"),
         ("fan.rpm", "no fan with a tachometer"),
         ("gpu.holders", "there is no /sys/kernel/debug/nvmap"),
         ("gpu.load", "a number from 0 to 1000"),

@@ -5,12 +5,12 @@ mod hangs;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use tegralens_protocol::{Gap, GapCause, text};
 
@@ -63,8 +63,15 @@ impl Files {
 
     /// Runs a call that may block, so that the sampler can tell which one did.
     pub(crate) fn watched<T>(&self, path: &str, call: impl FnOnce() -> Result<T, Gap>) -> Result<T, Gap> {
-        let inode = || self.on_disk(path).metadata().ok().map(|file| file.ino());
-        self.watch.around(&self.root.hangs, path, inode, call)
+        self.watch.around(&self.root.hangs, path, || self.inode(path), call)
+    }
+
+    pub(crate) fn inode(&self, path: &str) -> Option<u64> {
+        self.on_disk(path).metadata().ok().map(|file| file.ino())
+    }
+
+    pub(crate) fn is_captured(&self) -> bool {
+        self.root.journal.is_some()
     }
 
     /// Gives up on the call that this sensor is stuck in, unless too many are stuck already.
@@ -81,7 +88,7 @@ impl Files {
     fn open_and_read(&self, path: &str) -> Result<(File, Vec<u8>), Gap> {
         let open_and_read = || {
             let file = File::open(self.on_disk(path))?;
-            let bytes = read_all(|bytes| rustix::io::read(&file, spare_capacity(bytes)))?;
+            let bytes = read_all(|page, _| Ok(rustix::io::read(&file, page)?.0))?;
             Ok((file, bytes))
         };
         let (file, bytes) = self.watched(path, || open_and_read().map_err(|error| gap_from_io(path, &error)))?;
@@ -170,14 +177,9 @@ impl Source {
     pub(crate) fn text(&mut self) -> Result<String, Gap> {
         // A device that has gone gives an error, and a file that was replaced has no links. Both are opened anew.
         if let Some((file, is_on_disk)) = self.open.take()
-            && (!is_on_disk || file.metadata().is_ok_and(|file| file.nlink() > 0))
+            && (!is_on_disk || rustix::fs::fstat(&file).is_ok_and(|file| file.st_nlink > 0))
         {
-            let from_start = || {
-                read_all(|bytes| {
-                    let offset = bytes.len() as u64;
-                    rustix::io::pread(&file, spare_capacity(bytes), offset)
-                })
-            };
+            let from_start = || read_all(|page, offset| Ok(rustix::io::pread(&file, page, offset)?.0));
             if let Ok(bytes) = self.files.watched(&self.path, || Ok(from_start()))? {
                 self.open = Some((file, is_on_disk));
                 return Ok(lossy(bytes));
@@ -211,11 +213,13 @@ pub(crate) fn number_in(source: &mut Result<Source, Gap>, range: RangeInclusive<
     source.as_mut().map_err(|gap| gap.clone())?.number(range)
 }
 
-fn read_all(mut append: impl FnMut(&mut Vec<u8>) -> Result<usize, Errno>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// `read_at` fills a buffer from an offset, and gives the filled part.
+fn read_all(mut read_at: impl FnMut(&mut [MaybeUninit<u8>], u64) -> Result<&mut [u8], Errno>) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut page) = (Vec::new(), [MaybeUninit::uninit(); PAGE_BYTES]);
     loop {
-        bytes.reserve(PAGE_BYTES);
-        if append(&mut bytes)? < FULL_READ_BYTES || bytes.len() >= MAX_FILE_BYTES {
+        let filled = read_at(&mut page, bytes.len() as u64)?;
+        bytes.extend_from_slice(filled);
+        if filled.len() < FULL_READ_BYTES || bytes.len() >= MAX_FILE_BYTES {
             return Ok(bytes);
         }
     }

@@ -107,26 +107,42 @@ pub(super) fn clock_sensor(files: Files, _: Arc<Shared>) -> Read {
         // An offline core may keep its file, and then shows its cluster's clock.
         let online = online.text().ok().and_then(|list| core_list(&list));
         let mut sample = Sample::default();
-        for (core, metric, source) in search.get(tick.now_ns, || clocks(&files)) {
-            let is_offline = online.as_ref().is_some_and(|online| !online.contains(core));
-            sample
-                .add(Arc::clone(metric), if is_offline { Err(offline()) } else { source.number(0..=MAX_HERTZ / 1000) });
+        for Cluster { clock, cores } in search.get(tick.now_ns, || clusters(&files)) {
+            let mut kilohertz = None;
+            for (core, metric) in cores {
+                let is_offline = online.as_ref().is_some_and(|online| !online.contains(core));
+                let mut read = || kilohertz.get_or_insert_with(|| clock.number(0..=MAX_HERTZ / 1000)).clone();
+                sample.add(Arc::clone(metric), if is_offline { Err(offline()) } else { read() });
+            }
         }
         sample
     })
 }
 
-/// Not `cpuinfo_cur_freq`, which measures by waiting in a loop.
-fn clocks(files: &Files) -> Vec<(u32, Arc<Metric>, Source)> {
+/// Cores that share a clock, and so a file.
+struct Cluster {
+    clock: Source,
+    cores: Vec<(u32, Arc<Metric>)>,
+}
+
+fn clusters(files: &Files) -> Vec<Cluster> {
+    // Not `cpuinfo_cur_freq`, which measures by waiting in a loop.
     let path = |core| format!("{DIRECTORY}/cpu{core}/cpufreq/scaling_cur_freq");
     let names = files.list(DIRECTORY).unwrap_or_default();
-    let cores = names.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).filter(|&core| core < MAX_CORES);
-    let cores: Vec<u32> = cores.collect();
-    if !cores.iter().any(|&core| files.exists(&path(core))) {
+    let numbers =
+        names.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).filter(|&core| core < MAX_CORES);
+    let cores: Vec<(u32, _)> = numbers.map(|core| (core, files.inode(&path(core)))).collect();
+    if cores.iter().all(|(_, inode)| inode.is_none()) {
         return Vec::new();
     }
     let metric = |core| Metric::new(metric::cpu_clock(core), metric::HERTZ).scaled(1000, 1).into();
-    cores.into_iter().map(|core| (core, metric(core), files.source(path(core)))).collect()
+    // A capture has no links, so it needs each core's file.
+    let clusters = cores.chunk_by(|one, other| one.1.is_some() && one.1 == other.1 && !files.is_captured());
+    let cluster = |cores: &[(u32, _)]| Cluster {
+        clock: files.source(path(cores[0].0)),
+        cores: cores.iter().map(|&(core, _)| (core, metric(core))).collect(),
+    };
+    clusters.map(cluster).collect()
 }
 
 #[cfg(test)]

@@ -91,8 +91,8 @@ struct EventStatus {
 
 impl Status {
     /// Reads the board under `root` without a running agent.
-    pub fn sample(root: &Path) -> Self {
-        Self::of(&Sampler::look_once(Arc::new(Root::new(root))))
+    pub fn sample(root: &Path) -> anyhow::Result<Self> {
+        Ok(Self::of(&Sampler::look_once(Arc::new(Root::new(root)))?))
     }
 
     pub(crate) fn of(latest: &Latest) -> Self {

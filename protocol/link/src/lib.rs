@@ -2,6 +2,7 @@
 
 mod handshake;
 mod identity;
+mod runtime;
 mod server;
 mod ticket;
 mod tls;

@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::handshake::{Hello, Welcome};
+use crate::runtime::QuietRuntime;
 use crate::{Close, Identity, Secret, Start, tls};
 
 /// Each holds some tens of KiB for at most the idle timeout.
@@ -27,7 +28,8 @@ pub struct Listener {
 impl Listener {
     /// Binds `address`.
     pub fn bind(address: SocketAddr, identity: &Identity) -> io::Result<Self> {
-        let endpoint = quinn::Endpoint::server(tls::server_config(identity)?, address)?;
+        let (server, socket) = (tls::server_config(identity)?, std::net::UdpSocket::bind(address)?);
+        let endpoint = quinn::Endpoint::new(Default::default(), Some(server), socket, Arc::new(QuietRuntime))?;
         Ok(Self { endpoint, caller_places: Arc::new(Semaphore::new(MAX_CALLERS)) })
     }
 

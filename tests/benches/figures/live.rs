@@ -34,8 +34,10 @@ pub(crate) fn measure() {
     sizes::measure_readings("the run at 10 Hz", &frames);
 }
 
+/// With that of its threads that have ended.
 fn cpu_ns(process: &Process) -> u64 {
-    process.tasks().unwrap().flatten().map(|task| task.schedstat().unwrap().sum_exec_runtime).sum()
+    let stat = process.stat().unwrap();
+    (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second()
 }
 
 fn print_row(label: &str, process: &Process, cpu_ns: u64, mut latencies_ns: Vec<u64>) {

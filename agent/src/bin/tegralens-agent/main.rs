@@ -124,14 +124,14 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
         Command::Status { json } => {
             // The running agent may be reading another root.
             let from_agent = (!has_own_root).then(|| control::status(&places).ok()).flatten();
-            let status = from_agent.unwrap_or_else(|| Status::sample(&root));
+            let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
             if json {
                 writeln!(stdout, "{}", serde_json::to_string_pretty(&status)?)?;
             } else {
                 write!(stdout, "{status}")?;
             }
         }
-        Command::Doctor => write!(stdout, "{}", Diagnosis::of(&Status::sample(&root)))?,
+        Command::Doctor => write!(stdout, "{}", Diagnosis::of(&Status::sample(&root)?))?,
         Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
         Command::Run { command } => match run::become_traced(&places, &command)? {},
     }

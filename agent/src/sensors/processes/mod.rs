@@ -3,6 +3,7 @@
 //! Most of a board's processes sleep. A process's CPU clock tells in one cheap call whether it has run at all, so the
 //! files of those that have not are seldom read.
 
+mod census;
 mod container;
 mod details;
 mod resident;
@@ -10,35 +11,32 @@ mod secrets;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::DirEntryExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 use tegralens_protocol::{Gap, GapCause, Metric, Process, metric};
 
+use self::census::Births;
 use self::details::Describer;
 use self::resident::{Overlap, Sizes, Status};
 use super::gpu::{self, GpuHolders};
 use super::pace::SECOND_NS;
 use super::{Read, Sample, Shared, Sighting, Tick};
-use crate::files::{self, Files};
+use crate::files::Files;
 
-/// Linux can take a sleeping process's pages, so each is looked at in one of so many scans.
-const SCANS_PER_REFRESH: u32 = 15;
+/// Linux can take a sleeping process's pages, so each is looked at in one of so many scans. So is all of `/proc`.
+const SCANS_PER_REFRESH: u32 = 30;
 
 /// Between fork and exec a process has its parent's command line, so a new one is described twice.
 const DESCRIPTIONS: u8 = 2;
-
-const MAX_PROCESSES: usize = 1 << 16;
 
 #[derive(Default)]
 struct Known {
     /// Of its directory. A pid that is used again gets another.
     inode: u64,
-    last_scan: u32,
+    last_listing: u32,
     is_kernel_thread: bool,
     /// `None` until its `stat` has been read, and for a zombie.
     process: Option<Process>,
@@ -57,6 +55,7 @@ struct Processes {
     shared: Arc<Shared>,
     gpu: gpu::Memory,
     known: BTreeMap<u32, Known>,
+    births: Births,
     scans: u32,
     last_scan_ns: u64,
 }
@@ -67,13 +66,13 @@ struct Scan<'a> {
     describer: Describer<'a>,
     number: u32,
     elapsed_ns: u64,
-    /// Whether the root's pids are the ones that this process's system calls use.
     is_native: bool,
 }
 
 pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> Read {
     let gpu = gpu::Memory::new(files.clone(), Arc::clone(&shared));
-    let mut processes = Processes { files, shared, gpu, known: BTreeMap::new(), scans: 0, last_scan_ns: 0 };
+    let mut processes =
+        Processes { files, shared, gpu, known: BTreeMap::new(), births: Births::default(), scans: 0, last_scan_ns: 0 };
     Box::new(move |tick| processes.read(tick))
 }
 
@@ -93,26 +92,31 @@ impl Processes {
 
     fn scan(&mut self, tick: Tick, holders: Option<&GpuHolders>) -> Result<(), Gap> {
         let files = &self.files;
-        let listing = std::fs::read_dir(files.on_disk("proc")).map_err(|error| files::gap_from_io("proc", &error))?;
         self.scans = self.scans.wrapping_add(1);
-        let own_pid = std::fs::read_link(files.on_disk("proc/self"));
         let mut scan = Scan {
             files,
             describer: Describer::new(files),
             number: self.scans,
             elapsed_ns: tick.now_ns.saturating_sub(std::mem::replace(&mut self.last_scan_ns, tick.now_ns)),
-            is_native: own_pid.is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string()),
+            is_native: census::is_native(files),
         };
-        let pids = listing.flatten().filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino())));
-        for (pid, inode) in pids.take(MAX_PROCESSES) {
-            let known = self.known.entry(pid).or_default();
-            known.is_kernel_thread &= std::mem::replace(&mut known.inode, inode) == inode;
-            let holds_gpu_memory = holders.is_some_and(|holders| holders.contains_key(&pid));
-            if known.is_kernel_thread || known.update(pid, holds_gpu_memory, &mut scan) {
-                known.last_scan = scan.number;
+        let born = scan.is_native.then(|| self.births.since_last_scan(files)).flatten();
+        if let Some(born) = born.filter(|_| !scan.number.is_multiple_of(SCANS_PER_REFRESH)) {
+            for pid in born.filter(|&pid| census::cpu_clock_ns(pid).is_some()) {
+                self.known.entry(pid).or_default().is_kernel_thread = false;
             }
+        } else {
+            for (pid, inode) in census::list(files)? {
+                let known = self.known.entry(pid).or_default();
+                known.is_kernel_thread &= std::mem::replace(&mut known.inode, inode) == inode;
+                known.last_listing = scan.number;
+            }
+            self.known.retain(|_, known| known.last_listing == scan.number);
         }
-        self.known.retain(|_, known| known.last_scan == scan.number);
+        self.known.retain(|&pid, known| {
+            let holds_gpu_memory = holders.is_some_and(|holders| holders.contains_key(&pid));
+            known.is_kernel_thread || known.update(pid, holds_gpu_memory, &mut scan)
+        });
         Ok(())
     }
 
@@ -157,7 +161,7 @@ impl Known {
     fn update(&mut self, pid: u32, holds_gpu_memory: bool, scan: &mut Scan<'_>) -> bool {
         let is_refresh = pid % SCANS_PER_REFRESH == scan.number % SCANS_PER_REFRESH;
         let is_thorough = holds_gpu_memory || self.descriptions_left > 0 || is_refresh && !scan.is_native;
-        let clock_ns = scan.is_native.then(|| cpu_clock_ns(pid)).flatten();
+        let clock_ns = scan.is_native.then(|| census::cpu_clock_ns(pid)).flatten();
         let has_slept = std::mem::replace(&mut self.cpu_clock_ns, clock_ns) == clock_ns && clock_ns.is_some();
         self.process.iter_mut().for_each(|process| process.usage.cpu_load_permille = Some(0));
         if has_slept && !is_thorough && !is_refresh {
@@ -215,13 +219,6 @@ impl Known {
     }
 }
 
-/// The CPU time of all its threads. Any user may ask.
-fn cpu_clock_ns(pid: u32) -> Option<u128> {
-    // The id that clock_getcpuclockid gives, without that function's own system call.
-    let clock = nix::time::ClockId::from_raw((!(pid as i32) << 3) | 2);
-    clock.now().ok().map(|time| Duration::from(time).as_nanos())
-}
-
 fn parse(line: &str) -> Option<Stat> {
     // procfs slices around the brackets without checking, and would panic on a garbled line.
     let line = line.trim();
@@ -268,13 +265,5 @@ mod tests {
         let held: Vec<_> =
             sightings.iter().map(|seen| (seen.process.name.as_str(), seen.process.usage.gpu_bytes)).collect();
         assert_eq!(held, [("a) (é b", Some(0)), ("Xorg", Some(16 << 10))]);
-    }
-
-    #[test]
-    fn the_cpu_clock_is_that_of_the_whole_process() {
-        let by_libc = nix::time::clock_getcpuclockid(nix::unistd::Pid::this()).unwrap();
-        let before = Duration::from(by_libc.now().unwrap()).as_nanos();
-        let ours = cpu_clock_ns(std::process::id()).unwrap();
-        assert!((before..=Duration::from(by_libc.now().unwrap()).as_nanos()).contains(&ours));
     }
 }
