@@ -17,10 +17,12 @@ shoot() {
     echo "ok $picture"
 }
 
-button=262A33 memory=56B4E9 gpu=1FC092
+button=262A33 memory=56B4E9 gpu=1FC092 cpu=E69F00 shared_memory=9D9BF5
 shoot start $button
 shoot local $memory local
 shoot demo $gpu demo
 shoot recording $gpu "$repository/gui/assets/demo.mcap"
+shoot memory $shared_memory local --view memory
+shoot power $cpu local --view power
 start_agent
 shoot live $memory "$("${agent[@]}" ticket)"

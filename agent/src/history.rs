@@ -6,28 +6,70 @@ use tegralens_link::Start;
 use tegralens_protocol::{Frame, Log, Missed, Payload, Position, SEGMENT_NS};
 use tokio::sync::watch;
 
-/// Ten minutes of 80 metrics at 10 Hz, and some 15 s of ResNet-50. Both full, the agent stays under 12 MiB.
-const CAPACITY_BYTES: [usize; 2] = [1536 << 10, 2560 << 10];
-
-/// A frame's reference counts, its allocation's header and its place in the queue.
-const BOOKKEEPING_BYTES: usize = 48;
+/// Over ten minutes of an AGX Orin at 10 Hz, and some 12 s of ResNet-50. Both full, the agent stays under 12 MiB.
+const CAPACITY_BYTES: [usize; 2] = [1280 << 10, 2048 << 10];
 
 /// An open segment began at most this long ago: it ends with its first frame past its length, and frames come each second.
 const LEAD_IN_NS: u64 = SEGMENT_NS + 2_000_000_000;
 
+/// Where a frame lies, and what a search needs of it.
+struct Entry {
+    /// In all that the ring has ever held.
+    end_offset: u64,
+    time_ns: u64,
+    tally: u64,
+}
+
+/// The frames lie in one buffer: as separate allocations, made by several threads, they would take far more than their size.
 #[derive(Default)]
 struct Ring {
-    frames: VecDeque<Frame>,
-    bytes: usize,
+    bytes: VecDeque<u8>,
+    entries: VecDeque<Entry>,
+    evicted_bytes: u64,
     /// Just before the oldest frame.
     tail: Position,
-    head: Position,
 }
 
 impl Ring {
     /// The position just before the frame at `index`.
     fn position_before(&self, index: usize) -> Position {
-        index.checked_sub(1).and_then(|previous| self.frames.get(previous)?.position()).unwrap_or(self.tail)
+        let previous = index.checked_sub(1).and_then(|previous| self.entries.get(previous));
+        Position {
+            sequence: self.tail.sequence + index as u64,
+            tally: previous.map_or(self.tail.tally, |entry| entry.tally),
+        }
+    }
+
+    fn head(&self) -> Position {
+        self.position_before(self.entries.len())
+    }
+
+    fn frame(&self, index: usize) -> Option<Frame> {
+        let offset = |entry: &Entry| (entry.end_offset - self.evicted_bytes) as usize;
+        let end = offset(self.entries.get(index)?);
+        let start = index.checked_sub(1).map_or(0, |previous| offset(&self.entries[previous]));
+        Frame::from_bytes(&self.bytes.range(start..end).copied().collect::<Vec<_>>()).ok()
+    }
+
+    fn push(&mut self, frame: &Frame, tally: u64, capacity_bytes: usize) {
+        // The entries of the smallest frames would otherwise outweigh them.
+        const BYTES_PER_ENTRY: usize = 128;
+
+        let bytes = frame.as_bytes();
+        while (self.bytes.len() + bytes.len() > capacity_bytes
+            || self.entries.len() >= capacity_bytes / BYTES_PER_ENTRY)
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.bytes.drain(..(oldest.end_offset - self.evicted_bytes) as usize);
+            (self.evicted_bytes, self.tail) =
+                (oldest.end_offset, Position { sequence: self.tail.sequence + 1, tally: oldest.tally });
+        }
+        // All at once, since growing would copy. Pages become resident only as they are filled.
+        self.bytes.reserve_exact(capacity_bytes.max(bytes.len()).saturating_sub(self.bytes.len()));
+        self.entries.reserve_exact(capacity_bytes / BYTES_PER_ENTRY - self.entries.len());
+        self.bytes.extend(bytes);
+        let end_offset = self.evicted_bytes + self.bytes.len() as u64;
+        self.entries.push_back(Entry { end_offset, time_ns: frame.time_ns(), tally });
     }
 }
 
@@ -43,17 +85,10 @@ impl History {
 
     /// Numbers a frame that stands for `items` readings or GPU operations, and evicts what no longer fits.
     pub(crate) fn append(&self, log: Log, source: u32, frame: Frame, items: u64) {
-        let cost_bytes = |frame: &Frame| frame.as_bytes().len() + BOOKKEEPING_BYTES;
         self.rings[log as usize].send_modify(|ring| {
-            ring.bytes += cost_bytes(&frame);
-            while ring.bytes > CAPACITY_BYTES[log as usize]
-                && let Some(oldest) = ring.frames.pop_front()
-            {
-                ring.bytes -= cost_bytes(&oldest);
-                ring.tail = oldest.position().unwrap_or(ring.tail);
-            }
-            ring.head = Position { sequence: ring.head.sequence + 1, tally: ring.head.tally.saturating_add(items) };
-            ring.frames.push_back(frame.stamped(log, source, ring.head));
+            let head = ring.head();
+            let position = Position { sequence: head.sequence + 1, tally: head.tally.saturating_add(items) };
+            ring.push(&frame.stamped(log, source, position), position.tally, CAPACITY_BYTES[log as usize]);
         });
     }
 
@@ -63,11 +98,11 @@ impl History {
         let position = match start {
             Start::Oldest => ring.tail,
             Start::Now => {
-                let recent = ring.frames.iter().position(|frame| frame.time_ns() + LEAD_IN_NS >= now_ns);
-                ring.position_before(recent.unwrap_or(ring.frames.len()))
+                let recent = ring.entries.iter().position(|entry| entry.time_ns + LEAD_IN_NS >= now_ns);
+                ring.position_before(recent.unwrap_or(ring.entries.len()))
             }
             Start::Resume { run_id, positions } => Some(positions[log as usize])
-                .filter(|position| run_id == self.run_id && position.sequence <= ring.head.sequence)
+                .filter(|position| run_id == self.run_id && position.sequence <= ring.head().sequence)
                 .unwrap_or_default(),
         };
         drop(ring);
@@ -87,11 +122,11 @@ impl Cursor {
     fn try_next(&mut self) -> Option<Frame> {
         let ring = self.receiver.borrow_and_update();
         let frame = match self.position.sequence.checked_sub(ring.tail.sequence) {
-            Some(index) => ring.frames.get(index as usize)?.clone(),
+            Some(index) => ring.frame(index as usize)?,
             None => {
                 let frames = ring.tail.sequence - self.position.sequence;
                 let missed = Missed { frames, items: ring.tail.tally.saturating_sub(self.position.tally) };
-                missed.to_frame(ring.frames.front()?.time_ns()).ok()?.stamped(self.log, 0, ring.tail)
+                missed.to_frame(ring.entries.front()?.time_ns).ok()?.stamped(self.log, 0, ring.tail)
             }
         };
         self.position = frame.position()?;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage, event};
 
@@ -21,7 +22,7 @@ const MAX_EXITED: usize = 32;
 /// A process as it was last seen, and its peaks.
 #[derive(Clone, Debug)]
 pub(crate) struct Life {
-    pub(crate) process: Process,
+    pub(crate) process: Arc<Process>,
     pub(crate) peak_gpu_bytes: Option<u64>,
     pub(crate) peak_cpu_bytes: Option<u64>,
     last_scan: u64,
@@ -103,7 +104,7 @@ impl Roster {
     /// The largest first.
     pub(crate) fn containers(&self) -> Vec<Container> {
         let mut sums = BTreeMap::<&str, Usage>::new();
-        for Process { details, usage, .. } in self.running.values().map(|life| &life.process) {
+        for Process { details, usage, .. } in self.running.values().map(|life| &*life.process) {
             let Some(name) = &details.container else { continue };
             let sum = sums.entry(name).or_default();
             let add =
@@ -125,7 +126,7 @@ impl Roster {
     }
 
     pub(super) fn table(&self) -> ProcessTable {
-        let mut listed: Vec<_> = self.by_size().into_iter().map(|life| &life.process).collect();
+        let mut listed: Vec<_> = self.by_size().into_iter().map(|life| &*life.process).collect();
         let holders =
             listed.iter().take(MAX_GPU_HOLDERS).take_while(|process| process.usage.gpu_bytes > Some(0)).count();
         let rest = listed.split_off(listed.len().min(holders + LARGEST_LISTED));
@@ -167,15 +168,16 @@ mod tests {
     fn sighting(pid: u32, gpu_bytes: u64, cpu_bytes: u64) -> Sighting {
         let mut process = Process::new(pid, "p");
         process.usage = Usage { gpu_bytes: Some(gpu_bytes), cpu_bytes: Some(cpu_bytes), ..Usage::default() };
-        Sighting { process, started_ticks: Some(1) }
+        Sighting { process: process.into(), started_ticks: Some(1) }
     }
 
     #[test]
     fn small_processes_are_listed_if_they_hold_gpu_memory_or_are_busy_and_count_in_their_container() {
         let mut sightings: Vec<_> = (1..=100).map(|pid| sighting(pid, u64::from(pid == 1), pid.into())).collect();
-        sightings[1].process.usage.cpu_load_permille = Some(900);
+        Arc::make_mut(&mut sightings[1].process).usage.cpu_load_permille = Some(900);
         for seen in &mut sightings[..10] {
-            seen.process.details = ProcessDetails { container: Some("ten".into()), ..ProcessDetails::default() }.into();
+            Arc::make_mut(&mut seen.process).details =
+                ProcessDetails { container: Some("ten".into()), ..ProcessDetails::default() }.into();
         }
         let mut roster = Roster::default();
         assert_eq!(roster.update(0, sightings), []);

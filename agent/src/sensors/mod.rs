@@ -40,7 +40,8 @@ pub(crate) struct Tick {
 /// A process, with the start time that tells it from an earlier one of its pid.
 #[derive(Clone, Debug)]
 pub(crate) struct Sighting {
-    pub(crate) process: Process,
+    /// The same from scan to scan while nothing about it changes.
+    pub(crate) process: Arc<Process>,
     /// `None` for one that only the GPU's driver lists.
     pub(crate) started_ticks: Option<u64>,
 }

@@ -18,11 +18,16 @@ pub(super) fn is_native(files: &Files) -> bool {
     std::fs::read_link(files.on_disk("proc/self")).is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
 }
 
-/// The CPU time of all of a process's threads. Any user may ask, and a thread's id has no answer.
-pub(super) fn cpu_clock_ns(pid: u32) -> Option<u128> {
+/// The CPU time of all of a process's threads. Any user may ask.
+pub(super) fn cpu_clock_ns(pid: u32) -> Option<u64> {
     // The id that clock_getcpuclockid gives, without that function's own system call.
     let clock = nix::time::ClockId::from_raw((!(pid as i32) << 3) | 2);
-    clock.now().ok().map(|time| Duration::from(time).as_nanos())
+    clock.now().ok().map(|time| Duration::from(time).as_nanos() as u64)
+}
+
+/// A thread's id has no such clock, unless it is the asking thread's.
+pub(super) fn is_process(pid: u32) -> bool {
+    cpu_clock_ns(pid).is_some() && pid != nix::unistd::gettid().as_raw() as u32
 }
 
 /// Each pid, with its directory's inode.
@@ -59,8 +64,17 @@ mod tests {
     fn the_cpu_clock_is_that_of_the_whole_process() {
         let by_libc = nix::time::clock_getcpuclockid(nix::unistd::Pid::this()).unwrap();
         let before = Duration::from(by_libc.now().unwrap()).as_nanos();
-        let ours = cpu_clock_ns(std::process::id()).unwrap();
+        let ours = cpu_clock_ns(std::process::id()).unwrap().into();
         assert!((before..=Duration::from(by_libc.now().unwrap()).as_nanos()).contains(&ours));
+    }
+
+    #[test]
+    fn no_thread_is_taken_for_a_process() {
+        let outer = std::thread::spawn(|| {
+            let id = nix::unistd::gettid().as_raw() as u32;
+            [is_process(id), std::thread::spawn(move || is_process(id)).join().unwrap(), is_process(std::process::id())]
+        });
+        assert_eq!(outer.join().unwrap(), [false, false, true]);
     }
 
     #[test]
