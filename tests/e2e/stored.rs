@@ -68,6 +68,8 @@ fn the_demo_is_small_whole_and_names_no_host_or_path() {
     while let Some(frame) = reader.next_frame().unwrap() {
         let text = match decoder.decode(&frame).unwrap().message {
             Message::Activity(batch) => batch.names.concat(),
+            // A gap names a file that any board has.
+            Message::Readings(batch) => format!("{:?}", batch.metrics),
             Message::Board(board) if !board.boot_id.is_empty() => panic!("it has a boot id"),
             other => format!("{other:?}"),
         };

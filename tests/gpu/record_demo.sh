@@ -7,18 +7,18 @@ source "$here/../common.sh" "${1:-$here/../../target/release}"
 out=${2:-$repository/target/gpu}
 mkdir -p "$out"
 
-# The agent sees this machine's memory and cores, itself and the workload, but no host name, boot id or other process.
+# The agent sees this machine's memory and cores and the workload, but no host name, boot id, user or other process.
 mkdir -p "$work/root/proc/device-tree" "$work/root/etc"
-ln -s /proc/meminfo /proc/stat "$work/root/proc"
+ln -s /proc/meminfo /proc/stat /proc/buddyinfo "$work/root/proc"
 echo "ResNet-50" >"$work/root/etc/hostname"
 nvidia-smi --query-gpu=name --format=csv,noheader --id=0 >"$work/root/proc/device-tree/model"
 agent+=(--root "$work/root")
 start_agent
-ln -s "/proc/$!" "$work/root/proc"
 
-"${agent[@]}" run -- python3 "$here/resnet50.py" demo >"$work/ready" &
+(cd "$here" && exec "${agent[@]}" run -- python3 resnet50.py demo >"$work/ready") &
 workload=$!
-ln -s "/proc/$workload" "$work/root/proc"
+mkdir "$work/root/proc/$workload"
+ln -s "/proc/$workload"/{stat,status,cmdline} "$work/root/proc/$workload"
 wait_until test -s "$work/ready"
 start_recording "$out/demo.mcap"
 wait "$workload"

@@ -42,7 +42,7 @@ impl<T> Search<T> {
     }
 }
 
-/// The last value of each counter that only rises, by name.
+/// The last value of each counter, by name.
 #[derive(Default)]
 pub(super) struct Counters {
     before: Vec<(String, i64)>,
@@ -55,11 +55,15 @@ impl Counters {
         self.before = std::mem::take(&mut self.now);
     }
 
+    /// Notes its value, and gives that of the last round.
+    pub(super) fn swap(&mut self, name: &str, value: i64) -> Option<i64> {
+        self.now.push((name.to_owned(), value));
+        self.before.iter().find(|(known, _)| known == name).map(|(_, before)| *before)
+    }
+
     /// By how much it rose since the last round, unless it is new or was reset.
     pub(super) fn rise(&mut self, name: &str, value: i64) -> Option<i64> {
-        self.now.push((name.to_owned(), value));
-        let (_, before) = self.before.iter().find(|(known, _)| known == name)?;
-        value.checked_sub(*before).filter(|&rise| rise >= 0)
+        value.checked_sub(self.swap(name, value)?).filter(|&rise| rise >= 0)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_protocol::{Gap, GapCause, Metric, metric};
+use tegralens_protocol::{Gap, GapCause, Metric, metric, text};
 
 use super::pace::Search;
 use super::{Read, Sample, Shared};
@@ -61,8 +61,9 @@ pub(super) fn devices(files: &Files, prefix: &str) -> Vec<String> {
 fn zones(files: &Files) -> Vec<Zone> {
     let mut zones = Vec::<Zone>::new();
     for directory in devices(files, "thermal_zone").into_iter().take(MAX_ZONES) {
-        let number = directory.rsplit("thermal_zone").next().unwrap_or_default();
-        let kind = files.label(&format!("{directory}/type")).unwrap_or_else(|_| format!("zone{number}")).to_lowercase();
+        let number = directory.rsplit("thermal_zone").next().map_or("", |number| text::cut(number, 8));
+        let kind =
+            files.label(&format!("{directory}/type")).unwrap_or_else(|_| format!("zone{number}")).to_ascii_lowercase();
         let stem =
             ["-thermal", "-therm", "_tegra"].iter().find_map(|suffix| kind.strip_suffix(suffix)).unwrap_or(&kind);
         let is_taken = zones.iter().any(|zone| zone.name == stem);

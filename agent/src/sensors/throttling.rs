@@ -54,12 +54,14 @@ fn coolers(files: &Files) -> Named {
 
 /// Gives the types of those that are engaged.
 fn read_coolers(coolers: &mut Named, counters: &mut Counters, sample: &mut Sample) -> Vec<String> {
-    let (mut engaged, mut tightened, mut unread) = (Vec::new(), 0, None);
+    let (mut engaged, mut tightened, mut unread) = (Vec::new(), None, None);
     for (kind, source) in coolers.iter_mut() {
         match source.number(ANY_COUNT) {
             Ok(state) => {
                 engaged.extend((state > 0).then(|| kind.clone()));
-                tightened += i64::from(counters.rise(&source.path, state) > Some(0));
+                if let Some(before) = counters.swap(&source.path, state) {
+                    *tightened.get_or_insert(0) += i64::from(state > before);
+                }
             }
             Err(gap) => unread = Some(gap),
         }
@@ -68,8 +70,8 @@ fn read_coolers(coolers: &mut Named, counters: &mut Counters, sample: &mut Sampl
         coolers.is_empty().then(|| Gap::new(GapCause::NotOnBoard, "there is no cooling device that throttles"));
     // With one unread, "none is engaged" would be a guess.
     let gap = absent.or(unread.filter(|_| engaged.is_empty()));
-    for (name, value) in [(metric::THROTTLE_ACTIVE, engaged.len() as i64), (metric::THROTTLE_COUNT, tightened)] {
-        sample.add(count(name), gap.clone().map_or(Ok(value), Err));
+    for (name, value) in [(metric::THROTTLE_ACTIVE, Some(engaged.len() as i64)), (metric::THROTTLE_COUNT, tightened)] {
+        sample.add(count(name), gap.clone().map(Err).or(value.map(Ok)));
     }
     engaged
 }
@@ -133,9 +135,9 @@ mod tests {
         let seen = ["0", "2", "2", "3", "0"].map(|state| {
             bench.set("sys/class/thermal/cooling_device2/cur_state", state);
             let sample = bench.sample_after(1);
-            let [active, count] = [0, 1].map(|index| sample.readings[index].1.clone().unwrap().unwrap());
-            (active, count, sample.events.len())
+            let [active, count] = [0, 1].map(|index| sample.readings[index].1.clone().map(Result::unwrap));
+            (active.unwrap(), count, sample.events.len())
         });
-        assert_eq!(seen, [(0, 0, 0), (1, 1, 1), (1, 0, 0), (1, 1, 0), (0, 0, 0)]);
+        assert_eq!(seen, [(0, None, 0), (1, Some(1), 1), (1, Some(0), 0), (1, Some(1), 0), (0, Some(0), 0)]);
     }
 }

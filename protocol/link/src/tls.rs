@@ -46,8 +46,13 @@ pub(crate) fn server_config(identity: &Identity) -> io::Result<quinn::ServerConf
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
 
+    // An acknowledgement that comes at once finds the agent's caches warm, and costs a fraction of a delayed one.
+    let mut at_once = quinn::AckFrequencyConfig::default();
+    at_once.ack_eliciting_threshold(0_u8.into());
+
     let mut transport = transport();
     transport
+        .ack_frequency_config(Some(at_once))
         .max_concurrent_bidi_streams(1_u8.into())
         .max_concurrent_uni_streams(0_u8.into())
         // A stranger can make the agent hold no more than this.

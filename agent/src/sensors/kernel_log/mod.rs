@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Read as _};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
 
-use tegralens_protocol::{Event, Gap, Metric, event, metric};
+use tegralens_protocol::{Event, Gap, GapCause, Metric, event, metric};
 
 use super::pace::{Pace, SECOND_NS};
 use super::{Read, Sample, Shared, Tick};
@@ -97,8 +97,12 @@ pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
 
 fn gap(error: io::Error) -> Gap {
     let gap = files::gap_from_io(PATH, &error);
-    let fix = if error.kind() == ErrorKind::NotFound { "; give a container `--device /dev/kmsg`" } else { "" };
-    Gap::new(gap.cause, format!("OOM kills and GPU faults go unseen, because {}{fix}", gap.detail))
+    let fix = match gap.cause {
+        GapCause::NotOnBoard => "; give a container `--device /dev/kmsg` to see OOM kills and GPU faults",
+        GapCause::NeedsRoot => " to see OOM kills and GPU faults",
+        _ => "",
+    };
+    Gap::new(gap.cause, gap.detail + fix)
 }
 
 impl Open {

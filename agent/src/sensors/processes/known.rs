@@ -23,8 +23,9 @@ const SMALL_CHANGE_BYTES: u64 = 256 << 10;
 /// Of processes that keep running.
 const MAX_OPEN_FILES: usize = 128;
 
-/// Where there is no CPU clock to ask, a process that has been still for so many scans is read in every other one.
-const SCANS_UNTIL_IDLE: u32 = 5;
+/// A small process that has been still for so many scans is looked at in every other one.
+const SCANS_UNTIL_DORMANT: u32 = 5;
+const MAX_DORMANT_BYTES: u64 = 32 << 20;
 
 /// What all processes of one scan have in common.
 pub(super) struct Scan<'a> {
@@ -64,14 +65,17 @@ impl Known {
     /// Gives false if the process is gone.
     pub(super) fn update(&mut self, pid: u32, holds_gpu_memory: bool, scan: &mut Scan<'_>) -> bool {
         let is_refresh = pid % SCANS_PER_REFRESH == scan.number % SCANS_PER_REFRESH;
+        // A process that runs can change its title or its user, and a file that could not be read may be back.
+        let may_be_outdated = |process: &Arc<Process>| {
+            self.still_scans < SCANS_PER_REFRESH || process.details.command.is_none() || process.details.user.is_none()
+        };
+        if is_refresh && self.process.as_ref().is_some_and(may_be_outdated) {
+            self.descriptions_left = self.descriptions_left.max(1);
+        }
         let is_thorough = holds_gpu_memory || self.descriptions_left > 0 || is_refresh && !scan.is_native;
         let may_skip = !is_thorough && !is_refresh;
-        if may_skip
-            && !scan.is_native
-            && !scan.tick.is_urgent
-            && self.still_scans >= SCANS_UNTIL_IDLE
-            && pid % 2 == scan.number % 2
-        {
+        let is_dormant = self.still_scans >= SCANS_UNTIL_DORMANT && self.resident_bytes < MAX_DORMANT_BYTES;
+        if may_skip && is_dormant && !scan.tick.is_urgent && pid % 2 == scan.number % 2 {
             return true;
         }
         let elapsed_ns = scan.tick.now_ns.saturating_sub(std::mem::replace(&mut self.looked_ns, scan.tick.now_ns));

@@ -152,6 +152,16 @@ mod tests {
     }
 
     #[test]
+    fn a_command_line_that_could_not_be_read_comes_back() {
+        let mut bench = Bench::new(sensor, &[("proc/7/stat", LINE)]);
+        let command =
+            |bench: &mut Bench| bench.sample_after(SECOND_NS).processes.unwrap()[0].process.details.command.clone();
+        assert!((0..100).all(|_| command(&mut bench).is_none()));
+        bench.set("proc/7/cmdline", "late\0");
+        assert!((0..SCANS_PER_REFRESH).any(|_| command(&mut bench).as_deref() == Some("late")));
+    }
+
+    #[test]
     fn in_a_container_a_host_pid_is_not_taken_for_another_process() {
         let clients = "CLIENT PROCESS PID SIZE\nuser Xorg 7 16K\ntotal 16K\n";
         let mut bench = Bench::new(sensor, &[("proc/7/stat", LINE), ("sys/kernel/debug/nvmap/iovmm/clients", clients)]);
