@@ -34,7 +34,7 @@ fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
     let target_directory = PathBuf::from(env::var("OUT_DIR")?).join("probe");
     let target = env::var("TARGET")?;
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--manifest-path", "probe/Cargo.toml", "--profile", "probe", "--target", &target])
+        .args(["build", "--manifest-path", "probe/Cargo.toml", "--profile", "board", "--target", &target])
         .env("CARGO_TARGET_DIR", &target_directory)
         .env("CARGO_BUILD_BUILD_DIR", &target_directory)
         // Under clippy this would make the inner build a lint run.
@@ -43,5 +43,5 @@ fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
     if !status.success() {
         return Err(format!("the probe did not build; see above, or name a built one in {PREBUILT_VARIABLE}").into());
     }
-    Ok(target_directory.join(target).join("probe/libtegralens_probe.so"))
+    Ok(target_directory.join(target).join("board/libtegralens_probe.so"))
 }

@@ -9,6 +9,9 @@ use tokio::sync::watch;
 /// Over ten minutes of an AGX Orin at 10 Hz, and some 12 s of ResNet-50. Both full, the agent stays under 12 MiB.
 const CAPACITY_BYTES: [usize; 2] = [1280 << 10, 2048 << 10];
 
+/// In each log. The entries of the smallest frames would otherwise outweigh them.
+const MAX_FRAMES: usize = 8192;
+
 /// An open segment began at most this long ago: it ends with its first frame past its length, and frames come each second.
 const LEAD_IN_NS: u64 = SEGMENT_NS + 2_000_000_000;
 
@@ -52,12 +55,8 @@ impl Ring {
     }
 
     fn push(&mut self, frame: &Frame, tally: u64, capacity_bytes: usize) {
-        // The entries of the smallest frames would otherwise outweigh them.
-        const BYTES_PER_ENTRY: usize = 128;
-
         let bytes = frame.as_bytes();
-        while (self.bytes.len() + bytes.len() > capacity_bytes
-            || self.entries.len() >= capacity_bytes / BYTES_PER_ENTRY)
+        while (self.bytes.len() + bytes.len() > capacity_bytes || self.entries.len() >= MAX_FRAMES)
             && let Some(oldest) = self.entries.pop_front()
         {
             self.bytes.drain(..(oldest.end_offset - self.evicted_bytes) as usize);
@@ -66,7 +65,7 @@ impl Ring {
         }
         // All at once, since growing would copy. Pages become resident only as they are filled.
         self.bytes.reserve_exact(capacity_bytes.max(bytes.len()).saturating_sub(self.bytes.len()));
-        self.entries.reserve_exact(capacity_bytes / BYTES_PER_ENTRY - self.entries.len());
+        self.entries.reserve_exact(MAX_FRAMES - self.entries.len());
         self.bytes.extend(bytes);
         let end_offset = self.evicted_bytes + self.bytes.len() as u64;
         self.entries.push_back(Entry { end_offset, time_ns: frame.time_ns(), tally });

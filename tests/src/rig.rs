@@ -14,17 +14,24 @@ fn binary(name: &str) -> PathBuf {
     static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
     let directory = DIRECTORY.get_or_init(|| {
         let directory = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-        let profile = if directory.ends_with("release") { "release" } else { "dev" };
+        let target = directory.parent().unwrap();
         let mut build = Command::new(env!("CARGO"));
-        build.args(["build", "--quiet", "--workspace", "--bins", "--profile", profile]).current_dir(asset(".."));
+        build.args(["build", "--quiet", "--bins"]).current_dir(asset("..")).env("CARGO_TARGET_DIR", target);
         // What cargo tells a test about its package would make build scripts run again.
         for (name, _) in std::env::vars_os().filter(|(name, _)| {
             ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
         }) {
             build.env_remove(name);
         }
-        assert!(build.env("CARGO_TARGET_DIR", directory.parent().unwrap()).status().unwrap().success());
-        directory
+        // The benchmark needs only the agent, and measures it as a board gets it.
+        let is_benchmark = std::env::args().any(|argument| argument == "--bench");
+        let (arguments, output) = match (directory.ends_with("release"), is_benchmark) {
+            (_, true) => (["--package=tegralens-agent", "--profile=board"], target.join("board")),
+            (true, false) => (["--workspace", "--profile=release"], directory.clone()),
+            (false, false) => (["--workspace", "--profile=dev"], directory.clone()),
+        };
+        assert!(build.args(arguments).status().unwrap().success());
+        output
     });
     directory.join(name)
 }

@@ -24,6 +24,8 @@ pub(crate) fn measure() {
     );
     let crowd = Crowd::start();
     let rig = crowd.orin();
+    // This builds the agent, which must not fall into a measurement.
+    output_of(&mut rig.agent(&["--version"]));
     baseline(&rig.path("root"));
     let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "10");
     agent("agent, 200 Hz", &rig, "200");
