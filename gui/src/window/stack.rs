@@ -112,7 +112,10 @@ impl Track for Ledger<'_> {
             return plot::paint_absence(painter, area, series(Band::Free));
         };
         let (gpu, above) = (series(Band::Gpu), BANDS_UPWARDS.map(|band| (series(band), theme::band_color(band))));
-        paint_columns(painter, area, axis, total, &lines, |time_ns, layers| {
+        // Where little is used, the bands would be too thin to see.
+        let most_taken = lines.iter().flatten().map(|(_, free)| total - free).fold(0.0, f64::max);
+        let top = if most_taken < total / 4.0 { plot::round_size_above(most_taken) } else { total };
+        paint_columns(painter, area, axis, top, &lines, |time_ns, layers| {
             let bytes = |series: Option<&Series>| series.and_then(|series| series.value_at(time_ns)).unwrap_or(0.0);
             self.split.layers(bytes(gpu), time_ns, layers);
             layers.extend(above.iter().map(|&(series, color)| (bytes(series), color)));
