@@ -15,9 +15,7 @@ use tegralens_protocol::text::printable;
 use crate::files::Root;
 use crate::lock;
 use crate::sampler::Sampler;
-use crate::sensors::{DPKG_STATUS, POWER_CONFIGURATION_POINTER};
-
-const POWER_CONFIGURATION: &str = "etc/nvpmodel.conf";
+use crate::sensors::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 
 /// Besides sysfs, these go in as they are.
 const HARMLESS: [&str; 8] = [
@@ -78,20 +76,19 @@ fn without_personal_data(seen: &Entries, l4t: Option<&str>) -> Entries {
             .strip_prefix("proc/")
             .and_then(|rest| rest.split_once('/'))
             .filter(|(pid, _)| pid.parse::<u32>().is_ok());
+        let is_harmless = matches!(of_process, Some((_, "stat")))
+            || path.starts_with("sys/") && !path.contains("/../")
+            || HARMLESS.contains(&path.as_str());
+        if is_harmless {
+            entries.insert(path.clone(), content.clone());
+            continue;
+        }
         let edited = match (path.as_str(), of_process) {
             (_, Some((_, "status"))) => lines(path, &|line| line.starts_with("Rss")),
             (_, Some((_, "smaps_rollup"))) => lines(path, &|line| line.starts_with("Anonymous:")),
             ("etc/nv_tegra_release", _) => lines(path, &|line| line.starts_with("# R")),
             ("proc/net/dev", _) => {
                 text(path).map(|table| table.split_inclusive('\n').enumerate().map(without_address).collect())
-            }
-            (_, Some((_, "stat"))) => {
-                entries.insert(path.clone(), content.clone());
-                continue;
-            }
-            _ if path.starts_with("sys/") && !path.contains("/../") || HARMLESS.contains(&path.as_str()) => {
-                entries.insert(path.clone(), content.clone());
-                continue;
             }
             _ => None,
         };
@@ -100,8 +97,9 @@ fn without_personal_data(seen: &Entries, l4t: Option<&str>) -> Entries {
 
     // The configuration may lie in a home directory, and have comments.
     let named = text(POWER_CONFIGURATION_POINTER).map(|path| path.trim().trim_start_matches('/').to_owned());
-    let is_mode = |line: &str| line.trim_start().starts_with('<') && line.contains("POWER_MODEL");
-    let modes = named.and_then(|path| lines(&path, &is_mode)).or_else(|| lines(POWER_CONFIGURATION, &is_mode));
+    let modes = named
+        .and_then(|path| lines(&path, &names_power_mode))
+        .or_else(|| lines(POWER_CONFIGURATION, &names_power_mode));
     let package = l4t.filter(|_| !entries.contains_key("etc/nv_tegra_release"));
     let package = package.map(|l4t| format!("Package: nvidia-l4t-core\nVersion: {l4t}\n"));
     for (path, content) in [(POWER_CONFIGURATION, modes), (DPKG_STATUS, package), ("dev/kmsg", Some(String::new()))] {

@@ -54,6 +54,11 @@ impl Event {
         [PROCESS_START, PROCESS_EXIT].contains(&self.kind.as_str())
     }
 
+    /// Whether memory has run out or the GPU has failed.
+    pub fn is_failure(&self) -> bool {
+        [OOM_KILL, ALLOCATION_FAILED, GPU_FAULT].contains(&self.kind.as_str())
+    }
+
     /// What happened, on one line, safe to print.
     pub fn title(&self) -> String {
         let who = match &self.process {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tegralens_protocol::{Gap, GapCause, event};
+use tegralens_protocol::{Event, Gap, GapCause};
 
 use super::latest::{Latest, News};
 use super::publisher::Publisher;
@@ -184,8 +184,7 @@ impl Schedule {
                 self.publisher.iter_mut().for_each(|publisher| publisher.push(time_ns, metric, raw));
             });
         }
-        let failures = [event::OOM_KILL, event::ALLOCATION_FAILED, event::GPU_FAULT];
-        let has_failure = news.events.iter().any(|event| failures.contains(&event.kind.as_str()));
+        let has_failure = news.events.iter().any(Event::is_failure);
         if let Some(publisher) = &mut self.publisher {
             publisher.finish(now_ns, &latest, news);
         }
@@ -201,7 +200,7 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
-    use tegralens_protocol::{Event, Metric};
+    use tegralens_protocol::{Metric, event};
 
     use super::*;
     use crate::history::History;

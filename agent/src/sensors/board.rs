@@ -10,6 +10,7 @@ use super::{Read, Sample, Shared};
 use crate::files::{self, Files};
 
 pub(crate) const DPKG_STATUS: &str = "var/lib/dpkg/status";
+pub(crate) const POWER_CONFIGURATION: &str = "etc/nvpmodel.conf";
 /// Where `nvpmodel -f` notes the configuration that it was given.
 pub(crate) const POWER_CONFIGURATION_POINTER: &str = "var/lib/nvpmodel/conf_file_path";
 
@@ -129,7 +130,7 @@ fn packaged_l4t(files: &Files) -> Option<String> {
 
 fn power_configuration(files: &Files) -> String {
     let named = files.label(POWER_CONFIGURATION_POINTER).and_then(|path| files.text(path.trim_start_matches('/')));
-    named.or_else(|_| files.text("etc/nvpmodel.conf")).unwrap_or_default()
+    named.or_else(|_| files.text(POWER_CONFIGURATION)).unwrap_or_default()
 }
 
 fn word_after<'a>(line: &'a str, key: &str) -> Option<&'a str> {
@@ -137,12 +138,15 @@ fn word_after<'a>(line: &'a str, key: &str) -> Option<&'a str> {
         .find_map(|word| word.strip_prefix(key))
 }
 
-/// The lines such as `< POWER_MODEL ID=2 NAME=MAXN >`.
+/// Whether it is a line such as `< POWER_MODEL ID=2 NAME=MAXN >`.
+pub(crate) fn names_power_mode(line: &str) -> bool {
+    line.trim_start_matches(['\u{feff}', ' ', '\t']).starts_with('<') && line.contains("POWER_MODEL")
+}
+
 fn power_modes(configuration: &str) -> Vec<(u32, String)> {
-    let lines = configuration.lines().map(|line| line.trim_start_matches(['\u{feff}', ' ', '\t']));
     let mode =
         |line| Some((word_after(line, "ID=")?.parse().ok()?, text::cut(word_after(line, "NAME=")?, 64).to_owned()));
-    lines.filter(|line| line.starts_with('<') && line.contains("POWER_MODEL")).filter_map(mode).collect()
+    configuration.lines().filter(|line| names_power_mode(line)).filter_map(mode).collect()
 }
 
 /// The name of the mode in a status such as `pmode:0002`, or else its number.

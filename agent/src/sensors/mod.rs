@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use tegralens_protocol::{Board, Event, Gap, Metric, Process};
 
-pub(crate) use self::board::{DPKG_STATUS, POWER_CONFIGURATION_POINTER};
+pub(crate) use self::board::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 use self::pace::{MILLISECOND_NS, SECOND_NS};
 use crate::files::Files;
 

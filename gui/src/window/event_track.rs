@@ -21,7 +21,7 @@ struct Pin<'a> {
 impl Pin<'_> {
     /// The one that gives the pin its colour and label.
     fn gravest(&self) -> Option<&TimedEvent> {
-        let rank = |timed: &&TimedEvent| (timed.event.is_routine(), theme::event_color(&timed.event) != theme::ERROR);
+        let rank = |timed: &&TimedEvent| (timed.event.is_routine(), !timed.event.is_failure());
         self.events.iter().copied().min_by_key(rank)
     }
 }

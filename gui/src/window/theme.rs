@@ -71,7 +71,7 @@ pub(super) fn band_color(band: Band) -> Color32 {
 
 pub(super) fn event_color(event: &Event) -> Color32 {
     match event.kind.as_str() {
-        event::OOM_KILL | event::ALLOCATION_FAILED | event::GPU_FAULT => ERROR,
+        _ if event.is_failure() => ERROR,
         event::OVER_CURRENT | event::THERMAL_THROTTLE => WARNING,
         event::POWER_MODE => MEMORY,
         _ => TEXT_WEAK,
