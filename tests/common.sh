@@ -39,7 +39,7 @@ stop_recording() {
 # expects its kernels in the report.
 trace_mock_program() {
     "$1" -shared -fPIC -pthread -o "$work/libcupti.so" "$repository/tests/mocks/cupti.c"
-    "$1" -o "$work/program" "$repository/tests/mocks/cuda_program.c" -L"$work" -lcupti -ldl -Wl,-rpath,"$work"
+    "$1" -pthread -o "$work/program" "$repository/tests/mocks/cuda_program.c" -L"$work" -lcupti -ldl -Wl,-rpath,"$work"
     start_agent
     start_recording "$work/run.mcap"
     echo "kernel _Z5knownv 1234 500" | "${agent[@]}" run -- "${@:2}" "$work/program" >/dev/null

@@ -1,4 +1,4 @@
-//! The socket on which `ticket` and `status` ask the running agent: one byte of request, then JSON until the end.
+//! The socket on which `ticket`, `status` and `trace` ask the running agent: a request, then JSON until the end.
 //!
 //! Its mode is the access check. It is open to root, the agent's owner and the group `tegralens`.
 
@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::de::DeserializeOwned;
+use tegralens_protocol::{Frame, Payload, SetTracing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 
+pub use crate::intake::TracedProgram;
 use crate::places::Places;
 use crate::sockets;
 use crate::status::Status;
@@ -23,20 +25,50 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A status with 100,000 processes.
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+const MAX_ORDER_BYTES: u64 = 1024;
+
+#[derive(Clone, Copy)]
 pub(crate) enum Request {
-    Ticket = b't' as isize,
-    Rotate = b'r' as isize,
-    Status = b's' as isize,
+    Ticket,
+    Rotate,
+    Status,
+    Programs,
+    SetTracing(SetTracing),
+}
+
+impl Request {
+    /// A letter, and for a change of mode the frame that says it.
+    fn to_bytes(self) -> anyhow::Result<Vec<u8>> {
+        Ok(match self {
+            Self::Ticket => b"t".into(),
+            Self::Rotate => b"r".into(),
+            Self::Status => b"s".into(),
+            Self::Programs => b"p".into(),
+            Self::SetTracing(order) => [b"m", order.to_frame(0)?.as_bytes()].concat(),
+        })
+    }
+
+    async fn read(stream: &mut tokio::net::UnixStream) -> std::io::Result<Option<Self>> {
+        Ok(match stream.read_u8().await? {
+            b't' => Some(Self::Ticket),
+            b'r' => Some(Self::Rotate),
+            b's' => Some(Self::Status),
+            b'p' => Some(Self::Programs),
+            b'm' => {
+                let mut bytes = Vec::new();
+                stream.take(MAX_ORDER_BYTES).read_to_end(&mut bytes).await?;
+                Frame::from_bytes(&bytes).and_then(|frame| SetTracing::from_frame(&frame)).ok().map(Self::SetTracing)
+            }
+            _ => None,
+        })
+    }
 }
 
 pub(crate) async fn serve(listener: UnixListener, answer: impl Fn(Request) -> anyhow::Result<serde_json::Value>) {
     loop {
         let mut stream = sockets::accept(&listener).await;
         let exchange = async {
-            let byte = stream.read_u8().await?;
-            let request =
-                [Request::Ticket, Request::Rotate, Request::Status].into_iter().find(|&request| request as u8 == byte);
+            let request = Request::read(&mut stream).await?;
             let reply = request.context("it is older than this command. Restart it").and_then(&answer);
             stream.write_all(&serde_json::to_vec(&reply.map_err(|error| format!("{error:#}")))?).await
         };
@@ -55,12 +87,18 @@ pub fn status(places: &Places) -> anyhow::Result<Status> {
     ask(places, Request::Status)
 }
 
+/// The programs that have the probe loaded, after passing `order` on to them.
+pub fn programs(places: &Places, order: Option<SetTracing>) -> anyhow::Result<Vec<TracedProgram>> {
+    ask(places, order.map_or(Request::Programs, Request::SetTracing))
+}
+
 fn ask<T: DeserializeOwned>(places: &Places, request: Request) -> anyhow::Result<T> {
-    let mut stream = connect(places)?;
+    let (mut stream, request) = (connect(places)?, request.to_bytes()?);
     let mut reply = Vec::new();
     let mut exchange = || {
         stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(&[request as u8])?;
+        stream.write_all(&request)?;
+        stream.shutdown(std::net::Shutdown::Write)?;
         (&stream).take(MAX_ANSWER_BYTES).read_to_end(&mut reply)
     };
     exchange().context("the running agent does not answer. Restart it")?;

@@ -6,6 +6,7 @@ use std::fmt;
 use tegralens_protocol::GapCause;
 use tegralens_protocol::text::{printable, wrapped};
 
+use crate::preflight::Preflight;
 use crate::status::Status;
 
 /// Each source's name, and how the names of its metrics start. A metric belongs to the first that fits.
@@ -50,7 +51,7 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// Judges the sources by what they gave.
-    pub fn of(status: &Status) -> Self {
+    pub fn of(status: &Status, preflight: &Preflight) -> Self {
         let source_of =
             |name: &str| SOURCES.iter().position(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
         let checks = SOURCES.iter().enumerate().map(|(index, (source, _))| {
@@ -59,7 +60,7 @@ impl Diagnosis {
                 status.unavailable.keys().filter(is_its).filter_map(|name| Some((name.as_str(), status.gap(name)?)));
             Check::of(source, status.metrics.keys().filter(is_its).count(), gaps.collect())
         });
-        let mut checks: Vec<_> = identity(status).into_iter().chain(checks).collect();
+        let mut checks: Vec<_> = identity(status).into_iter().chain(checks).chain([tracing(preflight)]).collect();
 
         let unseen = status.processes.iter().filter(|process| process.usage.cpu_bytes.is_none()).count();
         if let Some(check) = checks.iter_mut().find(|check| check.source == "GPU memory by process" && unseen > 0) {
@@ -95,6 +96,16 @@ impl Check {
             .then(|| "nothing in /proc or /sys gives a reading of it".to_owned());
         Self { source, verdict, notes: notes.chain(nothing).collect() }
     }
+}
+
+fn tracing(preflight: &Preflight) -> Check {
+    let verdict = match (&preflight.library, preflight.lacks_privilege) {
+        (Err(_), _) => "no libcupti".to_owned(),
+        (Ok(_), true) => GapCause::NeedsRoot.to_string(),
+        (Ok(library), false) => format!("ready: {}", library.display()),
+    };
+    let notes = preflight.library.clone().err().into_iter().chain(preflight.privilege_problem().map(String::from));
+    Check { source: "Kernel tracing", verdict, notes: notes.collect() }
 }
 
 fn identity(status: &Status) -> [Check; 3] {

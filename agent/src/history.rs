@@ -1,6 +1,7 @@
 //! The two bounded logs, and cursors on them. Writers never wait for readers.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
 use tegralens_link::Start;
 use tegralens_protocol::{Frame, Log, Missed, Payload, Position, SEGMENT_NS};
@@ -78,7 +79,11 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn new(run_id: u64) -> Self {
+    pub(crate) fn of_new_run() -> Self {
+        Self::new(std::hash::RandomState::new().hash_one(crate::monotonic_ns()))
+    }
+
+    fn new(run_id: u64) -> Self {
         Self { run_id, rings: Default::default() }
     }
 
@@ -118,7 +123,7 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     /// The next frame if there is one, or a `Missed` frame if the cursor has fallen off the end.
-    fn try_next(&mut self) -> Option<Frame> {
+    pub(crate) fn try_next(&mut self) -> Option<Frame> {
         let ring = self.receiver.borrow_and_update();
         let frame = match self.position.sequence.checked_sub(ring.tail.sequence) {
             Some(index) => ring.frame(index as usize)?,

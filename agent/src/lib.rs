@@ -5,18 +5,23 @@
 mod address;
 pub mod capture;
 pub mod control;
+// The probe's own search, so that what is said beforehand is what the probe will find.
+#[path = "../probe/src/discovery.rs"]
+mod discovery;
 pub mod doctor;
 mod files;
 mod history;
 mod intake;
 mod keyring;
 pub mod places;
+pub mod preflight;
 mod sampler;
 mod sensors;
 mod service;
 mod sockets;
 pub mod status;
 mod viewers;
+pub mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

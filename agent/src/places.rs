@@ -57,7 +57,11 @@ impl Places {
 
     /// Where to look for a running agent, in the order in which probes look.
     pub fn runtimes_to_search(&self) -> Vec<PathBuf> {
-        self.chosen_runtime().map_or_else(|| probe_socket::directories(geteuid().as_raw()), |directory| vec![directory])
+        let uid = geteuid().as_raw();
+        let mut directories =
+            self.chosen_runtime().map_or_else(|| probe_socket::candidates(uid), |chosen| vec![chosen]);
+        directories.retain(|directory| probe_socket::is_trusted(directory, uid));
+        directories
     }
 }
 

@@ -1,6 +1,5 @@
 //! Puts the agent together.
 
-use std::hash::BuildHasher;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,13 +18,14 @@ use tokio::sync::oneshot;
 use crate::control::{self, Request};
 use crate::files::Root;
 use crate::history::History;
+use crate::intake::Probes;
 use crate::keyring::Keyring;
 use crate::places::Places;
 use crate::sampler::{Publisher, Sampler};
 use crate::sockets::{self, RuntimeDirectory};
 use crate::status::Status;
 use crate::viewers::Audience;
-use crate::{address, intake, lock, monotonic_ns, sensors};
+use crate::{address, intake, lock, sensors};
 
 /// Samples a second, unless the user asks for another rate.
 pub const DEFAULT_RATE_HZ: f64 = 10.0;
@@ -57,6 +57,7 @@ struct Parts {
     bound: SocketAddr,
     keyring: Keyring,
     history: Arc<History>,
+    probes: Arc<Probes>,
     sampler: Sampler,
     _directory: RuntimeDirectory,
 }
@@ -76,13 +77,13 @@ impl Agent {
         let probes = directory.listen(probe_socket::FILE_NAME, 0o666, None)?;
         let control = directory.listen(control::FILE_NAME, 0o660, sockets::group_id(control::GROUP))?;
 
-        let history = Arc::new(History::new(std::hash::RandomState::new().hash_one(monotonic_ns())));
+        let history = Arc::new(History::of_new_run());
         let (root, period) = (Arc::new(Root::new(&config.root)), Duration::from_secs_f64(config.rate_hz.recip()));
         let sampler = Sampler::start(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))))?;
 
         let bound = listener.address()?;
         drop(entered);
-        let parts = Parts { listener, bound, keyring, history, sampler, _directory: directory };
+        let parts = Parts { listener, bound, keyring, history, probes: Arc::default(), sampler, _directory: directory };
         Ok(Self { runtime, parts, probes, control })
     }
 
@@ -122,12 +123,13 @@ impl Agent {
         let audience = Audience::new(
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
+            Arc::clone(&parts.probes),
             parts.keyring.identity.subscribe(),
         );
         runtime.block_on(async {
             tokio::select! {
                 () = audience.serve(&parts.listener) => {}
-                () = intake::serve(probes, &parts.history) => {}
+                () = intake::serve(probes, &parts.history, &parts.probes) => {}
                 () = control::serve(control, |request| parts.answer(request)) => {}
                 _ = stop => {}
             }
@@ -142,12 +144,15 @@ impl Parts {
     }
 
     fn answer(&self, request: Request) -> anyhow::Result<serde_json::Value> {
-        if request == Request::Rotate {
-            self.keyring.rotate()?;
+        match request {
+            Request::Rotate => self.keyring.rotate()?,
+            Request::SetTracing(order) => self.probes.order(order),
+            _ => {}
         }
         Ok(match request {
             Request::Ticket | Request::Rotate => self.ticket().reveal().into(),
             Request::Status => serde_json::to_value(Status::of(&lock(&self.sampler.latest)))?,
+            Request::Programs | Request::SetTracing(_) => serde_json::to_value(self.probes.programs())?,
         })
     }
 }

@@ -7,6 +7,7 @@ use tegralens_protocol::Log;
 use tokio::sync::{Semaphore, watch};
 
 use crate::history::{Cursor, History};
+use crate::intake::Probes;
 use crate::sampler::{self, Latest};
 use crate::{lock, monotonic_ns};
 
@@ -17,13 +18,19 @@ const MAX_VIEWERS: usize = 16;
 pub(crate) struct Audience {
     history: Arc<History>,
     latest: Arc<Mutex<Latest>>,
+    probes: Arc<Probes>,
     identity: watch::Receiver<Identity>,
     places: Arc<Semaphore>,
 }
 
 impl Audience {
-    pub(crate) fn new(history: Arc<History>, latest: Arc<Mutex<Latest>>, identity: watch::Receiver<Identity>) -> Self {
-        Self { history, latest, identity, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
+    pub(crate) fn new(
+        history: Arc<History>,
+        latest: Arc<Mutex<Latest>>,
+        probes: Arc<Probes>,
+        identity: watch::Receiver<Identity>,
+    ) -> Self {
+        Self { history, latest, probes, identity, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
     }
 
     pub(crate) async fn serve(&self, listener: &Listener) {
@@ -56,7 +63,13 @@ impl Audience {
             biased;
             ended = forward(readings, to_readings) => ended,
             ended = forward(activity, to_activity) => ended,
-            () = viewer.closed() => None,
+            () = self.obey(viewer) => None,
+        }
+    }
+
+    async fn obey(&self, viewer: &Viewer) {
+        while let Some(order) = viewer.next_order().await {
+            self.probes.order(order);
         }
     }
 }

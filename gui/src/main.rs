@@ -6,6 +6,7 @@ mod local;
 mod recorder;
 mod session;
 mod source;
+mod switch;
 mod window;
 
 use std::ffi::OsString;
@@ -17,10 +18,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use tegralens_link::Ticket;
 use tegralens_model::{Report, Store};
 use tegralens_protocol::text::printable;
+use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::boards::Boards;
 use crate::recorder::{Progress, Recorder};
@@ -83,7 +86,29 @@ enum Command {
         /// Leave out what comes after this time since the beginning
         #[arg(long, value_name = "T", value_parser = parse_duration)]
         to: Option<Duration>,
+        /// Leave out autotuning's own kernels, such as XLA's redzone_checker
+        #[arg(long)]
+        hide_tuning: bool,
     },
+    /// List a board's traced programs, or change what they record
+    Trace {
+        /// A ticket, or a remembered board's name
+        board: String,
+        /// The new mode [default: only list the programs]
+        #[arg(value_parser = mode_parser())]
+        mode: Option<TraceMode>,
+        /// Only this program [default: all]
+        #[arg(long)]
+        pid: Option<u32>,
+        /// Record NVTX ranges too; `full` always does
+        #[arg(long, requires = "mode")]
+        nvtx: bool,
+    },
+}
+
+fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
+    let modes = TraceMode::ALL.map(|mode| PossibleValue::new(mode.name()).help(mode.description()));
+    PossibleValuesParser::new(modes).try_map(|name| name.parse::<TraceMode>())
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {
@@ -129,7 +154,10 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             &Recorder { ticket: source::ticket_of(&board, &boards)?, path: output, duration, replaces: force },
             &boards,
         ),
-        Some(Command::Report { file, json, from, to }) => report(&file, json, from, to),
+        Some(Command::Report { file, json, from, to, hide_tuning }) => report(&file, json, from, to, hide_tuning),
+        Some(Command::Trace { board, mode, pid, nvtx }) => {
+            switch::trace(source::ticket_of(&board, &boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
+        }
     }
 }
 
@@ -155,7 +183,13 @@ fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn report(file: &Path, json: bool, from: Option<Duration>, to: Option<Duration>) -> anyhow::Result<()> {
+fn report(
+    file: &Path,
+    json: bool,
+    from: Option<Duration>,
+    to: Option<Duration>,
+    hides_tuning: bool,
+) -> anyhow::Result<()> {
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         Arguments::command()
             .error(clap::error::ErrorKind::ArgumentConflict, "--from must not be later than --to")
@@ -173,7 +207,7 @@ fn report(file: &Path, json: bool, from: Option<Duration>, to: Option<Duration>)
         "the recording has nothing between --from and --to. Without them, the report gives its length"
     );
 
-    let report = Report::of(&store);
+    let report = Report::of(&store, hides_tuning);
     let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

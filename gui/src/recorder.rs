@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
-use tegralens_model::Store;
+use tegralens_model::{Category, Store};
 use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{Begin, Board, Frame, Payload};
 
@@ -141,7 +141,8 @@ fn first_frame(events: &Receiver<Event>, stop: &AtomicBool) -> anyhow::Result<Fr
 
 /// Such as `12.0 s, 48211 kernels`.
 pub(crate) fn summary(store: &Store) -> String {
-    let kernels: u64 =
-        store.activity().totals().iter().filter(|totals| totals.is_kernel).map(|totals| totals.durations.count).sum();
-    format!("{:.1} s, {kernels} kernels", store.duration_s())
+    let of_kernels = store.activity().totals().iter().filter(|totals| totals.category == Category::Kernel);
+    let about = if of_kernels.clone().any(|totals| totals.is_estimate) { "an estimated " } else { "" };
+    let kernels: u64 = of_kernels.map(|totals| totals.durations.count).sum();
+    format!("{:.1} s, {about}{kernels} kernels", store.duration_s())
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tegralens_link::{Event, Start, Subscription, Ticket};
 use tegralens_model::Store;
+use tegralens_protocol::SetTracing;
 use tegralens_protocol::recording::Reader;
 
 use crate::boards::{self, Boards};
@@ -128,6 +129,10 @@ impl Session {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Shared> {
         lock(&self.shared)
+    }
+
+    pub(crate) fn set_tracing(&self, order: SetTracing) {
+        self.subscription.iter().for_each(|subscription| subscription.set_tracing(order));
     }
 
     pub(crate) fn label(&self) -> String {

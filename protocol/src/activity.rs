@@ -1,4 +1,4 @@
-//! Batches of kernels, copies and memsets.
+//! Batches of kernels, copies, memsets, calls and ranges.
 //!
 //! All that repeats from launch to launch is an [`Operation`], defined once in a segment. Each execution is then one
 //! row of four columns: the operation's id, the pause since the previous row's end, the duration, and the step of the
@@ -11,9 +11,9 @@ use crate::columns::{self, residual, restore};
 use crate::frame::MAX_TIME_NS;
 use crate::payload::{self, Planes, ensure};
 use crate::segment::Segment;
-use crate::{DecodeError, EncodeError, Frame, Kind};
+use crate::{DecodeError, EncodeError, Frame, Kind, NameId, Operation};
 
-// Together these keep a payload under `MAX_PAYLOAD_BYTES`: 23 B for a row and 90 B for an operation at the worst.
+// Together these keep a payload under `MAX_PAYLOAD_BYTES`: 23 B for a row and 100 B for an operation at the worst.
 const MAX_SPANS_PER_BATCH: usize = 16_384;
 const MAX_OPERATIONS_PER_SEGMENT: usize = 8192;
 const NAME_BYTES_PER_SEGMENT: usize = 256 << 10;
@@ -24,76 +24,8 @@ const MAX_NAME_BYTES: usize = 16 << 10;
 /// Two weeks of the fastest launch storm. It keeps sums of losses from overflowing.
 const MAX_LOST_PER_BATCH: u64 = 1 << 40;
 
-/// A kernel name's index in its segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-pub struct NameId(pub u32);
-
-/// Where in a process work was queued, by CUPTI's numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-pub struct Queue {
-    /// The GPU.
-    pub device: u32,
-    /// The CUDA context.
-    pub context: u32,
-    /// The CUDA stream.
-    pub stream: u32,
-}
-
-/// The shape of a kernel launch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
-pub struct Launch {
-    /// Blocks in x, y and z.
-    pub grid: [u32; 3],
-    /// Threads of a block in x, y and z.
-    pub block: [u32; 3],
-    /// Registers of each thread.
-    pub registers: u16,
-    /// Shared memory that the kernel declares, for each block.
-    pub static_shared_bytes: u32,
-    /// Shared memory that the launch adds, for each block.
-    pub dynamic_shared_bytes: u32,
-    /// Local memory of each thread.
-    pub local_bytes: u32,
-}
-
-/// What the GPU did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-pub enum Work {
-    /// Ran a kernel.
-    Kernel {
-        /// Its name as CUPTI gave it, mangled if it is C++.
-        name: NameId,
-        /// How it was launched.
-        launch: Launch,
-    },
-    /// Copied memory.
-    Copy {
-        /// A `CUpti_ActivityMemcpyKind`, such as 1 for host to device.
-        direction: u8,
-        /// A `CUpti_ActivityMemoryKind`, such as 1 for pageable.
-        from_memory: u8,
-        /// Likewise.
-        to_memory: u8,
-        /// How much.
-        bytes: u64,
-    },
-    /// Filled memory.
-    Memset {
-        /// How much.
-        bytes: u64,
-    },
-}
-
-/// Work and its place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-pub struct Operation {
-    /// Where it was queued.
-    pub queue: Queue,
-    /// The CUDA graph that it is a node of, or 0.
-    pub graph: u32,
-    /// What it does.
-    pub work: Work,
-}
+/// Far above what a probe gives. It keeps weighted sums from overflowing.
+const MAX_WEIGHT: u32 = 1 << 16;
 
 /// One execution of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +51,8 @@ pub struct ActivityBatch<'a> {
     pub spans: Vec<Span>,
     /// How many operations the probe lost since its last frame.
     pub lost: u64,
+    /// If the GPU's work was sampled: how many executions each of its spans stands for, by estimate. Never 0.
+    pub weight: Option<u32>,
 }
 
 #[derive(Debug, Default, Encode, Decode)]
@@ -126,6 +60,7 @@ struct Wire {
     new_names: Vec<String>,
     new_operations: Vec<Operation>,
     lost: u64,
+    weight: Option<u32>,
     count: u32,
     /// The first row's pause and correlation step count from these, which keeps the columns narrow.
     base_ns: u64,
@@ -143,7 +78,7 @@ struct Guess {
 
 /// Collects GPU activity and encodes it as frames of [`Kind::ACTIVITY`].
 ///
-/// For each execution call [`name`](Self::name) if it is a kernel, then [`push`](Self::push), then
+/// For each execution call [`name`](Self::name) for its names, then [`push`](Self::push), then
 /// [`finish`](Self::finish) if [`is_full`](Self::is_full).
 #[derive(Debug, Default)]
 pub struct ActivityEncoder {
@@ -158,7 +93,7 @@ pub struct ActivityEncoder {
 }
 
 impl ActivityEncoder {
-    /// The id of a kernel name. It holds until the next [`finish`](Self::finish).
+    /// The id of a name. It holds until the next [`finish`](Self::finish).
     pub fn name(&mut self, name: &str) -> NameId {
         let name = crate::text::cut(name, MAX_NAME_BYTES);
         if let Some(&id) = self.name_ids.get(name) {
@@ -198,6 +133,11 @@ impl ActivityEncoder {
     /// Reports operations that ran but cannot be pushed.
     pub fn count_lost(&mut self, operations: u64) {
         self.wire.lost = self.wire.lost.saturating_add(operations).min(MAX_LOST_PER_BATCH);
+    }
+
+    /// Marks the GPU's work in the next frame as a sample; see [`ActivityBatch::weight`].
+    pub fn weigh(&mut self, weight: u32) {
+        self.wire.weight = Some(weight.clamp(1, MAX_WEIGHT));
     }
 
     /// How many operations the next frame stands for, the lost ones included.
@@ -247,18 +187,25 @@ fn name_cost_bytes(name: &str) -> usize {
 /// What a decoder knows of the current segment.
 #[derive(Debug, Default)]
 pub(crate) struct ActivitySegment {
-    pub(crate) names: Vec<String>,
-    pub(crate) operations: Vec<Operation>,
+    names: Vec<String>,
+    operations: Vec<Operation>,
     name_bytes: usize,
     guesses: Vec<Guess>,
 }
 
+/// A frame's spans, lost operations and weight.
+type Rows = (Vec<Span>, u64, Option<u32>);
+
 impl ActivitySegment {
-    /// Gives the spans and the number of lost operations.
-    pub(crate) fn decode(&mut self, frame: &Frame) -> Result<(Vec<Span>, u64), DecodeError> {
+    pub(crate) fn batch(&self, (spans, lost, weight): Rows) -> ActivityBatch<'_> {
+        ActivityBatch { names: &self.names, operations: &self.operations, spans, lost, weight }
+    }
+
+    pub(crate) fn decode(&mut self, frame: &Frame) -> Result<Rows, DecodeError> {
         let wire: Wire = payload::decode(frame)?;
         let count = wire.count as usize;
         ensure(count <= MAX_SPANS_PER_BATCH && wire.lost <= MAX_LOST_PER_BATCH, "it holds too many operations")?;
+        ensure(wire.weight.is_none_or(|weight| (1..=MAX_WEIGHT).contains(&weight)), "its weight is out of range")?;
         self.define(wire.new_names, wire.new_operations)?;
 
         let mut planes = wire.planes.as_slice();
@@ -281,20 +228,20 @@ impl ActivitySegment {
             correlation = restore(correlation_step, correlation.into()) as u32;
             spans.push(Span { operation, start_ns, end_ns, correlation });
         }
-        Ok((spans, wire.lost))
+        Ok((spans, wire.lost, wire.weight))
     }
 
     fn define(&mut self, names: Vec<String>, operations: Vec<Operation>) -> Result<(), DecodeError> {
         for name in names {
-            ensure(name.len() <= MAX_NAME_BYTES && self.name_bytes < NAME_BYTES_PER_SEGMENT, "its names are too long")?;
+            // The operation that fills a segment may bring two names.
+            let has_room = self.name_bytes < NAME_BYTES_PER_SEGMENT + 2 * MAX_NAME_BYTES;
+            ensure(name.len() <= MAX_NAME_BYTES && has_room, "its names are too long")?;
             self.name_bytes += name_cost_bytes(&name);
             self.names.push(name);
         }
         ensure(self.operations.len() + operations.len() <= MAX_OPERATIONS_PER_SEGMENT, "it defines too much")?;
-        for operation in &operations {
-            if let Work::Kernel { name, .. } = operation.work {
-                ensure((name.0 as usize) < self.names.len(), "it uses an undefined name")?;
-            }
+        for name in operations.iter().flat_map(|operation| operation.work.names()) {
+            ensure((name.0 as usize) < self.names.len(), "it uses an undefined name")?;
         }
         self.operations.extend(operations);
         self.guesses.resize(self.operations.len(), Guess::default());

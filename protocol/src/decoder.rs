@@ -7,8 +7,8 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, DecodeError, Event, Frame, Kind, Missed, Payload, Position, ProcessTable,
-    ReadingsBatch, Source, event,
+    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Event, Frame, Kind, Missed, Payload, Position, ProcessTable,
+    ReadingsBatch, Source, cuda_memory, event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -28,8 +28,10 @@ pub enum Message<'a> {
     Events(Vec<Event>),
     /// A probe's program.
     Source(Source),
-    /// Kernels, copies and memsets.
+    /// Kernels, copies, memsets, calls and ranges.
     Activity(ActivityBatch<'a>),
+    /// A program's allocations.
+    CudaMemory(CudaMemory),
     /// The reader fell behind. [`Decoded::lost`] already counts it.
     Missed(Missed),
     /// A recording begins here.
@@ -119,16 +121,18 @@ impl Decoder {
             Kind::PROCESSES => {
                 log.processes.decode(frame, ProcessesSegment::decode)?.map(|(_, table)| Message::Processes(table))
             }
-            Kind::ACTIVITY => log.activity.decode(frame, ActivitySegment::decode)?.map(|(segment, (spans, lost))| {
-                Message::Activity(ActivityBatch { names: &segment.names, operations: &segment.operations, spans, lost })
-            }),
+            Kind::ACTIVITY => log
+                .activity
+                .decode(frame, ActivitySegment::decode)?
+                .map(|(segment, rows)| Message::Activity(segment.batch(rows))),
+            Kind::CUDA_MEMORY => Some(Message::CudaMemory(cuda_memory::decode(frame)?)),
             Kind::SOURCE => {
                 let source = Source::from_frame(frame)?;
                 if source.ended {
                     log.readings.0.remove(&frame.source());
                     log.activity.0.remove(&frame.source());
                 }
-                Some(Message::Source(source))
+                Some(Message::Source(Source { status: source.status.bounded(), ..source }))
             }
             Kind::EVENTS => Some(Message::Events(event::decode(frame)?)),
             Kind::MISSED => Some(Message::Missed(Missed::from_frame(frame)?)),

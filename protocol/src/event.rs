@@ -7,7 +7,7 @@ use crate::{DecodeError, Frame, Kind, Payload};
 
 /// Linux ran out of memory and killed the event's process.
 pub const OOM_KILL: &str = "oom_kill";
-/// The kernel or the GPU's driver could not get memory.
+/// The kernel, the GPU's driver or a traced program could not get memory.
 pub const ALLOCATION_FAILED: &str = "allocation_failed";
 /// The GPU's driver reported an error.
 pub const GPU_FAULT: &str = "gpu_fault";
@@ -38,6 +38,8 @@ pub struct Event {
     pub gpu_bytes: Option<u64>,
     /// That process's CPU memory.
     pub cpu_bytes: Option<u64>,
+    /// What an allocation that failed had asked for.
+    pub asked_bytes: Option<u64>,
     /// The kernel's own line, or other particulars. It may be empty.
     pub detail: String,
 }
@@ -72,6 +74,9 @@ impl Event {
             PROCESS_START => format!("{who} started"),
             PROCESS_EXIT => format!("{who} exited"),
             OOM_KILL => format!("Out of memory: {who} was killed"),
+            ALLOCATION_FAILED if self.asked_bytes.is_some() => {
+                format!("An allocation of {} failed{of_whom}", crate::text::size_or_dash(self.asked_bytes))
+            }
             ALLOCATION_FAILED => format!("An allocation failed{of_whom}"),
             GPU_FAULT => format!("GPU fault{of_whom}"),
             OVER_CURRENT => "Over-current alarm".to_owned(),

@@ -1,8 +1,22 @@
-//! The words for the memory figures, the same in `status` and in the window.
+//! Words that the board's commands, the laptop's and the window have in common.
 
 use crate::GapCause;
 use crate::metric::{self, BYTES, Band};
 use crate::text::quantity;
+
+/// Why `trace` failed when a probe did not answer.
+pub const NOT_SWITCHED: &str = "not every program has switched. One that is stopped does so when it goes on";
+
+/// Why `trace` failed when a probe cannot do as it was asked.
+pub const NOT_TRACED: &str = "not every program can be traced; the reason and the fix are above";
+
+/// Why `trace` has nothing to switch.
+pub fn no_probe(pid: Option<u32>) -> String {
+    let who = pid.map_or_else(|| "no program has".to_owned(), |pid| format!("process {pid} does not have"));
+    format!(
+        "{who} the probe loaded. Start it with `tegralens-agent run -- COMMAND`, or with what `tegralens-agent env` prints"
+    )
+}
 
 /// A band's name for people, and what is in it.
 pub fn band(band: Band) -> (&'static str, &'static str) {

@@ -31,7 +31,7 @@ const IN_ACTIVITY_LOG: u16 = 4;
 pub struct Kind(pub u16);
 
 impl Kind {
-    /// The viewer's first and only frame.
+    /// The viewer's first frame.
     pub const HELLO: Self = Self(1);
     /// The agent's answer to a right secret.
     pub const WELCOME: Self = Self(2);
@@ -53,6 +53,10 @@ impl Kind {
     pub const PROBE_STATUS: Self = Self(10);
     /// See [`Events`](crate::Events).
     pub const EVENTS: Self = Self(11);
+    /// See [`SetTracing`](crate::SetTracing).
+    pub const SET_TRACING: Self = Self(12);
+    /// See [`CudaMemory`](crate::CudaMemory).
+    pub const CUDA_MEMORY: Self = Self(13);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.
@@ -60,7 +64,7 @@ impl Kind {
 pub enum Log {
     /// Readings, process tables and events.
     Readings = 0,
-    /// Kernels, copies and memsets.
+    /// What the probes send.
     Activity = 1,
 }
 

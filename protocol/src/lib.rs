@@ -19,14 +19,19 @@
 mod activity;
 mod changes;
 mod columns;
+mod cuda_memory;
 mod decoder;
 pub mod event;
 // Hidden modules are shared by tegralens's own crates, and may change in any release.
 #[doc(hidden)]
 pub mod explain;
 mod frame;
+#[cfg(feature = "kernel-names")]
+#[doc(hidden)]
+pub mod kernel_names;
 pub mod metric;
 mod notices;
+mod operation;
 mod payload;
 #[doc(hidden)]
 pub mod probe_socket;
@@ -37,14 +42,18 @@ pub mod recording;
 mod segment;
 #[doc(hidden)]
 pub mod text;
+mod tracing;
 
-pub use activity::{ActivityBatch, ActivityEncoder, Launch, NameId, Operation, Queue, Span, Work};
+pub use activity::{ActivityBatch, ActivityEncoder, Span};
+pub use cuda_memory::{CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
 pub use decoder::{Decoded, Decoder, Message};
 pub use event::{Event, Events};
 pub use frame::{Frame, FrameSplitter, Kind, Log, MAX_PAYLOAD_BYTES, Position};
 pub use metric::Metric;
-pub use notices::{Begin, Board, Missed, ProbeStatus, Source};
+pub use notices::{Begin, Board, Missed, Source};
+pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub use payload::{DecodeError, EncodeError, Payload};
 pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};
 pub use readings::{Gap, GapCause, Reading, ReadingsBatch, ReadingsEncoder};
 pub use segment::SEGMENT_NS;
+pub use tracing::{Context, Device, ProbeCost, ProbeStatus, SetTracing, TraceMode, Tracing, UnknownMode};

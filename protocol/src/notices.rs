@@ -2,7 +2,7 @@
 
 use bincode::{Decode, Encode};
 
-use crate::{Kind, Payload};
+use crate::{Kind, Payload, ProbeStatus};
 
 /// Which board and which run of its agent the following frames come from.
 ///
@@ -43,15 +43,6 @@ impl Board {
     }
 }
 
-/// What a probe tells the agent when it connects, before anything else.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct ProbeStatus {
-    /// The name of the program that it is loaded into.
-    pub program: String,
-    /// Why it cannot trace, and the fix. `None` while it traces.
-    pub problem: Option<String>,
-}
-
 /// Who the source in this frame's envelope is. It precedes each of that source's segments.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Source {
@@ -78,10 +69,6 @@ pub struct Begin;
 
 impl Payload for Board {
     const KIND: Kind = Kind::BOARD;
-}
-
-impl Payload for ProbeStatus {
-    const KIND: Kind = Kind::PROBE_STATUS;
 }
 
 impl Payload for Source {

@@ -1,8 +1,9 @@
-//! Where probes find the agent.
+//! Where probes find the agent, and the variables that tell them what to do.
 //!
-//! A probe connects to a Unix stream socket and sends a [`ProbeStatus`](crate::ProbeStatus), then frames of
-//! [`Kind::ACTIVITY`](crate::Kind::ACTIVITY), the first of which starts a segment. The agent takes the pid from the
-//! socket, and ends a connection that sends a malformed frame.
+//! A probe connects to a Unix stream socket and sends a [`ProbeStatus`](crate::ProbeStatus), then more of them,
+//! [`CudaMemory`](crate::CudaMemory), and frames of [`Kind::ACTIVITY`](crate::Kind::ACTIVITY), the first of which starts
+//! a segment. The agent takes the pid from the socket, ends a connection that sends a malformed frame, and sends nothing
+//! but [`SetTracing`](crate::SetTracing).
 
 use std::path::PathBuf;
 
@@ -12,6 +13,21 @@ pub const FILE_NAME: &str = "probe.sock";
 /// Names the one runtime directory to use in place of the usual ones.
 pub const DIRECTORY_VARIABLE: &str = "TEGRALENS_RUNTIME_DIR";
 
+/// The mode that a probe starts in.
+pub const MODE_VARIABLE: &str = "TEGRALENS_TRACE";
+
+/// Set to 1, asks for NVTX ranges from the start.
+pub const NVTX_VARIABLE: &str = "TEGRALENS_NVTX";
+
+/// Set to 1, leaves CUPTI's one subscription to another profiler.
+pub const SHARE_VARIABLE: &str = "TEGRALENS_SHARE_CUPTI";
+
+/// A second socket that gets all frames: that of the `run` that started the program.
+pub const RUN_SOCKET_VARIABLE: &str = "TEGRALENS_RUN_SOCKET";
+
+/// Passes `--root` on: where the probe looks whether this is a Tegra.
+pub const ROOT_VARIABLE: &str = "TEGRALENS_ROOT";
+
 /// The runtime directory of an agent that serves the whole board.
 pub const SYSTEM_DIRECTORY: &str = "/run/tegralens";
 
@@ -19,8 +35,12 @@ pub const SYSTEM_DIRECTORY: &str = "/run/tegralens";
 pub fn user_directory(uid: u32) -> PathBuf {
     match std::env::var_os("XDG_RUNTIME_DIR").filter(|directory| !directory.is_empty()) {
         Some(directory) => PathBuf::from(directory).join("tegralens"),
-        None => PathBuf::from(format!("/tmp/tegralens-{uid}")),
+        None => shared_directory(uid),
     }
+}
+
+fn shared_directory(uid: u32) -> PathBuf {
+    PathBuf::from(format!("/tmp/tegralens-{uid}"))
 }
 
 /// The directory that [`DIRECTORY_VARIABLE`] names.
@@ -28,14 +48,15 @@ pub fn chosen_directory() -> Option<PathBuf> {
     std::env::var_os(DIRECTORY_VARIABLE).filter(|directory| !directory.is_empty()).map(PathBuf::from)
 }
 
-/// Where a program of the user `uid` looks for the agent, in order.
+/// Where a program of the user `uid` may find the agent, in order.
+pub fn candidates(uid: u32) -> Vec<PathBuf> {
+    chosen_directory().map_or_else(|| vec![SYSTEM_DIRECTORY.into(), user_directory(uid)], |directory| vec![directory])
+}
+
+/// Anyone could have made the directory that bears a user's id.
 #[cfg(unix)]
-pub fn directories(uid: u32) -> Vec<PathBuf> {
+pub fn is_trusted(directory: &std::path::Path, uid: u32) -> bool {
     use std::os::unix::fs::MetadataExt;
 
-    if let Some(directory) = chosen_directory() {
-        return vec![directory];
-    }
-    let own = Some(user_directory(uid)).filter(|path| path.symlink_metadata().is_ok_and(|found| found.uid() == uid));
-    [PathBuf::from(SYSTEM_DIRECTORY)].into_iter().chain(own).collect()
+    directory != shared_directory(uid) || directory.symlink_metadata().is_ok_and(|found| found.uid() == uid)
 }

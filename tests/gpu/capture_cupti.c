@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { BUFFER_BYTES = 1 << 20, EACH_SORT = 2 };
+enum { BUFFER_BYTES = 1 << 20, EACH_SORT = 1 };
 
 static uint32_t version;
 
@@ -13,7 +13,37 @@ static uint32_t version;
     fprintf(stderr, "%" PRIu64 " %" PRIu64 " %u %u %u %u %u ", r->start, r->end, r->correlationId, r->deviceId, \
             r->contextId, r->streamId, r->graphId)
 
+static void print_bytes(const CUpti_Activity *record, size_t bytes, const char *name) {
+    fprintf(stderr, "record %u\t", version);
+    for (size_t i = 0; i < bytes; i++) fprintf(stderr, "%02x", ((const uint8_t *)record)[i]);
+    fprintf(stderr, "\t%s\t", name);
+}
+
+static void print_other(const CUpti_Activity *record, size_t bytes) {
+    const CUpti_ActivityMemory3 *m = (const void *)record;
+    const CUpti_ActivityMemoryPool2 *p = (const void *)record;
+    const CUpti_ActivityGraphTrace *g = (const void *)record;
+    print_bytes(record, bytes, "-");
+    if (record->kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+        PRINT_COMMON(g);
+        fprintf(stderr, "graph\n");
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMORY_POOL) {
+        int is_gone = p->memoryPoolOperationType == CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_DESTROYED;
+        fprintf(stderr, "%" PRIu64 " %" PRIu64 " pool %" PRIu64 "\n", p->timestamp, p->address, is_gone ? 0 : p->size);
+    } else if (m->memoryPoolConfig.memoryPoolType == CUPTI_ACTIVITY_MEMORY_POOL_TYPE_LOCAL) {
+        fprintf(stderr, "%" PRIu64 " %" PRIu64 " pool %" PRIu64 "\n", m->timestamp, m->memoryPoolConfig.address,
+                m->memoryPoolConfig.pool.size);
+    } else if (m->memoryOperationType == CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE) {
+        fprintf(stderr, "%" PRIu64 " %" PRIu64 " free\n", m->timestamp, m->address);
+    } else {
+        const char *kinds[] = {"?", "?", "pinned", "device", "array", "managed", "static", "static"};
+        fprintf(stderr, "%" PRIu64 " %" PRIu64 " %s %" PRIu64 " %u\n", m->timestamp, m->address, kinds[m->memoryKind % 8],
+                m->bytes, m->contextId);
+    }
+}
+
 static void print_record(const CUpti_Activity *record, size_t bytes) {
+    if (record->kind >= CUPTI_ACTIVITY_KIND_MEMORY2) return print_other(record, bytes);
     const CUpti_ActivityKernel9 *k = (const void *)record;
     const CUpti_ActivityMemcpy5 *c = (const void *)record;
     const CUpti_ActivityMemset4 *s = (const void *)record;
@@ -22,13 +52,12 @@ static void print_record(const CUpti_Activity *record, size_t bytes) {
 
     static int seen[256];
     if (seen[is_kernel ? 16 + (k->streamId + k->gridX + 64 * !!k->graphId) % 240 : is_copy ? c->copyKind : 0]++ >= EACH_SORT) return;
-    fprintf(stderr, "record %u\t", version);
-    for (size_t i = 0; i < bytes; i++) fprintf(stderr, "%02x", ((const uint8_t *)record)[i]);
-    fprintf(stderr, "\t%s\t", is_kernel ? k->name : "-");
+    print_bytes(record, bytes, is_kernel ? k->name : "-");
     if (is_kernel) {
         PRINT_COMMON(k);
-        fprintf(stderr, "kernel [%d, %d, %d] [%d, %d, %d] %u %d %d %u\n", k->gridX, k->gridY, k->gridZ, k->blockX, k->blockY,
-                k->blockZ, k->registersPerThread, k->staticSharedMemory, k->dynamicSharedMemory, k->localMemoryPerThread);
+        fprintf(stderr, "kernel [%d, %d, %d] [%d, %d, %d] %u %d %d %u %" PRIu64 "\n", k->gridX, k->gridY, k->gridZ, k->blockX, k->blockY,
+                k->blockZ, k->registersPerThread, k->staticSharedMemory, k->dynamicSharedMemory, k->localMemoryPerThread,
+                k->localMemoryTotal_v2);
     } else if (is_copy) {
         PRINT_COMMON(c);
         fprintf(stderr, "copy %u %u %u %" PRIu64 "\n", c->copyKind, c->srcKind, c->dstKind, c->bytes);
@@ -60,9 +89,12 @@ static void flush(void) { cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
 int InitializeInjection(void) {
     cuptiGetVersion(&version);
     cuptiActivityRegisterCallbacks(request, complete);
+    atexit(flush);
+    if (getenv("WHOLE_GRAPHS")) return cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE), 1;
+    cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMORY2);
+    cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMORY_POOL);
     cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY);
     cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET);
-    atexit(flush);
     return 1;
 }

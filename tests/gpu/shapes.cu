@@ -32,5 +32,14 @@ int main() {
     cudaGraphInstantiate(&instance, graph, 0);
     cudaGraphLaunch(instance, stream);
     for (int i = 0; i < 2; i++) cudaMemcpy(host, data, 2000, cudaMemcpyDeviceToHost);
+
+    void *pinned, *pooled;
+    cudaArray_t array;
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+    cudaMallocHost(&pinned, 5000);
+    cudaMallocArray(&array, &format, 64, 32);
+    cudaMallocAsync(&pooled, 6000, stream);
+    cudaFreeAsync(pooled, stream);
+    cudaFreeHost(pinned);
     return cudaDeviceSynchronize();
 }

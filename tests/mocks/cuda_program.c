@@ -1,38 +1,104 @@
-// Stands in for a CUDA program and its driver. It loads the injected library as the driver does, and then obeys its
-// standard input, answering each line: "kernel NAME COUNT NANOSECONDS", "noise COUNT" (kernels whose random
-// durations do not compress), "copy", "fork" or "exit CODE".
+// Stands in for a CUDA program, its driver and NVTX. It loads the injected library as they do, and then obeys its
+// standard input, answering each line with "done", or "nope" for what it was refused. obey() has the orders.
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <wchar.h>
 
-void mock_run(const char *name, unsigned long duration_ns);
+void mock_run(const char *name, uint64_t duration_ns);
+void mock_graph(void);
+void mock_memory(uint64_t address, uint64_t bytes);
+void mock_reset(void);
+int mock_other_profiler(void);
+
+// NVTX's handlers, by module and callback id. All take and give integers or pointers.
+typedef uintptr_t (*Handler)(uintptr_t, uintptr_t);
+static Handler handlers[6][16], *places[6][17];
+#define NVTX(module, id, first, second) handlers[module][id]((uintptr_t)(first), (uintptr_t)(second))
+
+static int module_table(int module, Handler ***table, unsigned *length) {
+    for (int id = 1; id < 16; id++) places[module][id] = &handlers[module][id];
+    return *table = places[module], *length = 16, 1;
+}
+
+static const void *export_table(uint32_t id) {
+    static const struct { size_t bytes; void *module_table; } callbacks = {sizeof callbacks, module_table};
+    return id == 1 ? &callbacks : NULL;
+}
+
+static int inject(const char *variable, const char *entry, void *argument) {
+    void *library = dlopen(getenv(variable), RTLD_NOW);
+    return library && ((int (*)(void *))dlsym(library, entry))(argument) == 1;
+}
+
+// Each other way to name a range, as TensorRT and others use them, and handles that were never given out.
+static void all_sorts_of_ranges(void) {
+    uintptr_t domain = NVTX(5, 12, "TensorRT", 0);
+    uint64_t registered[6] = {48 << 16, [4] = 3, NVTX(5, 10, domain, "conv1")}, wrong[6] = {48 << 16, [4] = 3, 12345};
+    NVTX(5, 4, domain, registered), NVTX(1, 10, L"wïde", 0), NVTX(5, 5, domain, 0), NVTX(1, 11, 0, 0);
+    NVTX(1, 7, NVTX(1, 5, "span", 0), 0), NVTX(1, 2, "mark\x1b[2J", 0);
+    NVTX(5, 1, 777, wrong), NVTX(1, 2, NULL, 0), NVTX(1, 11, 0, 0), NVTX(1, 7, 999, 0);
+}
+
+static void *work_in_a_range(void *count) {
+    NVTX(1, 9, "worker", 0);
+    for (uintptr_t left = (uintptr_t)count; left > 0; left--) mock_run("threaded", 100);
+    return NVTX(1, 11, 0, 0), NULL;
+}
+
+static int obey(const char *line) {
+    char name[256];
+    unsigned long count, number;
+    if (sscanf(line, "kernel %255s %lu %lu", name, &count, &number) == 3) {
+        for (const char *kept = strdup(name); count > 0; count--) mock_run(kept, number);
+    } else if (sscanf(line, "noise %lu", &count) == 1) {  // Random durations, which do not compress.
+        while (count-- > 0) mock_run("noise", 1 + rand());
+    } else if (sscanf(line, "paced %lu", &count) == 1) {
+        while (count-- > 0) mock_run("paced", 1000), usleep(200);
+    } else if (sscanf(line, "graph %lu", &count) == 1) {
+        while (count-- > 0) mock_graph();
+    } else if (sscanf(line, "memory %lu %lu", &number, &count) == 2) {
+        mock_memory(number, count);
+    } else if (sscanf(line, "push %255s", name) == 1) {
+        NVTX(1, 9, name, 0);
+    } else if (sscanf(line, "names %lu", &count) == 1) {
+        while (count-- > 0) sprintf(name, "frame %lu", count), NVTX(1, 9, name, 0), NVTX(1, 11, 0, 0);
+    } else if (sscanf(line, "threads %lu", &count) == 1) {
+        pthread_t threads[16];
+        for (int i = 0; i < 16; i++) pthread_create(&threads[i], NULL, work_in_a_range, (void *)count);
+        for (int i = 0; i < 16; i++) pthread_join(threads[i], NULL);
+    } else if (sscanf(line, "exit %lu", &number) == 1) {
+        exit(number);
+    } else if (strcmp(line, "pop\n") == 0) {
+        NVTX(1, 11, 0, 0);
+    } else if (strcmp(line, "ranges\n") == 0) {
+        all_sorts_of_ranges();
+    } else if (strcmp(line, "copy\n") == 0) {
+        mock_run(NULL, 700);
+    } else if (strcmp(line, "reset\n") == 0) {
+        mock_reset();
+    } else if (strcmp(line, "profiler\n") == 0) {
+        return mock_other_profiler();
+    } else if (strcmp(line, "daemon\n") == 0) {  // A child that outlives it, until the input ends.
+        if (fork() == 0) usleep(500000), exit(read(0, name, 1));
+    } else if (strcmp(line, "fork\n") == 0) {
+        if (fork() == 0) NVTX(1, 2, "child", 0), exit(0);
+        wait(NULL);
+    } else {
+        return 0;
+    }
+    return 1;
+}
 
 int main(void) {
-    void *injected = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
-    if (!injected || ((int (*)(void))dlsym(injected, "InitializeInjection"))() != 1) return 99;
-
-    char line[512], name[256];
-    unsigned long count, duration_ns;
-    int code;
-    while (fgets(line, sizeof line, stdin)) {
-        if (sscanf(line, "kernel %255s %lu %lu", name, &count, &duration_ns) == 3) {
-            for (const char *kept = strdup(name); count > 0; count--) mock_run(kept, duration_ns);
-        } else if (sscanf(line, "noise %lu", &count) == 1) {
-            while (count-- > 0) mock_run("noise", 1 + rand());
-        } else if (sscanf(line, "exit %d", &code) == 1) {
-            return code;
-        } else if (strcmp(line, "copy\n") == 0) {
-            mock_run(NULL, 700);
-        } else if (fork() == 0) {
-            exit(0);
-        } else {
-            wait(NULL);
-        }
-        puts("done");
-        fflush(stdout);
-    }
+    if (!inject("NVTX_INJECTION64_PATH", "InitializeInjectionNvtx2", export_table)) return 98;
+    if (getenv("MOCK_EARLY_RANGE")) NVTX(1, 9, getenv("MOCK_EARLY_RANGE"), 0);
+    if (!inject("CUDA_INJECTION64_PATH", "InitializeInjection", NULL)) return 99;
+    for (char line[512]; fgets(line, sizeof line, stdin); fflush(stdout)) puts(obey(line) ? "done" : "nope");
     return 0;
 }

@@ -1,7 +1,15 @@
-// Stands in for libcuda.so.1: CUDA 10.2, or what MOCK_DRIVER_VERSION says.
+// Stands in for libcuda.so.1 on an AGX Orin: CUDA 10.2, or what MOCK_DRIVER_VERSION says.
 #include <stdlib.h>
 
 int cuDriverGetVersion(int *version) {
     *version = getenv("MOCK_DRIVER_VERSION") ? atoi(getenv("MOCK_DRIVER_VERSION")) : 10020;
     return 0;
 }
+
+int cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
+    static const int values[128] = {[16] = 16, [39] = 1536, [75] = 8, [76] = 7, [81] = 164 << 10, [82] = 65536, [106] = 16, [111] = 1024};
+    return device == 0 && attribute < 128 && (*value = values[attribute]) ? 0 : 1;
+}
+
+int cuCtxGetLimit(size_t *bytes, unsigned limit) { return *bytes = 1024, 0; }
+int cuCtxGetDevice(int *device) { return *device = 0, 0; }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::lock;
 
@@ -11,44 +10,60 @@ use crate::lock;
 const MIN_BYTES: usize = 4 << 10;
 const MAX_BYTES: usize = 256 << 10;
 
+/// From CUPTI 13 on each thread has a buffer of its own, so many threads get smaller ones.
+const BUDGET_BYTES: usize = 4 << 20;
+
+/// A fresh buffer costs the launching thread a page fault for each 19 kernels.
+const MAX_SPARES: usize = 8;
+
+pub(crate) static BUFFERS: Buffers = Buffers::new();
+
 /// Owns each buffer while CUPTI has it. Words, because records must be aligned to 8 bytes.
 ///
 /// CUPTI asks for buffers under a lock of its own, so nothing here may call it.
-pub(crate) struct Buffers {
-    lent: Mutex<BTreeMap<usize, Vec<u64>>>,
-    // Relaxed throughout: both are estimates that guard no other memory.
-    next_bytes: AtomicUsize,
-    filled_bytes: AtomicUsize,
+pub(crate) struct Buffers(Mutex<State>);
+
+struct State {
+    lent: BTreeMap<usize, Vec<u64>>,
+    spares: Vec<Vec<u64>>,
+    next_bytes: usize,
+    filled_bytes: usize,
 }
 
 impl Buffers {
-    pub(crate) const fn new() -> Self {
-        Self {
-            lent: Mutex::new(BTreeMap::new()),
-            next_bytes: AtomicUsize::new(MIN_BYTES),
-            filled_bytes: AtomicUsize::new(0),
-        }
+    const fn new() -> Self {
+        Self(Mutex::new(State { lent: BTreeMap::new(), spares: Vec::new(), next_bytes: MIN_BYTES, filled_bytes: 0 }))
     }
 
     /// Never declines: that can crash CUPTI before 12.9.
     pub(crate) fn lend(&self) -> (*mut u8, usize) {
-        let bytes = self.next_bytes.load(Ordering::Relaxed);
-        let mut words = vec![0_u64; bytes / 8];
+        let mut state = lock(&self.0);
+        let bytes = 1 << state.next_bytes.min(BUDGET_BYTES / (state.lent.len() + 1)).max(MIN_BYTES).ilog2();
+        let spare = state.spares.pop().filter(|words| words.len() * 8 == bytes);
+        let mut words = spare.unwrap_or_else(|| vec![0; bytes / 8]);
         let start = words.as_mut_ptr().cast::<u8>();
-        lock(&self.lent).insert(start.addr(), words);
+        state.lent.insert(start.addr(), words);
         (start, bytes)
     }
 
     /// `None` for a buffer that another profiler in this process lent, which is not ours to read or free.
     pub(crate) fn take_back(&self, start: *mut u8, valid_bytes: usize) -> Option<Vec<u64>> {
-        self.filled_bytes.fetch_add(valid_bytes, Ordering::Relaxed);
-        lock(&self.lent).remove(&start.addr()).filter(|words| valid_bytes <= words.len() * 8)
+        let mut state = lock(&self.0);
+        state.filled_bytes += valid_bytes;
+        state.lent.remove(&start.addr()).filter(|words| valid_bytes <= words.len() * 8)
     }
 
-    /// Called once a flush period. Sizes the next buffers to fill in about half of one.
+    pub(crate) fn keep_spare(&self, words: Vec<u64>) {
+        let spares = &mut lock(&self.0).spares;
+        if spares.len() < MAX_SPARES {
+            spares.push(words);
+        }
+    }
+
+    /// Called once a flush period. Sizes the next buffers to fill in at most half of one.
     pub(crate) fn adapt_size(&self) {
-        let half_period_bytes = self.filled_bytes.swap(0, Ordering::Relaxed) / 2;
-        self.next_bytes.store(half_period_bytes.clamp(MIN_BYTES, MAX_BYTES).next_multiple_of(8), Ordering::Relaxed);
+        let mut state = lock(&self.0);
+        state.next_bytes = (std::mem::take(&mut state.filled_bytes) / 2).clamp(MIN_BYTES, MAX_BYTES);
     }
 }
 
@@ -65,8 +80,15 @@ mod tests {
             assert!(buffers.take_back(start, 0).is_none());
         }
         buffers.adapt_size();
-        assert_eq!(buffers.lend().1, 10 * MIN_BYTES);
+        assert_eq!(buffers.lend().1, 8 * MIN_BYTES);
         buffers.adapt_size();
         assert_eq!(buffers.lend().1, MIN_BYTES);
+    }
+
+    #[test]
+    fn five_hundred_threads_hold_a_few_budgets_and_not_125_mib() {
+        let buffers = Buffers::new();
+        lock(&buffers.0).next_bytes = MAX_BYTES;
+        assert!((0..500).map(|_| buffers.lend().1).sum::<usize>() < 4 * BUDGET_BYTES);
     }
 }

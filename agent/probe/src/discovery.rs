@@ -1,4 +1,4 @@
-//! Whether this process may trace, and where its libcupti is.
+//! Whether this process may trace, and where its libcupti is. The agent compiles this file too, to ask beforehand.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,8 @@ use rustix::fs::Access;
 /// Names the libcupti to use when the program has none of its own.
 const LIBRARY_VARIABLE: &str = "TEGRALENS_CUPTI";
 
-pub(crate) const NEEDS_ROOT: &str =
-    "tracing needs root on this machine: start the program with `sudo -E tegralens-agent run -- …`";
+pub(crate) const NEEDS_ROOT: &str = "tracing needs root on this machine. Start the program with `tegralens-agent run --sudo -- COMMAND`, \
+     or run its service as root";
 
 /// Asked before the first CUPTI call, because CUDA 13's can crash an unprivileged process on a Tegra.
 pub(crate) fn lacks_privilege(root: &Path, is_root_user: bool) -> bool {
@@ -19,14 +19,10 @@ pub(crate) fn lacks_privilege(root: &Path, is_root_user: bool) -> bool {
     is_tegra && !is_root_user && !may_profile
 }
 
-/// What to try with `dlopen`, best first.
+/// What to try with `dlopen`, best first, in a program that has loaded none of its own.
 pub(crate) fn library_candidates() -> Vec<PathBuf> {
-    // Two copies in one process do not work, so the program's own beats every other.
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let chosen = mapped_library(&String::from_utf8_lossy(&maps))
-        .or_else(|| std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from));
-    if let Some(path) = chosen {
-        return vec![path];
+    if let Some(path) = std::env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty()) {
+        return vec![path.into()];
     }
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
     let preferred =
@@ -48,8 +44,9 @@ pub(crate) fn not_found(fault: Option<String>) -> String {
     )
 }
 
-fn mapped_library(maps: &str) -> Option<PathBuf> {
-    let mut paths = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+/// The first libcupti among lines that end in a path.
+pub(crate) fn library_among<'a>(lines: impl Iterator<Item = &'a str>) -> Option<PathBuf> {
+    let mut paths = lines.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
     // Wheels may rename it, as in libcupti-ae79a72e.so.12.
     paths
         .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti")))
@@ -84,7 +81,7 @@ mod tests {
     #[test]
     fn the_programs_own_copy_is_found_even_in_a_path_with_spaces() {
         let maps = "1-2 r-xp 0 fe:00 7 /opt/libcupti/libc.so.6\n3-4 rw-p 0 00:00 0 [heap]\n5-6 r--p 0 fe:00 9   /my venv/libcupti.so.12\n";
-        assert_eq!(mapped_library(maps), Some("/my venv/libcupti.so.12".into()));
+        assert_eq!(library_among(maps.lines()), Some("/my venv/libcupti.so.12".into()));
     }
 
     #[test]

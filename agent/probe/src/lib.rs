@@ -1,29 +1,50 @@
 //! The library that CUDA loads into a traced program. Internal to tegralens.
 //!
-//! The driver calls [`inject::InitializeInjection`] when `CUDA_INJECTION64_PATH` names this file. CUPTI then fills
-//! buffers with activity records, [`records`] reads them into the [`outbox`], and one thread, the [`courier`], takes
-//! the frames to the agent. No thread of the program ever waits for the agent.
+//! The driver calls [`inject::InitializeInjection`] when `CUDA_INJECTION64_PATH` names this file. One thread, the
+//! [`worker`], then sets CUPTI up for the mode ([`tracer`]) and takes frames to the agent ([`courier`]). Data comes
+//! three ways: CUPTI's [`records`] into the [`collector`], CUPTI's [`callbacks`], and [`nvtx`]. The last two run on
+//! the program's threads, which only ever leave a note in the [`inbox`] or in [`allocations`].
+//!
+//! No thread of the program waits for the agent, and no lock is held across a call that can call back.
 
+mod allocations;
 mod buffers;
+mod callbacks;
+mod clock;
+mod collector;
 mod courier;
 mod cupti;
 mod discovery;
+mod driver;
+mod graphs;
+mod inbox;
 mod inject;
+mod nvtx;
 mod outbox;
+mod ranges;
 mod records;
+mod sampling;
+mod tracer;
+mod worker;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Set in a child that was forked after CUDA started. It has no worker, and any lock may be held for ever.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Goes on after a caught panic: every value behind a lock here is sound between any two statements.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn clock_ns(clock: rustix::time::ClockId) -> u64 {
-    let now = rustix::time::clock_gettime(clock);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}
-
-fn monotonic_ns() -> u64 {
-    clock_ns(rustix::time::ClockId::Monotonic)
+/// Wraps all that C calls. A panic that reached C would abort the program.
+fn guarded<T: Default>(run: impl FnOnce() -> T) -> T {
+    // Relaxed: it is set while the child has one thread.
+    if IS_FORKED.load(Ordering::Relaxed) {
+        T::default()
+    } else {
+        catch_unwind(AssertUnwindSafe(run)).unwrap_or_default()
+    }
 }

@@ -1,4 +1,4 @@
-//! The bounded queue between CUPTI's callbacks and the socket.
+//! The bounded queues between the encoder and the sockets.
 
 use std::collections::VecDeque;
 
@@ -7,6 +7,16 @@ use tegralens_protocol::{ActivityEncoder, Frame};
 /// Two seconds of the fastest launch storm, and half a minute of ResNet-50.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 
+/// Half an hour of `memory`.
+const MAX_QUEUED_FRAMES: usize = 2048;
+
+/// Who gets the frames. Each loses its own, so a stalled agent takes nothing from `run`'s summary.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    Agent,
+    Run,
+}
+
 /// A frame, and how many operations would be lost with it.
 pub(crate) struct Parcel {
     pub(crate) frame: Frame,
@@ -14,43 +24,90 @@ pub(crate) struct Parcel {
 }
 
 #[derive(Default)]
-pub(crate) struct Outbox {
-    pub(crate) encoder: ActivityEncoder,
+struct Backlog {
+    is_open: bool,
+    /// Whether it has had all of the present segment. If not, later frames would refer to what a lost one defined.
+    is_in_step: bool,
     queue: VecDeque<Parcel>,
     queued_bytes: usize,
+    /// Operations that it has lost, and not yet been told of.
+    lost: u64,
+}
+
+impl Backlog {
+    fn offer(&mut self, frame: &Frame, operations: u64) -> bool {
+        let bytes = self.queued_bytes + frame.as_bytes().len();
+        let has_room = self.is_open && bytes <= MAX_QUEUED_BYTES && self.queue.len() < MAX_QUEUED_FRAMES;
+        if has_room {
+            self.queued_bytes = bytes;
+            self.queue.push_back(Parcel { frame: frame.clone(), operations });
+        }
+        has_room
+    }
+
+    fn waits_for_segment(&self) -> bool {
+        self.is_open && !self.is_in_step && self.queued_bytes <= MAX_QUEUED_BYTES / 2
+    }
+
+    /// In a segment of its own, so only while it is out of step.
+    fn tell_of_loss(&mut self, now_ns: u64) {
+        let mut encoder = ActivityEncoder::default();
+        encoder.count_lost(self.lost);
+        if encoder.finish(now_ns).is_ok_and(|frame| frame.is_some_and(|frame| self.offer(&frame, self.lost))) {
+            self.lost = 0;
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub(crate) encoder: ActivityEncoder,
+    backlogs: [Backlog; 2],
 }
 
 impl Outbox {
-    /// Turns what the encoder holds into a queued frame. If there is no room, it is counted in the next one.
+    /// Turns what the encoder holds into a frame, and queues it or counts it as lost.
     pub(crate) fn seal(&mut self, now_ns: u64) {
         let operations = self.encoder.pending_operations();
-        match self.encoder.finish(now_ns) {
-            Ok(None) => {}
-            Ok(Some(frame)) if self.queued_bytes + frame.as_bytes().len() <= MAX_QUEUED_BYTES => {
-                self.queued_bytes += frame.as_bytes().len();
-                self.queue.push_back(Parcel { frame, operations });
+        let frame = self.encoder.finish(now_ns).ok().flatten();
+        for backlog in &mut self.backlogs {
+            if backlog.waits_for_segment() {
+                backlog.tell_of_loss(now_ns);
             }
-            _ => self.restart_segment(operations),
+            if operations > 0 {
+                let may_follow = |frame: &&Frame| backlog.is_in_step || frame.starts_segment() && backlog.lost == 0;
+                backlog.is_in_step =
+                    frame.as_ref().filter(may_follow).is_some_and(|frame| backlog.offer(frame, operations));
+                backlog.lost += if backlog.is_in_step { 0 } else { operations };
+            }
+        }
+        if self.backlogs.iter().any(Backlog::waits_for_segment) {
+            self.encoder = ActivityEncoder::default();
         }
     }
 
-    pub(crate) fn pop(&mut self) -> Option<Parcel> {
-        let parcel = self.queue.pop_front()?;
-        self.queued_bytes -= parcel.frame.as_bytes().len();
+    /// Queues a frame that stands alone and will be repeated. Says whether each open route had room.
+    pub(crate) fn post(&mut self, frame: &Frame) -> bool {
+        self.backlogs.each_mut().map(|backlog| !backlog.is_open || backlog.offer(frame, 0)) == [true; 2]
+    }
+
+    pub(crate) fn pop(&mut self, route: Route) -> Option<Parcel> {
+        let backlog = &mut self.backlogs[route as usize];
+        let parcel = backlog.queue.pop_front()?;
+        backlog.queued_bytes -= parcel.frame.as_bytes().len();
         Some(parcel)
     }
 
-    /// Counts as lost all that waits and `also_lost` more, so that the next frame suits a new connection.
-    pub(crate) fn abandon(&mut self, also_lost: u64) {
-        let queued: u64 = self.queue.drain(..).map(|parcel| parcel.operations).sum();
-        self.queued_bytes = 0;
-        self.restart_segment(queued + self.encoder.pending_operations() + also_lost);
+    /// The route takes frames from the segment that the next [`seal`](Self::seal) begins.
+    pub(crate) fn open(&mut self, route: Route) {
+        self.backlogs[route as usize].is_open = true;
     }
 
-    /// Later frames would refer to what a lost one defined.
-    fn restart_segment(&mut self, lost: u64) {
-        self.encoder = ActivityEncoder::default();
-        self.encoder.count_lost(lost);
+    /// Counts as lost all that waits and `also_lost` more.
+    pub(crate) fn close(&mut self, route: Route, also_lost: u64) {
+        let backlog = &mut self.backlogs[route as usize];
+        let queued: u64 = backlog.queue.iter().map(|parcel| parcel.operations).sum();
+        *backlog = Backlog { lost: backlog.lost + queued + also_lost, ..Backlog::default() };
     }
 }
 
@@ -60,39 +117,44 @@ mod tests {
 
     use super::*;
 
+    /// How many operations the route's frames hold, and how many they say were lost.
+    fn drain(outbox: &mut Outbox, route: Route, decoder: &mut Decoder) -> [u64; 2] {
+        std::iter::from_fn(|| outbox.pop(route)).fold([0, 0], |[arrived, lost], parcel| {
+            let Message::Activity(batch) = decoder.decode(&parcel.frame).unwrap().message else { panic!() };
+            [arrived + batch.spans.len() as u64, lost + batch.lost]
+        })
+    }
+
     #[test]
-    fn a_stalled_agent_costs_bounded_memory_and_every_loss_is_counted() {
+    fn a_stalled_agent_costs_bounded_memory_and_none_of_runs_frames_and_every_loss_is_counted() {
+        let mut random = fastrand::Rng::with_seed(5);
         let mut outbox = Outbox::default();
-        let mut pushed = 0_u64;
-        let mut push_batch = |outbox: &mut Outbox| {
+        let [mut to_agent, mut to_run]: [Decoder; 2] = Default::default();
+        let mut accounted = [0, 0];
+        outbox.open(Route::Run);
+        for batch in 0..100 {
+            match batch {
+                2 | 95 => outbox.open(Route::Agent),
+                93 => outbox.close(Route::Agent, 0),
+                _ => {}
+            }
             for _ in 0..4000 {
-                pushed += 1;
-                let noise =
-                    pushed.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32).wrapping_mul(0x2545_f491_4f6c_dd1d);
-                let operation = Operation { queue: Queue::default(), graph: 0, work: Work::Memset { bytes: noise } };
-                outbox.encoder.push(&operation, 1 + (noise >> 8), (1 << 58) + (noise >> 9), 0);
+                let work = Work::Memset { bytes: random.u64(..) };
+                let operation = Operation { queue: Queue::default(), graph: 0, work };
+                outbox.encoder.push(&operation, random.u64(1..1 << 56), random.u64(1 << 57..1 << 58), 0);
                 if outbox.encoder.is_full() {
                     outbox.seal(1);
                 }
             }
             outbox.seal(1);
-        };
-        for _ in 0..70 {
-            push_batch(&mut outbox);
-            assert!(outbox.queued_bytes <= MAX_QUEUED_BYTES);
-        }
-
-        let mut decoder = Decoder::default();
-        let (mut arrived, mut lost) = (0, 0);
-        for _ in 0..2 {
-            while let Some(parcel) = outbox.pop() {
-                let Message::Activity(batch) = decoder.decode(&parcel.frame).unwrap().message else { panic!() };
-                arrived += batch.spans.len() as u64;
-                lost += batch.lost;
+            assert!(outbox.backlogs[Route::Agent as usize].queued_bytes <= MAX_QUEUED_BYTES);
+            assert_eq!(drain(&mut outbox, Route::Run, &mut to_run), [4000, 0]);
+            if batch == 80 || batch > 90 {
+                let counts = drain(&mut outbox, Route::Agent, &mut to_agent);
+                accounted = [accounted[0] + counts[0], accounted[1] + counts[1]];
             }
-            push_batch(&mut outbox);
         }
-        assert!(lost > 0);
-        assert_eq!(arrived + lost, 71 * 4000);
+        assert!(accounted[1] > 10 * 4000);
+        assert_eq!(accounted[0] + accounted[1], 100 * 4000);
     }
 }

@@ -6,22 +6,42 @@
 use std::mem::offset_of;
 
 use cudarc::cupti::sys::{
-    CUpti_ActivityKernel10 as Kernel, CUpti_ActivityKind as ActivityKind, CUpti_ActivityMemcpy6 as Memcpy,
+    CUpti_ActivityGraphTrace2 as GraphTrace, CUpti_ActivityKernel10 as Kernel, CUpti_ActivityKind as ActivityKind,
+    CUpti_ActivityMemcpy6 as Memcpy, CUpti_ActivityMemory4 as Memory, CUpti_ActivityMemoryPool3 as Pool,
     CUpti_ActivityMemset4 as Memset,
 };
-use tegralens_protocol::{Launch, NameId, Operation, Queue, Work};
+use tegralens_protocol::{Launch, MemoryKind, NameId, Operation, Queue, Work};
+
+use crate::allocations::{Action, Change};
 
 /// Never `CUPTI_ACTIVITY_KIND_KERNEL`, which makes the program's kernels run one at a time.
 pub(crate) const KERNEL: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL as u32;
 pub(crate) const MEMCPY: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_MEMCPY as u32;
 pub(crate) const MEMSET: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_MEMSET as u32;
+pub(crate) const MEMORY: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_MEMORY2 as u32;
+pub(crate) const POOL: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_MEMORY_POOL as u32;
+pub(crate) const GRAPH: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE as u32;
 
 /// CUPTI 11.1. In older releases the graph id's offset lies in the next record.
 const FIRST_VERSION_WITH_GRAPH_ID: u32 = 14;
 
-/// One execution, with times on CUPTI's clock.
+/// CUPTI 11.8.
+const FIRST_VERSION_WITH_WIDE_LOCAL_TOTAL: u32 = 18;
+
+/// Whether a release's records say which graph they belong to.
+pub(crate) fn tell_graphs(cupti_version: u32) -> bool {
+    cupti_version >= FIRST_VERSION_WITH_GRAPH_ID
+}
+
+/// Times are on CUPTI's clock.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Record {
+pub(crate) enum Record {
+    Execution(Execution),
+    Memory(Change),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Execution {
     pub(crate) operation: Operation,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
@@ -57,10 +77,10 @@ impl Fields<'_> {
 /// `name_at` is given the address that a kernel record holds for its name.
 pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize) -> NameId) -> Option<Record> {
     let fields = Fields(bytes);
-    // The three structs name these fields alike, at different offsets.
+    // The four structs name these fields alike, at different offsets.
     macro_rules! record {
         ($layout:ty, $work:expr) => {
-            Some(Record {
+            Some(Record::Execution(Execution {
                 start_ns: fields.u64(offset_of!($layout, start))?,
                 end_ns: fields.u64(offset_of!($layout, end))?,
                 correlation: fields.u32(offset_of!($layout, correlationId))?,
@@ -70,14 +90,10 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
                         context: fields.u32(offset_of!($layout, contextId))?,
                         stream: fields.u32(offset_of!($layout, streamId))?,
                     },
-                    graph: if cupti_version >= FIRST_VERSION_WITH_GRAPH_ID {
-                        fields.u32(offset_of!($layout, graphId))?
-                    } else {
-                        0
-                    },
+                    graph: if tell_graphs(cupti_version) { fields.u32(offset_of!($layout, graphId))? } else { 0 },
                     work: $work,
                 },
-            })
+            }))
         };
     }
     match fields.u32(0)? {
@@ -91,6 +107,11 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
                     static_shared_bytes: fields.u32(offset_of!(Kernel, staticSharedMemory))?,
                     dynamic_shared_bytes: fields.u32(offset_of!(Kernel, dynamicSharedMemory))?,
                     local_bytes: fields.u32(offset_of!(Kernel, localMemoryPerThread))?,
+                    local_total_bytes: if cupti_version >= FIRST_VERSION_WITH_WIDE_LOCAL_TOTAL {
+                        fields.u64(offset_of!(Kernel, localMemoryTotal_v2))?
+                    } else {
+                        fields.u32(offset_of!(Kernel, localMemoryTotal))?.into()
+                    },
                 },
                 name: name_at(usize::from_ne_bytes(fields.bytes(offset_of!(Kernel, name))?)),
             }
@@ -105,62 +126,57 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
             }
         ),
         MEMSET => record!(Memset, Work::Memset { bytes: fields.u64(offset_of!(Memset, bytes))? }),
+        GRAPH => record!(GraphTrace, Work::Graph),
+        MEMORY => allocation(&fields).map(Record::Memory),
+        POOL => pool(&fields).map(Record::Memory),
         _ => None,
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn allocation(fields: &Fields<'_>) -> Option<Change> {
+    const ALLOCATES: u32 = 1;
 
-    /// Captured on a GPU by `tests/gpu/capture_cupti.sh`: each record's bytes, and its fields as C reads them.
-    const CAPTURED: &str = include_str!("../../../tests/fixtures/cupti-records.tsv");
-
-    fn captured() -> impl Iterator<Item = (u32, Vec<u8>, &'static str)> {
-        CAPTURED.lines().filter(|line| !line.starts_with('#')).map(|line| {
-            let [version, hex, _name, fields] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
-            let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
-            (version.parse().unwrap(), bytes.collect(), fields)
-        })
-    }
-
-    fn as_c_prints_it(Record { operation, start_ns, end_ns, correlation }: Record) -> String {
-        let Operation { queue: Queue { device, context, stream }, graph, work } = operation;
-        let work = match work {
-            Work::Kernel { launch: l, .. } => format!(
-                "kernel {:?} {:?} {} {} {} {}",
-                l.grid, l.block, l.registers, l.static_shared_bytes, l.dynamic_shared_bytes, l.local_bytes
-            ),
-            Work::Copy { direction, from_memory, to_memory, bytes } => {
-                format!("copy {direction} {from_memory} {to_memory} {bytes}")
-            }
-            Work::Memset { bytes } => format!("memset {bytes}"),
-        };
-        format!("{start_ns} {end_ns} {correlation} {device} {context} {stream} {graph} {work}")
-    }
-
-    #[test]
-    fn captured_records_read_as_nvidias_headers_read_them() {
-        assert!(captured().count() >= 30);
-        for (version, bytes, fields) in captured() {
-            assert_eq!(as_c_prints_it(read(&bytes, version, |_| NameId(0)).unwrap()), fields);
+    let is_allocation = fields.u32(offset_of!(Memory, memoryOperationType))? == ALLOCATES;
+    let kind = match fields.u32(offset_of!(Memory, memoryKind))? {
+        2 => MemoryKind::Pinned,
+        4 => MemoryKind::Array,
+        5 => MemoryKind::Managed,
+        6 | 7 => MemoryKind::Static,
+        _ => MemoryKind::Device,
+    };
+    let (time_ns, context) = (fields.u64(offset_of!(Memory, timestamp))?, fields.u32(offset_of!(Memory, contextId))?);
+    let (address, action) = match fields.u32(offset_of!(Memory, memoryPoolConfig.memoryPoolType))? {
+        0 => {
+            let bytes = fields.u64(offset_of!(Memory, bytes))?;
+            let action = if is_allocation { Action::Allocate { kind, bytes, context } } else { Action::Free };
+            (fields.u64(offset_of!(Memory, address))?, action)
         }
-    }
-
-    #[test]
-    fn cupti_10_2_is_not_read_past_the_end_of_its_shorter_records() {
-        for (version, bytes, _) in captured() {
-            let size_in_10_2 = if bytes[0] == KERNEL as u8 { 144 } else { 64 };
-            let mut expected = read(&bytes, version, |_| NameId(0)).unwrap();
-            expected.operation.graph = 0;
-            assert_eq!(read(&bytes[..size_in_10_2], 12, |_| NameId(0)), Some(expected));
+        LOCAL_POOL => {
+            let bytes = fields.u64(offset_of!(Memory, memoryPoolConfig.pool))?;
+            let action = Action::SizePool { bytes, is_allocation: Some(is_allocation) };
+            (fields.u64(offset_of!(Memory, memoryPoolConfig.address))?, action)
         }
-    }
-
-    #[test]
-    fn cut_and_unknown_records_are_passed_over() {
-        let (version, bytes, _) = captured().next().unwrap();
-        assert!((0..64).all(|length| read(&bytes[..length], version, |_| NameId(0)).is_none()));
-        assert_eq!(read(&[200; 256], version, |_| NameId(0)), None);
-    }
+        _ => return None,
+    };
+    Some(Change { time_ns, address, action })
 }
+
+/// The other type is imported, and so another process's memory.
+const LOCAL_POOL: u32 = 1;
+
+fn pool(fields: &Fields<'_>) -> Option<Change> {
+    const DESTROYED: u32 = 2;
+
+    (fields.u32(offset_of!(Pool, memoryPoolType))? == LOCAL_POOL).then_some(())?;
+    let is_destroyed = fields.u32(offset_of!(Pool, memoryPoolOperationType))? == DESTROYED;
+    let bytes = if is_destroyed { 0 } else { fields.u64(offset_of!(Pool, size))? };
+    Some(Change {
+        time_ns: fields.u64(offset_of!(Pool, timestamp))?,
+        address: fields.u64(offset_of!(Pool, address))?,
+        action: Action::SizePool { bytes, is_allocation: None },
+    })
+}
+
+#[cfg(test)]
+#[path = "records_tests.rs"]
+mod tests;

@@ -20,12 +20,17 @@ pub(crate) struct Publisher {
     history: Arc<History>,
     readings: ReadingsEncoder,
     tables: ProcessesEncoder,
-    logged_problems: HashSet<String>,
+    /// `None` where standard error belongs to a traced program.
+    logged_problems: Option<HashSet<String>>,
 }
 
 impl Publisher {
     pub(crate) fn new(history: Arc<History>) -> Self {
-        Self { history, readings: Default::default(), tables: Default::default(), logged_problems: HashSet::new() }
+        Self { logged_problems: Some(HashSet::new()), ..Self::quiet(history) }
+    }
+
+    pub(crate) fn quiet(history: Arc<History>) -> Self {
+        Self { history, readings: Default::default(), tables: Default::default(), logged_problems: None }
     }
 
     pub(super) fn push(&mut self, time_ns: u64, metric: &Metric, raw: &Result<i64, Gap>) {
@@ -36,8 +41,9 @@ impl Publisher {
     }
 
     fn log_once(&mut self, problem: &str, line: impl FnOnce() -> String) {
-        if self.logged_problems.len() < MAX_LOGGED_PROBLEMS && !self.logged_problems.contains(problem) {
-            self.logged_problems.insert(problem.to_owned());
+        let Some(logged) = &mut self.logged_problems else { return };
+        if logged.len() < MAX_LOGGED_PROBLEMS && !logged.contains(problem) {
+            logged.insert(problem.to_owned());
             // A log that has been closed is no reason to stop.
             drop(writeln!(std::io::stderr(), "tegralens-agent: {}", printable(&line())));
         }

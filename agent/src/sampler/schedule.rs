@@ -222,7 +222,7 @@ mod tests {
         }
         let sensors =
             [Sensor::every(0, failing), Sensor { follows_failures: true, ..Sensor::every(1 << 40, counting) }];
-        let (root, publisher) = (Arc::new(Root::new("/".as_ref())), Publisher::new(Arc::new(History::new(1))));
+        let (root, publisher) = (Arc::new(Root::new("/".as_ref())), Publisher::new(Arc::new(History::of_new_run())));
         let mut schedule = Schedule::new(&sensors, root, Duration::from_nanos(10), Some(publisher), 0);
         let reads = [0, 10, 20, 65].map(|now_ns| {
             schedule.tick_if_due(now_ns);

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 /// Durations that agree in their leading ten bits share a bucket, so a percentile is off by at most 0.1%.
 const SIGNIFICANT_BITS: u32 = 10;
 
-/// Count, total, least and most are exact.
+/// Count, total, least and most are exact, unless a duration was added as a sample of several.
 #[derive(Clone, Debug, Default)]
 pub struct Durations {
     /// How many.
@@ -20,13 +20,13 @@ pub struct Durations {
 }
 
 impl Durations {
-    pub(crate) fn add(&mut self, duration_ns: u64) {
+    pub(crate) fn add(&mut self, duration_ns: u64, times: u64) {
         self.min_ns = if self.count == 0 { duration_ns } else { self.min_ns.min(duration_ns) };
         self.max_ns = self.max_ns.max(duration_ns);
-        self.count += 1;
-        self.total_ns = self.total_ns.saturating_add(duration_ns);
+        self.count += times;
+        self.total_ns = self.total_ns.saturating_add(duration_ns.saturating_mul(times));
         let width_ns = 1 << (u64::BITS - duration_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-        *self.counts_by_middle_ns.entry((duration_ns & !(width_ns - 1)) + width_ns / 2).or_default() += 1;
+        *self.counts_by_middle_ns.entry((duration_ns & !(width_ns - 1)) + width_ns / 2).or_default() += times;
     }
 
     /// The mean, rounded.
@@ -58,7 +58,7 @@ mod tests {
         for length in [1, 2, 3, 100, 5000] {
             let mut exact: Vec<_> = (0..length).map(|_| random.u64(..) >> random.u32(24..64)).collect();
             let mut durations = Durations::default();
-            exact.iter().for_each(|&duration_ns| durations.add(duration_ns));
+            exact.iter().for_each(|&duration_ns| durations.add(duration_ns, 1));
             exact.sort_unstable();
             assert_eq!(
                 (durations.min_ns, durations.max_ns, durations.total_ns),

@@ -13,7 +13,7 @@ const NOTABLE_BYTES: u64 = 128 << 20;
 /// An event on the store's axis.
 #[derive(Clone, Debug)]
 pub struct TimedEvent {
-    /// When the agent noticed it.
+    /// When it happened, or when the agent noticed it.
     pub time_ns: i64,
     /// What happened.
     pub event: Event,
@@ -47,8 +47,9 @@ impl Events {
             }
         }
         let is_notable = !event.is_routine() || is_notable_size(event.gpu_bytes, event.cpu_bytes);
-        let time_ns = self.events.last().map_or(time_ns, |last| time_ns.max(last.time_ns));
-        self.events.push(TimedEvent { time_ns, event, is_notable });
+        // A probe's events come a little late.
+        let place = self.events.partition_point(|timed| timed.time_ns <= time_ns);
+        self.events.insert(place, TimedEvent { time_ns, event, is_notable });
     }
 
     /// A process starts small, so its start is found notable only later.

@@ -5,18 +5,19 @@
 mod activity;
 mod durations;
 mod events;
-mod lane;
-pub mod names;
+mod occupancy;
 mod processes;
 mod report;
 mod series;
 mod store;
 mod timeline;
 
-pub use activity::{Activity, Program, Totals};
+pub use activity::{
+    Activity, Bar, Busy, Category, Cause, Detail, GpuWork, HeldMemory, Lane, Piece, Place, Program, Stack, Totals,
+};
 pub use durations::Durations;
 pub use events::{Events, TimedEvent};
-pub use lane::{Bar, Lane, Piece};
+pub use occupancy::{Limit, Occupancy};
 pub use processes::{History, Processes};
 pub use report::Report;
 pub use series::Series;

@@ -66,6 +66,22 @@ impl Series {
         self.points.push((time_ns, value));
     }
 
+    /// Gives how many points remain.
+    pub(crate) fn forget_older_half(&mut self) -> usize {
+        self.points.drain(..self.points.len().div_ceil(2));
+        self.points.shrink_to_fit();
+        self.points.len()
+    }
+
+    /// Of the readings in a span of time, if there are any.
+    pub fn mean_within(&self, range_ns: RangeInclusive<i64>) -> Option<f64> {
+        let from_start = &self.points[self.points.partition_point(|(time_ns, _)| time_ns < range_ns.start())..];
+        let within = from_start.iter().take_while(|(time_ns, _)| time_ns <= range_ns.end());
+        let values = within.map(|&(_, value)| value).filter(|value| !value.is_nan());
+        let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value));
+        (count > 0).then(|| sum / f64::from(count))
+    }
+
     /// How many readings there were.
     pub fn count(&self) -> u64 {
         self.count

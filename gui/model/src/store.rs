@@ -9,15 +9,15 @@ use tegralens_protocol::{Board, Decoder, Frame, Log, Message, ReadingsBatch, eve
 use crate::timeline::Timeline;
 use crate::{Activity, Events, Processes, Series};
 
-/// 384 MiB, or five minutes of ResNet-50. Past it the oldest leave the lanes and stay in the totals.
-const MAX_BARS: usize = 16 << 20;
+/// 384 MiB, or three minutes of ResNet-50. Past it the oldest leave the lanes and stay in the totals.
+const MAX_BARS: usize = 12 << 20;
 
 const MAX_SERIES: usize = 4096;
 
 /// All that should be in a store and is not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Losses {
-    /// Kernels, copies and memsets.
+    /// Kernels, copies and memsets, and calls and ranges too.
     pub kernels: u64,
     /// Values of metrics.
     pub readings: u64,
@@ -108,14 +108,13 @@ impl Store {
                 }
             }
             Message::Source(source) => {
-                // A program that was over before the kept part, or came after it, has no problem within it.
-                let is_early = self.timeline.is_too_early(time_ns);
-                if let Some(program) =
-                    self.activity.note_source(frame.source(), &source).filter(|_| is_early || is_kept)
-                {
-                    program.problem = source.status.problem.filter(|_| is_kept || !source.ended);
+                let is_known = is_kept || self.timeline.is_too_early(time_ns);
+                if let Some(program) = self.activity.note_source(frame.source(), &source).filter(|_| is_known) {
+                    program.note_status(source, is_kept);
                 }
             }
+            Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
+            Message::Missed(_) if frame.log() == Log::Activity => self.activity.note_hole(),
             Message::Activity(batch) => {
                 self.activity.add(frame.source(), frame.starts_segment(), &batch, &mut self.timeline)
             }
@@ -230,7 +229,7 @@ impl Store {
     pub fn loss_notices(&self) -> Vec<String> {
         let Losses { kernels, readings, unknown_frames, malformed_frames, damaged_bytes } = self.losses();
         let counted = [
-            (kernels, "kernels, copies or memsets were lost, so the totals are too low."),
+            (kernels, "kernels or other traced operations were lost, so the totals are too low."),
             (readings, "readings were lost."),
             (unknown_frames, "frames come from a later release and were skipped. Upgrade tegralens to see them."),
             (malformed_frames, "frames could not be decoded."),

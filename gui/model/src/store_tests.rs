@@ -24,7 +24,8 @@ fn kernels(source: u32, pid: u32, name: &str, seconds: std::ops::Range<u64>) -> 
     let work = Work::Kernel { name: encoder.name(name), launch: Launch::default() };
     let operation = Operation { queue: Queue::default(), graph: 0, work };
     seconds.clone().for_each(|second| encoder.push(&operation, second * SECOND, second * SECOND + 10, 0));
-    let announcement = Source { pid, status: ProbeStatus { program: "app".into(), problem: None }, ended: false };
+    let announcement =
+        Source { pid, status: ProbeStatus { program: "app".into(), ..Default::default() }, ended: false };
     [announcement.to_frame(seconds.end * SECOND).unwrap(), encoder.finish(seconds.end * SECOND).unwrap().unwrap()]
         .map(|frame| frame.stamped(Log::Activity, source, Default::default()))
 }
@@ -39,7 +40,7 @@ fn counts(store: &Store) -> Vec<(Option<u32>, &str, u64)> {
     activity
         .totals()
         .iter()
-        .map(|totals| (activity.programs()[totals.program].pid, &*totals.name, totals.durations.count))
+        .map(|totals| (activity.programs()[totals.program].pid, &*totals.label.full, totals.durations.count))
         .collect()
 }
 
@@ -58,14 +59,19 @@ fn the_lead_in_of_a_recording_gives_its_gaps_and_none_of_its_values() {
 #[test]
 fn a_problem_belongs_to_a_recording_only_if_its_program_ran_within_it() {
     let source = |pid, ended| {
-        let source = Source { pid, status: ProbeStatus { program: "app".into(), problem: Some("why".into()) }, ended };
+        let source = Source {
+            pid,
+            status: ProbeStatus { program: "app".into(), problem: Some("why".into()), ..Default::default() },
+            ended,
+        };
         source.to_frame(98 * SECOND).unwrap().stamped(Log::Activity, pid, Default::default())
     };
     let store = fill(
         Store::default(),
         [Begin.to_frame(100 * SECOND).unwrap(), source(1, false), source(1, true), source(2, false)],
     );
-    let problems: Vec<_> = store.activity().programs().iter().map(|program| program.problem.as_deref()).collect();
+    let problems: Vec<_> =
+        store.activity().programs().iter().map(|program| program.status.problem.as_deref()).collect();
     assert_eq!(problems, [None, Some("why")]);
 }
 

@@ -1,73 +1,151 @@
-//! The table of kernels, copies and memsets.
+//! The tables of the GPU's work, and of calls and ranges.
 
-use egui::Ui;
-use tegralens_model::{Activity, Totals, names};
-use tegralens_protocol::text::{cut, duration, printable};
+use egui::{Label, RichText, Ui};
+use tegralens_model::{Activity, Category, GpuWork, Occupancy, Totals};
+use tegralens_protocol::text::duration;
 
-use super::table::{Cells, Column, RowLook, Sort, figures, or_dash, table_ui};
+use super::session_view::Focus;
+use super::table::{Cells, Column, RowLook, Sort, figures, or_dash, table_ui, words};
 use super::{theme, widgets};
 
-struct KernelRow<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Width {
+    /// With least and most.
+    Narrow,
+    /// With what explains a kernel.
+    Wide,
+}
+
+struct Row<'a> {
     index: usize,
     totals: &'a Totals,
     pid: Option<u32>,
     share_percent: f64,
+    occupancy: Option<Occupancy>,
+    launched: Option<GpuWork>,
 }
 
-fn time(nanoseconds: u64) -> String {
-    duration(nanoseconds as f64)
-}
-
-pub(super) fn kernel_table_ui(ui: &mut Ui, activity: &Activity, sort: &mut Sort, selected: &mut Option<usize>) {
-    // The rest of a longer name is in the clipboard after Copy name, and in the report.
-    const NAME_BYTES: usize = 2000;
-
-    let all_ns = activity.total_ns().max(1.0);
-    let rows = activity.totals().iter().enumerate().map(|(index, totals)| KernelRow {
-        index,
-        totals,
-        pid: activity.programs()[totals.program].pid,
-        share_percent: 100.0 * totals.durations.total_ns as f64 / all_ns,
-    });
-    let mut rows: Vec<_> = rows.collect();
-
-    ui.horizontal(|ui| {
-        ui.strong("Kernels, copies and memsets");
-        let calls = rows.iter().map(|row| row.totals.durations.count).sum();
-        ui.weak(if calls == 0 {
-            "none".to_owned()
-        } else {
-            format!("{} calls, {} on the GPU", widgets::grouped(calls), duration(all_ns))
-        });
-        if let Some(totals) = selected.and_then(|index| activity.totals().get(index))
-            && ui.small_button("Copy name").clicked()
-        {
-            ui.copy_text(printable(&totals.name));
+impl<'a> Row<'a> {
+    fn new(activity: &Activity, (index, totals): (usize, &'a Totals), all_ns: u64) -> Self {
+        let program = &activity.programs()[totals.program];
+        Self {
+            index,
+            totals,
+            pid: program.pid,
+            share_percent: 100.0 * totals.durations.total_ns as f64 / all_ns.max(1) as f64,
+            occupancy: totals.longest_launch.and_then(|(device, launch)| program.occupancy(device, &launch)),
+            launched: program.ties_calls().then_some(totals.launched),
         }
-    });
-    let columns: [Column<KernelRow<'_>>; 8] = [
-        figures!("Share", 48.0, |row| row.share_percent, |share| format!("{share:.1}%")),
-        figures!("Total", 54.0, |row| row.totals.durations.total_ns, time),
-        figures!("Calls", 72.0, |row| row.totals.durations.count, widgets::grouped),
-        figures!("Mean", 54.0, |row| row.totals.durations.mean_ns(), time),
-        figures!("Min", 54.0, |row| row.totals.durations.min_ns, time),
-        figures!("Max", 54.0, |row| row.totals.durations.max_ns, time),
+    }
+
+    /// A range that has not ended yet has no durations.
+    fn if_any(&self, duration_ns: u64) -> Option<u64> {
+        (self.totals.durations.count > 0).then_some(duration_ns)
+    }
+}
+
+fn time(nanoseconds: Option<u64>) -> String {
+    or_dash(nanoseconds.map(|nanoseconds| duration(nanoseconds as f64)))
+}
+
+fn marked(is_estimate: bool, figure: &str) -> String {
+    format!("{}{figure}", if is_estimate { "≈" } else { "" })
+}
+
+fn time_columns<'a>() -> [Column<Row<'a>>; 5] {
+    [
+        figures!("Total", 60.0, |row| (row.totals.durations.total_ns, row.totals.is_estimate), |(ns, is_estimate)| {
+            marked(is_estimate, &time(Some(ns)))
+        }),
+        figures!("Calls", 76.0, |row| (row.totals.durations.count, row.totals.is_estimate), |(count, is_estimate)| {
+            marked(is_estimate, &widgets::grouped(count))
+        }),
+        figures!("Mean", 54.0, |row| row.if_any(row.totals.durations.mean_ns()), time),
+        figures!("Min", 54.0, |row| row.if_any(row.totals.durations.min_ns), time),
+        figures!("Max", 54.0, |row| row.if_any(row.totals.durations.max_ns), time),
+    ]
+}
+
+fn name_columns<'a>() -> [Column<Row<'a>>; 2] {
+    [
         figures!("PID", 52.0, |row| row.pid, or_dash),
-        Column {
-            title: "Name",
-            cells: Cells::Rest,
-            text: |row| printable(cut(names::without_return_type(&row.totals.name), NAME_BYTES)),
-            order: |one, other| {
-                names::without_return_type(&one.totals.name).cmp(names::without_return_type(&other.totals.name))
-            },
-        },
+        words!("Name", Cells::Rest, |row| Some(row.totals.label.short.as_str())),
+    ]
+}
+
+/// The sum, and the one switch for all tuning kernels.
+pub(super) fn caption_ui(ui: &mut Ui, activity: &Activity, focus: &mut Focus) {
+    let GpuWork { count, total_ns } = activity.gpu_work(focus.hides_tuning);
+    let is_estimate = activity.programs().iter().any(|program| program.is_sampled);
+    ui.weak(match count {
+        0 => "none".to_owned(),
+        _ if is_estimate => {
+            format!("an estimated {} calls, {} on the GPU", widgets::grouped(count), time(Some(total_ns)))
+        }
+        _ => format!("{} calls, {} on the GPU", widgets::grouped(count), time(Some(total_ns))),
+    });
+    if let GpuWork { count: count @ 1.., total_ns } = activity.tuning_work() {
+        let hint =
+            format!("{} kernels, which took {}, are autotuning's own", widgets::grouped(count), time(Some(total_ns)));
+        ui.checkbox(&mut focus.hides_tuning, "Hide tuning kernels").on_hover_text(hint);
+    }
+}
+
+pub(super) fn gpu_table_ui(ui: &mut Ui, activity: &Activity, width: Width, sort: &mut Sort, focus: &mut Focus) {
+    let all_ns = activity.gpu_work(focus.hides_tuning).total_ns;
+    let rows = activity.gpu_totals(focus.hides_tuning).map(|entry| Row::new(activity, entry, all_ns)).collect();
+    let share: Column<Row<'_>> = figures!("Share", 48.0, |row| row.share_percent, |share| format!("{share:.1}%"));
+    let mut columns: Vec<_> = [share].into_iter().chain(time_columns()).collect();
+    if width == Width::Wide {
+        columns.remove(4);
+        let percent: Column<Row<'_>> =
+            figures!("Occupancy", 66.0, |row| row.occupancy.map(|it| it.percent), |percent: Option<f64>| {
+                or_dash(percent.map(|percent| format!("{percent:.0}%")))
+            });
+        let explaining: [Column<Row<'_>>; 2] = [
+            words!("Limited by", Cells::Text(92.0), |row| row
+                .occupancy
+                .map(|it| it.limit_name())
+                .filter(|it| !it.is_empty())),
+            words!("Owner", Cells::Text(64.0), |row| row.totals.label.meaning.map(|meaning| meaning.owner)),
+        ];
+        columns.extend([percent].into_iter().chain(explaining));
+    }
+    let class: Column<Row<'_>> = words!("Class", Cells::Text(44.0), |row| (row.totals.category == Category::Kernel)
+        .then(|| row.totals.label.class().name()));
+    columns.extend([class].into_iter().chain(name_columns()));
+    rows_ui(ui, &columns, rows, sort, focus);
+}
+
+pub(super) fn host_caption_ui(ui: &mut Ui, activity: &Activity, category: Category) {
+    let text = match (activity.totals().iter().any(|totals| totals.category == category), category) {
+        (false, Category::Call) => "The mode full records launch and synchronise calls",
+        (false, _) => "The mode full records them, and so does any other with --nvtx",
+        (true, Category::Call) => "The driver's functions, which the runtime's call",
+        (true, _) => "GPU time is of what was launched in a range, and in none within it",
+    };
+    ui.add(Label::new(RichText::new(text).weak()).truncate());
+}
+
+pub(super) fn host_table_ui(ui: &mut Ui, activity: &Activity, category: Category, sort: &mut Sort, focus: &mut Focus) {
+    let of_category = activity.totals().iter().enumerate().filter(|(_, totals)| totals.category == category);
+    let launched: [Column<Row<'_>>; 2] = [
+        figures!("Launched", 76.0, |row| row.launched.map(|work| work.count), |count: Option<u64>| or_dash(
+            count.map(widgets::grouped)
+        )),
+        figures!("GPU time", 60.0, |row| row.launched.map(|work| work.total_ns), time),
     ];
-    let look = |row: &KernelRow<'_>| RowLook {
-        is_selected: *selected == Some(row.index),
+    let columns: Vec<_> = time_columns().into_iter().chain(launched).chain(name_columns()).collect();
+    rows_ui(ui, &columns, of_category.map(|entry| Row::new(activity, entry, 0)).collect(), sort, focus);
+}
+
+fn rows_ui<'a>(ui: &mut Ui, columns: &[Column<Row<'a>>], mut rows: Vec<Row<'a>>, sort: &mut Sort, focus: &mut Focus) {
+    let look = |row: &Row<'_>| RowLook {
+        is_selected: focus.selected == Some(row.index),
         swatch: Some(theme::work_color(row.totals)),
         ..RowLook::default()
     };
-    if let Some(row) = table_ui(ui, &columns, &mut rows, sort, look) {
-        *selected = Some(row.index).filter(|&index| *selected != Some(index));
+    if let Some(row) = table_ui(ui, columns, &mut rows, sort, look) {
+        focus.selected = Some(row.index).filter(|&index| focus.selected != Some(index));
     }
 }

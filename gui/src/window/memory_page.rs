@@ -11,7 +11,7 @@ use super::session_view::Scene;
 use super::stack::{GpuMemory, GpuSplit, Ledger};
 use super::table::Sort;
 use super::tracks::{self, Track};
-use super::{overview_page, process_table, theme, widgets};
+use super::{kernels_page, overview_page, process_table, theme, widgets};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum List {
@@ -53,6 +53,8 @@ impl MemoryPage {
         );
         let (ledger, gpu) = (Ledger { store, split: &split }, GpuMemory { store, split: &split });
         let mut tracks: Vec<&dyn Track> = vec![&ledger, &gpu];
+        let cuda = kernels_page::memory_plot(store, scene.focus.selected);
+        tracks.extend(cuda.as_ref().map(|plot| plot as &dyn Track));
         tracks.extend(overview_page::has_swap(store).then_some(&swap as &dyn Track));
         CentralPanel::default()
             .frame(theme::tracks_panel())

@@ -1,18 +1,18 @@
 //! Memory, GPU and CPU above the kernels.
 
-use egui::{CentralPanel, Key, Panel, Ui};
+use egui::{CentralPanel, Panel, Ui};
 use tegralens_model::{Series, Store};
 use tegralens_protocol::metric;
 
+use super::kernel_table::{self, Width};
 use super::plot::{Curve, Look, Plot};
 use super::session_view::Scene;
 use super::table::Sort;
 use super::tracks::{self, Track};
-use super::{kernel_table, process_table, theme, widgets};
+use super::{process_table, theme, widgets};
 
 #[derive(Default)]
 pub(super) struct OverviewPage {
-    selected_totals: Option<usize>,
     kernel_sort: Sort,
     /// The table of peaks has other columns than the live one.
     process_sorts: [Sort; 2],
@@ -20,22 +20,23 @@ pub(super) struct OverviewPage {
 
 impl OverviewPage {
     /// Gives the cursor's time.
-    pub(super) fn ui(&mut self, ui: &mut Ui, Scene { store, is_at_rest, view, .. }: Scene<'_>) -> Option<i64> {
-        if ui.input(|input| input.key_pressed(Key::Escape)) {
-            self.selected_totals = None;
-        }
+    pub(super) fn ui(&mut self, ui: &mut Ui, Scene { store, is_at_rest, view, focus, .. }: Scene<'_>) -> Option<i64> {
         widgets::tables_panel(ui).frame(egui::Frame::NONE.fill(theme::PANEL)).show(ui, |ui| {
             let processes = Panel::right("processes").resizable(true).default_size(420.0).size_range(300.0..=700.0);
             processes.frame(theme::panel(theme::PANEL)).show(ui, |ui| {
                 process_table::brief_ui(ui, store, is_at_rest, &mut self.process_sorts[usize::from(is_at_rest)]);
             });
             CentralPanel::default().frame(theme::panel(theme::PANEL)).show(ui, |ui| {
-                kernel_table::kernel_table_ui(ui, store.activity(), &mut self.kernel_sort, &mut self.selected_totals);
+                ui.horizontal(|ui| {
+                    ui.strong("Kernels, copies and memsets");
+                    kernel_table::caption_ui(ui, store.activity(), focus);
+                });
+                kernel_table::gpu_table_ui(ui, store.activity(), Width::Narrow, &mut self.kernel_sort, focus);
             });
         });
         let plots = plots(store);
         let tracks = plots.each_ref().map(|plot| plot as &dyn Track);
-        let tracks_ui = |ui: &mut Ui| tracks::tracks_ui(ui, store, view, &tracks, Some(&mut self.selected_totals));
+        let tracks_ui = |ui: &mut Ui| tracks::tracks_ui(ui, store, view, &tracks, Some(focus));
         CentralPanel::default().frame(theme::tracks_panel()).show(ui, tracks_ui).inner
     }
 }

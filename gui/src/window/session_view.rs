@@ -2,14 +2,15 @@
 
 use egui::{Key, RichText, Ui};
 use tegralens_model::Store;
-use tegralens_protocol::metric;
 use tegralens_protocol::text::quantity;
+use tegralens_protocol::{SetTracing, metric};
 
 use super::axis::View;
+use super::kernels_page::KernelsPage;
 use super::memory_page::MemoryPage;
 use super::overview_page::OverviewPage;
 use super::power_page::PowerPage;
-use super::{theme, widgets};
+use super::{programs, theme, widgets};
 use crate::session::{Session, Shared, State};
 
 /// More are in the report; these would fill the window.
@@ -21,7 +22,16 @@ pub(crate) enum Page {
     #[default]
     Overview,
     Memory,
+    Kernels,
     Power,
+}
+
+/// Which kernels stand out, and which are left out.
+#[derive(Default)]
+pub(super) struct Focus {
+    /// An index into the totals.
+    pub(super) selected: Option<usize>,
+    pub(super) hides_tuning: bool,
 }
 
 /// What the pages have in common.
@@ -32,6 +42,9 @@ pub(super) struct Scene<'a> {
     pub(super) view: &'a mut View,
     /// The time whose values are shown, unless that is the newest.
     pub(super) cursor_ns: Option<i64>,
+    pub(super) focus: &'a mut Focus,
+    /// Where a change of mode goes, while a board is there to take it.
+    pub(super) order: Option<&'a mut Option<SetTracing>>,
 }
 
 impl Scene<'_> {
@@ -44,15 +57,17 @@ pub(super) struct SessionView {
     pub(super) session: Session,
     view: View,
     cursor_ns: Option<i64>,
+    focus: Focus,
     overview: OverviewPage,
     memory: MemoryPage,
+    kernels: KernelsPage,
     power: PowerPage,
 }
 
 impl SessionView {
     pub(super) fn new(session: Session) -> Self {
-        let (overview, memory, power) = Default::default();
-        Self { session, view: View::LIVE, cursor_ns: None, overview, memory, power }
+        let (focus, overview, memory, kernels, power) = Default::default();
+        Self { session, view: View::LIVE, cursor_ns: None, focus, overview, memory, kernels, power }
     }
 
     pub(super) fn ui(&mut self, ui: &mut Ui, page: &mut Page) {
@@ -64,10 +79,16 @@ impl SessionView {
             self.view = View::Whole;
         }
 
+        if ui.input(|input| input.key_pressed(Key::Escape)) {
+            self.focus.selected = None;
+        }
+        let mut chosen_order = None;
+        let mut order = (shared.state == State::Live).then_some(&mut chosen_order);
+
         egui::Panel::top("toolbar").frame(theme::panel(theme::BACKGROUND)).show_separator_line(false).show(ui, |ui| {
             notices_ui(ui, &shared);
             if store.span_ns().is_some() {
-                toolbar_ui(ui, store, is_at_rest, page, &mut self.view);
+                toolbar_ui(ui, store, is_at_rest, page, &mut self.view, order.as_deref_mut());
             } else if shared.state == State::Loaded {
                 ui.weak("This recording holds no data.");
             } else if matches!(shared.state, State::Connecting | State::Live | State::Loading | State::Replaying) {
@@ -78,12 +99,15 @@ impl SessionView {
             egui::CentralPanel::default().show(ui, |_| {});
             return;
         }
-        let scene = Scene { store, is_at_rest, view: &mut self.view, cursor_ns: self.cursor_ns };
+        let scene =
+            Scene { store, is_at_rest, view: &mut self.view, cursor_ns: self.cursor_ns, focus: &mut self.focus, order };
         let cursor_ns = match page {
             Page::Overview => self.overview.ui(ui, scene),
             Page::Memory => self.memory.ui(ui, scene),
+            Page::Kernels => self.kernels.ui(ui, scene),
             Page::Power => self.power.ui(ui, scene),
         };
+        chosen_order.into_iter().for_each(|order| self.session.set_tracing(order));
         // The panels are laid out before the tracks, so they learn of the cursor in the next pass.
         if std::mem::replace(&mut self.cursor_ns, cursor_ns) != cursor_ns {
             ui.request_repaint();
@@ -101,7 +125,7 @@ fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
     let programs = store.activity().programs().iter().rev().enumerate();
     let current = programs.filter(|(age, program)| program.is_running || *age < MAX_PROBLEMS_SHOWN);
     let problems = current.filter_map(|(_, program)| {
-        Some(format!("The program {} is not traced: {}", program.label(), program.problem.as_ref()?))
+        Some(format!("The program {} is not traced: {}", program.label(), program.status.problem.as_ref()?))
     });
     let losses = Some(store.loss_notices().join(" ")).filter(|losses| !losses.is_empty());
     for message in warning.iter().cloned().chain(losses).chain(problems.take(MAX_PROBLEMS_SHOWN)) {
@@ -109,10 +133,19 @@ fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
     }
 }
 
-fn toolbar_ui(ui: &mut Ui, store: &Store, is_at_rest: bool, page: &mut Page, view: &mut View) {
+fn toolbar_ui(
+    ui: &mut Ui,
+    store: &Store,
+    is_at_rest: bool,
+    page: &mut Page,
+    view: &mut View,
+    order: Option<&mut Option<SetTracing>>,
+) {
     let Some(span_ns) = store.span_ns() else { return };
     ui.horizontal(|ui| {
-        for (choice, label) in [(Page::Overview, "Overview"), (Page::Memory, "Memory"), (Page::Power, "Power")] {
+        for (choice, label) in
+            [(Page::Overview, "Overview"), (Page::Memory, "Memory"), (Page::Kernels, "Kernels"), (Page::Power, "Power")]
+        {
             ui.selectable_value(page, choice, label);
         }
         ui.separator();
@@ -126,6 +159,7 @@ fn toolbar_ui(ui: &mut Ui, store: &Store, is_at_rest: bool, page: &mut Page, vie
         if ui.button("Show all").on_hover_text("Double-click a track").clicked() {
             *view = View::Whole;
         }
+        order.into_iter().for_each(|order| programs::switch_all_ui(ui, store, order));
         if let Some(total) = store.series(metric::MEMORY_TOTAL).and_then(|series| series.min_mean_max()) {
             ui.weak(format!("{} of RAM", quantity(total[2], metric::BYTES)));
         }

@@ -78,7 +78,7 @@ pub(super) struct Sort {
 pub(super) struct RowLook {
     pub(super) is_selected: bool,
     pub(super) is_faded: bool,
-    /// Shown in the first column of text.
+    /// Shown in the column of names.
     pub(super) swatch: Option<Color32>,
 }
 
@@ -127,11 +127,12 @@ pub(super) fn table_ui<'a, R>(
             });
         }
     });
+    let is_for_swatch = |column: &Column<R>| ["Name", "Process"].contains(&column.title);
     let mut clicked = None;
     table.body(|body| {
         body.rows(ROW_HEIGHT, rows.len(), |mut cells| {
             let row = &rows[cells.index()];
-            let RowLook { is_selected, is_faded, mut swatch } = look(row);
+            let RowLook { is_selected, is_faded, swatch } = look(row);
             cells.set_selected(is_selected);
             for column in columns {
                 cells.col(|ui| {
@@ -141,7 +142,7 @@ pub(super) fn table_ui<'a, R>(
                         } else {
                             theme::TEXT
                         });
-                        if let Some(color) = swatch.take_if(|_| !column.has_figures()) {
+                        if let Some(color) = swatch.filter(|_| is_for_swatch(column)) {
                             let (dot, _) = ui.allocate_exact_size(egui::vec2(7.0, 7.0), Sense::hover());
                             ui.painter().rect_filled(dot, 2, color);
                         }

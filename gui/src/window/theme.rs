@@ -1,6 +1,7 @@
 //! Every colour and size of the window, by its role.
 
 use egui::{Color32, CornerRadius, FontId, Frame, Margin, Stroke, TextStyle, vec2};
+use tegralens_protocol::kernel_names::Class;
 use tegralens_protocol::metric::Band;
 use tegralens_protocol::{Event, event};
 
@@ -80,10 +81,15 @@ pub(super) fn event_color(event: &Event) -> Color32 {
 
 /// The same for one name in every window and run. Copies and memsets are grey.
 pub(super) fn work_color(totals: &tegralens_model::Totals) -> Color32 {
-    // A sample of the bytes: this runs for each bar, and names can be kilobytes long.
-    let sample = totals.name.bytes().step_by(totals.name.len() / 24 + 1);
-    let hash = sample.fold(totals.name.len() as u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    if totals.is_kernel { CATEGORIES[(hash >> 16) as usize % CATEGORIES.len()] } else { TEXT_WEAK }
+    // The short name: this runs for each bar, and full ones can be kilobytes long.
+    let hash = totals.label.short.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let is_grey = totals.category == tegralens_model::Category::Transfer;
+    if is_grey { TEXT_WEAK } else { CATEGORIES[(hash >> 16) as usize % CATEGORIES.len()] }
+}
+
+/// What is not the model's own work stands out.
+pub(super) fn class_color(class: Class) -> Color32 {
+    if class == Class::Work { TEXT } else { WARNING }
 }
 
 pub(super) fn panel(fill: Color32) -> Frame {

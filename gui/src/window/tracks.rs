@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 use egui::{Align2, Key, Painter, Pos2, Rangef, Rect, Response, ScrollArea, Sense, Stroke, Ui, pos2, vec2};
-use tegralens_model::{Activity, Store};
+use tegralens_model::{Place, Store};
 
 use super::axis::{Axis, View};
 use super::kernel_track::{self, LANE_HEIGHT};
-use super::{event_track, theme, widgets};
+use super::session_view::Focus;
+use super::{event_track, programs, theme, widgets};
 
 const LEGEND_WIDTH: f32 = 196.0;
 const RULER_HEIGHT: f32 = 18.0;
@@ -26,7 +27,7 @@ pub(super) trait Track {
     fn paint(&self, painter: &Painter, row: Rect, axis: &Axis, time_ns: i64);
 }
 
-/// Shows `tracks`, and below them the kernel lanes if `selected` is given: the index of the totals that stand out.
+/// Shows `tracks`, and below them the kernel lanes if `focus` is given.
 ///
 /// Gives the time whose values the legends show, unless that is the newest.
 pub(super) fn tracks_ui(
@@ -34,7 +35,7 @@ pub(super) fn tracks_ui(
     store: &Store,
     view: &mut View,
     tracks: &[&dyn Track],
-    selected: Option<&mut Option<usize>>,
+    focus: Option<&mut Focus>,
 ) -> Option<i64> {
     let (span_ns, zero_ns) = store.span_ns().zip(store.zero_ns())?;
     let whole = ui.available_rect_before_wrap();
@@ -68,7 +69,7 @@ pub(super) fn tracks_ui(
 
     let activity = store.activity();
     let spacing = ui.spacing().item_spacing.y;
-    let lanes = if selected.is_some() { activity.lanes().len().clamp(1, LANES_IN_VIEW) } else { 0 };
+    let lanes = if focus.is_some() { activity.lanes().len().clamp(1, LANES_IN_VIEW) } else { 0 };
     let room = ui.available_height() - lanes as f32 * LANE_HEIGHT - (lanes + tracks.len()) as f32 * spacing;
     let growth = (room / tracks.iter().map(|track| track.least_height()).sum::<f32>()).clamp(1.0, MAX_GROWTH);
     ScrollArea::vertical().id_salt(tracks.len()).auto_shrink(false).show(ui, |ui| {
@@ -79,8 +80,8 @@ pub(super) fn tracks_ui(
                 pins.paint_needles(ui.painter(), row.y_range());
             }
         }
-        if let Some(selected) = selected {
-            lanes_ui(ui, activity, &axis, selected, pointer, add_row);
+        if let Some(focus) = focus {
+            lanes_ui(ui, store, &axis, focus, pointer, add_row);
         }
     });
     if let Some(pointer) = pointer {
@@ -91,29 +92,36 @@ pub(super) fn tracks_ui(
 
 fn lanes_ui(
     ui: &mut Ui,
-    activity: &Activity,
+    store: &Store,
     axis: &Axis,
-    selected: &mut Option<usize>,
+    focus: &mut Focus,
     pointer: Option<Pos2>,
     mut add_row: impl FnMut(&mut Ui, f32) -> (Rect, Response),
 ) {
+    let activity = store.activity();
     let mut lanes: Vec<_> = activity.lanes().iter().collect();
     // Running programs first, since those that have ended only pile up.
-    lanes.sort_by_key(|lane| (!activity.programs()[lane.program].is_running, lane.program, lane.queue));
+    let thread = |place| match place {
+        Place::Stream(_) => None,
+        Place::Ranges { thread, .. } | Place::Calls { thread } => Some(thread),
+    };
+    lanes.sort_by_key(|lane| {
+        (!activity.programs()[lane.program].is_running, lane.program, thread(lane.place), lane.place)
+    });
     for lane in lanes {
         let (row, response) = add_row(ui, LANE_HEIGHT);
         if !ui.is_rect_visible(row) {
             continue;
         }
-        let hovered = kernel_track::paint_lane(ui, row, axis, activity, lane, *selected, pointer);
+        let hovered = kernel_track::paint_lane(ui, row, axis, activity, lane, focus, pointer);
         if response.clicked() {
-            *selected = hovered.filter(|piece| piece.count == 1).map(|piece| piece.bar.totals as usize);
+            focus.selected = hovered.filter(|piece| piece.count == 1).map(|piece| piece.bar.totals as usize);
         }
         if let Some(piece) = hovered {
             response.on_hover_ui_at_pointer(|ui| kernel_track::piece_tooltip_ui(ui, activity, &piece));
         }
     }
-    no_lanes_ui(ui, activity);
+    no_lanes_ui(ui, store);
 }
 
 fn navigate(ui: &Ui, view: &mut View, span_ns: &RangeInclusive<i64>, x_range: Rangef, pointer: Option<Pos2>) {
@@ -159,20 +167,23 @@ fn paint_ruler(ui: &Ui, ruler: Rect, axis: &Axis, ticks: &[(i64, String)]) {
     }
 }
 
-fn no_lanes_ui(ui: &mut Ui, activity: &Activity) {
+fn no_lanes_ui(ui: &mut Ui, store: &Store) {
+    let activity = store.activity();
     if !activity.lanes().is_empty() {
         return;
     }
     ui.horizontal_wrapped(|ui| {
         let title = ui.strong("Kernels");
         ui.add_space(LEGEND_WIDTH - title.rect.width() - ui.spacing().item_spacing.x);
-        match activity.programs().iter().find(|program| program.is_running && program.problem.is_none()) {
-            Some(program) => {
-                drop(ui.weak(format!("{} is traced, and has run nothing on the GPU yet.", program.label())))
+        match programs::newest_first(store).find(|program| program.status.problem.is_none()) {
+            Some(program) if !program.status.tracing.mode.sees_kernels() => {
+                let (name, mode) = (program.label(), program.status.tracing.mode);
+                ui.weak(format!("{name} is traced as “{mode}”, which records no kernels. The mode “kernels” does."));
             }
+            Some(program) => drop(ui.weak(format!("{} is traced, and has run nothing on the GPU.", program.label()))),
             None => {
                 ui.weak("No program is traced. On the board, start one with");
-                widgets::command_ui(ui, "tegralens-agent run -- COMMAND");
+                widgets::command_ui(ui, &programs::run_command(store, None));
             }
         }
     });

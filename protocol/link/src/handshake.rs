@@ -4,6 +4,7 @@
 //! 2. The agent checks the secret. Until then it has sent nothing but TLS.
 //! 3. The agent answers with [`Welcome`] and a `Board` frame, and ends its side.
 //! 4. The agent opens a one-way stream for each log.
+//! 5. For each change of the tracing mode, the viewer opens a two-way stream, sends `SetTracing` and ends it.
 
 use bincode::{Decode, Encode};
 use tegralens_protocol::{Kind, Payload, Position};

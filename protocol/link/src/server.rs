@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tegralens_protocol::{Frame, Log, Payload, Position};
+use tegralens_protocol::{Frame, Log, Payload, Position, SetTracing};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -16,8 +16,8 @@ use crate::{Close, Identity, Secret, Start, tls};
 /// Each holds some tens of KiB for at most the idle timeout.
 const MAX_CALLERS: usize = 32;
 
-/// A hello takes under 100 bytes.
-const MAX_HELLO_BYTES: usize = 1024;
+/// A hello or an order takes under 100 bytes.
+const MAX_REQUEST_BYTES: usize = 1024;
 
 /// A bound UDP port. It needs a tokio runtime.
 pub struct Listener {
@@ -73,9 +73,11 @@ impl Caller {
         let handshake = async {
             let connection = self.incoming.await.ok()?;
             let (answer, mut question) = connection.accept_bi().await.ok()?;
-            let bytes = question.read_to_end(MAX_HELLO_BYTES).await.unwrap_or_default();
+            let bytes = question.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
             let refusal = match Frame::from_bytes(&bytes).and_then(|frame| Hello::from_frame(&frame)) {
-                Ok(hello) if hello.secret == secret => return Some(Viewer { connection, answer, start: hello.start }),
+                Ok(hello) if hello.secret == secret => {
+                    return Some(Viewer { connection, answer: Some(answer), start: hello.start });
+                }
                 Ok(_) => Close::WrongSecret,
                 Err(_) => Close::Malformed,
             };
@@ -89,7 +91,7 @@ impl Caller {
 /// A viewer that knows the secret.
 pub struct Viewer {
     connection: quinn::Connection,
-    answer: quinn::SendStream,
+    answer: Option<quinn::SendStream>,
     /// Where it wants to start.
     pub start: Start,
 }
@@ -103,16 +105,25 @@ impl Viewer {
         board: &Frame,
     ) -> io::Result<[FrameSender; 2]> {
         let welcome = Welcome { run_id, positions }.to_frame(board.time_ns()).map_err(io::Error::other)?;
-        self.answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
-        self.answer.finish()?;
+        // Dropped when done, since a viewer may have only one two-way stream at a time.
+        let mut answer = self.answer.take().ok_or(io::ErrorKind::AlreadyExists)?;
+        answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
+        answer.finish()?;
         let streams = [self.connection.open_uni().await?, self.connection.open_uni().await?];
         streams[Log::Readings as usize].set_priority(1)?;
         Ok(streams.map(FrameSender))
     }
 
-    /// Waits until the connection has ended.
-    pub async fn closed(&self) {
-        self.connection.closed().await;
+    /// The next change of the tracing mode that it asks for, until the connection has ended.
+    pub async fn next_order(&self) -> Option<SetTracing> {
+        loop {
+            let (_, mut request) = self.connection.accept_bi().await.ok()?;
+            let bytes = request.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
+            // Anything else is from a later viewer.
+            if let Ok(order) = Frame::from_bytes(&bytes).and_then(|frame| SetTracing::from_frame(&frame)) {
+                return Some(order);
+            }
+        }
     }
 
     /// Ends the connection.

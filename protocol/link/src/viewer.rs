@@ -7,8 +7,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use quinn::{Connection, ConnectionError, Endpoint, RecvStream};
-use tegralens_protocol::{DecodeError, Frame, FrameSplitter, Payload};
-use tokio::sync::oneshot;
+use tegralens_protocol::{DecodeError, Frame, FrameSplitter, Payload, SetTracing};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::handshake::{Hello, Welcome};
@@ -19,6 +19,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A welcome and a board frame take a few hundred bytes.
 const MAX_ANSWER_BYTES: usize = 64 << 10;
+
+const MAX_WAITING_ORDERS: usize = 16;
 
 /// Why there is no connection. Each message names the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -84,6 +86,7 @@ pub enum Event {
 
 /// A connection that mends itself, on a thread of its own. Dropping it says goodbye and ends the thread.
 pub struct Subscription {
+    orders: mpsc::Sender<SetTracing>,
     stop: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -93,11 +96,12 @@ impl Subscription {
     pub fn start(ticket: Ticket, start: Start, handle: impl FnMut(Event) + Send + 'static) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
+        let (orders, mut waiting_orders) = mpsc::channel(MAX_WAITING_ORDERS);
         let mut follower = Follower { ticket, start, handle, endpoint: None, attempts: 0 };
         let thread = std::thread::Builder::new().name("link".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
-                    () = follower.follow() => {}
+                    () = follower.follow(&mut waiting_orders) => {}
                     _ = stopped => {}
                 }
                 if let Some(endpoint) = follower.endpoint {
@@ -108,7 +112,13 @@ impl Subscription {
             // A name lookup cannot be cancelled, and is not worth waiting for.
             runtime.shutdown_background();
         })?;
-        Ok(Self { stop: Some(stop), thread: Some(thread) })
+        Ok(Self { orders, stop: Some(stop), thread: Some(thread) })
+    }
+
+    /// Asks for another tracing mode. Only the next `Source` frames tell whether it came about: a request that finds no
+    /// connection is dropped, so that it cannot take effect hours later.
+    pub fn set_tracing(&self, order: SetTracing) {
+        let _ = self.orders.try_send(order);
     }
 }
 
@@ -129,10 +139,10 @@ struct Follower<H> {
 }
 
 impl<H: FnMut(Event)> Follower<H> {
-    async fn follow(&mut self) {
+    async fn follow(&mut self, orders: &mut mpsc::Receiver<SetTracing>) {
         loop {
             let error = match self.connect().await {
-                Ok(connection) => self.receive_until_error(&connection).await,
+                Ok(connection) => self.receive_until_error(&connection, orders).await,
                 Err(error) => error,
             };
             let is_final = error.is_final();
@@ -165,8 +175,18 @@ impl<H: FnMut(Event)> Follower<H> {
         }
     }
 
-    async fn receive_until_error(&mut self, connection: &Connection) -> LinkError {
-        let Err(error) = self.receive(connection).await;
+    async fn receive_until_error(
+        &mut self,
+        connection: &Connection,
+        orders: &mut mpsc::Receiver<SetTracing>,
+    ) -> LinkError {
+        while orders.try_recv().is_ok() {}
+        let Err(error) = tokio::select! {
+            // First, so that the hello takes the first stream.
+            biased;
+            ended = self.receive(connection) => ended,
+            ended = send_orders(connection, orders) => ended,
+        };
         match connection.close_reason() {
             Some(reason) if !matches!(error, LinkError::Malformed(_)) => self.explain(reason),
             _ => {
@@ -177,11 +197,7 @@ impl<H: FnMut(Event)> Follower<H> {
     }
 
     async fn receive(&mut self, connection: &Connection) -> Result<std::convert::Infallible, LinkError> {
-        let (mut question, mut answer) = connection.open_bi().await.map_err(broken)?;
-        let hello = Hello { secret: self.ticket.secret, start: self.start }.to_frame(0).map_err(broken)?;
-        question.write_all(hello.as_bytes()).await.map_err(broken)?;
-        question.finish().map_err(broken)?;
-
+        let mut answer = ask(connection, &Hello { secret: self.ticket.secret, start: self.start }).await?;
         let mut greeting = FrameSplitter::default();
         greeting.push(&answer.read_to_end(MAX_ANSWER_BYTES).await.map_err(broken)?);
         let (welcome, board) =
@@ -233,6 +249,23 @@ impl<H: FnMut(Event)> Follower<H> {
             other => broken(other),
         }
     }
+}
+
+async fn ask(connection: &Connection, request: &impl Payload) -> Result<RecvStream, LinkError> {
+    let (mut question, answer) = connection.open_bi().await.map_err(broken)?;
+    question.write_all(request.to_frame(0).map_err(broken)?.as_bytes()).await.map_err(broken)?;
+    question.finish().map_err(broken)?;
+    Ok(answer)
+}
+
+async fn send_orders(
+    connection: &Connection,
+    orders: &mut mpsc::Receiver<SetTracing>,
+) -> Result<std::convert::Infallible, LinkError> {
+    while let Some(order) = orders.recv().await {
+        ask(connection, &order).await?;
+    }
+    std::future::pending().await
 }
 
 #[derive(Default)]

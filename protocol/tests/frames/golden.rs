@@ -57,7 +57,7 @@ pub(crate) fn frames() -> Vec<Frame> {
         Event { process: Some((4242, "yolo".into())), gpu_bytes: Some(4 << 20), ..Event::new(event::PROCESS_EXIT, "") };
     let events = Events(vec![Event::new(event::OVER_CURRENT, "soctherm: OC ALARM 0x00000001"), exit]);
     frames.push(stamper.stamp(Log::Readings, events.to_frame(end_ns).unwrap(), 0));
-    let source = Source { pid: 4242, status: ProbeStatus { program: "yolo".into(), problem: None }, ended: false };
+    let source = Source { pid: 4242, status: status(), ended: false };
     frames.push(stamper.stamp(Log::Activity, Missed { frames: 1, items: 10 }.to_frame(end_ns).unwrap(), 10));
     frames.push(stamper.stamp(Log::Activity, source.to_frame(end_ns).unwrap(), 0));
 
@@ -69,6 +69,7 @@ pub(crate) fn frames() -> Vec<Frame> {
         static_shared_bytes: 8,
         dynamic_shared_bytes: 9,
         local_bytes: 10,
+        local_total_bytes: 16 * 1536 * 640,
     };
     let mut kernel = |name| Work::Kernel { name: activity.name(name), launch };
     let (rare, frequent) = (kernel("_ZN4demo4rareIfEEvPT_i"), kernel("frequent"));
@@ -89,7 +90,60 @@ pub(crate) fn frames() -> Vec<Frame> {
         let operations = activity.pending_operations();
         frames.push(stamper.stamp(Log::Activity, activity.finish(end_ns).unwrap().unwrap(), operations));
     }
+    frames.extend(other_sorts_of_work(&mut stamper, end_ns));
+    frames.push(stamper.stamp(Log::Activity, memory(end_ns).to_frame(end_ns).unwrap(), 0));
     frames
+}
+
+fn status() -> ProbeStatus {
+    let device = Device {
+        id: 0,
+        compute_capability: [8, 7],
+        multiprocessors: 16,
+        max_threads: 1536,
+        max_blocks: 16,
+        registers: 65_536,
+        shared_bytes: 164 << 10,
+        reserved_shared_bytes: 1024,
+    };
+    ProbeStatus {
+        program: "yolo".into(),
+        problem: None,
+        tracing: Tracing { mode: TraceMode::Full, nvtx: true },
+        notes: vec!["A note.".into()],
+        devices: vec![device],
+        contexts: vec![Context { id: 1, device: 0, stack_limit_bytes: 1024 }],
+        cost: Some(ProbeCost { records_per_second: 700, cpu_ppm: 1200 }),
+    }
+}
+
+/// A segment with a call, a range and a sampled graph.
+fn other_sorts_of_work(stamper: &mut Stamper, end_ns: u64) -> Option<Frame> {
+    let mut activity = ActivityEncoder::default();
+    let (call, range) = (activity.name("cuGraphLaunch"), activity.name("frame"));
+    for (work, start_us, end_us) in [
+        (Work::Call { name: call, thread: 4243, range: Some(range) }, 5010, 5020),
+        (Work::Range { name: range, thread: 4243, depth: Some(0) }, 5000, 5200),
+        (Work::Graph, 5030, 5130),
+    ] {
+        let operation = Operation { queue: Queue::default(), graph: 3 * u32::from(work.is_on_gpu()), work };
+        activity.push(&operation, START_NS + 1000 * start_us, START_NS + 1000 * end_us, 900);
+    }
+    activity.weigh(20);
+    Some(stamper.stamp(Log::Activity, activity.finish(end_ns).unwrap()?, 3))
+}
+
+fn memory(time_ns: u64) -> CudaMemory {
+    let failure =
+        FailedAllocation { time_ns, count: 1, call: "cuMemAlloc".into(), asked_bytes: Some(8 << 30), error: 2 };
+    CudaMemory {
+        levels: vec![MemoryLevel { time_ns, bytes: [3 << 20, 4096, 0, 0, 0, 0, 0] }],
+        allocations: [5, 1, 0, 0, 0, 0, 0],
+        frees: [2, 0, 0, 0, 0, 0, 0],
+        failed: 1,
+        failures: vec![failure],
+        is_partial: false,
+    }
 }
 
 /// With one chunk for each frame.

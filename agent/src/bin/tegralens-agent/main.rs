@@ -1,9 +1,12 @@
 //! The board's command line.
 
+mod child;
 mod probe_file;
 mod run;
+mod sudo;
+mod trace;
+mod variables;
 
-use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -13,9 +16,11 @@ use anyhow::ensure;
 use clap::{Parser, Subcommand};
 use tegralens_agent::doctor::Diagnosis;
 use tegralens_agent::places::Places;
+use tegralens_agent::preflight::Preflight;
 use tegralens_agent::status::Status;
 use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, capture, control};
 use tegralens_link::DEFAULT_PORT;
+use tegralens_protocol::TraceMode;
 use tegralens_protocol::text::printable;
 
 /// Samples this board's memory, GPU and CUDA kernels, and serves them to tegralens
@@ -62,12 +67,18 @@ enum Command {
         /// The tar file to write; it is compressed if its name ends in gz
         file: PathBuf,
     },
-    /// Run an unmodified program and trace its CUDA kernels, copies and memsets
-    Run {
-        /// The program and its arguments, after --
-        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-        command: Vec<OsString>,
+    /// Run an unmodified program, trace it, and print its top kernels; no running agent is needed
+    Run(run::Run),
+    /// Print the variables that load the probe, for a systemd unit, a container or a shell
+    Env {
+        /// What to record at first; `trace` and the window can change it
+        #[arg(long, value_name = "MODE", value_parser = variables::mode_parser(), default_value = "memory")]
+        trace: TraceMode,
+        #[command(flatten)]
+        extras: variables::Extras,
     },
+    /// List the programs that have the probe loaded, or change what they record
+    Trace(trace::Trace),
 }
 
 const ANY: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -84,7 +95,7 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 
 fn main() -> ExitCode {
     match execute(Arguments::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error)
             if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
         {
@@ -97,7 +108,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<()> {
+fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<ExitCode> {
     let places = Places { state_directory: state_dir.map(std::path::absolute).transpose()? };
     let has_own_root = root.is_some();
     let root = root.unwrap_or_else(|| "/".into());
@@ -131,9 +142,13 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
                 write!(stdout, "{status}")?;
             }
         }
-        Command::Doctor => write!(stdout, "{}", Diagnosis::of(&Status::sample(&root)?))?,
+        Command::Doctor => write!(stdout, "{}", Diagnosis::of(&Status::sample(&root)?, &Preflight::check(&root)))?,
         Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
-        Command::Run { command } => match run::become_traced(&places, &command)? {},
+        Command::Run(run) => return run.execute(&places, &root).map(child::exit_like),
+        Command::Env { trace, extras } => {
+            write!(stdout, "{}", variables::as_lines(&variables::for_probe(&places, &root, trace, &extras)?)?)?;
+        }
+        Command::Trace(trace) => trace.execute(&places, &mut stdout)?,
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,13 @@ use tegralens_agent::places;
 
 static PROBE: &[u8] = include_bytes!(env!("EMBEDDED_PROBE"));
 
+const FILE_NAME: &str = "libtegralens_probe.so";
+
+/// Whether `path` names some copy of the probe.
+pub(crate) fn is_probe(path: &Path) -> bool {
+    path.ends_with(FILE_NAME)
+}
+
 /// Makes sure that `directory` has this release's probe, and gives its path.
 pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
     let unusable =
@@ -20,7 +27,7 @@ pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
     if rustix::process::geteuid().is_root() {
         refuse_if_others_can_write(&directory)?;
     }
-    let path = directory.join("libtegralens_probe.so");
+    let path = directory.join(FILE_NAME);
     if !is_current(&path) {
         replace(&directory, &path).with_context(unusable)?;
     }

@@ -1,43 +1,149 @@
 //! `tegralens-agent run`.
 
-use std::convert::Infallible;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use tegralens_agent::places::Places;
-use tegralens_protocol::probe_socket;
+use tegralens_agent::preflight::Preflight;
+use tegralens_agent::witness::Witness;
+use tegralens_protocol::text::printable;
+use tegralens_protocol::{TraceMode, probe_socket};
 
-use crate::probe_file;
+use crate::child::{self, Signals};
+use crate::sudo::{self, Caller};
+use crate::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION};
 
-const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    /// What to record at first; `trace` and the window can change it
+    #[arg(long, value_name = "MODE", value_parser = variables::mode_parser(), default_value = "kernels")]
+    trace: TraceMode,
+    #[command(flatten)]
+    extras: Extras,
+    /// Also record the program and the board to this file, usually NAME.mcap
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
+    /// Run the program as root, which tracing needs on JetPack 4 to 6, with your PATH, venv and ROS variables
+    #[arg(long)]
+    sudo: bool,
+    #[arg(long, hide = true)]
+    caller: Option<PathBuf>,
+    /// The program and its arguments, after --
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
 
-/// Replaces this process with `command`, which so keeps the pid, the signals and the exit code.
-pub(crate) fn become_traced(places: &Places, command: &[OsString]) -> anyhow::Result<Infallible> {
-    let (program, arguments) = command.split_first().context("name a program after --")?;
-    let probe = probe_file::install(&places.probe()?)?;
+/// A closed standard error must not cost the program's exit code.
+fn say(message: &str) {
+    drop(writeln!(std::io::stderr(), "tegralens-agent: {message}"));
+}
 
-    if std::env::var_os(INJECTION_VARIABLE).is_some_and(|other| !other.is_empty() && other != probe) {
-        eprintln!(
-            "tegralens-agent: CUDA loads one tool only, so the one in {INJECTION_VARIABLE} is left out of this run."
-        );
+impl Run {
+    pub(crate) fn execute(&self, places: &Places, root: &Path) -> anyhow::Result<ExitStatus> {
+        let is_elevating = self.sudo && !rustix::process::geteuid().is_root();
+        if self.caller.is_none() {
+            self.check(root, is_elevating)?;
+        }
+        if is_elevating {
+            return self.elevate(places, root);
+        }
+        let signals = Signals::hold()?;
+        let caller =
+            self.caller.as_deref().map(Caller::ask).transpose().context("cannot get the caller's environment")?;
+        let variables = variables::for_probe(places, root, self.trace, &self.extras)?;
+        let output = self.output.as_deref().map(|path| self.draft(path, caller.as_ref())).transpose()?;
+        let witness = Witness::start(root, output.as_ref().map(|draft| draft.as_file().try_clone()).transpose()?)?;
+
+        let (program, arguments) = self.command.split_first().context("name a program after --")?;
+        let mut command = Command::new(program);
+        if let Some(mut caller) = caller {
+            command.env_clear().envs(std::mem::take(&mut caller.environment));
+            caller.relay_signals()?;
+        }
+        command.args(arguments).envs(variables).env(probe_socket::RUN_SOCKET_VARIABLE, witness.socket());
+        let mut child = child::spawn(&mut command).map_err(|error| {
+            anyhow!("cannot run {}: {error}. Check its name and that it is executable", program.display())
+        })?;
+        // Only now: a command with a slip in it must not cost an earlier recording.
+        let kept = output.zip(self.output.as_ref()).map(|(draft, path)| draft.persist(path).map(drop));
+
+        let child_id = child.id();
+        let status = signals.wait(&mut child, |signal| child::signal(child_id, signal))?;
+        let (summary, written) = witness.finish()?;
+        say(&format!("{} has ended.\n{}", printable(&program.to_string_lossy()), summary.to_string().trim_end()));
+        if let Some((path, kept)) = self.output.as_ref().zip(kept) {
+            let path = printable(&path.display().to_string());
+            match kept.map_err(|failure| failure.error).and(written) {
+                Ok(()) => say(&format!("saved {path}. `tegralens report` and the window open it.")),
+                Err(error) if status.success() => bail!("cannot write {path}: {error}. What was written can be opened"),
+                Err(error) => say(&format!("cannot write {path}: {error}. What was written can be opened.")),
+            }
+        }
+        Ok(status)
     }
-    let has_agent = places
-        .runtimes_to_search()
-        .iter()
-        .any(|directory| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok());
-    if !has_agent {
-        eprintln!(
-            "tegralens-agent: no agent is running, so kernels are counted as lost until you start `tegralens-agent serve`."
-        );
+
+    fn check(&self, root: &Path, is_elevating: bool) -> anyhow::Result<()> {
+        let preflight = Preflight::check(root);
+        if let Some(problem) = preflight.privilege_problem().filter(|_| !is_elevating && self.trace != TraceMode::Off) {
+            bail!(problem);
+        }
+        if let Err(problem) = preflight.library {
+            say(&format!("{}. Until then, only a program that brings its own is traced.", printable(&problem)));
+        }
+        for name in [CUDA_INJECTION, NVTX_INJECTION] {
+            if std::env::var_os(name)
+                .is_some_and(|other| !other.is_empty() && !crate::probe_file::is_probe(other.as_ref()))
+            {
+                say(&format!("only one tool can be loaded, so the one in {name} is left out of this run."));
+            }
+        }
+        Ok(())
     }
 
-    let error = Command::new(program)
-        .args(arguments)
-        .env(INJECTION_VARIABLE, probe)
-        .envs(places.chosen_runtime().map(|directory| (probe_socket::DIRECTORY_VARIABLE, directory)))
-        .exec();
-    bail!("cannot run {}: {error}. Check its name and that it is executable", program.display())
+    fn elevate(&self, places: &Places, root: &Path) -> anyhow::Result<ExitStatus> {
+        let valued = |flag: &str, value: &Path| [flag.as_ref(), value.as_os_str()].join(OsStr::new("="));
+        let mut arguments = vec!["run".into(), valued("--trace", self.trace.name().as_ref()), valued("--root", root)];
+        arguments.extend(places.state_directory.as_deref().map(|directory| valued("--state-dir", directory)));
+        arguments.extend(self.output.as_deref().map(|file| valued("--output", file)));
+        let switches =
+            [("--nvtx", self.extras.nvtx), ("--share-cupti", self.extras.share_cupti), ("--force", self.force)];
+        arguments.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));
+
+        // Root's programs would not look for an agent that the caller runs.
+        let has_agent = |directory: &PathBuf| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok();
+        let agent = places.runtimes_to_search().into_iter().find(has_agent);
+        sudo::rerun(
+            &arguments,
+            &self.command,
+            agent.map(|directory| (probe_socket::DIRECTORY_VARIABLE, directory.into())),
+        )
+    }
+
+    /// A new file beside `path`, which takes its place once the program runs.
+    fn draft(&self, path: &Path, caller: Option<&Caller>) -> anyhow::Result<tempfile::NamedTempFile<File>> {
+        use std::os::unix::fs::PermissionsExt;
+
+        let shown = path.display();
+        match path.symlink_metadata() {
+            Ok(found) if !found.is_file() => bail!("{shown} is not a plain file. Choose another name"),
+            Ok(_) if !self.force => bail!("{shown} exists. Choose another name, or add --force to replace it"),
+            _ => {}
+        }
+        let directory = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(directory);
+        let draft = draft.map_err(|error| anyhow!("cannot create {shown}: {}. Choose another place", error.kind()))?;
+        if let Some(&Caller { uid_and_gid: (uid, gid), .. }) = caller {
+            // Some file systems have no owners.
+            drop(std::os::unix::fs::fchown(draft.as_file(), Some(uid), Some(gid)));
+        }
+        Ok(draft)
+    }
 }

@@ -1,4 +1,4 @@
-//! The executions on one CUDA stream, and what to draw of them at any zoom.
+//! The executions on one CUDA stream or one thread, and what to draw of them at any zoom.
 
 use std::ops::RangeInclusive;
 
@@ -13,8 +13,29 @@ pub struct Bar {
     pub end_ns: i64,
     /// An index into [`Activity::totals`](crate::Activity::totals).
     pub totals: u32,
-    /// For [`Activity::work`](crate::Activity::work).
-    pub work: u32,
+    /// For [`Activity::detail`](crate::Activity::detail).
+    pub detail: u32,
+    /// Shared by a call and what it launched.
+    pub correlation: u32,
+}
+
+/// Where in a program something ran, in the order in which lanes are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    /// On the GPU.
+    Stream(Queue),
+    /// A thread's NVTX ranges.
+    Ranges {
+        /// Linux's thread id.
+        thread: u32,
+        /// How deep they are nested; `None` for marks and for ranges that do not nest.
+        depth: Option<u8>,
+    },
+    /// A thread's calls.
+    Calls {
+        /// Linux's thread id.
+        thread: u32,
+    },
 }
 
 /// One bar, or several that are too close to tell apart.
@@ -32,21 +53,21 @@ pub struct Piece {
     pub bar: Bar,
 }
 
-/// One stream of one program.
+/// One place of one program.
 #[derive(Debug)]
 pub struct Lane {
     /// An index into [`Activity::programs`](crate::Activity::programs).
     pub program: usize,
-    /// Which stream.
-    pub queue: Queue,
+    /// Which stream or thread.
+    pub place: Place,
     /// In order of their start, between batches.
     pub(crate) bars: Vec<Bar>,
     sorted_count: usize,
 }
 
 impl Lane {
-    pub(crate) fn new(program: usize, queue: Queue) -> Self {
-        Self { program, queue, bars: Vec::new(), sorted_count: 0 }
+    pub(crate) fn new(program: usize, place: Place) -> Self {
+        Self { program, place, bars: Vec::new(), sorted_count: 0 }
     }
 
     /// Puts newly pushed bars in their place. CUPTI is out of order by little, so few old bars move.
@@ -68,9 +89,19 @@ impl Lane {
         count
     }
 
+    /// The bar of this lane that has the correlation id of `work`, and did not begin after that ended.
+    pub(super) fn find_call(&self, work: &Bar) -> Option<Bar> {
+        /// More than CUDA lets a program queue.
+        const LOOKBACK: usize = 1 << 14;
+
+        let earlier = &self.bars[..self.bars.partition_point(|bar| bar.start_ns <= work.end_ns)];
+        earlier.iter().rev().take(LOOKBACK).find(|bar| bar.correlation == work.correlation).copied()
+    }
+
     /// What to draw in `range_ns`. Short bars that start in one bucket fold into one piece, so the work follows the
-    /// number of pixels and not that of bars.
-    pub fn pieces(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Vec<Piece> {
+    /// number of pixels and not that of bars. Those that are not `is_shown` are left out, of a piece as far as its sample
+    /// tells.
+    pub fn pieces(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64, is_shown: impl Fn(&Bar) -> bool) -> Vec<Piece> {
         // The parallel branches of a graph overlap on one stream, so more than one earlier bar can reach into view.
         const OVERLAP_LOOKBACK: usize = 64;
         const SAMPLED_BARS: usize = 32;
@@ -82,7 +113,7 @@ impl Lane {
             |&bar: &Bar| Piece { start_ns: bar.start_ns, end_ns: bar.end_ns, count: 1, busy_fraction: 1.0, bar };
         let reaching_in = self.bars[first.saturating_sub(OVERLAP_LOOKBACK)..first]
             .iter()
-            .filter(|bar| bar.end_ns >= *range_ns.start());
+            .filter(|bar| bar.end_ns >= *range_ns.start() && is_shown(bar));
         let mut pieces: Vec<_> = reaching_in.map(single).collect();
 
         let mut rest = &self.bars[first..last];
@@ -92,17 +123,17 @@ impl Lane {
             rest = later;
             let wide = bucket.last().filter(|bar| bar.end_ns - bar.start_ns >= bucket_ns);
             let folded = &bucket[..bucket.len() - usize::from(wide.is_some())];
-            if let (Some(head), Some(tail)) = (folded.first(), folded.last()) {
-                let sample = folded.iter().step_by(folded.len().div_ceil(SAMPLED_BARS));
-                let mean_ns =
-                    sample.clone().map(|bar| (bar.end_ns - bar.start_ns) as f32).sum::<f32>() / sample.len() as f32;
-                let bar = *sample.max_by_key(|bar| bar.end_ns - bar.start_ns).unwrap_or(head);
+            let sample = folded.iter().step_by(folded.len().div_ceil(SAMPLED_BARS).max(1));
+            let shown = sample.clone().filter(|bar| is_shown(bar));
+            let longest = shown.clone().max_by_key(|bar| bar.end_ns - bar.start_ns);
+            if let (Some(head), Some(tail), Some(&bar)) = (folded.first(), folded.last(), longest) {
+                let mean_ns = shown.map(|bar| (bar.end_ns - bar.start_ns) as f32).sum::<f32>() / sample.len() as f32;
                 let end_ns = tail.end_ns.max(bar.end_ns);
                 let busy_fraction =
                     (mean_ns * folded.len() as f32 / (end_ns - head.start_ns).max(bucket_ns) as f32).min(1.0);
                 pieces.push(Piece { start_ns: head.start_ns, end_ns, count: folded.len(), busy_fraction, bar });
             }
-            pieces.extend(wide.map(single));
+            pieces.extend(wide.filter(|bar| is_shown(bar)).map(single));
         }
         pieces
     }
@@ -120,9 +151,9 @@ mod tests {
         for _ in 0..3000 {
             let start_ns = end_ns + random.i64(1..50);
             end_ns = start_ns + (1 << random.u32(0..12));
-            bars.push(Bar { start_ns, end_ns, totals: 0, work: 0 });
+            bars.push(Bar { start_ns, end_ns, totals: 0, detail: 0, correlation: 0 });
         }
-        let mut lane = Lane::new(0, Queue::default());
+        let mut lane = Lane::new(0, Place::Stream(Queue::default()));
         let mut arriving = bars.clone();
         arriving.chunks_mut(70).for_each(|near| random.shuffle(near));
         for batch in arriving.chunks(100) {
@@ -134,7 +165,7 @@ mod tests {
         for _ in 0..200 {
             let (from_ns, bucket_ns) = (random.i64(-100..end_ns), 1 << random.u32(0..16));
             let to_ns = from_ns + 100 * bucket_ns;
-            let pieces = lane.pieces(from_ns..=to_ns, bucket_ns);
+            let pieces = lane.pieces(from_ns..=to_ns, bucket_ns, |_| true);
             let visible: Vec<_> = bars.iter().filter(|bar| bar.end_ns >= from_ns && bar.start_ns <= to_ns).collect();
             assert_eq!(pieces.iter().map(|piece| piece.count).sum::<usize>(), visible.len());
             assert!(pieces.len() <= 203);

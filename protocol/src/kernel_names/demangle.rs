@@ -1,4 +1,4 @@
-//! The names under which GPU work is shown.
+//! C++ names as c++filt writes them.
 
 use std::fmt;
 
@@ -57,21 +57,6 @@ fn with_literal_suffixes(mut rest: &str) -> String {
         rest = after;
     }
     text + rest
-}
-
-/// The start of a name that tells most in a narrow place.
-pub fn without_return_type(name: &str) -> &str {
-    name.strip_prefix("void ").unwrap_or(name)
-}
-
-/// As nvprof calls it.
-pub(crate) const MEMSET: &str = "[CUDA memset]";
-
-/// As nvprof calls it.
-pub(crate) fn copy(direction: u8) -> String {
-    const DIRECTIONS: [&str; 10] =
-        [" HtoD", " DtoH", " HtoA", " AtoH", " AtoA", " AtoD", " DtoA", " DtoD", " HtoH", " PtoP"];
-    format!("[CUDA memcpy{}]", DIRECTIONS.get(usize::from(direction).wrapping_sub(1)).unwrap_or(&""))
 }
 
 #[cfg(test)]

@@ -1,13 +1,16 @@
 //! What `tegralens report` prints. Serialised it is the JSON, whose keys are public; displayed it is the text.
 
-use std::cmp::Reverse;
+mod gpu_rows;
+mod gpu_text;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tegralens_protocol::text::{duration, natural_order, printable, quantity, size_or_dash, unavailable_section};
+use tegralens_protocol::text::{natural_order, printable, quantity, size_or_dash, unavailable_section};
 use tegralens_protocol::{ProcessDetails, Usage, metric};
 
+use self::gpu_rows::GpuReport;
 use crate::{History, Losses, Store};
 
 const PROCESSES_IN_TEXT: usize = 10;
@@ -27,9 +30,8 @@ pub struct Report {
     containers: Vec<ContainerRow>,
     events: Vec<EventRow>,
     forgotten_events: u64,
-    kernels: Vec<WorkRow>,
-    transfers: Vec<WorkRow>,
-    untraced: Vec<UntracedRow>,
+    #[serde(flatten)]
+    gpu: GpuReport,
     #[serde(skip)]
     notices: Vec<String>,
 }
@@ -103,42 +105,16 @@ struct EventRow {
     count: u32,
     pid: Option<u32>,
     name: Option<String>,
+    asked_bytes: Option<u64>,
     summary: String,
     detail: String,
     #[serde(skip)]
     is_notable: bool,
 }
 
-#[derive(Debug, Serialize)]
-struct WorkRow {
-    name: String,
-    pid: Option<u32>,
-    count: u64,
-    share_percent: f64,
-    total_ns: u64,
-    mean_ns: u64,
-    min_ns: u64,
-    max_ns: u64,
-    p50_ns: u64,
-    p99_ns: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<u64>,
-    #[serde(skip)]
-    program: String,
-}
-
-#[derive(Debug, Serialize)]
-struct UntracedRow {
-    pid: Option<u32>,
-    name: String,
-    reason: String,
-    #[serde(skip)]
-    label: String,
-}
-
 impl Report {
-    /// Sums up `store`.
-    pub fn of(store: &Store) -> Self {
+    /// Sums up `store`, without the tuning kernels if `hides_tuning`.
+    pub fn of(store: &Store, hides_tuning: bool) -> Self {
         let board = store.board().cloned().unwrap_or_default();
         let metrics = store.all_series().filter_map(|series| {
             let [min, mean, max] = series.min_mean_max()?;
@@ -172,20 +148,12 @@ impl Report {
                 count: timed.event.count,
                 pid,
                 name,
+                asked_bytes: timed.event.asked_bytes,
                 summary: timed.event.title(),
                 detail: timed.event.detail.clone(),
                 is_notable: timed.is_notable,
             }
         });
-        let untraced = store.activity().programs().iter().filter_map(|program| {
-            Some(UntracedRow {
-                pid: program.pid,
-                name: program.name.clone(),
-                reason: program.problem.clone()?,
-                label: program.label(),
-            })
-        });
-        let (transfers, kernels) = work_rows(store).into_iter().partition(|row| row.bytes.is_some());
         Self {
             complete: store.is_complete(),
             duration_s: store.duration_s(),
@@ -211,9 +179,7 @@ impl Report {
             containers: containers.collect(),
             events: events.collect(),
             forgotten_events: store.events().forgotten,
-            kernels,
-            transfers,
-            untraced: untraced.collect(),
+            gpu: GpuReport::of(store, hides_tuning),
             notices: store.loss_notices(),
         }
     }
@@ -268,61 +234,6 @@ impl Report {
             writeln!(out, "{:>8.1} s  {}{detail}", row.time_s, row.summary)
         })
     }
-
-    fn write_work(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows: Vec<_> = self.kernels.iter().chain(&self.transfers).collect();
-        rows.sort_by_key(|row| (row.pid, &row.program, Reverse(row.total_ns)));
-        for of_program in rows.chunk_by(|one, other| one.program == other.program) {
-            writeln!(out, "\nGPU activity of {}", of_program[0].program)?;
-            writeln!(
-                out,
-                "{:>7}{:>10}{:>10}{:>10}{:>10}{:>10}  Name",
-                "Share", "Total", "Calls", "Mean", "Min", "Max"
-            )?;
-            for row in of_program {
-                let [total, mean, min, max] =
-                    [row.total_ns, row.mean_ns, row.min_ns, row.max_ns].map(|ns| duration(ns as f64));
-                let (share, calls, name) = (row.share_percent, row.count, printable(&row.name));
-                writeln!(out, "{share:>6.2}%{total:>10}{calls:>10}{mean:>10}{min:>10}{max:>10}  {name}")?;
-            }
-        }
-        for row in &self.untraced {
-            writeln!(out, "\n{} was not traced: {}", row.label, printable(&row.reason))?;
-        }
-        if rows.is_empty() && self.untraced.is_empty() {
-            writeln!(
-                out,
-                "\nNo kernels. To trace a program, start it on the board with `tegralens-agent run -- COMMAND`."
-            )?;
-        }
-        Ok(())
-    }
-}
-
-/// The longest total first.
-fn work_rows(store: &Store) -> Vec<WorkRow> {
-    let activity = store.activity();
-    let all_ns = activity.total_ns().max(1.0);
-    let rows = activity.totals().iter().map(|totals| {
-        let (program, durations) = (&activity.programs()[totals.program], &totals.durations);
-        WorkRow {
-            name: totals.name.to_string(),
-            pid: program.pid,
-            count: durations.count,
-            share_percent: 100.0 * durations.total_ns as f64 / all_ns,
-            total_ns: durations.total_ns,
-            mean_ns: durations.mean_ns(),
-            min_ns: durations.min_ns,
-            max_ns: durations.max_ns,
-            p50_ns: durations.percentile_ns(50),
-            p99_ns: durations.percentile_ns(99),
-            bytes: (!totals.is_kernel).then_some(totals.bytes),
-            program: program.label(),
-        }
-    });
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_key(|row| Reverse(row.total_ns));
-    rows
 }
 
 impl fmt::Display for Report {
@@ -334,6 +245,6 @@ impl fmt::Display for Report {
         self.write_metrics(out)?;
         self.write_processes(out)?;
         self.write_events(out)?;
-        self.write_work(out)
+        self.gpu.fmt(out)
     }
 }

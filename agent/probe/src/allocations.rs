@@ -1,0 +1,287 @@
+//! Follows allocations and frees, so that the program's CUDA memory is a curve.
+//!
+//! Changes come out of order, since each thread fills its own buffer. For each address the latest in time holds, and a
+//! free leaves a mark for a while, in case its allocation is still to come.
+
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex};
+
+use tegralens_protocol::{Context, CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
+
+/// About 6 MiB. Frameworks hold some thousands of blocks.
+const MAX_BLOCKS: usize = 1 << 16;
+const MAX_PENDING: usize = 4096;
+const MAX_CONTEXTS: usize = 64;
+
+/// Far longer than CUPTI holds a record back.
+const MARK_LIFE_NS: u64 = 10_000_000_000;
+
+pub(crate) static ALLOCATIONS: LazyLock<Mutex<Allocations>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Change {
+    pub(crate) time_ns: u64,
+    pub(crate) address: u64,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Allocate {
+        kind: MemoryKind,
+        bytes: u64,
+        context: u32,
+    },
+    Free,
+    /// Frees all that is mapped in so many bytes from the address on.
+    Unmap {
+        bytes: u64,
+    },
+    /// The pool at the address has this size, perhaps after an allocation from it or a free.
+    SizePool {
+        bytes: u64,
+        is_allocation: Option<bool>,
+    },
+    /// Frees all of a context's memory, of which CUPTI says nothing.
+    EndContext(u32),
+}
+
+/// A free is a block of no bytes.
+#[derive(Clone, Copy)]
+struct Block {
+    time_ns: u64,
+    bytes: u64,
+    kind: MemoryKind,
+    context: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Allocations {
+    pending: Vec<Change>,
+    blocks: BTreeMap<u64, Block>,
+    held: MemoryLevel,
+    /// The next frame. Its counts run on.
+    next: CudaMemory,
+    contexts: BTreeMap<u32, Context>,
+    ended_ns_by_context: BTreeMap<u32, u64>,
+    swept_ns: u64,
+}
+
+impl Allocations {
+    /// Starts afresh. `is_late` says that the program may hold memory already.
+    pub(crate) fn restart(&mut self, is_late: bool) {
+        let next = CudaMemory { is_partial: is_late, failed: self.next.failed, ..CudaMemory::default() };
+        *self = Self { next, ..Self::default() };
+    }
+
+    pub(crate) fn note(&mut self, change: Change) {
+        if let Action::EndContext(id) = change.action {
+            self.contexts.remove(&id);
+        }
+        self.pending.push(change);
+        if self.pending.len() >= MAX_PENDING {
+            self.settle();
+        }
+    }
+
+    pub(crate) fn note_failure(&mut self, mut failure: FailedAllocation) {
+        self.next.failed += 1;
+        if self.next.failures.len() >= CudaMemory::MAX_FAILURES {
+            failure.count = failure.count.saturating_add(self.next.failures.pop().map_or(0, |earlier| earlier.count));
+        }
+        self.next.failures.push(failure);
+    }
+
+    pub(crate) fn note_context(&mut self, context: Context) {
+        if self.contexts.len() < MAX_CONTEXTS || self.contexts.contains_key(&context.id) {
+            self.contexts.insert(context.id, context);
+        }
+    }
+
+    pub(crate) fn contexts(&self) -> Vec<Context> {
+        self.contexts.values().copied().collect()
+    }
+
+    /// What has changed since the last call; or, if nothing has and `is_due`, how things stand.
+    pub(crate) fn take(&mut self, now_ns: u64, is_due: bool) -> Option<CudaMemory> {
+        self.settle();
+        if self.next.levels.is_empty() {
+            (is_due || !self.next.failures.is_empty()).then_some(())?;
+            self.held.time_ns = now_ns;
+            self.next.levels.push(self.held);
+        }
+        let memory = self.next.clone();
+        self.next.levels.clear();
+        self.next.failures.clear();
+        Some(memory)
+    }
+
+    fn settle(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort_by_key(|change| change.time_ns);
+        for change in pending {
+            self.apply(change);
+            self.held.time_ns = self.held.time_ns.max(change.time_ns);
+            self.add_level();
+        }
+        let is_crowded = self.blocks.len() >= MAX_BLOCKS / 2;
+        if self.held.time_ns >= self.swept_ns + if is_crowded { MARK_LIFE_NS / 100 } else { MARK_LIFE_NS } {
+            let swept_ns = std::mem::replace(&mut self.swept_ns, self.held.time_ns);
+            self.blocks.retain(|_, block| block.bytes > 0 || block.time_ns > swept_ns);
+        }
+    }
+
+    /// When the frame is full, the higher of each two levels stays.
+    fn add_level(&mut self) {
+        let levels = &mut self.next.levels;
+        if levels.len() >= CudaMemory::MAX_LEVELS {
+            let higher = |pair: &[MemoryLevel]| pair.iter().copied().max_by_key(MemoryLevel::total_bytes);
+            *levels = levels.chunks(2).filter_map(higher).collect();
+        }
+        levels.push(self.held);
+    }
+
+    fn apply(&mut self, Change { time_ns, address, action }: Change) {
+        match action {
+            Action::Allocate { kind, bytes, context } => {
+                self.next.allocations[kind as usize] += 1;
+                self.place(address, Block { time_ns, bytes, kind, context });
+                if let Some(&ended_ns) = self.ended_ns_by_context.get(&context).filter(|&&ended_ns| ended_ns > time_ns)
+                {
+                    self.free(address, ended_ns);
+                }
+            }
+            Action::Free => self.free(address, time_ns),
+            Action::Unmap { bytes } => {
+                let within = self.blocks.range(address..address.saturating_add(bytes));
+                let mapped = within.filter(|(_, block)| block.kind == MemoryKind::Mapped).map(|(&address, _)| address);
+                mapped.collect::<Vec<_>>().into_iter().for_each(|address| self.free(address, time_ns));
+            }
+            Action::SizePool { bytes, is_allocation } => {
+                let CudaMemory { allocations, frees, .. } = &mut self.next;
+                let counts = is_allocation.map(|is_allocation| if is_allocation { allocations } else { frees });
+                counts.into_iter().for_each(|counts| counts[MemoryKind::Pool as usize] += 1);
+                let block = Block { time_ns, bytes, kind: MemoryKind::Pool, context: 0 };
+                if let Some(replaced) = self.swap(address, block) {
+                    self.held.bytes[replaced.kind as usize] -= replaced.bytes;
+                }
+            }
+            Action::EndContext(id) => {
+                if self.ended_ns_by_context.len() >= MAX_CONTEXTS {
+                    self.ended_ns_by_context.pop_first();
+                }
+                self.ended_ns_by_context.insert(id, time_ns);
+                let of_context = self.blocks.iter().filter(|(_, block)| block.context == id);
+                let addresses: Vec<_> = of_context.map(|(&address, _)| address).collect();
+                addresses.into_iter().for_each(|address| self.free(address, time_ns));
+            }
+        }
+    }
+
+    fn free(&mut self, address: u64, time_ns: u64) {
+        self.place(address, Block { time_ns, bytes: 0, kind: MemoryKind::Device, context: 0 });
+    }
+
+    /// Whichever block gives way has been freed.
+    fn place(&mut self, address: u64, block: Block) {
+        if let Some(gone) = self.swap(address, block).filter(|gone| gone.bytes > 0) {
+            self.held.bytes[gone.kind as usize] -= gone.bytes;
+            self.next.frees[gone.kind as usize] += 1;
+        }
+    }
+
+    /// Counts `block` as held, and gives the earlier of it and the one at its address.
+    fn swap(&mut self, address: u64, block: Block) -> Option<Block> {
+        // Sums of 65,536 such sizes cannot overflow.
+        const MAX_BYTES: u64 = 1 << 47;
+
+        let known = self.blocks.get(&address).copied();
+        if known.is_none() && self.blocks.len() >= MAX_BLOCKS || block.bytes > MAX_BYTES {
+            self.next.is_partial |= block.bytes > 0;
+            return None;
+        }
+        self.held.bytes[block.kind as usize] += block.bytes;
+        if known.is_some_and(|known| known.time_ns > block.time_ns) {
+            Some(block)
+        } else {
+            self.blocks.insert(address, block)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allocate(time_ns: u64, address: u64, kind: MemoryKind, bytes: u64) -> Change {
+        let context = u32::from(kind != MemoryKind::Mapped);
+        Change { time_ns, address, action: Action::Allocate { kind, bytes, context } }
+    }
+
+    /// With a frame between any two changes, so that no sorting helps.
+    fn outcome(changes: &[Change]) -> CudaMemory {
+        let mut allocations = Allocations::default();
+        let frames = changes.iter().filter_map(|&change| {
+            allocations.note(change);
+            allocations.take(0, false)
+        });
+        frames.last().unwrap()
+    }
+
+    #[test]
+    fn the_order_of_arrival_does_not_matter() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let (mut changes, mut held) = (Vec::new(), BTreeMap::new());
+        for time_ns in 1..2000 {
+            let (address, bytes) = (random.u64(..40), random.u64(1..1000));
+            changes.push(if held.remove(&address).is_some() {
+                Change { time_ns, address, action: Action::Free }
+            } else {
+                held.insert(address, bytes);
+                allocate(time_ns, address, MemoryKind::Device, bytes)
+            });
+        }
+        random.shuffle(&mut changes);
+        let memory = outcome(&changes);
+        assert_eq!(memory.levels.last().unwrap().total_bytes(), held.values().sum());
+        assert_eq!(memory.allocations[0] - memory.frees[0], held.len() as u64);
+    }
+
+    #[test]
+    fn a_reset_frees_its_context_also_when_the_records_come_after_it() {
+        let memory = outcome(&[
+            allocate(1, 100, MemoryKind::Device, 7),
+            Change { time_ns: 5, address: 0, action: Action::EndContext(1) },
+            allocate(2, 200, MemoryKind::Pinned, 8),
+            allocate(6, 100, MemoryKind::Device, 9),
+        ]);
+        assert_eq!(memory.levels[0].bytes, [9, 0, 0, 0, 0, 0, 0]);
+    }
+
+    #[test]
+    fn one_unmap_frees_several_mappings_and_a_pool_counts_by_its_size() {
+        let size_pool = |time_ns, bytes| Change {
+            time_ns,
+            address: 9000,
+            action: Action::SizePool { bytes, is_allocation: Some(true) },
+        };
+        let mapped = [0, 10, 20].map(|address| allocate(1, address, MemoryKind::Mapped, 10));
+        let unmap = Change { time_ns: 2, address: 0, action: Action::Unmap { bytes: 20 } };
+        let memory = outcome(&[&mapped[..], &[unmap, size_pool(3, 32), size_pool(4, 64)]].concat());
+        assert_eq!((memory.levels[0].bytes, memory.frees), ([0, 0, 0, 0, 64, 10, 0], [0, 0, 0, 0, 0, 2, 0]));
+    }
+
+    #[test]
+    fn a_storm_keeps_its_peak_and_a_leak_stays_bounded() {
+        let mut allocations = Allocations::default();
+        for index in 0..5000 {
+            allocations.note(allocate(2 * index, 1, MemoryKind::Device, if index == 77 { 999 } else { 1 }));
+            allocations.note(Change { time_ns: 2 * index + 1, address: 1, action: Action::Free });
+        }
+        let levels: Vec<_> = allocations.take(0, false).unwrap().levels.iter().map(MemoryLevel::total_bytes).collect();
+        assert!(levels.len() <= CudaMemory::MAX_LEVELS && levels.contains(&999) && levels.ends_with(&[0]));
+
+        (0..100_000).for_each(|address| allocations.note(allocate(20_000, address, MemoryKind::Device, 1)));
+        assert!(allocations.take(0, false).unwrap().is_partial && allocations.blocks.len() <= MAX_BLOCKS);
+    }
+}

@@ -1,0 +1,74 @@
+//! The questions that the probe asks the CUDA driver. None of them makes a context or changes anything.
+#![allow(unsafe_code)]
+
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUlimit};
+use libloading::Library;
+use tegralens_protocol::{Context, Device};
+
+struct Driver {
+    version: Option<unsafe extern "C" fn(*mut i32) -> u32>,
+    attribute: Option<unsafe extern "C" fn(*mut i32, u32, i32) -> u32>,
+    limit: Option<unsafe extern "C" fn(*mut usize, u32) -> u32>,
+    device: Option<unsafe extern "C" fn(*mut i32) -> u32>,
+}
+
+// `version` is the first to be asked, before any callback: so this never loads on a thread that holds a lock of CUDA's.
+static DRIVER: LazyLock<Option<Driver>> = LazyLock::new(|| {
+    // SAFETY: the driver is loaded already, since it called the probe, and the types are those of cuda.h.
+    unsafe {
+        let library: &Library = Box::leak(Box::new(Library::new("libcuda.so.1").ok()?));
+        Some(Driver {
+            version: library.get("cuDriverGetVersion").ok().map(|symbol| *symbol),
+            attribute: library.get("cuDeviceGetAttribute").ok().map(|symbol| *symbol),
+            limit: library.get("cuCtxGetLimit").ok().map(|symbol| *symbol),
+            device: library.get("cuCtxGetDevice").ok().map(|symbol| *symbol),
+        })
+    }
+});
+
+/// As CUDA writes it: 12060 is 12.6.
+pub(crate) fn version() -> Option<i32> {
+    let (get, mut version) = (DRIVER.as_ref()?.version?, 0);
+    // SAFETY: the pointer is to a local. This function works while the driver is starting.
+    (unsafe { get(&raw mut version) } == 0).then_some(version)
+}
+
+/// Only once the driver has started.
+pub(crate) fn device(id: u32) -> Option<Device> {
+    /// Drivers before CUDA 11 cannot be asked, and each Jetson that runs them has this many.
+    const BLOCKS_BEFORE_CUDA_11: u32 = 32;
+
+    let get = DRIVER.as_ref()?.attribute?;
+    let ask = |attribute: Attribute| {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local, and an unknown attribute or device is refused.
+        (unsafe { get(&raw mut value, attribute as u32, id as i32) } == 0).then_some(value as u32)
+    };
+    Some(Device {
+        id,
+        compute_capability: [
+            ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ],
+        multiprocessors: ask(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        max_threads: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        max_blocks: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR).unwrap_or(BLOCKS_BEFORE_CUDA_11),
+        registers: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+        shared_bytes: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        reserved_shared_bytes: ask(Attribute::CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK).unwrap_or(0),
+    })
+}
+
+/// The calling thread's context, which CUPTI knows as `id`.
+pub(crate) fn current_context(id: u32) -> Option<Context> {
+    let driver = DRIVER.as_ref()?;
+    let (get_limit, get_device) = (driver.limit?, driver.device?);
+    let (mut limit_bytes, mut device) = (0, 0);
+    // SAFETY: the pointers are to locals. Both only read, and may be called during a stream capture.
+    let is_known = unsafe {
+        get_limit(&raw mut limit_bytes, CUlimit::CU_LIMIT_STACK_SIZE as u32) == 0 && get_device(&raw mut device) == 0
+    };
+    is_known.then_some(Context { id, device: device as u32, stack_limit_bytes: limit_bytes as u64 })
+}

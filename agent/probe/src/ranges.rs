@@ -1,0 +1,154 @@
+//! Pairs the starts and ends of NVTX ranges. All that is kept is bounded, however many names a program makes up.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::clock::monotonic_ns;
+use crate::inbox::{self, Note, What};
+use crate::lock;
+
+pub(crate) const MAX_NAME_BYTES: usize = 256;
+const MAX_DEPTH: usize = 64;
+const MAX_STARTED: usize = 4096;
+
+/// TensorRT registers one name for each layer. With the longest names this is 8 MiB.
+const MAX_REGISTERED: usize = 1 << 15;
+
+// Relaxed, like the counters below: they guard no other memory.
+static KEEPS_NAMES: AtomicBool = AtomicBool::new(false);
+static IS_RECORDING: AtomicBool = AtomicBool::new(false);
+
+static REGISTERED: [OnceLock<Arc<str>>; MAX_REGISTERED] = [const { OnceLock::new() }; MAX_REGISTERED];
+static STARTED: Mutex<BTreeMap<u64, Begun>> = Mutex::new(BTreeMap::new());
+
+thread_local!(static STACK: RefCell<Stack> = RefCell::default());
+
+struct Begun {
+    name: Arc<str>,
+    thread: u32,
+    start_ns: u64,
+}
+
+#[derive(Default)]
+struct Stack {
+    /// With the domain of each. A range that began while nothing was recorded only holds its place.
+    pushed: Vec<(usize, Option<Begun>)>,
+    too_deep: usize,
+}
+
+pub(crate) fn record(is_wanted: bool) {
+    KEEPS_NAMES.store(is_wanted, Ordering::Relaxed);
+    IS_RECORDING.store(is_wanted, Ordering::Relaxed);
+}
+
+/// Before CUDA starts there is no worker to send a range, but one that is still open then should have its name.
+pub(crate) fn expect_recording() {
+    KEEPS_NAMES.store(true, Ordering::Relaxed);
+}
+
+fn is_recording() -> bool {
+    IS_RECORDING.load(Ordering::Relaxed)
+}
+
+/// The handle of a domain or a string. It is an index, so a wrong one from the program does no harm.
+pub(crate) fn register(name: Arc<str>) -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    static HANDLES: Mutex<BTreeMap<Arc<str>, usize>> = Mutex::new(BTreeMap::new());
+
+    // Never waited for: a child that was forked before CUDA started may find it locked for good.
+    let mut handles = HANDLES.try_lock().ok();
+    if let Some(&handle) = handles.as_ref().and_then(|handles| handles.get(&name)) {
+        return handle;
+    }
+    let handle = COUNT.fetch_add(1, Ordering::Relaxed) + 1;
+    if let Some(place) = REGISTERED.get(handle) {
+        place.get_or_init(|| Arc::clone(&name));
+        handles.as_mut().map(|handles| handles.insert(name, handle));
+    }
+    handle
+}
+
+pub(crate) fn registered(handle: usize) -> Option<Arc<str>> {
+    REGISTERED.get(handle).map_or_else(|| Some("(too many registered names)".into()), |place| place.get().cloned())
+}
+
+fn begin(domain: usize, name: impl FnOnce() -> Option<Arc<str>>) -> Begun {
+    let name = name().unwrap_or_else(|| "(unnamed)".into());
+    let name = match registered(domain) {
+        Some(domain) => tegralens_protocol::text::cut(&format!("{domain}:{name}"), MAX_NAME_BYTES).into(),
+        None => name,
+    };
+    Begun { name, thread: inbox::thread_id(), start_ns: monotonic_ns() }
+}
+
+fn post(Begun { name, thread, start_ns }: Begun, depth: Option<u8>, end_ns: u64) {
+    inbox::post(Note { what: What::Range { name, depth }, thread, start_ns, end_ns });
+}
+
+/// `None` while the thread is exiting, or if a signal handler has come in between.
+fn with_stack<T>(change: impl FnOnce(&mut Stack) -> Option<T>) -> Option<T> {
+    STACK.try_with(|stack| change(&mut *stack.try_borrow_mut().ok()?)).ok()?
+}
+
+pub(crate) fn push(domain: usize, name: impl FnOnce() -> Option<Arc<str>>) {
+    with_stack(|stack| {
+        if stack.pushed.len() < MAX_DEPTH {
+            stack.pushed.push((domain, KEEPS_NAMES.load(Ordering::Relaxed).then(|| begin(domain, name))));
+        } else {
+            stack.too_deep += 1;
+            is_recording().then(inbox::count_lost);
+        }
+        Some(())
+    });
+}
+
+pub(crate) fn pop(domain: usize) {
+    with_stack(|stack| {
+        if stack.too_deep > 0 {
+            stack.too_deep -= 1;
+            return None;
+        }
+        let depth = stack.pushed.iter().rposition(|(of, _)| *of == domain)?;
+        let begun = stack.pushed.remove(depth).1.filter(|_| is_recording())?;
+        post(begun, Some(depth as u8), monotonic_ns());
+        Some(())
+    });
+}
+
+pub(crate) fn innermost() -> Option<Arc<str>> {
+    with_stack(|stack| Some(Arc::clone(&stack.pushed.last()?.1.as_ref()?.name)))
+}
+
+pub(crate) fn mark(domain: usize, name: impl FnOnce() -> Option<Arc<str>>) {
+    if is_recording() {
+        let begun = begin(domain, name);
+        let end_ns = begun.start_ns;
+        post(begun, None, end_ns);
+    }
+}
+
+/// Gives the range's id, or 0 if it is not recorded.
+pub(crate) fn start(domain: usize, name: impl FnOnce() -> Option<Arc<str>>) -> u64 {
+    static LAST_ID: AtomicU64 = AtomicU64::new(0);
+
+    if !is_recording() {
+        return 0;
+    }
+    let (id, begun) = (LAST_ID.fetch_add(1, Ordering::Relaxed) + 1, begin(domain, name));
+    let mut started = lock(&STARTED);
+    if started.len() >= MAX_STARTED {
+        started.pop_first();
+        inbox::count_lost();
+    }
+    started.insert(id, begun);
+    id
+}
+
+pub(crate) fn end(id: u64) {
+    let begun = (id != 0).then(|| lock(&STARTED).remove(&id)).flatten();
+    if let Some(begun) = begun.filter(|_| is_recording()) {
+        post(begun, None, monotonic_ns());
+    }
+}

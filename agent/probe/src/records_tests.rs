@@ -1,0 +1,100 @@
+use super::*;
+
+/// Captured on a GPU by `tests/gpu/capture_cupti.sh`: each record's bytes, and its fields as C reads them.
+const CAPTURED: &str = include_str!("../../../tests/fixtures/cupti-records.tsv");
+
+/// The sizes of a kernel, a copy, a memset, an allocation, a pool and a graph in each release whose layout differs, by
+/// its version. 0 is a kind that it lacks.
+const LAYOUTS: [(u32, [usize; 6]); 9] = [
+    (12, [144, 64, 64, 0, 0, 0]),
+    (14, [168, 80, 80, 112, 64, 0]),
+    (18, [200, 88, 88, 120, 72, 48]),
+    (20, [208, 88, 88, 120, 72, 48]),
+    (24, [208, 88, 88, 128, 72, 56]),
+    (28, [208, 96, 88, 128, 72, 56]),
+    (130_001, [216, 96, 88, 128, 80, 56]),
+    (130_200, [224, 96, 88, 128, 80, 56]),
+    (130_500, [248, 112, 104, 128, 80, 56]),
+];
+
+fn captured() -> impl Iterator<Item = (u32, Vec<u8>, &'static str)> {
+    CAPTURED.lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let [version, hex, _name, fields] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+        (version.parse().unwrap(), bytes.collect(), fields)
+    })
+}
+
+fn column_of(bytes: &[u8]) -> usize {
+    [KERNEL, MEMCPY, MEMSET, MEMORY, POOL, GRAPH].iter().position(|&kind| kind == u32::from(bytes[0])).unwrap()
+}
+
+fn as_c_prints_it(record: Record) -> String {
+    let Execution { operation, start_ns, end_ns, correlation } = match record {
+        Record::Execution(execution) => execution,
+        Record::Memory(Change { time_ns, address, action }) => {
+            return match action {
+                Action::Allocate { kind, bytes, context } => {
+                    format!("{time_ns} {address} {} {bytes} {context}", kind.name())
+                }
+                Action::SizePool { bytes, .. } => format!("{time_ns} {address} pool {bytes}"),
+                _ => format!("{time_ns} {address} free"),
+            };
+        }
+    };
+    let Operation { queue: Queue { device, context, stream }, graph, work } = operation;
+    let work = match work {
+        Work::Kernel { launch: l, .. } => format!(
+            "kernel {:?} {:?} {} {} {} {} {}",
+            l.grid,
+            l.block,
+            l.registers,
+            l.static_shared_bytes,
+            l.dynamic_shared_bytes,
+            l.local_bytes,
+            l.local_total_bytes
+        ),
+        Work::Copy { direction, from_memory, to_memory, bytes } => {
+            format!("copy {direction} {from_memory} {to_memory} {bytes}")
+        }
+        Work::Memset { bytes } => format!("memset {bytes}"),
+        _ => "graph".to_owned(),
+    };
+    format!("{start_ns} {end_ns} {correlation} {device} {context} {stream} {graph} {work}")
+}
+
+#[test]
+fn captured_records_of_each_kind_read_as_nvidias_headers_read_them() {
+    let mut seen = std::collections::BTreeSet::new();
+    for (version, bytes, fields) in captured() {
+        assert_eq!(as_c_prints_it(read(&bytes, version, |_| NameId(0)).unwrap()), fields);
+        let (_, sizes) = LAYOUTS.iter().find(|(known, _)| *known == version).unwrap();
+        assert_eq!(bytes.len(), sizes[column_of(&bytes)]);
+        seen.insert((version, column_of(&bytes)));
+    }
+    assert_eq!(seen.len(), 4 * 6, "11.8, 12.6, 12.9 and 13.0");
+}
+
+/// The releases that cannot run on the GPU at hand get the captured records, cut or padded to their sizes.
+#[test]
+fn each_layout_from_10_2_on_reads_the_same_and_nothing_of_the_next_record() {
+    for ((layout_version, sizes), (version, bytes, _)) in
+        LAYOUTS.into_iter().flat_map(|it| captured().map(move |row| (it, row)))
+    {
+        let size = sizes[column_of(&bytes)];
+        let mut expected = read(&bytes, version, |_| NameId(0)).filter(|_| size > 0);
+        if let Some(Record::Execution(execution)) = expected.as_mut().filter(|_| !tell_graphs(layout_version)) {
+            execution.operation.graph = 0;
+        }
+        let resized: Vec<_> = bytes.iter().copied().chain([0xee; 256]).take(size).collect();
+        assert_eq!(read(&resized, layout_version, |_| NameId(0)), expected, "{layout_version}");
+    }
+}
+
+#[test]
+fn cut_and_unknown_records_are_passed_over() {
+    for (version, bytes, _) in captured() {
+        assert!((0..40).all(|length| read(&bytes[..length], version, |_| NameId(0)).is_none()));
+    }
+    assert_eq!(read(&[200; 256], 24, |_| NameId(0)), None);
+}

@@ -1,0 +1,235 @@
+//! The probe's one thread: it collects, sends, and obeys the agent.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, OnceLock};
+use std::thread::Thread;
+use std::time::Duration;
+
+use tegralens_protocol::{Payload, ProbeCost, ProbeStatus, SEGMENT_NS, TraceMode, Tracing, probe_socket, text};
+
+use crate::allocations::ALLOCATIONS;
+use crate::buffers::BUFFERS;
+use crate::clock::{monotonic_ns, thread_cpu_ns};
+use crate::collector::COLLECTOR;
+use crate::courier::Courier;
+use crate::inbox::{self, Note};
+use crate::outbox::Route;
+use crate::tracer::Tracer;
+use crate::{driver, guarded, lock};
+
+/// With half of it for a buffer to fill, this sets how late a kernel reaches the viewer, and how much a killed program
+/// takes with it.
+const FLUSH_PERIOD_NS: u64 = 80_000_000;
+const DORMANT_PERIOD_NS: u64 = 250_000_000;
+
+/// How often the memory's level and the cost are told. A viewer that joins finds both within its lead-in.
+const REPEAT_PERIOD_NS: u64 = SEGMENT_NS / 2;
+
+/// How soon a socket that was full is tried again.
+const RETRY_NS: u64 = 5_000_000;
+
+/// The longest that a stalled agent delays the program's exit.
+const EXIT_PATIENCE_NS: u64 = 1_000_000_000;
+
+const MAX_DEVICES: u32 = 16;
+
+static THREAD: OnceLock<Thread> = OnceLock::new();
+
+/// Relaxed: the `unpark` that follows the store orders it.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+static IS_DONE: (Mutex<bool>, Condvar) = (Mutex::new(false), Condvar::new());
+
+thread_local!(static IS_WORKER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+pub(crate) fn has_started() -> bool {
+    THREAD.get().is_some()
+}
+
+pub(crate) fn is_this_thread() -> bool {
+    IS_WORKER.get()
+}
+
+/// Has the worker empty the inbox now.
+pub(crate) fn hurry() {
+    THREAD.get().into_iter().for_each(Thread::unpark);
+}
+
+/// Has the worker send what is left. It flushes, and not the caller: so the wait has a limit even if CUPTI hangs.
+pub(crate) fn finish() {
+    if !IS_EXITING.swap(true, Ordering::Relaxed) {
+        hurry();
+        drop(IS_DONE.1.wait_timeout_while(lock(&IS_DONE.0), Duration::from_nanos(2 * EXIT_PATIENCE_NS), |done| !*done));
+    }
+}
+
+/// What the environment asks for.
+pub(crate) fn first_tracing() -> Result<Tracing, String> {
+    let word = std::env::var_os(probe_socket::MODE_VARIABLE).filter(|word| !word.is_empty());
+    let mode = word.map_or(Ok(TraceMode::Memory), |word| word.to_string_lossy().parse());
+    Ok(Tracing {
+        mode: mode.map_err(|advice| format!("{} names no mode: {advice}", probe_socket::MODE_VARIABLE))?,
+        nvtx: std::env::var_os(probe_socket::NVTX_VARIABLE).is_some_and(|value| value == "1"),
+    })
+}
+
+pub(crate) struct Worker {
+    tracer: Tracer,
+    couriers: [Courier; 2],
+    status: ProbeStatus,
+    /// The last that all listeners were sent.
+    told: ProbeStatus,
+    notes: Vec<Note>,
+    has_new_listener: bool,
+    /// When the cost was last worked out, and this thread's CPU time then.
+    repeated_ns: u64,
+    cpu_ns: u64,
+}
+
+impl Worker {
+    /// Sets CUPTI up on the driver's thread, since the program's first kernel may follow at once.
+    pub(crate) fn start() -> Self {
+        let program = std::fs::read("/proc/self/comm").unwrap_or_default();
+        let program = String::from_utf8_lossy(&program).trim_end_matches('\n').to_owned();
+        let mut tracer = Tracer::new();
+        match first_tracing() {
+            Ok(tracing) => tracer.switch_to(tracing, true),
+            Err(problem) => tracer.problem = Some(problem),
+        }
+        // `run` tells of it itself.
+        if let Some(problem) =
+            tracer.problem.as_ref().filter(|_| std::env::var_os(probe_socket::RUN_SOCKET_VARIABLE).is_none())
+        {
+            drop(writeln!(std::io::stderr(), "tegralens: not tracing {}: {problem}", text::printable(&program)));
+        }
+        let mut worker = Self {
+            tracer,
+            couriers: [Route::Agent, Route::Run].map(Courier::new),
+            status: ProbeStatus { program, ..ProbeStatus::default() },
+            told: ProbeStatus::default(),
+            notes: Vec::new(),
+            has_new_listener: false,
+            repeated_ns: monotonic_ns(),
+            cpu_ns: 0,
+        };
+        worker.tell_status();
+        worker.deliver();
+        worker
+    }
+
+    /// Says whether there was a thread to be had.
+    pub(crate) fn spawn(mut self) -> bool {
+        let run = move || {
+            IS_WORKER.set(true);
+            guarded(|| self.run());
+            // The sockets stay open, and CUPTI as it is: the program is exiting, and its threads may still be in it.
+            std::mem::forget(self);
+            *lock(&IS_DONE.0) = true;
+            IS_DONE.1.notify_all();
+        };
+        let spawned = std::thread::Builder::new().name("tegralens".into()).spawn(run);
+        spawned.is_ok_and(|handle| THREAD.set(handle.thread().clone()).is_ok())
+    }
+
+    fn run(&mut self) {
+        let mut flush_ns = monotonic_ns() + FLUSH_PERIOD_NS;
+        while !IS_EXITING.load(Ordering::Relaxed) {
+            let now_ns = monotonic_ns();
+            self.tracer.yield_if_displaced();
+            self.tracer.advance_bursts(now_ns);
+            self.take_notes();
+            if now_ns >= flush_ns {
+                self.collect(false);
+                self.obey();
+                self.tell_status();
+                flush_ns = now_ns + if self.tracer.is_dormant() { DORMANT_PERIOD_NS } else { FLUSH_PERIOD_NS };
+            }
+            let retry_ns = self.deliver().then(|| monotonic_ns() + RETRY_NS);
+            let burst_ns = self.tracer.bursts().map(|bursts| bursts.next_switch_ns);
+            let wake_ns = [retry_ns, burst_ns].into_iter().flatten().fold(flush_ns, u64::min);
+            std::thread::park_timeout(Duration::from_nanos(wake_ns.saturating_sub(monotonic_ns())));
+        }
+        self.tracer.yield_if_displaced();
+        self.take_notes();
+        self.collect(true);
+        self.tell_status();
+        let deadline_ns = monotonic_ns() + EXIT_PATIENCE_NS;
+        while self.deliver() && monotonic_ns() < deadline_ns {
+            std::thread::sleep(Duration::from_nanos(RETRY_NS));
+        }
+    }
+
+    fn take_notes(&mut self) {
+        let lost = inbox::take(&mut self.notes);
+        let mut collector = lock(&COLLECTOR);
+        collector.outbox.encoder.count_lost(lost);
+        self.notes.drain(..).for_each(|note| collector.take_note(note));
+    }
+
+    fn collect(&mut self, is_last: bool) {
+        let dropped = self.tracer.flush(is_last);
+        BUFFERS.adapt_size();
+        let now_ns = monotonic_ns();
+        let is_repeat_due = now_ns >= self.repeated_ns + REPEAT_PERIOD_NS;
+        let is_level_due = std::mem::take(&mut self.has_new_listener) || is_repeat_due;
+        let memory = self.tracer.follows_memory().then(|| lock(&ALLOCATIONS).take(now_ns, is_level_due)).flatten();
+
+        let mut collector = lock(&COLLECTOR);
+        collector.outbox.encoder.count_lost(dropped);
+        collector.end_quiet_graphs(if is_last { u64::MAX } else { now_ns });
+        if is_last || !self.tracer.bursts().is_some_and(|bursts| bursts.is_gathering(now_ns)) {
+            collector.seal();
+        }
+        if let Some(Ok(frame)) = memory.map(|memory| memory.to_frame(now_ns)) {
+            collector.outbox.post(&frame);
+        }
+        if is_repeat_due {
+            let (cpu_ns, period_ns) = (thread_cpu_ns(), u128::from(now_ns - self.repeated_ns));
+            let used_ns = cpu_ns - self.cpu_ns + std::mem::take(&mut collector.foreign_cpu_ns);
+            let cost = ProbeCost {
+                records_per_second: (u128::from(std::mem::take(&mut collector.records)) * 1_000_000_000 / period_ns)
+                    as u32,
+                cpu_ppm: (u128::from(used_ns) * 1_000_000 / period_ns) as u32,
+            };
+            (self.status.cost, self.repeated_ns, self.cpu_ns) =
+                (Some(cost).filter(|_| !self.tracer.is_dormant()), now_ns, cpu_ns);
+        }
+    }
+
+    fn obey(&mut self) {
+        let [from_agent, _] = self.couriers.each_mut().map(Courier::take_order);
+        if let Some(tracing) = from_agent.filter(|&asked| asked != self.tracer.tracing || self.tracer.problem.is_some())
+        {
+            self.tracer.switch_to(tracing, false);
+            let mut collector = lock(&COLLECTOR);
+            (collector.records, collector.foreign_cpu_ns) = (0, 0);
+            (self.status.cost, self.repeated_ns, self.cpu_ns) = (None, monotonic_ns(), thread_cpu_ns());
+            self.has_new_listener = true;
+        }
+    }
+
+    fn tell_status(&mut self) {
+        let status = &mut self.status;
+        (status.tracing, status.problem) = (self.tracer.tracing, self.tracer.problem.clone());
+        status.notes = self.tracer.notes.iter().map(|&note| note.to_owned()).collect();
+        status.contexts = lock(&ALLOCATIONS).contexts();
+        // A context or a record proves that the driver has started.
+        let last_device = lock(&COLLECTOR).last_device.max(status.contexts.iter().map(|context| context.device).max());
+        let unknown =
+            status.devices.len() as u32..last_device.map_or(0, |last| last.saturating_add(1).min(MAX_DEVICES));
+        status.devices.extend(unknown.map_while(driver::device));
+
+        let post = |frame| lock(&COLLECTOR).outbox.post(&frame);
+        if *status != self.told && status.to_frame(monotonic_ns()).is_ok_and(post) {
+            self.told = status.clone();
+        }
+        for courier in &mut self.couriers {
+            self.has_new_listener |= courier.connect(status);
+        }
+    }
+
+    /// Says whether more waits.
+    fn deliver(&mut self) -> bool {
+        self.couriers.each_mut().map(Courier::deliver).contains(&true)
+    }
+}

@@ -1,0 +1,52 @@
+//! Takes in the probes' frames. Any local program can connect, so nothing that it sends is trusted or unlimited.
+
+mod allowance;
+mod probe;
+mod registry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use registry::Probes;
+pub use registry::TracedProgram;
+use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
+
+use self::allowance::Allowance;
+use self::probe::Probe;
+use crate::history::History;
+use crate::{monotonic_ns, sockets};
+
+/// Each traced program has one connection and one thread here. Further ones wait in the socket's backlog.
+const MAX_PROBES: usize = 64;
+
+/// Past a burst, at most 100 connections a second are taken.
+const CONNECTION_COST_NS: u64 = 10_000_000;
+
+pub(crate) async fn serve(listener: UnixListener, history: &Arc<History>, probes: &Arc<Probes>) {
+    let places = Arc::new(Semaphore::new(MAX_PROBES));
+    let mut allowance = Allowance::default();
+    for id in (1..=u32::MAX).cycle() {
+        let Ok(place) = Arc::clone(&places).acquire_owned().await else { return };
+        let stream = sockets::accept(&listener).await;
+        // From the kernel, and so right also for a program in another pid namespace.
+        let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or(0) as u32;
+        // Its own thread, so that decoding a flood of kernels never delays a reading.
+        let spawned = stream.into_std().and_then(|stream| {
+            let Some(seat) = probes.seat(id, pid, stream) else { return Ok(()) };
+            let probe = Probe::new(seat, Arc::downgrade(history));
+            let follow = move || {
+                probe.follow();
+                drop(place);
+            };
+            std::thread::Builder::new().name("intake".into()).spawn(follow).map(drop)
+        });
+        if let Err(error) = spawned {
+            eprintln!("tegralens-agent: cannot take the probe of process {pid}: {error}");
+        }
+        let pause = allowance.spend(CONNECTION_COST_NS, monotonic_ns());
+        if pause > Duration::ZERO {
+            tokio::time::sleep(pause).await;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One probe's connection. Each frame is decoded before it is passed on.
+
+use std::io::{ErrorKind, Read};
+use std::sync::Weak;
+use std::time::Duration;
+
+use tegralens_protocol::{
+    CudaMemory, DecodeError, Decoder, Event, Events, Frame, FrameSplitter, Kind, Log, Message, Payload, Position,
+    ProbeStatus, SEGMENT_NS, Source, event,
+};
+
+use super::allowance::Allowance;
+use super::registry::Seat;
+use crate::history::History;
+use crate::monotonic_ns;
+
+/// With the wait for a frame that may come on top, a viewer that joins still finds each source within its lead-in.
+const ANNOUNCE_PERIOD_NS: u64 = SEGMENT_NS / 2;
+
+// A connection may send 200 frames, 10 MB or 4 million operations a second. The fastest storm needs a quarter of that.
+const FRAME_COST_NS: u64 = 5_000_000;
+const BYTE_COST_NS: u64 = 100;
+const OPERATION_COST_NS: u64 = 250;
+
+pub(super) struct Probe {
+    seat: Seat,
+    /// `None` until its first frame.
+    status: Option<ProbeStatus>,
+    announced_ns: u64,
+    decoder: Decoder,
+    allowance: Allowance,
+    /// A failed allocation that there was no room for yet, with its time. Later ones are counted into it.
+    waiting_event: Option<(u64, Event)>,
+    history: Weak<History>,
+}
+
+impl Probe {
+    pub(super) fn new(seat: Seat, history: Weak<History>) -> Self {
+        let (decoder, allowance) = Default::default();
+        Self { seat, status: None, announced_ns: 0, decoder, allowance, waiting_event: None, history }
+    }
+
+    pub(super) fn follow(mut self) {
+        if let Err(error) = self.receive() {
+            eprintln!("tegralens-agent: dropped the probe of process {}: {error}", self.seat.pid);
+            if let Some(status) = &mut self.status {
+                status.problem = Some(format!("the agent dropped its probe, because {error}. Restart the program"));
+            }
+        }
+        self.announce(true);
+        // The last failure is often what ended the program.
+        for _ in 0..10 {
+            if self.offer_event() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn receive(&mut self) -> Result<(), DecodeError> {
+        let stream = std::sync::Arc::clone(&self.seat.stream);
+        let patience = Some(Duration::from_nanos(ANNOUNCE_PERIOD_NS));
+        let is_ready = stream.set_nonblocking(false).and(stream.set_read_timeout(patience)).is_ok();
+        let (mut splitter, mut buffer, connected_ns) = (FrameSplitter::default(), vec![0; 32 << 10], monotonic_ns());
+        while is_ready && self.history.strong_count() > 0 {
+            match (&*stream).read(&mut buffer) {
+                Ok(read_bytes @ 1..) => splitter.push(&buffer[..read_bytes]),
+                Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                _ => break,
+            }
+            while let Some(frame) = splitter.pop()? {
+                let bytes = frame.as_bytes().len() as u64;
+                let cost_ns = FRAME_COST_NS.max(bytes * BYTE_COST_NS).max(self.take(frame)? * OPERATION_COST_NS);
+                std::thread::sleep(self.allowance.spend(cost_ns, monotonic_ns()));
+            }
+            // A client that has never said who it is does not get to keep its place.
+            if self.status.is_none() && monotonic_ns() >= connected_ns + ANNOUNCE_PERIOD_NS {
+                break;
+            }
+            if monotonic_ns() >= self.announced_ns + ANNOUNCE_PERIOD_NS {
+                self.announce(false);
+            }
+            self.offer_event();
+        }
+        Ok(())
+    }
+
+    /// Gives how many operations had to be decoded.
+    fn take(&mut self, frame: Frame) -> Result<u64, DecodeError> {
+        if self.status.is_none() || frame.kind() == Kind::PROBE_STATUS {
+            self.seat.set_status(self.status.insert(ProbeStatus::from_frame(&frame)?.bounded()));
+            self.announce(false);
+            return Ok(0);
+        }
+        // Whatever it claims to be, a connection is one source.
+        let frame = frame.stamped(Log::Activity, self.seat.id, Position::default());
+        let (decoded, lost) = match self.decoder.decode(&frame)?.message {
+            Message::Activity(batch) => (batch.spans.len() as u64, batch.lost),
+            Message::CudaMemory(memory) => {
+                self.take_failures(memory);
+                (0, 0)
+            }
+            // A later probe's. A later viewer may know it, and any other counts it.
+            Message::Unknown => (0, 0),
+            _ => return Err(DecodeError::Malformed("a probe may not send it")),
+        };
+        if frame.starts_segment() {
+            self.announce(false);
+        }
+        self.append(frame, decoded + lost);
+        Ok(decoded)
+    }
+
+    /// As events they outlast a flood of kernels, and stand beside those of the kernel's log.
+    fn take_failures(&mut self, memory: CudaMemory) {
+        const OUT_OF_MEMORY: u32 = 2;
+
+        for failure in memory.failures {
+            let held = memory.levels.iter().rfind(|level| level.time_ns <= failure.time_ns).or(memory.levels.first());
+            let detail = match failure.error {
+                OUT_OF_MEMORY => format!("{} gave CUDA_ERROR_OUT_OF_MEMORY", failure.call),
+                code => format!("{} gave CUDA error {code}", failure.call),
+            };
+            let event = Event {
+                count: failure.count.saturating_add(self.waiting_event.as_ref().map_or(0, |(_, event)| event.count)),
+                process: self.status.as_ref().map(|status| (self.seat.pid, status.program.clone())),
+                gpu_bytes: held.filter(|_| !memory.is_partial).map(|level| level.total_bytes()),
+                asked_bytes: failure.asked_bytes,
+                ..Event::new(event::ALLOCATION_FAILED, &detail)
+            };
+            // The readings' log is searched by time, so a client does not get to choose just any.
+            let now_ns = monotonic_ns();
+            self.waiting_event = Some((failure.time_ns.clamp(now_ns.saturating_sub(SEGMENT_NS), now_ns), event));
+            self.offer_event();
+        }
+    }
+
+    /// Says whether none waits any more.
+    fn offer_event(&mut self) -> bool {
+        if let Some((time_ns, event)) = self.waiting_event.take_if(|_| self.seat.may_add_event())
+            && let (Ok(frame), Some(history)) = (Events(vec![event]).to_frame(time_ns), self.history.upgrade())
+        {
+            history.append(Log::Readings, 0, frame, 0);
+        }
+        self.waiting_event.is_none()
+    }
+
+    fn announce(&mut self, ended: bool) {
+        self.announced_ns = monotonic_ns();
+        let source = self.status.clone().map(|status| Source { pid: self.seat.pid, status, ended });
+        if let Some(Ok(frame)) = source.map(|source| source.to_frame(self.announced_ns)) {
+            self.append(frame, 0);
+        }
+    }
+
+    fn append(&self, frame: Frame, operations: u64) {
+        if let Some(history) = self.history.upgrade() {
+            history.append(Log::Activity, self.seat.id, frame, operations);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The probes that are connected, so that they can be listed and told of another mode.
+
+use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use rustix::net::SendFlags;
+use serde::{Deserialize, Serialize};
+use tegralens_protocol::{Payload, ProbeStatus, SetTracing};
+
+use super::allowance::Allowance;
+use crate::{lock, monotonic_ns};
+
+/// One, and one that is on its way out. So one process cannot take all places.
+const MAX_CONNECTIONS_PER_PROCESS: usize = 2;
+
+/// All programs together get five events a second: these share the readings' log, and must not push them out.
+const EVENT_COST_NS: u64 = 200_000_000;
+
+/// A program that has the probe loaded, as `trace` shows it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TracedProgram {
+    /// As the agent sees it.
+    pub pid: u32,
+    /// What it was last asked for, as `Tracing` displays it.
+    pub tracing: String,
+    /// Whether it cannot do that.
+    pub has_problem: bool,
+    /// All that is to be said of it.
+    pub lines: Vec<String>,
+}
+
+struct Entry {
+    pid: u32,
+    stream: Arc<UnixStream>,
+    status: Option<ProbeStatus>,
+}
+
+#[derive(Default)]
+pub(crate) struct Probes {
+    by_id: Mutex<BTreeMap<u32, Entry>>,
+    events: Mutex<Allowance>,
+}
+
+impl Probes {
+    /// `None` for a process that has enough connections.
+    pub(super) fn seat(self: &Arc<Self>, id: u32, pid: u32, stream: UnixStream) -> Option<Seat> {
+        let mut by_id = lock(&self.by_id);
+        // Each process outside the agent's pid namespace shows as 0.
+        (pid == 0 || by_id.values().filter(|entry| entry.pid == pid).count() < MAX_CONNECTIONS_PER_PROCESS).then(|| {
+            let stream = Arc::new(stream);
+            by_id.insert(id, Entry { pid, stream: Arc::clone(&stream), status: None });
+            Seat { id, pid, stream, probes: Arc::clone(self) }
+        })
+    }
+
+    /// Never waits. A probe that does not read its orders misses them.
+    pub(crate) fn order(&self, order: SetTracing) {
+        let Ok(frame) = order.to_frame(monotonic_ns()) else { return };
+        for entry in lock(&self.by_id).values().filter(|entry| order.is_for(entry.pid)) {
+            let _ = rustix::net::send(&entry.stream, frame.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+
+    pub(crate) fn programs(&self) -> Vec<TracedProgram> {
+        let describe = |Entry { pid, status, .. }: &Entry| {
+            let status = status.as_ref()?;
+            let (tracing, has_problem) = (status.tracing.to_string(), status.problem.is_some());
+            Some(TracedProgram { pid: *pid, tracing, has_problem, lines: status.lines(*pid) })
+        };
+        lock(&self.by_id).values().filter_map(describe).collect()
+    }
+
+    /// Has each connection end once what it has sent so far is read.
+    pub(crate) fn stop_listening(&self) {
+        lock(&self.by_id).values().for_each(|entry| drop(entry.stream.shutdown(std::net::Shutdown::Read)));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.by_id).is_empty()
+    }
+}
+
+/// One connection's place in the registry, until it is dropped.
+pub(super) struct Seat {
+    pub(super) id: u32,
+    pub(super) pid: u32,
+    pub(super) stream: Arc<UnixStream>,
+    probes: Arc<Probes>,
+}
+
+impl Seat {
+    pub(super) fn set_status(&self, status: &ProbeStatus) {
+        lock(&self.probes.by_id).entry(self.id).and_modify(|entry| entry.status = Some(status.clone()));
+    }
+
+    pub(super) fn may_add_event(&self) -> bool {
+        lock(&self.probes.events).try_spend(EVENT_COST_NS, monotonic_ns())
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        lock(&self.probes.by_id).remove(&self.id);
+    }
+}

@@ -1,0 +1,178 @@
+//! When a program had anything running on the GPU. Work that overlaps counts once.
+
+use std::ops::RangeInclusive;
+
+use tegralens_protocol::metric;
+
+use crate::Series;
+
+/// So many of the newest stretches stay exact, which is far more than CUPTI's records are out of order.
+const EXACT_STRETCHES: usize = 1 << 14;
+
+/// Older ones are joined into cells, which double in length when there are too many.
+const FIRST_CELL_NS: i64 = 100_000_000;
+const MAX_CELLS: usize = 1 << 16;
+
+/// A span of time, and how much of it was busy.
+#[derive(Clone, Copy, Debug)]
+struct Stretch {
+    start_ns: i64,
+    end_ns: i64,
+    busy_ns: i64,
+}
+
+impl Stretch {
+    fn length_ns(self) -> i64 {
+        self.end_ns - self.start_ns
+    }
+
+    fn density(self) -> f64 {
+        self.busy_ns as f64 / self.length_ns().max(1) as f64
+    }
+
+    /// Exact if both are wholly busy, or if they do not overlap.
+    fn joined(self, later: Self) -> Self {
+        let (start_ns, end_ns) = (self.start_ns, self.end_ns.max(later.end_ns));
+        let overlap_ns = (self.end_ns.min(later.end_ns) - later.start_ns).max(0);
+        let twice_ns = (overlap_ns as f64 * self.density() * later.density()).round() as i64;
+        Self { start_ns, end_ns, busy_ns: (self.busy_ns - twice_ns + later.busy_ns).clamp(0, end_ns - start_ns) }
+    }
+}
+
+/// One program's busy time.
+#[derive(Debug, Default)]
+pub struct Busy {
+    /// In order, and apart.
+    stretches: Vec<Stretch>,
+    /// How many of them are cells, and how often the cells' length has doubled.
+    cells: usize,
+    doublings: u32,
+    /// How long the longest sample had to stand for.
+    sample_gap_ns: i64,
+}
+
+impl Busy {
+    /// Adds the starts and ends of one frame. With a `weight` they are a sample of the time since the last.
+    pub(super) fn add(&mut self, spans: &[(i64, i64)], weight: Option<u32>) {
+        /// After a longer silence the program has paused, or was not traced.
+        const MAX_SAMPLE_GAP_NS: i64 = 1_000_000_000;
+
+        let mut new: Vec<_> =
+            spans.iter().map(|&(start_ns, end_ns)| Stretch { start_ns, end_ns, busy_ns: end_ns - start_ns }).collect();
+        merge(&mut new);
+        let Some((&first, &last)) = new.first().zip(new.last()) else { return };
+        if let Some(weight) = weight {
+            let known_ns = self.stretches.last().map_or(i64::MIN, |known| known.end_ns);
+            let start_ns = first.start_ns.min(known_ns.max(first.start_ns - MAX_SAMPLE_GAP_NS));
+            let busy_ns = new.iter().map(|stretch| stretch.busy_ns).sum::<i64>().saturating_mul(weight.into());
+            new = vec![Stretch { start_ns, end_ns: last.end_ns, busy_ns: busy_ns.min(last.end_ns - start_ns) }];
+            self.sample_gap_ns = self.sample_gap_ns.max(first.start_ns - start_ns);
+        }
+        let untouched = self.stretches.partition_point(|known| known.end_ns <= new[0].start_ns);
+        self.cells = self.cells.min(untouched);
+        new.extend(self.stretches.drain(untouched..));
+        merge(&mut new);
+        self.stretches.extend(new);
+        if self.stretches.len() - self.cells > 2 * EXACT_STRETCHES {
+            self.coarsen(self.stretches.len() - EXACT_STRETCHES);
+        }
+    }
+
+    /// Frees most of its memory.
+    pub(super) fn end(&mut self) {
+        if self.stretches.len() - self.cells > 256 {
+            self.coarsen(self.stretches.len());
+        }
+        self.stretches.shrink_to_fit();
+    }
+
+    fn coarsen(&mut self, until: usize) {
+        let exact = self.stretches.split_off(until);
+        self.doublings = (self.doublings + u32::from(self.cells > MAX_CELLS)).min(32);
+        let cell = |time_ns: i64| time_ns.div_euclid(FIRST_CELL_NS << self.doublings);
+        self.stretches.dedup_by(|later, kept| {
+            let is_within = cell(later.end_ns) == cell(kept.start_ns);
+            if is_within {
+                *kept = kept.joined(*later);
+            }
+            is_within
+        });
+        self.cells = self.stretches.len();
+        self.stretches.extend(exact);
+    }
+
+    /// From the start of the first work to the end of the last.
+    pub fn span_ns(&self) -> Option<RangeInclusive<i64>> {
+        Some(self.stretches.first()?.start_ns..=self.stretches.last()?.end_ns)
+    }
+
+    /// All of the busy time.
+    pub fn total_ns(&self) -> u64 {
+        self.stretches.iter().map(|stretch| stretch.busy_ns as u64).sum()
+    }
+
+    /// The busy share of each bucket in `range_ns`, in percent. Buckets are no shorter than the board's own readings.
+    pub fn curve(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Series {
+        const MAX_BUCKETS: i64 = 4096;
+
+        let mut series = Series::new(String::new(), metric::PERCENT.to_owned());
+        let Some(span_ns) = self.span_ns() else { return series };
+        let (from_ns, to_ns) = (*range_ns.start().max(span_ns.start()), *range_ns.end().min(span_ns.end()));
+        let bucket_ns = bucket_ns.max(FIRST_CELL_NS).max(self.sample_gap_ns).max((to_ns - from_ns) / MAX_BUCKETS);
+        for bucket in from_ns.div_euclid(bucket_ns)..=to_ns.div_euclid(bucket_ns) {
+            let (start_ns, end_ns) = (bucket * bucket_ns, (bucket + 1) * bucket_ns);
+            let (start_ns, end_ns) = (start_ns.max(*span_ns.start()), end_ns.min(*span_ns.end()));
+            let later = &self.stretches[self.stretches.partition_point(|stretch| stretch.end_ns <= start_ns)..];
+            let within = later.iter().take_while(|stretch| stretch.start_ns < end_ns);
+            let busy_ns: f64 =
+                within.map(|it| (it.end_ns.min(end_ns) - it.start_ns.max(start_ns)) as f64 * it.density()).sum();
+            if start_ns < end_ns {
+                // The first and the last bucket are shares of a whole one, or a lone kernel would read as 100%.
+                let percent = 100.0 * busy_ns / (end_ns - start_ns).max(bucket_ns.min(FIRST_CELL_NS)) as f64;
+                [start_ns, end_ns - 1].into_iter().for_each(|time_ns| series.push(time_ns, percent.abs()));
+            }
+        }
+        series
+    }
+}
+
+/// Sorts, and joins those that overlap.
+fn merge(stretches: &mut Vec<Stretch>) {
+    stretches.sort_by_key(|stretch| stretch.start_ns);
+    stretches.dedup_by(|later, kept| {
+        let overlaps = later.start_ns < kept.end_ns;
+        if overlaps {
+            *kept = kept.joined(*later);
+        }
+        overlaps
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlapping_streams_out_of_order_count_as_a_scan_counts_them() {
+        const STEP_NS: i64 = 1000;
+
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut spans: Vec<_> = (0..150_000).map(|index| (10 * index, 10 * index + random.i64(0..16))).collect();
+        spans.chunks_mut(3000).for_each(|near| random.shuffle(near));
+        let mut is_busy = vec![false; 1_500_020];
+        spans.iter().for_each(|&(start, end)| is_busy[start as usize..end as usize].fill(true));
+
+        let mut busy = Busy::default();
+        let in_ns: Vec<_> = spans.iter().map(|(start, end)| (start * STEP_NS, end * STEP_NS)).collect();
+        in_ns.chunks(700).for_each(|frame| busy.add(frame, None));
+        let count = |steps: &[bool]| steps.iter().filter(|&&step| step).count();
+        assert_eq!(busy.total_ns(), count(&is_busy) as u64 * STEP_NS as u64);
+        assert!(busy.stretches.len() <= 2 * EXACT_STRETCHES + 100);
+        let percent = busy.curve(0..=1 << 40, 1).value_at(250_000_000).unwrap();
+        assert!((percent - count(&is_busy[200_000..300_000]) as f64 / 1000.0).abs() < 0.01);
+
+        // A kernel that ran all the while arrives last.
+        busy.add(&[(0, 2_000_000_000)], None);
+        assert!(busy.total_ns().abs_diff(2_000_000_000) < 100);
+    }
+}

@@ -1,0 +1,339 @@
+//! What traced programs did: totals for all of it, and single executions as far as the budget goes.
+
+mod busy;
+mod lane;
+mod origins;
+mod program;
+mod stack;
+mod table;
+mod totals;
+
+pub use busy::Busy;
+use foldhash::HashMap;
+pub use lane::{Bar, Lane, Piece, Place};
+pub use program::{HeldMemory, Program};
+pub use stack::Stack;
+use tegralens_protocol::{ActivityBatch, CudaMemory, Launch, Operation, Source, Span, TraceMode, Work};
+pub use totals::{Category, GpuWork, Totals};
+
+use self::origins::Origins;
+use self::table::Table;
+use self::totals::AllTotals;
+use crate::Series;
+use crate::timeline::Timeline;
+
+// Far above real use. What does not fit is counted in `unsorted`, except a detail, which is only not shown.
+const MAX_PROGRAMS: usize = 16_384;
+const MAX_LANES: usize = 1024;
+const MAX_DETAILS: usize = 1 << 18;
+
+/// Of all programs' memory curves, in 64 MiB. Past it the older half of each goes.
+const MAX_MEMORY_POINTS: usize = 4 << 20;
+
+/// What is known of an execution beyond its name and its times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Detail {
+    /// A kernel's device and shape.
+    Launch(u32, Launch),
+    /// The size of a copy or a memset.
+    Bytes(u64),
+    /// The totals of the range that a call was made in.
+    Call(Option<usize>),
+    /// Nothing.
+    Bare,
+}
+
+/// The call that launched some of the GPU's work.
+#[derive(Clone, Copy, Debug)]
+pub struct Cause<'a> {
+    /// When it was made.
+    pub bar: Bar,
+    /// Which call.
+    pub call: &'a Totals,
+    /// By which thread.
+    pub thread: u32,
+    /// In which NVTX range.
+    pub range: Option<&'a Totals>,
+}
+
+/// Where the executions of one of a segment's operations go.
+#[derive(Clone, Copy, Debug)]
+struct Destination {
+    totals: usize,
+    lane: Option<usize>,
+    detail: Detail,
+    detail_index: u32,
+}
+
+#[derive(Debug, Default)]
+struct OpenSource {
+    program: usize,
+    /// By the segment's operation ids, filled in on first use.
+    destinations: Vec<Option<Destination>>,
+    /// Once it has been in the mode `full`.
+    origins: Option<Origins>,
+}
+
+/// All GPU activity.
+#[derive(Debug, Default)]
+pub struct Activity {
+    programs: Table<(Option<u32>, String), Program>,
+    totals: AllTotals,
+    lanes: Table<(usize, Place), Lane>,
+    details: Table<Detail, Detail>,
+    sources: HashMap<u32, OpenSource>,
+    max_bars: usize,
+    bar_count: usize,
+    memory_points: usize,
+    /// Executions that are in the totals but not in a lane, for want of room.
+    pub undrawn: u64,
+    /// Executions that are not even in the totals, because of too many programs or names.
+    pub(crate) unsorted: u64,
+}
+
+impl Activity {
+    pub(crate) fn new(max_bars: usize) -> Self {
+        Self { max_bars, ..Self::default() }
+    }
+
+    /// In the order of their first appearance.
+    pub fn programs(&self) -> &[Program] {
+        &self.programs.entries
+    }
+
+    /// In the order of their first appearance.
+    pub fn totals(&self) -> &[Totals] {
+        &self.totals.table.entries
+    }
+
+    /// Those of the GPU's work, with their indexes.
+    pub fn gpu_totals(&self, hides_tuning: bool) -> impl Iterator<Item = (usize, &Totals)> + Clone {
+        let is_shown = move |totals: &Totals| totals.category.is_on_gpu() && !(hides_tuning && totals.is_tuning());
+        self.totals().iter().enumerate().filter(move |(_, totals)| is_shown(totals))
+    }
+
+    /// The sum of the GPU's work, of which a share is taken.
+    pub fn gpu_work(&self, hides_tuning: bool) -> GpuWork {
+        sum(self.gpu_totals(hides_tuning).map(|(_, totals)| totals))
+    }
+
+    /// The sum of the tuning kernels.
+    pub fn tuning_work(&self) -> GpuWork {
+        sum(self.totals().iter().filter(|totals| totals.is_tuning()))
+    }
+
+    /// In the order of their first appearance.
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes.entries
+    }
+
+    /// A bar's launch shape or size.
+    pub fn detail(&self, bar: &Bar) -> Detail {
+        self.details.entries.get(bar.detail as usize).copied().unwrap_or(Detail::Bare)
+    }
+
+    /// The call behind a bar of the GPU's, or the call that a bar is. Known in the mode `full`.
+    pub fn cause(&self, bar: &Bar) -> Option<Cause<'_>> {
+        let totals = &self.totals()[bar.totals as usize];
+        let lanes =
+            self.lanes().iter().filter(|lane| lane.program == totals.program && totals.category != Category::Range);
+        lanes
+            .filter_map(|lane| if let Place::Calls { thread } = lane.place { Some((lane, thread)) } else { None })
+            .find_map(|(lane, thread)| {
+                let bar = lane.find_call(bar)?;
+                let range = if let Detail::Call(range) = self.detail(&bar) { range } else { None };
+                Some(Cause {
+                    bar,
+                    call: &self.totals()[bar.totals as usize],
+                    thread,
+                    range: range.map(|it| &self.totals()[it]),
+                })
+            })
+    }
+
+    /// What there is to say of one of a program's stacks, safe to print.
+    pub fn explain_stack(&self, stack: &Stack) -> String {
+        let deepest = stack.deepest_totals.map(|totals| self.totals()[totals].label.short.as_str());
+        tegralens_protocol::text::printable(&stack.explain(deepest))
+    }
+
+    /// Source ids hold within one run of the agent.
+    pub(crate) fn end_run(&mut self) {
+        self.sources.clear();
+        self.programs.entries.iter_mut().filter(|program| program.is_running).for_each(Program::end);
+    }
+
+    /// After frames were missed, the memory curves have a gap.
+    pub(crate) fn note_hole(&mut self) {
+        self.sources.values().for_each(|source| self.programs.entries[source.program].interrupt_memory());
+    }
+
+    fn program(&mut self, pid: Option<u32>, name: &str) -> Option<usize> {
+        self.programs.index((pid, name.to_owned()), MAX_PROGRAMS, || Program::new(pid, name))
+    }
+
+    pub(crate) fn note_source(&mut self, id: u32, source: &Source) -> Option<&mut Program> {
+        let open = self.sources.remove(&id);
+        let index = self.program(Some(source.pid), &source.status.program)?;
+        if !source.ended {
+            let mut open = open.filter(|open| open.program == index).unwrap_or_default();
+            open.program = index;
+            if source.status.tracing.mode == TraceMode::Full {
+                open.origins.get_or_insert_default();
+            }
+            self.keep_open(id, open);
+        }
+        // A probe that has reconnected may be there before its old connection is seen to end.
+        let is_running = !source.ended || self.sources.values().any(|open| open.program == index);
+        let program = &mut self.programs.entries[index];
+        if is_running {
+            program.is_running = true
+        } else {
+            program.end()
+        }
+        Some(program)
+    }
+
+    fn take_source(&mut self, id: u32) -> Option<OpenSource> {
+        let known = self.sources.remove(&id);
+        known.or_else(|| Some(OpenSource { program: self.program(None, "(unknown)")?, ..OpenSource::default() }))
+    }
+
+    fn keep_open(&mut self, id: u32, source: OpenSource) {
+        if self.sources.len() < MAX_PROGRAMS {
+            self.sources.insert(id, source);
+        }
+    }
+
+    pub(crate) fn add_memory(&mut self, source_id: u32, memory: CudaMemory, timeline: &mut Timeline) {
+        // One from just before the source was first announced is repeated within seconds.
+        let Some(source) = self.sources.get(&source_id) else { return };
+        self.memory_points += self.programs.entries[source.program].add_memory(memory, timeline);
+        if self.memory_points > MAX_MEMORY_POINTS {
+            let memories = self.programs.entries.iter_mut().filter_map(|program| program.memory.as_mut());
+            self.memory_points = memories.flat_map(|memory| memory.all_series()).map(Series::forget_older_half).sum();
+        }
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        source_id: u32,
+        starts_segment: bool,
+        batch: &ActivityBatch<'_>,
+        timeline: &mut Timeline,
+    ) {
+        let Some(mut source) = self.take_source(source_id) else {
+            self.unsorted += batch.spans.len() as u64;
+            return;
+        };
+        if starts_segment {
+            source.destinations.clear();
+        }
+        source.destinations.resize(batch.operations.len(), None);
+
+        let mut on_gpu = Vec::with_capacity(batch.spans.len());
+        for span in &batch.spans {
+            let (start_ns, end_ns) = (timeline.axis_from_board(span.start_ns), timeline.axis_from_board(span.end_ns));
+            // By its end, so that adjoining clips count each execution once.
+            if !timeline.admit(end_ns) {
+                continue;
+            }
+            let (slot, operation) = (&mut source.destinations[span.operation], &batch.operations[span.operation]);
+            if slot.is_none() {
+                *slot = self.destination(source.program, operation, batch.names);
+            }
+            let Some(destination) = slot else {
+                self.unsorted += 1;
+                continue;
+            };
+            self.count(destination, span, batch.weight.filter(|_| operation.work.is_on_gpu()), &mut source.origins);
+            on_gpu.extend(operation.work.is_on_gpu().then_some((start_ns, end_ns)));
+            if let Some(lane) = destination.lane {
+                let (totals, detail) = (destination.totals as u32, destination.detail_index);
+                self.lanes.entries[lane].bars.push(Bar {
+                    start_ns,
+                    end_ns,
+                    totals,
+                    detail,
+                    correlation: span.correlation,
+                });
+                self.bar_count += 1;
+            } else {
+                self.undrawn += 1;
+            }
+        }
+        let program = &mut self.programs.entries[source.program];
+        program.busy.add(&on_gpu, batch.weight);
+        program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
+        self.keep_open(source_id, source);
+        self.lanes.entries.iter_mut().for_each(Lane::settle);
+        self.keep_within_budget();
+    }
+
+    fn count(&mut self, destination: &Destination, span: &Span, weight: Option<u32>, origins: &mut Option<Origins>) {
+        let all = &mut self.totals.table.entries;
+        let (totals, duration_ns, times) =
+            (&mut all[destination.totals], span.end_ns - span.start_ns, weight.unwrap_or(1));
+        match destination.detail {
+            Detail::Launch(device, launch) if duration_ns >= totals.durations.max_ns => {
+                totals.longest_launch = Some((device, launch));
+            }
+            Detail::Bytes(bytes) => totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(times.into())),
+            _ => {}
+        }
+        totals.durations.add(duration_ns, times.into());
+        totals.is_estimate |= weight.is_some();
+
+        let Some(origins) = origins else { return };
+        let tied = match destination.detail {
+            Detail::Call(range) => origins.note_call(span.correlation, (destination.totals, range)),
+            _ if totals.category == Category::Range => None,
+            _ => origins.note_work(span.correlation, GpuWork { count: 1, total_ns: duration_ns }),
+        };
+        if let Some(((call, range), work)) = tied {
+            range.into_iter().chain([call]).for_each(|index| all[index].launched.add(work));
+        }
+    }
+
+    fn destination(&mut self, program: usize, operation: &Operation, names: &[String]) -> Option<Destination> {
+        let totals = self.totals.index(program, operation, names)?;
+        let stream = Place::Stream(operation.queue);
+        let (place, detail) = match operation.work {
+            Work::Kernel { launch, .. } => {
+                self.programs.entries[program].note_launch(operation.queue, &launch, totals);
+                (stream, Detail::Launch(operation.queue.device, launch))
+            }
+            Work::Copy { bytes, .. } | Work::Memset { bytes } => (stream, Detail::Bytes(bytes)),
+            Work::Graph => (stream, Detail::Bare),
+            Work::Call { thread, range, .. } => {
+                let range =
+                    range.and_then(|name| self.totals.host_index(program, Category::Range, &names[name.0 as usize]));
+                (Place::Calls { thread }, Detail::Call(range))
+            }
+            Work::Range { thread, depth, .. } => (Place::Ranges { thread, depth }, Detail::Bare),
+        };
+        // Threads that come and go must leave room for streams.
+        let max_lanes = if place == stream { MAX_LANES } else { MAX_LANES / 2 };
+        let lane = self.lanes.index((program, place), max_lanes.min(self.max_bars), || Lane::new(program, place));
+        let detail_index = self.details.index(detail, MAX_DETAILS, || detail).map_or(u32::MAX, |index| index as u32);
+        Some(Destination { totals, lane, detail, detail_index })
+    }
+
+    /// Forgets the oldest quarter of the fullest lane, and all that is as old in the others.
+    fn keep_within_budget(&mut self) {
+        while self.bar_count > self.max_bars
+            && let Some(fullest) = self.lanes().iter().map(|lane| &lane.bars).max_by_key(|bars| bars.len())
+        {
+            let until_ns = fullest[fullest.len() / 4].start_ns;
+            let forgotten: usize = self.lanes.entries.iter_mut().map(|lane| lane.forget_until(until_ns)).sum();
+            self.bar_count -= forgotten;
+            self.undrawn += forgotten as u64;
+        }
+    }
+}
+
+fn sum<'a>(all: impl Iterator<Item = &'a Totals>) -> GpuWork {
+    let mut sum = GpuWork::default();
+    all.for_each(|Totals { durations, .. }| sum.add(GpuWork { count: durations.count, total_ns: durations.total_ns }));
+    sum
+}

@@ -1,0 +1,161 @@
+//! A program that had the probe loaded: its mode, its memory and its contexts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tegralens_protocol::{CudaMemory, Device, Launch, MemoryKind, ProbeStatus, Queue, Source, TraceMode, metric};
+
+use super::busy::Busy;
+use super::stack::{self, ContextUse, Stack};
+use crate::timeline::Timeline;
+use crate::{Occupancy, Series};
+
+const MAX_CONTEXTS: usize = 64;
+
+/// What a program holds through CUDA's allocators.
+#[derive(Debug)]
+pub struct HeldMemory {
+    /// Of all kinds.
+    pub total: Series,
+    /// By [`MemoryKind`]. Each begins when there first is some of it.
+    pub kinds: [Series; 7],
+    /// The last frame, for its running counts and its last level.
+    pub last: CudaMemory,
+}
+
+impl HeldMemory {
+    pub(super) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
+        self.kinds.iter_mut().chain([&mut self.total])
+    }
+}
+
+/// A program that had the probe loaded.
+#[derive(Debug, Default)]
+pub struct Program {
+    /// `None` if damage took the frame that gave it.
+    pub pid: Option<u32>,
+    /// What its probe last said. Its `program` is Linux's `comm`.
+    pub status: ProbeStatus,
+    /// All that it was traced in.
+    pub modes: BTreeSet<TraceMode>,
+    /// Whether its probe is still connected.
+    pub is_running: bool,
+    /// When it had work on the GPU.
+    pub busy: Busy,
+    /// Whether any of its work is scaled up from a sample.
+    pub is_sampled: bool,
+    /// Unless that was never traced.
+    pub memory: Option<Box<HeldMemory>>,
+    contexts: BTreeMap<u32, ContextUse>,
+    /// By device: the least local memory of any kernel, in all.
+    least_local_bytes: BTreeMap<u32, u64>,
+}
+
+impl Program {
+    pub(super) fn new(pid: Option<u32>, name: &str) -> Self {
+        Self { pid, status: ProbeStatus { program: name.to_owned(), ..ProbeStatus::default() }, ..Self::default() }
+    }
+
+    /// Such as `python3 (4242)`, safe to print.
+    pub fn label(&self) -> String {
+        let name = tegralens_protocol::text::printable(&self.status.program);
+        self.pid.map_or_else(|| name.clone(), |pid| format!("{name} ({pid})"))
+    }
+
+    /// Whether its GPU work is tied to calls and ranges.
+    pub fn ties_calls(&self) -> bool {
+        self.modes.contains(&TraceMode::Full)
+    }
+
+    /// `is_kept` is false for a status from before the part that the store keeps.
+    pub(crate) fn note_status(&mut self, Source { mut status, ended, .. }: Source, is_kept: bool) {
+        if !is_kept {
+            self.modes.clear();
+            // A program that was over before the kept part has no problem within it.
+            status.problem.take_if(|_| ended);
+        }
+        self.modes.extend((status.problem.is_none() && (is_kept || !ended)).then_some(status.tracing.mode));
+        for context in &status.contexts {
+            self.context(context.id, context.device)
+                .into_iter()
+                .for_each(|known| known.set_limit(context.stack_limit_bytes));
+        }
+        let is_blind = status.tracing.mode == TraceMode::Off || status.problem.is_some();
+        self.status = status;
+        if is_blind {
+            self.interrupt_memory();
+        }
+    }
+
+    pub(super) fn end(&mut self) {
+        self.is_running = false;
+        self.busy.end();
+        self.interrupt_memory();
+    }
+
+    pub(super) fn interrupt_memory(&mut self) {
+        self.memory.iter_mut().flat_map(|memory| memory.all_series()).for_each(Series::interrupt);
+    }
+
+    /// Gives how many points that added.
+    pub(super) fn add_memory(&mut self, frame: CudaMemory, timeline: &mut Timeline) -> usize {
+        let series = |name: &str| Series::new(name.to_owned(), metric::BYTES.to_owned());
+        let mut points = 0;
+        for level in &frame.levels {
+            let time_ns = timeline.axis_from_board(level.time_ns);
+            if !timeline.admit(time_ns) {
+                continue;
+            }
+            let memory = self.memory.get_or_insert_with(|| {
+                let kinds = MemoryKind::ALL.map(|kind| series(kind.name()));
+                Box::new(HeldMemory { total: series("total"), kinds, last: CudaMemory::default() })
+            });
+            memory.total.push(time_ns, level.total_bytes() as f64);
+            for (series, bytes) in
+                memory.kinds.iter_mut().zip(level.bytes).filter(|(it, bytes)| it.count() > 0 || *bytes > 0)
+            {
+                series.push(time_ns, bytes as f64);
+                points += 1;
+            }
+            points += 1;
+        }
+        if let Some(memory) = self.memory.as_mut().filter(|_| points > 0) {
+            memory.last = frame;
+        }
+        points
+    }
+
+    fn context(&mut self, id: u32, device: u32) -> Option<&mut ContextUse> {
+        (self.contexts.len() < MAX_CONTEXTS || self.contexts.contains_key(&id))
+            .then(|| self.contexts.entry(id).or_insert_with(|| ContextUse::on(device)))
+    }
+
+    pub(super) fn note_launch(&mut self, queue: Queue, launch: &Launch, totals: usize) {
+        if let Some(context) = self.context(queue.context, queue.device) {
+            context.note_launch(launch, totals);
+            let device = context.device;
+            let least_bytes = self.least_local_bytes.entry(device).or_insert(u64::MAX);
+            *least_bytes = launch.local_total_bytes.min(*least_bytes);
+        }
+    }
+
+    fn device(&self, id: u32) -> Option<&Device> {
+        self.status.devices.iter().find(|device| device.id == id)
+    }
+
+    /// `None` if the probe could not ask the GPU for its limits.
+    pub fn occupancy(&self, device: u32, launch: &Launch) -> Option<Occupancy> {
+        Occupancy::of(self.device(device)?, launch)
+    }
+
+    /// The local memory of each thread of a launch.
+    pub fn local_bytes(&self, device: u32, launch: &Launch) -> Option<u64> {
+        stack::local_bytes(self.device(device)?, *self.least_local_bytes.get(&device)?, launch)
+    }
+
+    /// One for each context, also those that have ended.
+    pub fn stacks(&self) -> impl Iterator<Item = Stack> {
+        self.contexts.iter().map(|(&id, context)| {
+            context.stack(id, self.device(context.device), |launch| self.local_bytes(context.device, launch))
+        })
+    }
+}

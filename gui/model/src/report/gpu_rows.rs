@@ -1,0 +1,252 @@
+//! The report's part on traced programs, as JSON.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tegralens_protocol::{MemoryKind, metric};
+
+use crate::{Activity, Category, HeldMemory, Occupancy, Program, Series, Stack, Store, Totals};
+
+#[derive(Debug, Serialize)]
+pub(super) struct GpuReport {
+    pub(super) programs: Vec<ProgramRow>,
+    pub(super) kernels: Vec<WorkRow>,
+    pub(super) transfers: Vec<WorkRow>,
+    pub(super) graphs: Vec<WorkRow>,
+    pub(super) calls: Vec<WorkRow>,
+    pub(super) ranges: Vec<WorkRow>,
+    pub(super) tuning: TuningRow,
+    pub(super) untraced: Vec<UntracedRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct ProgramRow {
+    pid: Option<u32>,
+    name: String,
+    pub(super) modes: Vec<&'static str>,
+    pub(super) notes: Vec<String>,
+    pub(super) estimated: bool,
+    pub(super) gpu_busy_ns: Option<u64>,
+    pub(super) gpu_busy_percent: Option<f64>,
+    pub(super) gpu_span_ns: Option<u64>,
+    pub(super) board_gpu_load_percent: Option<f64>,
+    pub(super) cuda_memory: Option<MemoryRow>,
+    pub(super) stacks: Vec<StackRow>,
+    #[serde(skip)]
+    pub(super) index: usize,
+    #[serde(skip)]
+    pub(super) label: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct MemoryRow {
+    pub(super) bytes: u64,
+    pub(super) peak_bytes: u64,
+    pub(super) partial: bool,
+    pub(super) failed: u64,
+    pub(super) kinds: BTreeMap<&'static str, KindRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct KindRow {
+    pub(super) bytes: u64,
+    pub(super) peak_bytes: u64,
+    pub(super) allocations: u64,
+    pub(super) frees: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct StackRow {
+    #[serde(flatten)]
+    stack: Stack,
+    pub(super) summary: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct WorkRow {
+    pub(super) name: String,
+    pid: Option<u32>,
+    pub(super) count: u64,
+    pub(super) estimated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) share_percent: Option<f64>,
+    pub(super) total_ns: u64,
+    /// A range that has not ended yet has none of these.
+    pub(super) mean_ns: Option<u64>,
+    pub(super) min_ns: Option<u64>,
+    pub(super) max_ns: Option<u64>,
+    p50_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    #[serde(flatten)]
+    pub(super) particulars: Particulars,
+    #[serde(skip)]
+    pub(super) program: usize,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub(super) enum Particulars {
+    Kernel {
+        short_name: String,
+        class: &'static str,
+        owner: Option<&'static str>,
+        purpose: Option<&'static str>,
+        launch: Option<LaunchRow>,
+        occupancy: Option<Occupancy>,
+    },
+    Transfer {
+        bytes: u64,
+    },
+    Graph {},
+    Host {
+        gpu_count: Option<u64>,
+        gpu_ns: Option<u64>,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct LaunchRow {
+    grid: [u32; 3],
+    block: [u32; 3],
+    registers: u16,
+    static_shared_bytes: u32,
+    dynamic_shared_bytes: u32,
+    local_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct TuningRow {
+    pub(super) count: u64,
+    pub(super) total_ns: u64,
+    pub(super) hidden: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct UntracedRow {
+    pid: Option<u32>,
+    name: String,
+    pub(super) reason: String,
+    #[serde(skip)]
+    pub(super) label: String,
+}
+
+impl GpuReport {
+    pub(super) fn of(store: &Store, hides_tuning: bool) -> Self {
+        let activity = store.activity();
+        let all_ns = activity.gpu_work(hides_tuning).total_ns.max(1) as f64;
+        let rows = |category| {
+            let shown =
+                activity.totals().iter().filter(|it| it.category == category && !(hides_tuning && it.is_tuning()));
+            let mut rows: Vec<_> =
+                shown.map(|totals| WorkRow::of(totals, &activity.programs()[totals.program], all_ns)).collect();
+            rows.sort_by_key(|row| Reverse(row.total_ns));
+            rows
+        };
+        let programs = activity.programs().iter().enumerate();
+        let traced = programs.filter(|(_, program)| !program.modes.is_empty() || program.busy.span_ns().is_some());
+        let untraced = activity.programs().iter().filter_map(|program| {
+            let (name, reason) = (program.status.program.clone(), program.status.problem.clone()?);
+            Some(UntracedRow { pid: program.pid, name, reason, label: program.label() })
+        });
+        let tuning = activity.tuning_work();
+        Self {
+            programs: traced.map(|(index, program)| ProgramRow::of(store, activity, index, program)).collect(),
+            kernels: rows(Category::Kernel),
+            transfers: rows(Category::Transfer),
+            graphs: rows(Category::Graph),
+            calls: rows(Category::Call),
+            ranges: rows(Category::Range),
+            tuning: TuningRow { count: tuning.count, total_ns: tuning.total_ns, hidden: hides_tuning },
+            untraced: untraced.collect(),
+        }
+    }
+}
+
+impl ProgramRow {
+    fn of(store: &Store, activity: &Activity, index: usize, program: &Program) -> Self {
+        let span_ns = program.busy.span_ns();
+        let gpu_span_ns = span_ns.as_ref().map(|span| span.end().abs_diff(*span.start()));
+        Self {
+            pid: program.pid,
+            name: program.status.program.clone(),
+            modes: program.modes.iter().map(|mode| mode.name()).collect(),
+            notes: program.status.notes.clone(),
+            estimated: program.is_sampled,
+            gpu_busy_ns: gpu_span_ns.map(|_| program.busy.total_ns()),
+            gpu_busy_percent: gpu_span_ns.map(|span_ns| 100.0 * program.busy.total_ns() as f64 / span_ns.max(1) as f64),
+            gpu_span_ns,
+            board_gpu_load_percent: span_ns.and_then(|span_ns| store.series(metric::GPU_LOAD)?.mean_within(span_ns)),
+            cuda_memory: program.memory.as_deref().map(MemoryRow::of),
+            stacks: program.stacks().map(|stack| StackRow { summary: activity.explain_stack(&stack), stack }).collect(),
+            index,
+            label: program.label(),
+        }
+    }
+}
+
+impl MemoryRow {
+    fn of(HeldMemory { total, kinds, last }: &HeldMemory) -> Self {
+        let peak = |series: &Series| series.min_mean_max().map_or(0, |[.., max]| max as u64);
+        let level = last.levels.last().copied().unwrap_or_default();
+        let kinds = MemoryKind::ALL.into_iter().zip(kinds).map(|(kind, series)| {
+            let [bytes, allocations, frees] = [level.bytes, last.allocations, last.frees].map(|all| all[kind as usize]);
+            (kind.name(), KindRow { bytes, peak_bytes: peak(series), allocations, frees })
+        });
+        Self {
+            bytes: level.total_bytes(),
+            peak_bytes: peak(total),
+            partial: last.is_partial,
+            failed: last.failed,
+            kinds: kinds.filter(|(_, row)| row.peak_bytes > 0 || row.allocations > 0).collect(),
+        }
+    }
+}
+
+impl WorkRow {
+    fn of(totals: &Totals, program: &Program, all_ns: f64) -> Self {
+        let Totals { label, durations, launched, .. } = totals;
+        let particulars = match totals.category {
+            Category::Kernel => Particulars::Kernel {
+                short_name: label.short.clone(),
+                class: label.class().name(),
+                owner: label.meaning.map(|meaning| meaning.owner),
+                purpose: label.meaning.map(|meaning| meaning.purpose),
+                launch: totals.longest_launch.map(|(device, launch)| LaunchRow {
+                    grid: launch.grid,
+                    block: launch.block,
+                    registers: launch.registers,
+                    static_shared_bytes: launch.static_shared_bytes,
+                    dynamic_shared_bytes: launch.dynamic_shared_bytes,
+                    local_bytes: program.local_bytes(device, &launch),
+                }),
+                occupancy: totals.longest_launch.and_then(|(device, launch)| program.occupancy(device, &launch)),
+            },
+            Category::Transfer => Particulars::Transfer { bytes: totals.bytes },
+            Category::Graph => Particulars::Graph {},
+            Category::Call | Category::Range => {
+                let launched = Some(launched).filter(|_| program.ties_calls());
+                Particulars::Host {
+                    gpu_count: launched.map(|work| work.count),
+                    gpu_ns: launched.map(|work| work.total_ns),
+                }
+            }
+        };
+        let if_any = |duration_ns| (durations.count > 0).then_some(duration_ns);
+        Self {
+            name: label.full.clone(),
+            pid: program.pid,
+            count: durations.count,
+            estimated: totals.is_estimate,
+            share_percent: totals.category.is_on_gpu().then(|| 100.0 * durations.total_ns as f64 / all_ns),
+            total_ns: durations.total_ns,
+            mean_ns: if_any(durations.mean_ns()),
+            min_ns: if_any(durations.min_ns),
+            max_ns: if_any(durations.max_ns),
+            p50_ns: if_any(durations.percentile_ns(50)),
+            p99_ns: if_any(durations.percentile_ns(99)),
+            particulars,
+            program: totals.program,
+        }
+    }
+}

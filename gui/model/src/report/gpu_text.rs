@@ -1,0 +1,188 @@
+//! The report's part on traced programs, as text.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use tegralens_protocol::text::{duration, printable, size_or_dash, wrapped};
+
+use super::gpu_rows::{GpuReport, MemoryRow, Particulars, ProgramRow, TuningRow, WorkRow};
+
+const COLUMNS: usize = 110;
+const HOST_ROWS_IN_TEXT: usize = 20;
+
+fn paragraph(out: &mut fmt::Formatter<'_>, lead: &str, text: &str) -> fmt::Result {
+    writeln!(out, "{}", wrapped(lead, printable(text).split(' '), " ", COLUMNS))
+}
+
+fn time_or_dash(duration_ns: Option<u64>) -> String {
+    duration_ns.map_or_else(|| "-".to_owned(), |duration_ns| duration(duration_ns as f64))
+}
+
+const TIME_HEADINGS: &str = "     Total     Calls      Mean       Min       Max";
+
+/// To stand below [`TIME_HEADINGS`].
+fn times(row: &WorkRow) -> String {
+    let mark = if row.estimated { "~" } else { "" };
+    let [total, mean, min, max] = [Some(row.total_ns), row.mean_ns, row.min_ns, row.max_ns].map(time_or_dash);
+    format!("{:>10}{:>10}{mean:>10}{min:>10}{max:>10}", format!("{mark}{total}"), format!("{mark}{}", row.count))
+}
+
+impl fmt::Display for GpuReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for program in &self.programs {
+            let of_program = |row: &&WorkRow| row.program == program.index;
+            let mut work: Vec<_> =
+                self.kernels.iter().chain(&self.transfers).chain(&self.graphs).filter(of_program).collect();
+            work.sort_by_key(|row| Reverse(row.total_ns));
+            write_program(out, program)?;
+            write_work(out, &work)?;
+            write_meanings(out, &work)?;
+            write_host(out, "Call", &self.calls.iter().filter(of_program).collect::<Vec<_>>())?;
+            write_host(out, "NVTX range", &self.ranges.iter().filter(of_program).collect::<Vec<_>>())?;
+        }
+        if let TuningRow { count: count @ 1.., total_ns, hidden } = self.tuning {
+            let (fate, time) = (
+                if hidden { "They are hidden." } else { "--hide-tuning leaves them out." },
+                time_or_dash(Some(total_ns)),
+            );
+            writeln!(out, "\n{count} kernels, which took {time}, are autotuning's own. {fate}")?;
+        }
+        for row in &self.untraced {
+            writeln!(out, "\n{} is not traced: {}", row.label, printable(&row.reason))?;
+        }
+        if self.programs.is_empty() && self.untraced.is_empty() {
+            writeln!(
+                out,
+                "\nNo kernels. To trace a program, start it on the board with `tegralens-agent run -- COMMAND`."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn write_program(out: &mut fmt::Formatter<'_>, program: &ProgramRow) -> fmt::Result {
+    let modes =
+        if program.modes.is_empty() { String::new() } else { format!(", traced as {}", program.modes.join(", ")) };
+    writeln!(out, "\nGPU activity of {}{modes}", program.label)?;
+    program.notes.iter().try_for_each(|note| paragraph(out, "  ", note))?;
+    if program.estimated {
+        paragraph(out, "  ", "Its kernels were sampled: the busy time, and the figures with a ~, are estimates.")?;
+    }
+    match program.gpu_busy_percent {
+        Some(percent) => {
+            let load =
+                program.board_gpu_load_percent.map(|load| format!(" The board's GPU load was {load:.1}% meanwhile."));
+            let [busy, span] = [program.gpu_busy_ns, program.gpu_span_ns].map(time_or_dash);
+            paragraph(
+                out,
+                "  ",
+                &format!("It kept the GPU busy for {busy} of {span}, or {percent:.1}%.{}", load.unwrap_or_default()),
+            )?;
+        }
+        None if program.modes.iter().all(|mode| ["off", "memory"].contains(mode)) => {
+            paragraph(
+                out,
+                "  ",
+                "No kernels: this mode does not record them. `tegralens trace BOARD kernels` switches it.",
+            )?;
+        }
+        None => paragraph(out, "  ", "No kernels: none ended on the GPU while it was traced.")?,
+    }
+    program.stacks.iter().try_for_each(|stack| paragraph(out, "  ", &stack.summary))?;
+    program.cuda_memory.iter().try_for_each(|memory| write_memory(out, memory))
+}
+
+fn write_memory(out: &mut fmt::Formatter<'_>, memory: &MemoryRow) -> fmt::Result {
+    let size = |bytes| size_or_dash(Some(bytes));
+    let partial = if memory.partial { " It may hold more: not all of its allocations were seen." } else { "" };
+    let failed = match memory.failed {
+        0 => String::new(),
+        1 => " One allocation failed; see the events.".to_owned(),
+        count => format!(" {count} allocations failed; see the events."),
+    };
+    paragraph(
+        out,
+        "  ",
+        &format!(
+            "CUDA memory: {} at the end, {} at its peak.{partial}{failed}",
+            size(memory.bytes),
+            size(memory.peak_bytes)
+        ),
+    )?;
+    if !memory.kinds.is_empty() {
+        writeln!(out, "\n{:>12}{:>12}{:>13}{:>10}  Kind", "At the end", "Peak", "Allocations", "Frees")?;
+    }
+    memory.kinds.iter().try_for_each(|(kind, row)| {
+        writeln!(
+            out,
+            "{:>12}{:>12}{:>13}{:>10}  {kind}",
+            size(row.bytes),
+            size(row.peak_bytes),
+            row.allocations,
+            row.frees
+        )
+    })
+}
+
+fn write_work(out: &mut fmt::Formatter<'_>, rows: &[&WorkRow]) -> fmt::Result {
+    let cells = rows.iter().map(|row| match &row.particulars {
+        Particulars::Kernel { short_name, class, occupancy, .. } => {
+            let occupancy = occupancy.map(|it| format!("{:>3.0}% {}", it.percent, it.limit_name())).unwrap_or_default();
+            (occupancy, *class, printable(short_name))
+        }
+        _ => (String::new(), "", printable(&row.name)),
+    });
+    let cells: Vec<_> = cells.collect();
+    let Some(width) = cells.iter().map(|(.., short)| short.chars().count()).max() else { return Ok(()) };
+    writeln!(
+        out,
+        "\n  Share{TIME_HEADINGS}  {:<18}  {:<6}  {:<width$}  Full name",
+        "Occupancy, limit", "Class", "Name"
+    )?;
+    for (row, (occupancy, class, short)) in rows.iter().zip(&cells) {
+        let full = Some(printable(&row.name)).filter(|full| full != short).unwrap_or_default();
+        let share = row.share_percent.unwrap_or_default();
+        let line = format!("{share:>6.2}%{}  {occupancy:<18}  {class:<6}  {short:<width$}  {full}", times(row));
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
+}
+
+/// Each purpose once, in the order of the table.
+fn write_meanings(out: &mut fmt::Formatter<'_>, rows: &[&WorkRow]) -> fmt::Result {
+    let mut names_by_meaning: Vec<(_, Vec<String>)> = Vec::new();
+    for row in rows {
+        let Particulars::Kernel { short_name, owner: Some(owner), purpose: Some(purpose), .. } = &row.particulars
+        else {
+            continue;
+        };
+        let name = printable(short_name);
+        match names_by_meaning.iter_mut().find(|(meaning, _)| *meaning == (owner, purpose)) {
+            Some((_, names)) if names.contains(&name) => {}
+            Some((_, names)) => names.push(name),
+            None => names_by_meaning.push(((owner, purpose), vec![name])),
+        }
+    }
+    if !names_by_meaning.is_empty() {
+        writeln!(out)?;
+    }
+    names_by_meaning.iter().try_for_each(|((owner, purpose), names)| {
+        writeln!(out, "{}", wrapped("  ", names.iter().map(String::as_str), ", ", COLUMNS))?;
+        paragraph(out, "    ", &format!("{owner}: {purpose}."))
+    })
+}
+
+fn write_host(out: &mut fmt::Formatter<'_>, title: &str, rows: &[&WorkRow]) -> fmt::Result {
+    if !rows.is_empty() {
+        writeln!(out, "\n{:7}{TIME_HEADINGS}{:>10}{:>10}  {title}", "", "Launched", "GPU time")?;
+    }
+    for row in rows.iter().take(HOST_ROWS_IN_TEXT) {
+        let Particulars::Host { gpu_count, gpu_ns } = row.particulars else { continue };
+        let launched = gpu_count.map_or_else(|| "-".to_owned(), |count| count.to_string());
+        writeln!(out, "{:7}{}{launched:>10}{:>10}  {}", "", times(row), time_or_dash(gpu_ns), printable(&row.name))?;
+    }
+    match rows.len().saturating_sub(HOST_ROWS_IN_TEXT) {
+        0 => Ok(()),
+        others => writeln!(out, "and {others} shorter ones, which --json lists"),
+    }
+}

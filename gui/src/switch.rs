@@ -1,0 +1,96 @@
+//! `tegralens trace`: lists a board's traced programs, or changes their mode.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use tegralens_link::{Event, Start, Subscription, Ticket};
+use tegralens_protocol::{Kind, Log, Payload, ProbeStatus, SetTracing, Source, Tracing, explain};
+
+/// The agent first sends the last seconds, which name every program. They are over once a frame is newer than the
+/// connection, or none has come for this long.
+const QUIET: Duration = Duration::from_millis(600);
+
+/// A dormant probe looks for orders four times a second, and then may have to load CUPTI.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+struct Programs {
+    events: Receiver<Event>,
+    pid: Option<u32>,
+    /// By source.
+    running: BTreeMap<u32, (u32, ProbeStatus)>,
+}
+
+impl Programs {
+    /// Gives the log and the time of the next frame, if one comes `within` that time.
+    fn follow(&mut self, within: Duration) -> anyhow::Result<Option<(Log, u64)>> {
+        loop {
+            match self.events.recv_timeout(within) {
+                Ok(Event::Connected) => {}
+                Ok(Event::Disconnected(error)) => bail!(error),
+                Ok(Event::Frame(frame)) => {
+                    let source = (frame.kind() == Kind::SOURCE).then(|| Source::from_frame(&frame)).transpose()?;
+                    match source.filter(|source| self.pid.is_none_or(|pid| pid == source.pid)) {
+                        Some(Source { ended: true, .. }) => drop(self.running.remove(&frame.source())),
+                        Some(Source { pid, status, .. }) => {
+                            drop(self.running.insert(frame.source(), (pid, status.bounded())))
+                        }
+                        None => {}
+                    }
+                    return Ok(Some((frame.log(), frame.time_ns())));
+                }
+                Err(_) => return Ok(None),
+            }
+        }
+    }
+
+    fn catch_up(&mut self) -> anyhow::Result<()> {
+        let Some((_, connected_ns)) = self.follow(Duration::MAX)? else { return Ok(()) };
+        let mut heard = Instant::now();
+        while heard.elapsed() < QUIET {
+            match self.follow(QUIET)? {
+                Some((Log::Activity, time_ns)) if time_ns > connected_ns => break,
+                Some((Log::Activity, _)) => heard = Instant::now(),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn all(&self, holds: impl Fn(&ProbeStatus) -> bool) -> bool {
+        self.running.values().all(|(_, status)| holds(status))
+    }
+}
+
+pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, tracing: Option<Tracing>) -> anyhow::Result<()> {
+    let (sender, events) = mpsc::sync_channel(64);
+    let subscription = Subscription::start(ticket, Start::Now, move |event| drop(sender.send(event)))?;
+    // Dropped before the subscription, whose thread may be waiting to send.
+    let mut programs = Programs { events, pid, running: BTreeMap::new() };
+    programs.catch_up()?;
+
+    let mut stdout = std::io::stdout();
+    if programs.running.is_empty() {
+        ensure!(pid.is_none() && tracing.is_none(), explain::no_probe(pid));
+        return Ok(writeln!(stdout, "{}.", explain::no_probe(pid))?);
+    }
+    let has_switched = |status: &ProbeStatus| tracing.is_none_or(|asked| asked == status.tracing);
+    if let Some(tracing) = tracing {
+        subscription.set_tracing(SetTracing { pid, tracing });
+        // At least for a moment: the order must leave, and a probe with a problem tries again.
+        let asked = Instant::now();
+        while asked.elapsed() < if programs.all(has_switched) { QUIET } else { PATIENCE } {
+            programs.follow(QUIET / 6)?;
+        }
+    }
+    programs
+        .running
+        .values()
+        .flat_map(|(pid, status)| status.lines(*pid))
+        .try_for_each(|line| writeln!(stdout, "{line}"))?;
+    ensure!(programs.all(has_switched), explain::NOT_SWITCHED);
+    ensure!(tracing.is_none() || programs.all(|status| status.problem.is_none()), explain::NOT_TRACED);
+    Ok(())
+}

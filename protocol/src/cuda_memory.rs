@@ -1,0 +1,111 @@
+//! What a program has allocated through CUDA, and what it could not get.
+//!
+//! Each frame stands alone: it holds levels and running counts, not differences, so a hole or a late start costs only
+//! its own part of the curve.
+
+use bincode::{Decode, Encode};
+
+use crate::frame::MAX_TIME_NS;
+use crate::payload::ensure;
+use crate::{DecodeError, Frame, Kind, Payload};
+
+/// How memory was allocated. As a number it indexes the arrays of [`CudaMemory`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MemoryKind {
+    /// `cudaMalloc`.
+    Device,
+    /// `cudaMallocHost` and registered memory.
+    Pinned,
+    /// `cudaMallocManaged`.
+    Managed,
+    /// CUDA arrays.
+    Array,
+    /// The pools behind `cudaMallocAsync`, with what they keep for later.
+    Pool,
+    /// `cuMemMap`.
+    Mapped,
+    /// The variables of modules.
+    Static,
+}
+
+impl MemoryKind {
+    /// All, in their order.
+    pub const ALL: [Self; 7] =
+        [Self::Device, Self::Pinned, Self::Managed, Self::Array, Self::Pool, Self::Mapped, Self::Static];
+
+    /// As JSON writes it.
+    pub fn name(self) -> &'static str {
+        ["device", "pinned", "managed", "array", "pool", "mapped", "static"][self as usize]
+    }
+}
+
+/// What is held from a moment on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct MemoryLevel {
+    /// On the board's monotonic clock.
+    pub time_ns: u64,
+    /// By [`MemoryKind`].
+    pub bytes: [u64; 7],
+}
+
+impl MemoryLevel {
+    /// Of all kinds.
+    pub fn total_bytes(&self) -> u64 {
+        self.bytes.iter().fold(0, |total, bytes| total.saturating_add(*bytes))
+    }
+}
+
+/// One failed allocation, or the last of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct FailedAllocation {
+    /// On the board's monotonic clock.
+    pub time_ns: u64,
+    /// How many it stands for.
+    pub count: u32,
+    /// The driver's function, such as `cuMemAlloc` behind `cudaMalloc`.
+    pub call: String,
+    /// What was asked for, if the call names a size.
+    pub asked_bytes: Option<u64>,
+    /// The `CUresult`; 2 is out of memory.
+    pub error: u32,
+}
+
+/// A program's CUDA memory since the last such frame. Contexts and code take more, which is not in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct CudaMemory {
+    /// In order of time, ending with the present one. Of more changes than fit, the peaks remain.
+    pub levels: Vec<MemoryLevel>,
+    /// By [`MemoryKind`], since tracing began.
+    pub allocations: [u64; 7],
+    /// Likewise.
+    pub frees: [u64; 7],
+    /// Since tracing began.
+    pub failed: u64,
+    /// The agent also turns these into events.
+    pub failures: Vec<FailedAllocation>,
+    /// Whether more may be held: tracing began late, or there were too many allocations to follow.
+    pub is_partial: bool,
+}
+
+impl CudaMemory {
+    /// The most levels in a frame.
+    pub const MAX_LEVELS: usize = 32;
+    /// The most failures in a frame.
+    pub const MAX_FAILURES: usize = 4;
+}
+
+impl Payload for CudaMemory {
+    const KIND: Kind = Kind::CUDA_MEMORY;
+}
+
+pub(crate) fn decode(frame: &Frame) -> Result<CudaMemory, DecodeError> {
+    const MAX_CALL_BYTES: usize = 128;
+
+    let memory = CudaMemory::from_frame(frame)?;
+    let CudaMemory { levels, failures, .. } = &memory;
+    ensure(levels.len() <= CudaMemory::MAX_LEVELS && failures.len() <= CudaMemory::MAX_FAILURES, "it holds too much")?;
+    ensure(failures.iter().all(|failure| failure.call.len() <= MAX_CALL_BYTES), "its names are too long")?;
+    let mut times_ns = levels.iter().map(|level| level.time_ns).chain(failures.iter().map(|failure| failure.time_ns));
+    ensure(times_ns.all(|time_ns| time_ns <= MAX_TIME_NS), "a time is out of range")?;
+    Ok(memory)
+}

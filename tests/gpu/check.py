@@ -1,0 +1,261 @@
+"""Traces real programs on a real NVIDIA GPU, and holds the reports to what the programs know.
+
+Needs nvcc, PyTorch with torchvision, JAX, and `cargo build --release --workspace`. Each --cupti adds a libcupti to try.
+The recordings of some checks are left in OUTPUT; tests/fixtures has copies.
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from rig import HERE, MIB, WORKLOAD, Json, Rig, build_workload, counts, machine, output_of, wait_until
+
+Claims = Iterator[tuple[str, object]]
+Check = Callable[[Rig], Claims]
+RESNET = (sys.executable, HERE / "resnet50.py")
+MODES = ["off", "memory", "sampled", "graphs", "kernels", "full"]
+
+
+def exact(said: Json, report: Json) -> tuple[str, bool]:
+    found, lost = sum(counts(report).values()), report["lost"]["kernels"]
+    return f"{found} of {said['kernels']} kernels, {lost} lost", (found, lost) == (said["kernels"], 0)
+
+
+def keep(rig: Rig, name: str) -> None:
+    shutil.copy(rig.recording, arguments.output / f"{name}.mcap")
+
+
+def known_launches_through_the_agent(rig: Rig) -> Claims:
+    rig.serve()
+    stop = rig.record()
+    known = json.loads(output_of(rig.binaries / "known-launches", env=rig.variables("--trace", "kernels")))
+    found = counts(stop(), known["pid"], ("kernels", "transfers"))
+    yield f"{sum(found.values())} operations match", found == known["counts"]
+
+
+def resnet_beside_torch_profiler(rig: Rig) -> Claims:
+    said, report = rig.run("", *RESNET, "plain")
+    ours, memory = counts(report), report["programs"][0]["cuda_memory"]
+    keep(rig, "resnet50")
+    theirs, _ = rig.run("--trace off", *RESNET, "profiled")
+    yield f"{sum(ours.values())} kernels of {len(ours)} names match torch.profiler's under off", ours and ours == theirs
+    held_bytes = memory["kinds"]["device"]["peak_bytes"]
+    yield f"{held_bytes >> 20} MiB allocated, {said['reserved_bytes'] >> 20} by PyTorch", (
+        0 <= held_bytes - said["reserved_bytes"] < 100 * MIB
+    )
+    yield "the GPU's load was read", report["metrics"]["gpu.load"]["max"] > 0
+    yield "NVML sees no less", max(row["peak_gpu_bytes"] or 0 for row in report["processes"]) >= held_bytes
+
+
+def torch_profiler_with_share_cupti(rig: Rig) -> Claims:
+    theirs, report = rig.run("--share-cupti", *RESNET, "profiled")
+    yield f"it gets {sum(theirs.values())} kernels", sum(theirs.values()) >= 300_000
+    yield "the probe says that it was displaced", "taken CUPTI over" in report["untraced"][0]["reason"]
+
+
+def torch_profiler_without_the_flag(rig: Rig) -> Claims:
+    theirs, report = rig.run("", *RESNET, "profiled")
+    ours = sum(counts(report).values())
+    yield f"the program ends well; it gets {sum(theirs.values())} kernels and the probe {ours}", ours >= 300_000
+
+
+def jax_autotuning(rig: Rig) -> Claims:
+    rig.hide_machine()
+    _, report = rig.run("", sys.executable, HERE / "autotune.py")
+    keep(rig, "jax")
+    tuning = {row["short_name"]: row["count"] for row in report["kernels"] if row["class"] == "tuning"}
+    yield f"tuning kernels: {tuning}", any("edzone" in name for name in tuning) and "DelayKernel" in tuning
+    shown = rig.report(rig.recording, "--hide-tuning")["kernels"]
+    yield f"{len(shown)} others remain", shown and all(row["class"] != "tuning" for row in shown)
+
+
+def whole_graphs(rig: Rig) -> Claims:
+    rig.hide_machine()
+    _, report = rig.run("--trace graphs", WORKLOAD, "graph", 1000)
+    keep(rig, "graphs")
+    found = counts(report, keys=("kernels", "graphs"))
+    yield f"{found}", list(found.values()) == [1000] and not report["programs"][0]["notes"]
+
+
+def memory_and_exit_with_nothing_released(rig: Rig) -> Claims:
+    rig.hide_machine()
+    _, report = rig.run("--trace memory", WORKLOAD, "memory")
+    keep(rig, "memory")
+    kinds = report["programs"][0]["cuda_memory"]["kinds"]
+    found = {kind: (row["bytes"] >> 20, row["peak_bytes"] >> 20) for kind, row in kinds.items() if kind != "static"}
+    yield f"{found}", found == {"device": (64, 320), "pinned": (8, 8), "pool": (32, 32), "mapped": (16, 16)}
+    failures = [row for row in report["events"] if row["kind"] == "allocation_failed"]
+    yield f"{[row['summary'] for row in failures]}", [row["asked_bytes"] for row in failures] == [1 << 40]
+
+
+def calls_and_ranges(rig: Rig) -> Claims:
+    rig.hide_machine()
+    said, report = rig.run("--trace full", WORKLOAD, "mixed", 1)
+    keep(rig, "full")
+    yield exact(said, report)
+    launched = {row["name"]: row["gpu_count"] for row in report["calls"] + report["ranges"] if row["gpu_count"]}
+    frames = said["kernels"] // 250
+    expected = {"frame": 250 * frames, "cuLaunchKernel": 50 * frames, "cuGraphLaunch": 200 * frames}
+    yield f"launched by {launched}", expected.items() <= launched.items()
+
+
+def occupancy(rig: Rig) -> Claims:
+    for variant in range(6):
+        said, report = rig.run("", WORKLOAD, "occupancy", variant)
+        found = {f"grid {row['launch']['grid'][0]}": row["occupancy"] for row in report["kernels"]}
+        ours = [(row["blocks_per_multiprocessor"], row["limit"]) for row in found.values()]
+        yield f"as the driver says: {ours}", len(ours) == 6 and [it[0] for it in ours] == [said[key] for key in found]
+
+
+def agent_killed_stalled_and_restarted(rig: Rig) -> Claims:
+    agent = rig.serve()
+    run = rig.launch("", WORKLOAD, "mixed", 12)
+    wait_until(lambda: "workload" in output_of(*rig.agent, "trace"))
+    for step in [signal.SIGSTOP, signal.SIGCONT, signal.SIGKILL]:
+        time.sleep(2)
+        agent.send_signal(step)
+    agent.wait()
+    rig.serve()
+    stop = rig.record()
+    yield exact(*rig.finish(run))
+    later = sum(counts(stop()).values())
+    yield f"the new agent gets {later} kernels", later > 0
+
+
+def switching(first_mode: str, rig: Rig) -> Claims:
+    rig.serve()
+    run = rig.launch(f"--trace {first_mode}", WORKLOAD, "mixed", 14)
+    wait_until(lambda: "workload" in output_of(*rig.agent, "trace"))
+    switches = 0
+    for mode in itertools.cycle([*MODES[2:], "sampled", "off", "graphs", "memory", "full", "off", "kernels", "graphs"]):
+        if rig.start(*rig.agent, "trace", mode).wait():
+            break
+        switches += 1
+    _, report = rig.finish(run)
+    lost, folded = report["lost"]["kernels"], sum(row["count"] for row in report["graphs"])
+    yield f"{switches} switches, {lost} lost, {folded} graph launches", switches >= 12 and folded > 0
+    yield "each mode was seen", report["programs"][0]["modes"] == MODES
+
+
+def forks(rig: Rig) -> Claims:
+    yield exact(*rig.run("--trace full", WORKLOAD, "forks", 100))
+
+
+def threads_streams_and_processes(rig: Rig) -> Claims:
+    script = f"for i in 1 2 3 4; do {WORKLOAD} threads 32 2000 & done; wait"
+    _, report = rig.run("--trace full", "sh", "-c", script)
+    yield exact({"kernels": 4 * 32 * 2000}, report)
+    yield "each is tied to its range", [row["gpu_count"] for row in report["ranges"]] == [32 * 2000] * 4
+
+
+def device_resets(rig: Rig) -> Claims:
+    said, report = rig.run("", WORKLOAD, "resets", 3)
+    yield exact(said, report)
+    device = report["programs"][0]["cuda_memory"]["kinds"]["device"]
+    yield f"{device}", (device["bytes"], device["peak_bytes"]) == (0, 64 * MIB)
+
+
+def a_million_names(rig: Rig) -> Claims:
+    said, report = rig.run("--trace full", WORKLOAD, "names", 1_000_000)
+    yield exact(said, report)
+    grown_mib, ranges = (said["rss_bytes"] - said["early_rss_bytes"]) / MIB, report["ranges"]
+    yield f"RSS grew by {grown_mib:.1f} MiB over the last 800,000", grown_mib < 8
+    yield f"{len(ranges)} rows hold them all", sum(row["count"] for row in ranges) == 1_000_000
+
+
+def other_cupti(library: Path, rig: Rig) -> Claims:
+    env = {"TEGRALENS_CUPTI": str(library)}
+    said, report = rig.run("--trace full", WORKLOAD, "mixed", 1, env=env)
+    if any(old in library.name for old in ["10.2", "11.4"]):
+        yield "refused, and the program runs", "too old" in report["untraced"][0]["reason"]
+        return
+    for command in [(), ("graph", 3000), ("launches", 100_000), ("steady", 20_000, 1)]:
+        if command:
+            said, report = rig.run("", WORKLOAD, *command, env=env)
+        whole = sum(row["count"] for row in report["graphs"])
+        claim, holds = exact({"kernels": said["kernels"] - 200 * whole}, report)
+        yield f"{claim}, {whole} whole graphs", holds
+    said, report = rig.run("--trace sampled", WORKLOAD, "launches", 600_000, env=env)
+    share = sum(counts(report).values()) / said["kernels"]
+    yield f"sampled gives {share:.2f} of the count", 0.6 < share < 1.1
+
+
+def sigkill(rig: Rig) -> Claims:
+    rig.serve()
+    take = rig.watch()
+    for per_second in [500, 200_000]:
+        program = rig.start(WORKLOAD, "killed", per_second, env=rig.variables("--trace", "kernels"))
+        missing_ms = 1e3 * (json.loads(program.communicate()[0])["killed_at_s"] - take()["last_end_s"])
+        yield f"at {per_second} kernels a second the last {missing_ms:.0f} ms are missing", missing_ms <= 250
+
+
+def stack_limit(rig: Rig) -> Claims:
+    stack = rig.run("", WORKLOAD, "stack", 1024, 0)[1]["programs"][0]["stacks"][0]
+    said, report = rig.run("", WORKLOAD, "stack", stack["advised_limit_bytes"], 0)
+    yield f"{stack['summary'][:215]}…", (stack["most_local_bytes"], stack["advised_limit_bytes"]) == (64, 128)
+    yield f"it freed {said['freed_bytes'] >> 20} MiB", abs(said["freed_bytes"] - stack["savable_bytes"]) <= 2 * MIB
+    yield "the new limit is seen", report["programs"][0]["stacks"][0]["limit_bytes"] == 128
+    said, report = rig.run("", WORKLOAD, "stack", 1024, 1)
+    yield "so is one that a kernel raised", report["programs"][0]["stacks"][0]["limit_bytes"] == said["limit_bytes"]
+
+
+def sampled_totals(rig: Rig) -> Claims:
+    for command in [("launches", 800_000), ("graph", 30_000), ("steady", 2000, 5)]:
+        said, report = rig.run("--trace sampled", WORKLOAD, *command)
+        share, busy = sum(counts(report).values()) / said["kernels"], report["programs"][0]["gpu_busy_percent"]
+        yield f"{command[0]}: {share:.2f} of the count, {busy:.0f}% busy", 0.8 < share < 1.1
+
+
+def perform(name: str, check: Check) -> bool:
+    started_s, claims = time.monotonic(), []
+    with Rig(arguments.binaries) as rig:
+        try:
+            claims.extend(check(rig))
+        except Exception:  # noqa: BLE001 - whatever went wrong, the other checks are still worth their GPU time
+            claims.append((traceback.format_exc(limit=-2), False))
+    lines = [f"  {'ok    ' if holds else 'FAILED'} {claim}" for claim, holds in claims]
+    print("\n".join([f"{name} ({time.monotonic() - started_s:.0f} s)", *lines]), flush=True)
+    return all(holds for _, holds in claims)
+
+
+def main() -> int:
+    print(machine(), flush=True)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    build_workload(WORKLOAD)
+    # Sharing the GPU makes launches queue up, which is when CUPTI's faults show.
+    together = [
+        *[resnet_beside_torch_profiler, torch_profiler_with_share_cupti, torch_profiler_without_the_flag],
+        *[a_million_names, jax_autotuning, known_launches_through_the_agent, agent_killed_stalled_and_restarted],
+        *[occupancy, forks, threads_streams_and_processes, device_resets],
+    ]
+    shared: dict[str, Check] = {check.__name__: check for check in together}
+    shared |= {f"switching from {mode}": partial(switching, mode) for mode in ["off", "graphs"]}
+    shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
+    alone = [whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
+    alone += [sigkill, stack_limit, sampled_totals]
+    passed = []
+    for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:
+        chosen = [name for name in checks if not arguments.only or any(word in name for word in arguments.only)]
+        with ThreadPoolExecutor(threads) as pool:
+            passed += pool.map(perform, chosen, [checks[name] for name in chosen])
+    print(f"{sum(passed)} of {len(passed)} checks passed")
+    return 0 if passed and all(passed) else 1
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
+    parser.add_argument("output", type=Path, nargs="?", default=HERE / "../../target/gpu")
+    parser.add_argument("--cupti", type=Path, nargs="*", default=[])
+    parser.add_argument("--only", nargs="*", help="the checks whose names hold one of these words")
+    arguments = parser.parse_args()
+    sys.exit(main())
