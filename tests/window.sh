@@ -24,5 +24,6 @@ shoot demo $gpu demo
 shoot recording $gpu "$repository/gui/assets/demo.mcap"
 shoot memory $shared_memory local --view memory
 shoot power $cpu local --view power
+shoot kernels $gpu "$repository/tests/fixtures/jax.mcap" --view kernels
 start_agent
 shoot live $memory "$("${agent[@]}" ticket)"

@@ -102,7 +102,7 @@ fn tracing(preflight: &Preflight) -> Check {
     let verdict = match (&preflight.library, preflight.lacks_privilege) {
         (Err(_), _) => "no libcupti".to_owned(),
         (Ok(_), true) => GapCause::NeedsRoot.to_string(),
-        (Ok(library), false) => format!("ready: {}", library.display()),
+        (Ok(library), false) => format!("working: {}", library.display()),
     };
     let notes = preflight.library.clone().err().into_iter().chain(preflight.privilege_problem().map(String::from));
     Check { source: "Kernel tracing", verdict, notes: notes.collect() }

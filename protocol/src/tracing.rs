@@ -56,7 +56,7 @@ impl TraceMode {
     #[doc(hidden)]
     pub fn launch_cost(self) -> &'static str {
         match self {
-            Self::Off | Self::Memory => "Launches are not slowed, unless kernels were traced before.",
+            Self::Off | Self::Memory => "This mode does not slow launches, unless kernels were traced before.",
             Self::Sampled => "CUPTI adds about 1 µs to each launch on an x86-64 server, and more on a Jetson.",
             Self::Graphs | Self::Kernels => {
                 "CUPTI adds about 2 µs to each launch on an x86-64 server, and more on a Jetson."

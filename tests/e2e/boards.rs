@@ -130,6 +130,8 @@ fn sampling_spawns_nothing_and_loads_no_cuda() {
 #[test]
 fn doctor_says_what_works_and_how_to_fix_the_rest() {
     let rig = Rig::new(ORIN);
+    std::fs::write(rig.path("libcupti.so.12"), "").unwrap();
+    rig.set("dev/nvhost-prof-gpu", "");
     let doctor = || output_of(&mut rig.agent(&["doctor"]));
     let healthy = doctor();
     assert!(

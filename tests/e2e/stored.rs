@@ -1,4 +1,4 @@
-//! Files that must keep opening: the golden ones, and the demo.
+//! Files that must keep opening: the golden ones, the demo, and recordings of real programs on a real GPU.
 
 use serde_json::{Value, json};
 use tegralens_link::Ticket;
@@ -24,20 +24,58 @@ fn the_golden_recording_gives_the_same_report() {
     );
 
     let text = output_of(rig.laptop(&["report"]).arg(&file));
-    let table = "GPU activity of yolo (4242)
-  Share     Total     Calls      Mean       Min       Max  Name
- 80.00%   1.60 ms         1   1.60 ms   1.60 ms   1.60 ms  void demo::rare<float>(float*, int)
- 15.00%    300 µs       200   1.50 µs   1.00 µs   2.00 µs  frequent
-  4.00%   80.0 µs         1   80.0 µs   80.0 µs   80.0 µs  [CUDA memcpy HtoD]
-  1.00%   20.0 µs         1   20.0 µs   20.0 µs   20.0 µs  [CUDA memset]
+    let table = "
+  Share     Total     Calls      Mean       Min       Max  Occupancy, limit    Class   Name                Full name
+ 50.00%  ~2.00 ms       ~20    100 µs    100 µs    100 µs                              [CUDA graph 3]
+ 40.00%   1.60 ms         1   1.60 ms   1.60 ms   1.60 ms  100%                work    rare                void demo::rare<float>(float*, int)
+  7.50%    300 µs       200   1.50 µs   1.00 µs   2.00 µs  100%                work    frequent
+  2.00%   80.0 µs         1   80.0 µs   80.0 µs   80.0 µs                              [CUDA memcpy HtoD]
+  0.50%   20.0 µs         1   20.0 µs   20.0 µs   20.0 µs                              [CUDA memset]
+
+            Total     Calls      Mean       Min       Max  Launched  GPU time  Call
+          10.0 µs         1   10.0 µs   10.0 µs   10.0 µs         1    100 µs  cuGraphLaunch
 ";
-    assert!(text.ends_with(table), "{text}");
+    assert!(text.contains(table), "{text}");
 
     let clipped: Value = serde_json::from_str(&output_of(
         rig.laptop(&["report", "--json", "--from", "150ms", "--to", "0.25"]).arg(&file),
     ))
     .unwrap();
     assert_eq!(clipped["metrics"]["gpu.load"]["mean"], 90.4);
+}
+
+#[test]
+fn a_real_jax_run_reads_as_autotuning_which_one_flag_hides() {
+    let (rig, file) = (Rig::new(ORIN), asset("fixtures/jax.mcap"));
+    let (report, top) = (rig.report(&file), ["short_name", "owner", "class"]);
+    assert_eq!(
+        json!(top.map(|key| &report["kernels"][0][key])),
+        json!(["RedzoneAllocatorKernelImpl", "XLA", "tuning"])
+    );
+    let text = |flags: &[&str]| output_of(rig.laptop(&["report"]).arg(&file).args(flags));
+    assert!(text(&[]).contains("XLA: autotuning's check that a trial kernel"));
+    let rest = text(&["--hide-tuning"]);
+    assert!(rest.contains("They are hidden.") && rest.contains("fprop"));
+    assert!(
+        ["Redzone", "DelayKernel", "_comparison", "RepeatBuffer"].iter().all(|name| !rest.contains(name)),
+        "{rest}"
+    );
+}
+
+/// What `tests/gpu/workload.cu` did.
+#[test]
+fn a_real_graph_run_and_a_real_failed_allocation_read_as_their_programs_made_them() {
+    let rig = Rig::new(ORIN);
+    let graphs = rig.report(asset("fixtures/graphs.mcap"));
+    assert_eq!(json!([graphs["graphs"][0]["count"], graphs["kernels"]]), json!([1000, []]));
+    assert!(graphs["programs"][0]["gpu_busy_percent"].as_f64().unwrap() > 90.0);
+
+    let text = output_of(rig.laptop(&["report"]).arg(asset("fixtures/memory.mcap")));
+    for line in
+        ["An allocation of 1.00 TiB failed in workload", "holding 376 MiB", "120 MiB at the end, 376 MiB at its peak"]
+    {
+        assert!(text.contains(line), "{text}");
+    }
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. All variants of a workload stay
 alive and take short turns on one core, in a new order each round, so that drift meets them alike. Each set starts
-them anew, since a process keeps the luck of its memory layout. A ratio is taken within a round.
+them anew, since a process keeps the luck of its memory layout. A ratio is taken within a set; its mean and
+its range over the sets are shown, and "untraced again" tells how much of that is noise.
 """
 
 import argparse
@@ -22,12 +23,15 @@ MODES = ["off", "memory", "sampled", "graphs", "kernels", "full"]
 TURNS = (sys.executable, HERE / "turns.py")
 LIBRARY, FLOOR = WORK / "libworkload.so", WORK / "floor.so"
 
-# The plain command, the one under torch.profiler, and the unit.
-WORKLOADS: dict[str, tuple[tuple[Word, ...], tuple[Word, ...], str]] = {
-    "launches": ((WORKLOAD, "launch-turns", 15_000), (*TURNS, "launch_turn", 15_000, "profiled", LIBRARY), "launch"),
-    "graph": ((WORKLOAD, "graph-turns", 400), (*TURNS, "graph_turn", 400, "profiled", LIBRARY), "kernel"),
-    "resnet50": ((*TURNS, "resnet50", 20, "plain"), (*TURNS, "resnet50", 20, "profiled"), "frame"),
+# The plain command, the one under torch.profiler, the unit, and how many sets of how many rounds.
+WORKLOADS: dict[str, tuple[tuple[Word, ...], tuple[Word, ...], str, int, int]] = {
+    "launches": ((WORKLOAD, "launch-turns", 4000), (*TURNS, "launch_turn", 4000, "profiled", LIBRARY), "launch", 6, 24),
+    "graph": ((WORKLOAD, "graph-turns", 100), (*TURNS, "graph_turn", 100, "profiled", LIBRARY), "kernel", 6, 12),
+    "resnet50": ((*TURNS, "resnet50", 6, "plain"), (*TURNS, "resnet50", 6, "profiled"), "frame", 4, 48),
 }
+
+# Starting and stopping torch.profiler takes far longer than a turn, so it joins only so many rounds of a set.
+PROFILED_ROUNDS = 6
 
 
 class Variant:
@@ -49,7 +53,7 @@ class Variant:
 
 
 def one_set(workload: str, order: random.Random) -> dict[str, list[Json]]:
-    plain, profiled, _ = WORKLOADS[workload]
+    plain, profiled, _, _, rounds = WORKLOADS[workload]
     with Rig(arguments.binaries) as rig:
         rig.serve()
         rig.start(rig.binaries / "tegralens", "record", rig.ticket, "--output", rig.recording)
@@ -69,35 +73,38 @@ def one_set(workload: str, order: random.Random) -> dict[str, list[Json]]:
         for variant in variants.values():
             variant.turn()
         turns: dict[str, list[Json]] = {name: [] for name in variants}
-        for _ in range(arguments.rounds):
+        for index in range(rounds):
             for name in order.sample(list(variants), len(variants)):
-                turns[name].append(variants[name].turn())
+                if name != "torch.profiler" or index < PROFILED_ROUNDS:
+                    turns[name].append(variants[name].turn())
         for variant in variants.values():
             variant.orders.close()
-        for variant in variants.values():
-            variant.process.communicate(timeout=60)
+        # nsys leaves its helpers behind if it is killed.
+        variants["Nsight Systems"].process.wait(timeout=60)
     return turns
 
 
-def spread(values: list[float]) -> str:
-    low, middle, high = statistics.quantiles(values, n=4)
-    return f"{middle:.3f} ({low:.2f} to {high:.2f})"
+def ratio(sets: list[dict[str, list[float]]], name: str, base: str) -> str:
+    """Of sums, so that a burst or a flush that meets only some turns is in it."""
+    ratios = [sum(us[name]) / sum(us[base][: len(us[name])]) for us in sets]
+    return f"{statistics.mean(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def times(workload: str) -> None:
-    order = random.Random(1)
-    sets = [one_set(workload, order) for _ in range(arguments.sets)]
-    us = {name: [turn["us"] for turns in sets for turn in turns[name]] for name in sets[0]}
-    rss = {name: statistics.median(turns[name][-1]["rss_bytes"] for turns in sets) for name in sets[0]}
-    print(f"\n| {workload} | µs a {WORKLOADS[workload][2]}, median | mean | × untraced | × floor | RSS added, MiB |")
-    print("| --- " * 6 + "|")
-    for name, values in us.items():
-        ratios = [spread([ours / theirs for ours, theirs in zip(values, us[base])]) for base in ["untraced", "floor"]]
+    order, (_, _, unit, set_count, rounds) = random.Random(1), WORKLOADS[workload]
+    started_s, sets, rss_bytes = time.monotonic(), [], {}
+    while len(sets) < set_count and time.monotonic() < started_s + arguments.seconds:
+        turns = one_set(workload, order)
+        sets.append({name: [turn["us"] for turn in its] for name, its in turns.items()})
+        rss_bytes = {name: its[-1]["rss_bytes"] for name, its in turns.items()}
+        (arguments.output / f"{workload}.json").write_text(json.dumps(sets))
+    print(f"\n| {workload}: {len(sets)} sets of {rounds} | µs a {unit} | × untraced | × floor | RSS added, MiB |")
+    print("| --- " * 5 + "|")
+    for name in sets[0]:
+        mean_us = statistics.mean(value for us in sets for value in us[name])
         is_other_program = name == "torch.profiler" and workload != "resnet50"
-        added = "" if is_other_program else f"{(rss[name] - rss['untraced']) / MIB:.0f}"
-        middle, mean = statistics.median(values), statistics.mean(values)
-        print(f"| {name} | {middle:.3f} | {mean:.3f} | {' | '.join(ratios)} | {added} |", flush=True)
-    (arguments.output / f"{workload}.json").write_text(json.dumps(us))
+        added = "" if is_other_program else round((rss_bytes[name] - rss_bytes["untraced"]) / MIB)
+        print(f"| {name} | {mean_us:.2f} | {ratio(sets, name, 'untraced')} | {ratio(sets, name, 'floor')} | {added} |")
 
 
 def cpu_s(pid: int) -> float:
@@ -149,7 +156,7 @@ def sizes() -> None:
 
 
 def main() -> None:
-    print(f"{machine()}. {arguments.sets} sets of {arguments.rounds} rounds; ratios are medians, with quartiles.")
+    print(machine())
     arguments.output.mkdir(parents=True, exist_ok=True)
     cupti = [f"-I{CUDA}/include", f"-L{CUDA}/lib64", f"-Wl,-rpath,{CUDA}/lib64", "-lcupti"]
     with ThreadPoolExecutor() as pool:
@@ -174,8 +181,7 @@ if __name__ == "__main__":
     parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
     parser.add_argument("output", type=Path, nargs="?", default=HERE / "../../target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
-    parser.add_argument("--sets", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--seconds", type=float, default=300, help="a workload begins no set after so long")
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()
     main()

@@ -174,16 +174,18 @@ def a_million_names(rig: Rig) -> Claims:
 
 def other_cupti(library: Path, rig: Rig) -> Claims:
     env = {"TEGRALENS_CUPTI": str(library)}
-    said, report = rig.run("--trace full", WORKLOAD, "mixed", 1, env=env)
     if any(old in library.name for old in ["10.2", "11.4"]):
+        _, report = rig.run("", WORKLOAD, "mixed", 1, env=env)
         yield "refused, and the program runs", "too old" in report["untraced"][0]["reason"]
         return
-    for command in [(), ("graph", 3000), ("launches", 100_000), ("steady", 20_000, 1)]:
-        if command:
-            said, report = rig.run("", WORKLOAD, *command, env=env)
+    runs = [("full", "mixed", 1), ("kernels", "graph", 3000), ("graphs", "graph", 1000), ("kernels", "launches", 99_999)]
+    for mode, *command in runs:
+        said, report = rig.run(f"--trace {mode}", WORKLOAD, *command, env=env)
+        found, lost = sum(counts(report).values()), report["lost"]["kernels"]
         whole = sum(row["count"] for row in report["graphs"])
-        claim, holds = exact({"kernels": said["kernels"] - 200 * whole}, report)
-        yield f"{claim}, {whole} whole graphs", holds
+        # Some releases deliver a whole graph before it has run, without times. That must be counted.
+        is_accounted = found + 200 * (whole + lost) == said["kernels"] and (whole or not lost)
+        yield f"{mode}: {found} kernels and {whole} whole graphs, {lost} lost", is_accounted
     said, report = rig.run("--trace sampled", WORKLOAD, "launches", 600_000, env=env)
     share = sum(counts(report).values()) / said["kernels"]
     yield f"sampled gives {share:.2f} of the count", 0.6 < share < 1.1
@@ -209,7 +211,8 @@ def stack_limit(rig: Rig) -> Claims:
 
 
 def sampled_totals(rig: Rig) -> Claims:
-    for command in [("launches", 800_000), ("graph", 30_000), ("steady", 2000, 5)]:
+    # What comes after the last burst, up to 0.6 s, is not in an estimate.
+    for command in [("launches", 1_500_000), ("graph", 45_000), ("steady", 2000, 6)]:
         said, report = rig.run("--trace sampled", WORKLOAD, *command)
         share, busy = sum(counts(report).values()) / said["kernels"], report["programs"][0]["gpu_busy_percent"]
         yield f"{command[0]}: {share:.2f} of the count, {busy:.0f}% busy", 0.8 < share < 1.1
@@ -234,13 +237,13 @@ def main() -> int:
     # Sharing the GPU makes launches queue up, which is when CUPTI's faults show.
     together = [
         *[resnet_beside_torch_profiler, torch_profiler_with_share_cupti, torch_profiler_without_the_flag],
-        *[a_million_names, jax_autotuning, known_launches_through_the_agent, agent_killed_stalled_and_restarted],
+        *[a_million_names, known_launches_through_the_agent, agent_killed_stalled_and_restarted],
         *[occupancy, forks, threads_streams_and_processes, device_resets],
     ]
     shared: dict[str, Check] = {check.__name__: check for check in together}
     shared |= {f"switching from {mode}": partial(switching, mode) for mode in ["off", "graphs"]}
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
-    alone = [whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
+    alone = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
     alone += [sigkill, stack_limit, sampled_totals]
     passed = []
     for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:

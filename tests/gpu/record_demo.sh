@@ -15,7 +15,8 @@ nvidia-smi --query-gpu=name --format=csv,noheader --id=0 >"$work/root/proc/devic
 agent+=(--root "$work/root")
 start_agent
 
-(cd "$here" && exec "${agent[@]}" run -- python3 resnet50.py demo >"$work/ready") &
+mapfile -t variables < <("${agent[@]}" env --trace kernels)
+(cd "$here" && exec env "${variables[@]}" python3 resnet50.py demo >"$work/ready") &
 workload=$!
 mkdir "$work/root/proc/$workload"
 ln -s "/proc/$workload"/{stat,status,cmdline} "$work/root/proc/$workload"

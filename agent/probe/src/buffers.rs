@@ -28,17 +28,27 @@ struct State {
     spares: Vec<Vec<u64>>,
     next_bytes: usize,
     filled_bytes: usize,
+    /// In this period. A storm after a pause must not wait for the next one to get large buffers.
+    lent_bytes: usize,
 }
 
 impl Buffers {
     const fn new() -> Self {
-        Self(Mutex::new(State { lent: BTreeMap::new(), spares: Vec::new(), next_bytes: MIN_BYTES, filled_bytes: 0 }))
+        Self(Mutex::new(State {
+            lent: BTreeMap::new(),
+            spares: Vec::new(),
+            next_bytes: MIN_BYTES,
+            filled_bytes: 0,
+            lent_bytes: 0,
+        }))
     }
 
     /// Never declines: that can crash CUPTI before 12.9.
     pub(crate) fn lend(&self) -> (*mut u8, usize) {
         let mut state = lock(&self.0);
-        let bytes = 1 << state.next_bytes.min(BUDGET_BYTES / (state.lent.len() + 1)).max(MIN_BYTES).ilog2();
+        let wanted_bytes = state.next_bytes.max(state.lent_bytes / 2).min(MAX_BYTES);
+        let bytes = 1 << wanted_bytes.min(BUDGET_BYTES / (state.lent.len() + 1)).max(MIN_BYTES).ilog2();
+        state.lent_bytes += bytes;
         let spare = state.spares.pop().filter(|words| words.len() * 8 == bytes);
         let mut words = spare.unwrap_or_else(|| vec![0; bytes / 8]);
         let start = words.as_mut_ptr().cast::<u8>();
@@ -63,6 +73,7 @@ impl Buffers {
     /// Called once a flush period. Sizes the next buffers to fill in at most half of one.
     pub(crate) fn adapt_size(&self) {
         let mut state = lock(&self.0);
+        state.lent_bytes = 0;
         state.next_bytes = (std::mem::take(&mut state.filled_bytes) / 2).clamp(MIN_BYTES, MAX_BYTES);
     }
 }
@@ -74,11 +85,13 @@ mod tests {
     #[test]
     fn size_follows_the_rate_and_foreign_buffers_are_left_alone() {
         let buffers = Buffers::new();
-        for _ in 0..20 {
+        let sizes = [(); 8].map(|()| {
             let (start, bytes) = buffers.lend();
             assert!(buffers.take_back(start, bytes).is_some());
             assert!(buffers.take_back(start, 0).is_none());
-        }
+            bytes / MIN_BYTES
+        });
+        assert_eq!(sizes, [1, 1, 1, 1, 2, 2, 4, 4]);
         buffers.adapt_size();
         assert_eq!(buffers.lend().1, 8 * MIN_BYTES);
         buffers.adapt_size();

@@ -171,7 +171,7 @@ impl Worker {
         BUFFERS.adapt_size();
         let now_ns = monotonic_ns();
         let is_repeat_due = now_ns >= self.repeated_ns + REPEAT_PERIOD_NS;
-        let is_level_due = std::mem::take(&mut self.has_new_listener) || is_repeat_due;
+        let is_level_due = std::mem::take(&mut self.has_new_listener) || is_repeat_due || is_last;
         let memory = self.tracer.follows_memory().then(|| lock(&ALLOCATIONS).take(now_ns, is_level_due)).flatten();
 
         let mut collector = lock(&COLLECTOR);

@@ -16,6 +16,8 @@ pub struct Series {
     pub unit: String,
     /// Why there is no value at the moment, if there is none.
     pub gap: Option<Gap>,
+    /// Whether its source tells of each change, so that the last value holds until a gap begins.
+    pub is_level: bool,
     /// In order of time. NaN marks where a gap begins.
     points: Vec<(i64, f64)>,
     count: u64,
@@ -32,6 +34,7 @@ impl Series {
             name,
             unit,
             gap: None,
+            is_level: false,
             points: Vec::new(),
             count: 0,
             min: f64::MAX,
@@ -107,7 +110,14 @@ impl Series {
         let first = self.points.partition_point(|(time_ns, _)| time_ns < range_ns.start()).saturating_sub(1);
         let last = self.points.partition_point(|(time_ns, _)| time_ns <= range_ns.end()) + 1;
         let runs = self.points[first..last.clamp(first, self.points.len())].split(|(_, value)| value.is_nan());
-        runs.filter(|run| !run.is_empty()).map(|run| extremes_by_bucket(run, bucket_ns.max(1))).collect()
+        let mut lines: Vec<_> =
+            runs.filter(|run| !run.is_empty()).map(|run| extremes_by_bucket(run, bucket_ns.max(1))).collect();
+        let held =
+            self.points.last().filter(|(time_ns, value)| self.is_level && time_ns < range_ns.end() && !value.is_nan());
+        if let Some((line, &(_, value))) = lines.last_mut().zip(held) {
+            line.push((*range_ns.end(), value));
+        }
+        lines
     }
 }
 
@@ -153,6 +163,15 @@ mod tests {
         series.push(100, 3.0);
         assert_eq!(series.lines(0..=100, 1), [vec![(0, 1.0), (10, 2.0)], vec![(100, 3.0)]]);
         assert_eq!([-1, 10, 50, 100].map(|time_ns| series.value_at(time_ns)), [None, Some(2.0), None, Some(3.0)]);
+    }
+
+    #[test]
+    fn a_level_holds_until_its_gap() {
+        let mut series = series([1.0].into_iter());
+        series.is_level = true;
+        assert_eq!(series.lines(50..=100, 1), [[(0, 1.0), (100, 1.0)]]);
+        series.interrupt();
+        assert!(series.lines(50..=100, 1).is_empty());
     }
 
     #[test]

@@ -107,7 +107,7 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program) {
     if program.status.problem.is_none() {
         let cost =
             program.status.cost_sentence().unwrap_or_else(|| program.status.tracing.mode.launch_cost().to_owned());
-        say(theme::TEXT, &format!("Cost of {}: {}", program.status.tracing, cost.replacen("The", "the", 1)));
+        say(theme::TEXT, &cost);
     }
 }
 

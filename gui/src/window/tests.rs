@@ -20,6 +20,18 @@ fn harness(sources: Vec<Source>, directory: &std::path::Path) -> Harness<'static
         .build_ui_state(|ui, app| app.show(ui), app)
 }
 
+fn agent(directory: &std::path::Path) -> Agent {
+    let places = Places { state_directory: Some(directory.join("agent")) };
+    let config = Config {
+        root: "/".into(),
+        places,
+        listen: "127.0.0.1:0".parse().unwrap(),
+        rate_hz: 50.0,
+        keeps_identity: false,
+    };
+    Agent::start(&config).unwrap()
+}
+
 #[track_caller]
 fn wait_for(harness: &mut Harness<'_, App>, text: &str) {
     let started = Instant::now();
@@ -47,15 +59,7 @@ fn paste_and_connect(harness: &mut Harness<'_, App>, text: &str) {
 #[test]
 fn paste_a_ticket_record_and_reopen() {
     let directory = tempfile::tempdir().unwrap();
-    let places = Places { state_directory: Some(directory.path().join("agent")) };
-    let config = Config {
-        root: "/".into(),
-        places,
-        listen: "127.0.0.1:0".parse().unwrap(),
-        rate_hz: 50.0,
-        keeps_identity: false,
-    };
-    let agent = Agent::start(&config).unwrap();
+    let agent = agent(directory.path());
     let ticket = agent.ticket().reveal();
     let agent = agent.spawn().unwrap();
     let mut harness = harness(Vec::new(), directory.path());
@@ -97,8 +101,7 @@ fn the_kernel_table_sorts_by_the_heading_that_was_clicked() {
     let mut harness = harness(vec![Source::Recording(golden.into())], directory.path());
     wait_for(&mut harness, "Recorded");
     let is_rare_above_frequent = |harness: &Harness<'_, App>| {
-        harness.get_by_label("demo::rare<float>(float*, int)").rect().top()
-            < harness.get_by_label("frequent").rect().top()
+        harness.get_by_label("rare").rect().top() < harness.get_by_label("frequent").rect().top()
     };
 
     assert!(is_rare_above_frequent(&harness));
@@ -133,4 +136,65 @@ fn the_memory_view_lists_processes_containers_and_events_and_the_power_view_each
         click(&mut harness, tab);
         assert!(labels.iter().all(|label| harness.query_by_label(label).is_some()), "{tab}");
     }
+}
+
+fn fixture(name: &str, directory: &std::path::Path) -> Harness<'static, App> {
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(name);
+    let mut harness = harness(vec![Source::Recording(path)], directory);
+    wait_for(&mut harness, "Recorded");
+    click(&mut harness, "Kernels");
+    harness
+}
+
+#[test]
+fn the_top_kernel_of_a_real_jax_run_is_explained_and_one_switch_hides_all_of_its_kind() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut harness = fixture("fixtures/jax.mcap", directory.path());
+    wait_for(&mut harness, "XLA, tuning: autotuning's check");
+    click(&mut harness, "Hide tuning kernels");
+    for view in ["Kernels", "Overview"] {
+        click(&mut harness, view);
+        assert_eq!(
+            harness.query_all_by_label_contains("Redzone").count() + harness.query_all_by_label("tuning").count(),
+            0
+        );
+    }
+}
+
+#[test]
+fn the_kernels_view_shows_real_graphs_and_failures_and_calls_ranges_and_costs() {
+    let directory = tempfile::tempdir().unwrap();
+    wait_for(&mut fixture("fixtures/graphs.mcap", directory.path()), "[CUDA graph 2]");
+    wait_for(&mut fixture("fixtures/memory.mcap", directory.path()), "An allocation of 1.00 TiB failed in workload");
+
+    let mut harness = fixture("golden/1/recording.mcap", directory.path());
+    for text in ["≈20", "0.12% of a core for 700 records", "would free 21.0 MiB", "Theoretical occupancy"] {
+        wait_for(&mut harness, text);
+    }
+    click(&mut harness, "NVTX ranges");
+    wait_for(&mut harness, "frame");
+}
+
+#[test]
+fn the_toolbar_switches_a_live_probe() {
+    use std::io::{Read, Write};
+
+    use tegralens_protocol::{FrameSplitter, Payload, ProbeStatus, SetTracing, TraceMode};
+
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let mut harness = harness(vec![Source::Board(agent.ticket())], directory.path());
+    let _agent = agent.spawn().unwrap();
+    let mut probe = std::os::unix::net::UnixStream::connect(directory.path().join("agent/probe.sock")).unwrap();
+    probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
+    wait_for(&mut harness, "which records no kernels");
+    harness.get_by_role(Role::ComboBox).click();
+    harness.run_steps(3);
+    click(&mut harness, &format!("sampled: {}", TraceMode::Sampled.description()));
+
+    let (mut splitter, mut bytes) = (FrameSplitter::default(), [0; 256]);
+    probe.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let length = probe.read(&mut bytes).unwrap();
+    splitter.push(&bytes[..length]);
+    assert_eq!(SetTracing::from_frame(&splitter.pop().unwrap().unwrap()).unwrap().tracing.mode, TraceMode::Sampled);
 }

@@ -49,6 +49,8 @@ pub struct Busy {
     doublings: u32,
     /// How long the longest sample had to stand for.
     sample_gap_ns: i64,
+    /// What the last sample gave beyond 100%. Dropping it would leave only the errors that fall short.
+    excess_ns: i64,
 }
 
 impl Busy {
@@ -64,8 +66,11 @@ impl Busy {
         if let Some(weight) = weight {
             let known_ns = self.stretches.last().map_or(i64::MIN, |known| known.end_ns);
             let start_ns = first.start_ns.min(known_ns.max(first.start_ns - MAX_SAMPLE_GAP_NS));
-            let busy_ns = new.iter().map(|stretch| stretch.busy_ns).sum::<i64>().saturating_mul(weight.into());
-            new = vec![Stretch { start_ns, end_ns: last.end_ns, busy_ns: busy_ns.min(last.end_ns - start_ns) }];
+            let sampled_ns = new.iter().map(|stretch| stretch.busy_ns).sum::<i64>();
+            let estimate_ns = sampled_ns.saturating_mul(weight.into()).saturating_add(self.excess_ns);
+            let busy_ns = estimate_ns.min(last.end_ns - start_ns);
+            self.excess_ns = (estimate_ns - busy_ns).min(MAX_SAMPLE_GAP_NS);
+            new = vec![Stretch { start_ns, end_ns: last.end_ns, busy_ns }];
             self.sample_gap_ns = self.sample_gap_ns.max(first.start_ns - start_ns);
         }
         let untouched = self.stretches.partition_point(|known| known.end_ns <= new[0].start_ns);
@@ -151,6 +156,17 @@ fn merge(stretches: &mut Vec<Stretch>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn samples_fill_the_pauses_between_them() {
+        let mut busy = Busy::default();
+        busy.add(&[(0, 1)], Some(1));
+        for (burst, weight) in (1..=10).zip([45, 35].into_iter().cycle()) {
+            busy.add(&[(burst * 500_000_000 - 10_000_000, burst * 500_000_000)], Some(weight));
+        }
+        assert_eq!(busy.total_ns(), 4_000_000_001);
+        assert!((70.0..=90.0).contains(&busy.curve(0..=1 << 40, 1).value_at(2_200_000_000).unwrap()));
+    }
 
     #[test]
     fn overlapping_streams_out_of_order_count_as_a_scan_counts_them() {

@@ -98,7 +98,11 @@ impl Program {
 
     /// Gives how many points that added.
     pub(super) fn add_memory(&mut self, frame: CudaMemory, timeline: &mut Timeline) -> usize {
-        let series = |name: &str| Series::new(name.to_owned(), metric::BYTES.to_owned());
+        let series = |name: &str| {
+            let mut series = Series::new(name.to_owned(), metric::BYTES.to_owned());
+            series.is_level = true;
+            series
+        };
         let mut points = 0;
         for level in &frame.levels {
             let time_ns = timeline.axis_from_board(level.time_ns);
@@ -113,6 +117,9 @@ impl Program {
             for (series, bytes) in
                 memory.kinds.iter_mut().zip(level.bytes).filter(|(it, bytes)| it.count() > 0 || *bytes > 0)
             {
+                if series.count() == 0 && memory.total.count() > 1 {
+                    series.push(time_ns, 0.0);
+                }
                 series.push(time_ns, bytes as f64);
                 points += 1;
             }
