@@ -25,9 +25,9 @@ LIBRARY, FLOOR = WORK / "libworkload.so", WORK / "floor.so"
 
 # The plain command, the one under torch.profiler, the unit, and how many sets of how many rounds.
 WORKLOADS: dict[str, tuple[tuple[Word, ...], tuple[Word, ...], str, int, int]] = {
-    "launches": ((WORKLOAD, "launch-turns", 4000), (*TURNS, "launch_turn", 4000, "profiled", LIBRARY), "launch", 6, 24),
-    "graph": ((WORKLOAD, "graph-turns", 100), (*TURNS, "graph_turn", 100, "profiled", LIBRARY), "kernel", 6, 12),
-    "resnet50": ((*TURNS, "resnet50", 6, "plain"), (*TURNS, "resnet50", 6, "profiled"), "frame", 4, 48),
+    "launches": ((WORKLOAD, "launch-turns", 4000), (*TURNS, "launch_turn", 4000, "profiled", LIBRARY), "launch", 5, 16),
+    "graph": ((WORKLOAD, "graph-turns", 100), (*TURNS, "graph_turn", 100, "profiled", LIBRARY), "kernel", 5, 8),
+    "resnet50": ((*TURNS, "resnet50", 6, "plain"), (*TURNS, "resnet50", 6, "profiled"), "frame", 5, 24),
 }
 
 # Starting and stopping torch.profiler takes far longer than a turn, so it joins only so many rounds of a set.
@@ -42,7 +42,8 @@ class Variant:
         for pipe in self.pipes:
             os.mkfifo(pipe)
         redirect = f'exec "$@" <{self.pipes[0]} >{self.pipes[1]}'
-        self.process = rig.start(*wrapper, "sh", "-c", redirect, "sh", *command, env=env)
+        same_layout = ("setarch", "--addr-no-randomize", "env", "PYTHONHASHSEED=0")
+        self.process = rig.start(*wrapper, "sh", "-c", redirect, "sh", *same_layout, *command, env=env)
 
     def connect(self) -> None:
         self.orders, self.answers = self.pipes[0].open("w"), self.pipes[1].open()
@@ -52,7 +53,7 @@ class Variant:
         return json.loads(self.answers.readline())
 
 
-def one_set(workload: str, order: random.Random) -> dict[str, list[Json]]:
+def one_set(workload: str, order: random.Random, has_peers: bool) -> dict[str, list[Json]]:
     plain, profiled, _, _, rounds = WORKLOADS[workload]
     with Rig(arguments.binaries) as rig:
         rig.serve()
@@ -65,9 +66,10 @@ def one_set(workload: str, order: random.Random) -> dict[str, list[Json]]:
             "untraced again": Variant(rig, (), plain, {}),
             "floor": Variant(rig, (), plain, {"CUDA_INJECTION64_PATH": str(FLOOR)}),
             **{mode: Variant(rig, (), plain, rig.variables("--trace", mode)) for mode in MODES},
-            "Nsight Systems": Variant(rig, nsys, plain, {}),
-            "torch.profiler": Variant(rig, (), profiled, {}),
         }
+        if has_peers:
+            variants["Nsight Systems"] = Variant(rig, nsys, plain, {})
+            variants["torch.profiler"] = Variant(rig, (), profiled, {})
         for variant in variants.values():
             variant.connect()
         for variant in variants.values():
@@ -79,29 +81,31 @@ def one_set(workload: str, order: random.Random) -> dict[str, list[Json]]:
                     turns[name].append(variants[name].turn())
         for variant in variants.values():
             variant.orders.close()
-        # nsys leaves its helpers behind if it is killed.
-        variants["Nsight Systems"].process.wait(timeout=60)
+        if has_peers:
+            # nsys leaves its helpers behind if it is killed.
+            variants["Nsight Systems"].process.wait(timeout=60)
     return turns
 
 
 def ratio(sets: list[dict[str, list[float]]], name: str, base: str) -> str:
     """Of sums, so that a burst or a flush that meets only some turns is in it."""
-    ratios = [sum(us[name]) / sum(us[base][: len(us[name])]) for us in sets]
-    return f"{statistics.mean(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    ratios = [sum(us[name]) / sum(us[base][: len(us[name])]) for us in sets if name in us]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{statistics.mean(ratios):.2f}{spread}"
 
 
 def times(workload: str) -> None:
     order, (_, _, unit, set_count, rounds) = random.Random(1), WORKLOADS[workload]
     started_s, sets, rss_bytes = time.monotonic(), [], {}
     while len(sets) < set_count and time.monotonic() < started_s + arguments.seconds:
-        turns = one_set(workload, order)
+        turns = one_set(workload, order, has_peers=len(sets) < arguments.peer_sets)
         sets.append({name: [turn["us"] for turn in its] for name, its in turns.items()})
-        rss_bytes = {name: its[-1]["rss_bytes"] for name, its in turns.items()}
+        rss_bytes |= {name: its[-1]["rss_bytes"] for name, its in turns.items()}
         (arguments.output / f"{workload}.json").write_text(json.dumps(sets))
     print(f"\n| {workload}: {len(sets)} sets of {rounds} | µs a {unit} | × untraced | × floor | RSS added, MiB |")
     print("| --- " * 5 + "|")
     for name in sets[0]:
-        mean_us = statistics.mean(value for us in sets for value in us[name])
+        mean_us = statistics.mean(value for us in sets for value in us.get(name, []))
         is_other_program = name == "torch.profiler" and workload != "resnet50"
         added = "" if is_other_program else round((rss_bytes[name] - rss_bytes["untraced"]) / MIB)
         print(f"| {name} | {mean_us:.2f} | {ratio(sets, name, 'untraced')} | {ratio(sets, name, 'floor')} | {added} |")
@@ -182,6 +186,7 @@ if __name__ == "__main__":
     parser.add_argument("output", type=Path, nargs="?", default=HERE / "../../target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
     parser.add_argument("--seconds", type=float, default=300, help="a workload begins no set after so long")
+    parser.add_argument("--peer-sets", type=int, default=5, help="how many sets the peers, which start slowly, join")
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()
     main()

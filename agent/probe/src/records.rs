@@ -138,7 +138,7 @@ fn allocation(fields: &Fields<'_>) -> Option<Change> {
 
     let is_allocation = fields.u32(offset_of!(Memory, memoryOperationType))? == ALLOCATES;
     let kind = match fields.u32(offset_of!(Memory, memoryKind))? {
-        2 => MemoryKind::Pinned,
+        1 | 2 => MemoryKind::Pinned,
         4 => MemoryKind::Array,
         5 => MemoryKind::Managed,
         6 | 7 => MemoryKind::Static,
