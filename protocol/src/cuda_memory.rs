@@ -14,7 +14,7 @@ use crate::{DecodeError, Frame, Kind, Payload};
 pub enum MemoryKind {
     /// `cudaMalloc`.
     Device,
-    /// `cudaMallocHost` and registered memory.
+    /// `cudaMallocHost` and `cudaHostAlloc`.
     Pinned,
     /// `cudaMallocManaged`.
     Managed,

@@ -57,11 +57,8 @@ impl TraceMode {
     pub fn launch_cost(self) -> &'static str {
         match self {
             Self::Off | Self::Memory => "This mode does not slow launches, unless kernels were traced before.",
-            Self::Sampled => "CUPTI adds about 1 µs to each launch on an x86-64 server, and more on a Jetson.",
-            Self::Graphs | Self::Kernels => {
-                "CUPTI adds about 2 µs to each launch on an x86-64 server, and more on a Jetson."
-            }
-            Self::Full => "CUPTI adds about 3 µs to each launch on an x86-64 server, and more on a Jetson.",
+            Self::Sampled => "CUPTI adds about 1 µs to each launch on an x86-64 server; expect more on a Jetson.",
+            _ => "CUPTI adds about 2 µs to each launch on an x86-64 server; expect more on a Jetson.",
         }
     }
 

@@ -131,11 +131,16 @@ impl Allocations {
         }
     }
 
-    /// When the frame is full, the higher of each two levels stays.
+    /// When the frame is full, the higher of each two levels stands for both, so the curve is never too low.
     fn add_level(&mut self) {
         let levels = &mut self.next.levels;
         if levels.len() >= CudaMemory::MAX_LEVELS {
-            let higher = |pair: &[MemoryLevel]| pair.iter().copied().max_by_key(MemoryLevel::total_bytes);
+            let higher = |pair: &[MemoryLevel]| {
+                Some(MemoryLevel {
+                    time_ns: pair.first()?.time_ns,
+                    ..*pair.iter().max_by_key(|level| level.total_bytes())?
+                })
+            };
             *levels = levels.chunks(2).filter_map(higher).collect();
         }
         levels.push(self.held);
@@ -278,7 +283,9 @@ mod tests {
             allocations.note(allocate(2 * index, 1, MemoryKind::Device, if index == 77 { 999 } else { 1 }));
             allocations.note(Change { time_ns: 2 * index + 1, address: 1, action: Action::Free });
         }
-        let levels: Vec<_> = allocations.take(0, false).unwrap().levels.iter().map(MemoryLevel::total_bytes).collect();
+        let levels = allocations.take(0, false).unwrap().levels;
+        assert_eq!(levels[0].time_ns, 0);
+        let levels: Vec<_> = levels.iter().map(MemoryLevel::total_bytes).collect();
         assert!(levels.len() <= CudaMemory::MAX_LEVELS && levels.contains(&999) && levels.ends_with(&[0]));
 
         (0..100_000).for_each(|address| allocations.note(allocate(20_000, address, MemoryKind::Device, 1)));

@@ -112,3 +112,51 @@ fn past_the_budget_old_bars_go_and_the_totals_stay() {
     assert_eq!(store.activity().undrawn + bars.len() as u64, 1000);
     assert_eq!(counts(&store), [(Some(7), "k", 1000)]);
 }
+
+#[test]
+fn no_figure_from_a_probe_upsets_the_report() {
+    use tegralens_protocol::{Context, CudaMemory, Device, MemoryLevel, TraceMode, Tracing};
+
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut any = || [0, 1, 32, u64::MAX, random.u64(..) >> random.u32(..64)][random.usize(..5)];
+    for _ in 0..300 {
+        let [multiprocessors, max_threads, max_blocks, registers, shared_bytes] = [(); 5].map(|()| any() as u32);
+        let status = ProbeStatus {
+            tracing: Tracing { mode: TraceMode::Full, nvtx: false },
+            devices: vec![Device {
+                multiprocessors,
+                max_threads,
+                max_blocks,
+                registers,
+                shared_bytes,
+                ..Device::default()
+            }],
+            contexts: vec![Context { stack_limit_bytes: any(), ..Context::default() }],
+            ..ProbeStatus::default()
+        };
+        let mut frames = vec![Source { pid: 1, status, ended: false }.to_frame(1).unwrap()];
+        let mut encoder = ActivityEncoder::default();
+        for _ in 0..4 {
+            let [grid, block] = [[any() as u32; 3], [any() as u32, 1, 1]];
+            let launch = Launch { grid, block, registers: any() as u16, local_total_bytes: any(), ..Launch::default() };
+            let name = encoder.name("name");
+            for work in [
+                Work::Kernel { name, launch },
+                Work::Memset { bytes: any() },
+                Work::Call { name, thread: 1, range: Some(name) },
+            ] {
+                encoder.push(&Operation { queue: Queue::default(), graph: 0, work }, any() >> 4, any() >> 4, 0);
+            }
+            encoder.weigh(any() as u32);
+            let levels = vec![MemoryLevel { time_ns: any() >> 4, bytes: [any(); 7] }];
+            frames.extend([
+                encoder.finish(1).unwrap().unwrap(),
+                CudaMemory { levels, ..CudaMemory::default() }.to_frame(1).unwrap(),
+            ]);
+        }
+        let store = fill(Store::default(), frames);
+        assert!(crate::Report::of(&store, false).to_string().contains("traced as full"));
+        let busy = store.activity().programs()[0].busy.curve(0..=1 << 61, 1);
+        assert!(busy.min_mean_max().is_none_or(|[least, _, most]| least >= 0.0 && most <= 100.001));
+    }
+}

@@ -68,12 +68,14 @@ pub(super) struct Axis {
     pub(super) x_range: Rangef,
     /// Under the pointer.
     pub(super) cursor_ns: Option<i64>,
+    /// The last moment with data. A live view reaches past it at first.
+    pub(super) newest_ns: i64,
 }
 
 impl Axis {
     pub(super) fn new(view: View, span_ns: &RangeInclusive<i64>, zero_ns: i64, x_range: Rangef) -> Self {
         let (start_ns, width_ns) = view.resolve(span_ns);
-        Self { start_ns, width_ns, zero_ns, x_range, cursor_ns: None }
+        Self { start_ns, width_ns, zero_ns, x_range, cursor_ns: None, newest_ns: *span_ns.end() }
     }
 
     pub(super) fn range_ns(&self) -> RangeInclusive<i64> {

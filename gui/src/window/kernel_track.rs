@@ -26,6 +26,9 @@ pub(super) fn paint_lane(
 ) -> Option<Piece> {
     let label_width = axis.x_range.min - row.left() - 10.0;
     let place = match lane.place {
+        Place::Stream(queue) if activity.programs()[lane.program].is_sampled => {
+            format!("stream {}, sampled", queue.stream)
+        }
         Place::Stream(queue) => format!("stream {}", queue.stream),
         Place::Ranges { thread, depth: Some(depth) } => format!("thread {thread}, NVTX level {}", u32::from(depth) + 1),
         Place::Ranges { thread, depth: None } => format!("thread {thread}, NVTX marks and spans"),

@@ -89,7 +89,8 @@ impl Track for Plot<'_> {
         let painter = painter.with_clip_rect(area.intersect(painter.clip_rect()));
 
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
-        let lines = drawn.map(|curve| (curve, curve.series.lines(axis.range_ns(), axis.ns_in(1.0))));
+        let range_ns = *axis.range_ns().start()..=axis.newest_ns.min(*axis.range_ns().end());
+        let lines = drawn.map(|curve| (curve, curve.series.lines(range_ns.clone(), axis.ns_in(1.0))));
         let (shades, lines): (Vec<_>, Vec<_>) = lines.partition(|(curve, _)| curve.is_shade());
         for (curve, lines) in shades {
             let deciding = usize::from(curve.look == Look::ShadeBefore);

@@ -44,7 +44,8 @@ fn wait_for(harness: &mut Harness<'_, App>, text: &str) {
 }
 
 fn click(harness: &mut Harness<'_, App>, label: &str) {
-    harness.get_by_label(label).click();
+    // A tab comes before a heading of the same name.
+    harness.get_all_by_label(label).next().unwrap().click();
     harness.run_steps(3);
 }
 

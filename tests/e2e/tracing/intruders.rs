@@ -51,7 +51,11 @@ fn a_flood_of_frames_failures_and_connections_is_held_to_its_rate_and_a_real_pro
     let mut flooding = connect();
     flooding.write_all(hello.as_bytes()).unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| while !has_ended.load(Ordering::Relaxed) && flooding.write_all(frame.as_bytes()).is_ok() {});
+        scope.spawn(|| {
+            while !has_ended.load(Ordering::Relaxed) {
+                flooding.write_all(frame.as_bytes()).unwrap();
+            }
+        });
         // Twice as many as the agent has places.
         let _squatters: Vec<_> =
             (0..128).map(|_| connect()).inspect(|mut it| drop(it.write_all(hello.as_bytes()))).collect();
