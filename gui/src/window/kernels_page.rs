@@ -35,8 +35,10 @@ impl KernelsPage {
         });
         widgets::tables_panel(ui).frame(theme::panel(theme::PANEL)).show(ui, |ui| self.lists_ui(ui, &mut scene));
 
-        let range_ns = scene.view.range_ns(&store.span_ns()?);
+        let span_ns = store.span_ns()?;
+        let range_ns = scene.view.range_ns(&span_ns);
         let bucket_ns = (range_ns.end() - range_ns.start()) / ui.available_width().max(1.0) as i64;
+        let range_ns = *range_ns.start()..=*range_ns.end().min(span_ns.end());
         let working = programs::newest_first(store).filter(|program| program.busy.span_ns().is_some());
         let busy: Vec<_> =
             working.take(PROGRAMS_PLOTTED).map(|it| (it, it.busy.curve(range_ns.clone(), bucket_ns))).collect();

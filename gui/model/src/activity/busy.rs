@@ -51,6 +51,7 @@ pub struct Busy {
     sample_gap_ns: i64,
     /// What the last sample gave beyond 100%. Dropping it would leave only the errors that fall short.
     excess_ns: i64,
+    has_ended: bool,
 }
 
 impl Busy {
@@ -63,6 +64,7 @@ impl Busy {
             spans.iter().map(|&(start_ns, end_ns)| Stretch { start_ns, end_ns, busy_ns: end_ns - start_ns }).collect();
         merge(&mut new);
         let Some((&first, &last)) = new.first().zip(new.last()) else { return };
+        self.has_ended = false;
         if let Some(weight) = weight {
             let known_ns = self.stretches.last().map_or(i64::MIN, |known| known.end_ns);
             let start_ns = first.start_ns.min(known_ns.max(first.start_ns - MAX_SAMPLE_GAP_NS));
@@ -85,6 +87,7 @@ impl Busy {
 
     /// Frees most of its memory.
     pub(super) fn end(&mut self) {
+        self.has_ended = true;
         if self.stretches.len() - self.cells > 256 {
             self.coarsen(self.stretches.len());
         }
@@ -132,10 +135,14 @@ impl Busy {
             let busy_ns: f64 =
                 within.map(|it| (it.end_ns.min(end_ns) - it.start_ns.max(start_ns)) as f64 * it.density()).sum();
             if start_ns < end_ns {
-                // The first and the last bucket are shares of a whole one, or a lone kernel would read as 100%.
-                let percent = 100.0 * busy_ns / (end_ns - start_ns).max(bucket_ns.min(FIRST_CELL_NS)) as f64;
+                let percent = 100.0 * busy_ns / (end_ns - start_ns) as f64;
                 [start_ns, end_ns - 1].into_iter().for_each(|time_ns| series.push(time_ns, percent.abs()));
             }
+        }
+        // While the program runs, its next records may only be on their way.
+        let patience_ns = if self.has_ended { 0 } else { self.sample_gap_ns + 3 * FIRST_CELL_NS };
+        if range_ns.end() - span_ns.end() > patience_ns {
+            series.interrupt();
         }
         series
     }
@@ -165,6 +172,7 @@ mod tests {
             busy.add(&[(burst * 500_000_000 - 10_000_000, burst * 500_000_000)], Some(weight));
         }
         assert_eq!(busy.total_ns(), 4_000_000_001);
+        assert_eq!(busy.curve(0..=9_000_000_000, 1).value_at(i64::MAX), None);
         assert!((70.0..=90.0).contains(&busy.curve(0..=1 << 40, 1).value_at(2_200_000_000).unwrap()));
     }
 
