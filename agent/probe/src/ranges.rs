@@ -15,12 +15,16 @@ const MAX_STARTED: usize = 4096;
 
 /// TensorRT registers one name for each layer. With the longest names this is 8 MiB.
 const MAX_REGISTERED: usize = 1 << 15;
+const PAGE_NAMES: usize = 256;
+
+type Page = [OnceLock<Arc<str>>; PAGE_NAMES];
 
 // Relaxed, like the counters below: they guard no other memory.
 static KEEPS_NAMES: AtomicBool = AtomicBool::new(false);
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 
-static REGISTERED: [OnceLock<Arc<str>>; MAX_REGISTERED] = [const { OnceLock::new() }; MAX_REGISTERED];
+/// In pages that are made when needed: one array would add 0.75 MiB to the library's file.
+static REGISTERED: [OnceLock<Box<Page>>; MAX_REGISTERED / PAGE_NAMES] = [const { OnceLock::new() }; _];
 static STARTED: Mutex<BTreeMap<u64, Begun>> = Mutex::new(BTreeMap::new());
 
 thread_local!(static STACK: RefCell<Stack> = RefCell::default());
@@ -63,15 +67,17 @@ pub(crate) fn register(name: Arc<str>) -> usize {
         return handle;
     }
     let handle = COUNT.fetch_add(1, Ordering::Relaxed) + 1;
-    if let Some(place) = REGISTERED.get(handle) {
-        place.get_or_init(|| Arc::clone(&name));
+    if let Some(page) = REGISTERED.get(handle / PAGE_NAMES) {
+        page.get_or_init(|| Box::new([const { OnceLock::new() }; _]))[handle % PAGE_NAMES]
+            .get_or_init(|| Arc::clone(&name));
         handles.as_mut().map(|handles| handles.insert(name, handle));
     }
     handle
 }
 
 pub(crate) fn registered(handle: usize) -> Option<Arc<str>> {
-    REGISTERED.get(handle).map_or_else(|| Some("(too many registered names)".into()), |place| place.get().cloned())
+    let Some(page) = REGISTERED.get(handle / PAGE_NAMES) else { return Some("(too many registered names)".into()) };
+    page.get()?[handle % PAGE_NAMES].get().cloned()
 }
 
 fn begin(domain: usize, name: impl FnOnce() -> Option<Arc<str>>) -> Begun {
@@ -150,5 +156,18 @@ pub(crate) fn end(id: u64) {
     let begun = (id != 0).then(|| lock(&STARTED).remove(&id)).flatten();
     if let Some(begun) = begun.filter(|_| is_recording()) {
         post(begun, None, monotonic_ns());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn registered_names_come_back_until_there_are_too_many() {
+        let handles: Vec<_> = (0..40_000).map(|index| register(index.to_string().into())).collect();
+        assert_eq!(register("300".into()), handles[300]);
+        let names = [0, handles[0], handles[300], handles[39_999]].map(registered);
+        assert_eq!(names, [None, Some("0".into()), Some("300".into()), Some("(too many registered names)".into())]);
     }
 }
