@@ -178,7 +178,8 @@ def other_cupti(library: Path, rig: Rig) -> Claims:
         _, report = rig.run("", WORKLOAD, "mixed", 1, env=env)
         yield "refused, and the program runs", "too old" in report["untraced"][0]["reason"]
         return
-    runs = [("full", "mixed", 1), ("kernels", "graph", 3000), ("graphs", "graph", 1000), ("kernels", "launches", 99_999)]
+    runs = [("full", "mixed", 1), ("kernels", "graph", 3000), ("graphs", "graph", 1000)]
+    runs += [("kernels", "launches", 99_999)]
     for mode, *command in runs:
         said, report = rig.run(f"--trace {mode}", WORKLOAD, *command, env=env)
         found, lost = sum(counts(report).values()), report["lost"]["kernels"]
