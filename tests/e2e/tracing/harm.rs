@@ -180,3 +180,15 @@ fn a_million_range_names_leave_the_program_small_and_room_for_kernels() {
     let names: Vec<_> = seen.store.activity().totals().iter().map(|totals| totals.label.full.as_str()).collect();
     assert!(names.len() < 4200 && names.ends_with(&["frame #", "after"]));
 }
+
+#[test]
+fn cupti_12_9_under_a_cuda_13_driver_is_never_switched_to_the_graph_nodes_that_crash_it() {
+    let rig = rig_with_program();
+    let (_agent, ticket) = rig.serve();
+    let versions = [("MOCK_CUPTI_VERSION", "28"), ("MOCK_DRIVER_VERSION", "13000")];
+    let mut program = Program::watched(Program::command(&rig, "").envs(versions), &Watcher::new(&ticket));
+    program.order("graph 1");
+    assert!(output_of(&mut rig.agent(&["trace", "kernels"])).contains("Restart it with --trace kernels"));
+    program.order("graph 1");
+    program.exit();
+}
