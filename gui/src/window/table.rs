@@ -78,7 +78,7 @@ pub(super) struct Sort {
 pub(super) struct RowLook {
     pub(super) is_selected: bool,
     pub(super) is_faded: bool,
-    /// Shown in the column of names.
+    /// Shown in the column of names, which is the one after the last figures.
     pub(super) swatch: Option<Color32>,
 }
 
@@ -127,14 +127,14 @@ pub(super) fn table_ui<'a, R>(
             });
         }
     });
-    let is_for_swatch = |column: &Column<R>| ["Name", "Process"].contains(&column.title);
+    let name_column = columns.iter().rposition(Column::has_figures).map_or(0, |last| last + 1);
     let mut clicked = None;
     table.body(|body| {
         body.rows(ROW_HEIGHT, rows.len(), |mut cells| {
             let row = &rows[cells.index()];
             let RowLook { is_selected, is_faded, swatch } = look(row);
             cells.set_selected(is_selected);
-            for column in columns {
+            for (index, column) in columns.iter().enumerate() {
                 cells.col(|ui| {
                     ui.with_layout(layout(column), |ui| {
                         let text = RichText::new((column.text)(row)).color(if is_faded {
@@ -142,7 +142,7 @@ pub(super) fn table_ui<'a, R>(
                         } else {
                             theme::TEXT
                         });
-                        if let Some(color) = swatch.filter(|_| is_for_swatch(column)) {
+                        if let Some(color) = swatch.filter(|_| index == name_column) {
                             let (dot, _) = ui.allocate_exact_size(egui::vec2(7.0, 7.0), Sense::hover());
                             ui.painter().rect_filled(dot, 2, color);
                         }
