@@ -5,9 +5,10 @@ use std::io::Write;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use tegralens_link::{Event, Start, Subscription, Ticket};
-use tegralens_protocol::{Kind, Log, Payload, ProbeStatus, SetTracing, Source, Tracing, explain};
+use tegralens_protocol::explain::{Switched, trace_verdict};
+use tegralens_protocol::{Kind, Log, Payload, ProbeStatus, SetTracing, Source, Tracing};
 
 /// The agent first sends the last seconds, which name every program. They are over once a frame is newer than the
 /// connection, or none has come for this long.
@@ -72,12 +73,8 @@ pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, tracing: Option<Tracing>) 
     programs.catch_up()?;
 
     let mut stdout = std::io::stdout();
-    if programs.running.is_empty() {
-        ensure!(pid.is_none() && tracing.is_none(), explain::no_probe(pid));
-        return Ok(writeln!(stdout, "{}.", explain::no_probe(pid))?);
-    }
     let has_switched = |status: &ProbeStatus| tracing.is_none_or(|asked| asked == status.tracing);
-    if let Some(tracing) = tracing {
+    if let Some(tracing) = tracing.filter(|_| !programs.running.is_empty()) {
         subscription.set_tracing(SetTracing { pid, tracing });
         // At least for a moment: the order must leave, and a probe with a problem tries again.
         let asked = Instant::now();
@@ -90,7 +87,11 @@ pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, tracing: Option<Tracing>) 
         .values()
         .flat_map(|(pid, status)| status.lines(*pid))
         .try_for_each(|line| writeln!(stdout, "{line}"))?;
-    ensure!(programs.all(has_switched), explain::NOT_SWITCHED);
-    ensure!(tracing.is_none() || programs.all(|status| status.problem.is_none()), explain::NOT_TRACED);
-    Ok(())
+
+    let state = |(_, status): &(u32, ProbeStatus)| Switched {
+        has_switched: has_switched(status),
+        has_problem: status.problem.is_some(),
+    };
+    let states: Vec<_> = programs.running.values().map(state).collect();
+    Ok(write!(stdout, "{}", trace_verdict(pid, tracing.is_some(), &states).map_err(anyhow::Error::msg)?)?)
 }

@@ -4,18 +4,30 @@ use crate::GapCause;
 use crate::metric::{self, BYTES, Band};
 use crate::text::quantity;
 
-/// Why `trace` failed when a probe did not answer.
-pub const NOT_SWITCHED: &str = "not every program has switched. One that is stopped does so when it goes on";
+/// How one program stands after `trace`.
+#[derive(Clone, Copy)]
+pub struct Switched {
+    /// Whether it is in the mode that was asked for, if one was.
+    pub has_switched: bool,
+    /// Whether it cannot trace.
+    pub has_problem: bool,
+}
 
-/// Why `trace` failed when a probe cannot do as it was asked.
-pub const NOT_TRACED: &str = "not every program can be traced; the reason and the fix are above";
-
-/// Why `trace` has nothing to switch.
-pub fn no_probe(pid: Option<u32>) -> String {
-    let who = pid.map_or_else(|| "no program has".to_owned(), |pid| format!("process {pid} does not have"));
-    format!(
-        "{who} the probe loaded. Start it with `tegralens-agent run -- COMMAND`, or with what `tegralens-agent env` prints"
-    )
+/// What `trace` adds to its list of `programs`, or why it has failed. `is_order` says that it named a mode.
+pub fn trace_verdict(pid: Option<u32>, is_order: bool, programs: &[Switched]) -> Result<String, String> {
+    if programs.is_empty() {
+        let who = pid.map_or_else(|| "no program has".to_owned(), |pid| format!("process {pid} does not have"));
+        let none = format!(
+            "{who} the probe loaded. Start it with `tegralens-agent run -- COMMAND`, or with what `tegralens-agent env` prints"
+        );
+        if is_order || pid.is_some() { Err(none) } else { Ok(none + ".\n") }
+    } else if !programs.iter().all(|program| program.has_switched) {
+        Err("not every program has switched. One that is stopped does so when it goes on".into())
+    } else if is_order && programs.iter().any(|program| program.has_problem) {
+        Err("not every program can be traced; the reason and the fix are above".into())
+    } else {
+        Ok(String::new())
+    }
 }
 
 /// A band's name for people, and what is in it.

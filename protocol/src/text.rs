@@ -41,6 +41,11 @@ pub fn size_or_dash(bytes: Option<u64>) -> String {
     bytes.map_or_else(|| "-".to_owned(), |bytes| quantity(bytes as f64, crate::metric::BYTES))
 }
 
+/// A duration for a table, likewise.
+pub fn duration_or_dash(duration_ns: Option<u64>) -> String {
+    duration_ns.map_or_else(|| "-".to_owned(), |duration_ns| duration(duration_ns as f64))
+}
+
 /// A CPU load for a table, as a share of one core.
 pub fn load_or_dash(permille: Option<u32>) -> String {
     permille.map_or_else(|| "-".to_owned(), |permille| format!("{:.0}%", f64::from(permille) / 10.0))

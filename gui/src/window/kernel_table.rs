@@ -2,7 +2,7 @@
 
 use egui::{Label, RichText, Ui};
 use tegralens_model::{Activity, Category, GpuWork, Occupancy, Totals};
-use tegralens_protocol::text::duration;
+use tegralens_protocol::text::duration_or_dash;
 
 use super::session_view::Focus;
 use super::table::{Cells, Column, RowLook, Sort, figures, or_dash, table_ui, words};
@@ -44,10 +44,6 @@ impl<'a> Row<'a> {
     }
 }
 
-fn time(nanoseconds: Option<u64>) -> String {
-    or_dash(nanoseconds.map(|nanoseconds| duration(nanoseconds as f64)))
-}
-
 fn marked(is_estimate: bool, figure: &str) -> String {
     format!("{}{figure}", if is_estimate { "≈" } else { "" })
 }
@@ -55,14 +51,14 @@ fn marked(is_estimate: bool, figure: &str) -> String {
 fn time_columns<'a>() -> [Column<Row<'a>>; 5] {
     [
         figures!("Total", 60.0, |row| (row.totals.durations.total_ns, row.totals.is_estimate), |(ns, is_estimate)| {
-            marked(is_estimate, &time(Some(ns)))
+            marked(is_estimate, &duration_or_dash(Some(ns)))
         }),
         figures!("Calls", 76.0, |row| (row.totals.durations.count, row.totals.is_estimate), |(count, is_estimate)| {
             marked(is_estimate, &widgets::grouped(count))
         }),
-        figures!("Mean", 54.0, |row| row.if_any(row.totals.durations.mean_ns()), time),
-        figures!("Min", 54.0, |row| row.if_any(row.totals.durations.min_ns), time),
-        figures!("Max", 54.0, |row| row.if_any(row.totals.durations.max_ns), time),
+        figures!("Mean", 54.0, |row| row.if_any(row.totals.durations.mean_ns()), duration_or_dash),
+        figures!("Min", 54.0, |row| row.if_any(row.totals.durations.min_ns), duration_or_dash),
+        figures!("Max", 54.0, |row| row.if_any(row.totals.durations.max_ns), duration_or_dash),
     ]
 }
 
@@ -80,13 +76,16 @@ pub(super) fn caption_ui(ui: &mut Ui, activity: &Activity, focus: &mut Focus) {
     ui.weak(match count {
         0 => "none".to_owned(),
         _ if is_estimate => {
-            format!("an estimated {} calls, {} on the GPU", widgets::grouped(count), time(Some(total_ns)))
+            format!("an estimated {} calls, {} on the GPU", widgets::grouped(count), duration_or_dash(Some(total_ns)))
         }
-        _ => format!("{} calls, {} on the GPU", widgets::grouped(count), time(Some(total_ns))),
+        _ => format!("{} calls, {} on the GPU", widgets::grouped(count), duration_or_dash(Some(total_ns))),
     });
     if let GpuWork { count: count @ 1.., total_ns } = activity.tuning_work() {
-        let hint =
-            format!("{} kernels, which took {}, are autotuning's own", widgets::grouped(count), time(Some(total_ns)));
+        let hint = format!(
+            "{} kernels, which took {}, are autotuning's own",
+            widgets::grouped(count),
+            duration_or_dash(Some(total_ns))
+        );
         ui.checkbox(&mut focus.hides_tuning, "Hide tuning kernels").on_hover_text(hint);
     }
 }
@@ -95,9 +94,11 @@ pub(super) fn gpu_table_ui(ui: &mut Ui, activity: &Activity, width: Width, sort:
     let all_ns = activity.gpu_work(focus.hides_tuning).total_ns;
     let rows = activity.gpu_totals(focus.hides_tuning).map(|entry| Row::new(activity, entry, all_ns)).collect();
     let share: Column<Row<'_>> = figures!("Share", 48.0, |row| row.share_percent, |share| format!("{share:.1}%"));
-    let mut columns: Vec<_> = [share].into_iter().chain(time_columns()).collect();
-    if width == Width::Wide {
-        columns.remove(4);
+    let [total, calls, mean, min, max] = time_columns();
+    let mut columns = vec![share, total, calls, mean];
+    if width == Width::Narrow {
+        columns.extend([min, max]);
+    } else {
         let percent: Column<Row<'_>> =
             figures!("Occupancy", 66.0, |row| row.occupancy.map(|it| it.percent), |percent: Option<f64>| {
                 or_dash(percent.map(|percent| format!("{percent:.0}%")))
@@ -109,7 +110,7 @@ pub(super) fn gpu_table_ui(ui: &mut Ui, activity: &Activity, width: Width, sort:
                 .filter(|it| !it.is_empty())),
             words!("Owner", Cells::Text(64.0), |row| row.totals.label.meaning.map(|meaning| meaning.owner)),
         ];
-        columns.extend([percent].into_iter().chain(explaining));
+        columns.extend([max, percent].into_iter().chain(explaining));
     }
     let class: Column<Row<'_>> = words!("Class", Cells::Text(44.0), |row| (row.totals.category == Category::Kernel)
         .then(|| row.totals.label.class().name()));
@@ -133,7 +134,7 @@ pub(super) fn host_table_ui(ui: &mut Ui, activity: &Activity, category: Category
         figures!("Launched", 76.0, |row| row.launched.map(|work| work.count), |count: Option<u64>| or_dash(
             count.map(widgets::grouped)
         )),
-        figures!("GPU time", 60.0, |row| row.launched.map(|work| work.total_ns), time),
+        figures!("GPU time", 60.0, |row| row.launched.map(|work| work.total_ns), duration_or_dash),
     ];
     let columns: Vec<_> = time_columns().into_iter().chain(launched).chain(name_columns()).collect();
     rows_ui(ui, &columns, of_category.map(|entry| Row::new(activity, entry, 0)).collect(), sort, focus);

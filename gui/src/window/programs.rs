@@ -81,15 +81,12 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program) {
     let mut say = |color, text: &str| drop(ui.label(RichText::new(widgets::sentence(text)).small().color(color)));
     program.status.problem.iter().for_each(|problem| say(theme::WARNING, &format!("not traced: {problem}")));
     program.status.notes.iter().for_each(|note| say(theme::WARNING, note));
-    if let Some(span_ns) = program.busy.span_ns() {
-        let (busy_ns, length_ns) = (program.busy.total_ns() as f64, (span_ns.end() - span_ns.start()).max(1) as f64);
+    if let Some((span_ns, percent)) = program.busy.span_ns().zip(program.busy.percent()) {
+        let length = duration((span_ns.end() - span_ns.start()).max(1) as f64);
         let load = store.series(metric::GPU_LOAD).and_then(|series| series.mean_within(span_ns));
         let load = load.map(|load| format!("; the board's GPU load was {load:.1}%")).unwrap_or_default();
         let about = if program.is_sampled { "an estimated " } else { "" };
-        say(
-            theme::TEXT,
-            &format!("GPU busy for {about}{:.1}% of {}{load}", 100.0 * busy_ns / length_ns, duration(length_ns)),
-        );
+        say(theme::TEXT, &format!("GPU busy for {about}{percent:.1}% of {length}{load}"));
     }
     if let Some(memory) = &program.memory {
         let peak = size_or_dash(memory.total.min_mean_max().map(|[.., max]| max as u64));

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use tegralens_agent::control;
+use tegralens_agent::control::{self, TracedProgram};
 use tegralens_agent::places::Places;
+use tegralens_protocol::explain::{Switched, trace_verdict};
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
 
 /// A dormant probe looks for orders four times a second, and then may have to load CUPTI.
@@ -34,22 +34,21 @@ impl Trace {
         };
         let (started, asked) = (Instant::now(), order.map(|order| order.tracing.to_string()));
         let mut programs = meant(order)?;
-        let mut has_switched = asked.is_none();
-        while !has_switched && !programs.is_empty() && started.elapsed() < PATIENCE {
+        let has_switched = |program: &TracedProgram| asked.as_ref().is_none_or(|asked| *asked == program.tracing);
+        // At least once: a probe with a problem tries again.
+        while order.is_some() && !programs.is_empty() && started.elapsed() < PATIENCE {
             std::thread::sleep(SETTLE);
             programs = meant(None)?;
-            has_switched = programs.iter().all(|program| Some(&program.tracing) == asked.as_ref());
+            if programs.iter().all(has_switched) {
+                break;
+            }
         }
         programs.iter().flat_map(|program| &program.lines).try_for_each(|line| writeln!(out, "{line}"))?;
 
-        let none = tegralens_protocol::explain::no_probe(self.pid);
-        if order.is_none() && self.pid.is_none() && programs.is_empty() {
-            return Ok(writeln!(out, "{none}.")?);
-        }
-        ensure!(!programs.is_empty(), none);
-        ensure!(has_switched, tegralens_protocol::explain::NOT_SWITCHED);
-        let is_refused = order.is_some() && programs.iter().any(|program| program.has_problem);
-        ensure!(!is_refused, tegralens_protocol::explain::NOT_TRACED);
-        Ok(())
+        let states: Vec<_> = programs
+            .iter()
+            .map(|it| Switched { has_switched: has_switched(it), has_problem: it.has_problem })
+            .collect();
+        Ok(write!(out, "{}", trace_verdict(self.pid, order.is_some(), &states).map_err(anyhow::Error::msg)?)?)
     }
 }

@@ -119,6 +119,12 @@ impl Busy {
         self.stretches.iter().map(|stretch| stretch.busy_ns as u64).sum()
     }
 
+    /// The busy share of its span.
+    pub fn percent(&self) -> Option<f64> {
+        let span_ns = self.span_ns()?;
+        Some(100.0 * self.total_ns() as f64 / (span_ns.end() - span_ns.start()).max(1) as f64)
+    }
+
     /// The busy share of each bucket in `range_ns`, in percent. Buckets are no shorter than the board's own readings.
     pub fn curve(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Series {
         const MAX_BUCKETS: i64 = 4096;

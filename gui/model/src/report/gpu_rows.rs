@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tegralens_protocol::{MemoryKind, metric};
 
-use crate::{Activity, Category, HeldMemory, Occupancy, Program, Series, Stack, Store, Totals};
+use crate::{Category, HeldMemory, Occupancy, Program, Series, Stack, Store, Totals};
 
 #[derive(Debug, Serialize)]
 pub(super) struct GpuReport {
@@ -151,7 +151,7 @@ impl GpuReport {
         });
         let tuning = activity.tuning_work();
         Self {
-            programs: traced.map(|(index, program)| ProgramRow::of(store, activity, index, program)).collect(),
+            programs: traced.map(|(index, program)| ProgramRow::of(store, index, program)).collect(),
             kernels: rows(Category::Kernel),
             transfers: rows(Category::Transfer),
             graphs: rows(Category::Graph),
@@ -164,7 +164,7 @@ impl GpuReport {
 }
 
 impl ProgramRow {
-    fn of(store: &Store, activity: &Activity, index: usize, program: &Program) -> Self {
+    fn of(store: &Store, index: usize, program: &Program) -> Self {
         let span_ns = program.busy.span_ns();
         let gpu_span_ns = span_ns.as_ref().map(|span| span.end().abs_diff(*span.start()));
         Self {
@@ -174,11 +174,14 @@ impl ProgramRow {
             notes: program.status.notes.clone(),
             estimated: program.is_sampled,
             gpu_busy_ns: gpu_span_ns.map(|_| program.busy.total_ns()),
-            gpu_busy_percent: gpu_span_ns.map(|span_ns| 100.0 * program.busy.total_ns() as f64 / span_ns.max(1) as f64),
+            gpu_busy_percent: program.busy.percent(),
             gpu_span_ns,
             board_gpu_load_percent: span_ns.and_then(|span_ns| store.series(metric::GPU_LOAD)?.mean_within(span_ns)),
             cuda_memory: program.memory.as_deref().map(MemoryRow::of),
-            stacks: program.stacks().map(|stack| StackRow { summary: activity.explain_stack(&stack), stack }).collect(),
+            stacks: program
+                .stacks()
+                .map(|stack| StackRow { summary: store.activity().explain_stack(&stack), stack })
+                .collect(),
             index,
             label: program.label(),
         }

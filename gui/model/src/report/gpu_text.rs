@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use tegralens_protocol::text::{duration, printable, size_or_dash, wrapped};
+use tegralens_protocol::text::{duration_or_dash, printable, size_or_dash, wrapped};
 
 use super::gpu_rows::{GpuReport, MemoryRow, Particulars, ProgramRow, TuningRow, WorkRow};
 
@@ -14,16 +14,12 @@ fn paragraph(out: &mut fmt::Formatter<'_>, lead: &str, text: &str) -> fmt::Resul
     writeln!(out, "{}", wrapped(lead, printable(text).split(' '), " ", COLUMNS))
 }
 
-fn time_or_dash(duration_ns: Option<u64>) -> String {
-    duration_ns.map_or_else(|| "-".to_owned(), |duration_ns| duration(duration_ns as f64))
-}
-
 const TIME_HEADINGS: &str = "     Total     Calls      Mean       Min       Max";
 
 /// To stand below [`TIME_HEADINGS`].
 fn times(row: &WorkRow) -> String {
     let mark = if row.estimated { "~" } else { "" };
-    let [total, mean, min, max] = [Some(row.total_ns), row.mean_ns, row.min_ns, row.max_ns].map(time_or_dash);
+    let [total, mean, min, max] = [Some(row.total_ns), row.mean_ns, row.min_ns, row.max_ns].map(duration_or_dash);
     format!("{:>10}{:>10}{mean:>10}{min:>10}{max:>10}", format!("{mark}{total}"), format!("{mark}{}", row.count))
 }
 
@@ -43,7 +39,7 @@ impl fmt::Display for GpuReport {
         if let TuningRow { count: count @ 1.., total_ns, hidden } = self.tuning {
             let (fate, time) = (
                 if hidden { "They are hidden." } else { "--hide-tuning leaves them out." },
-                time_or_dash(Some(total_ns)),
+                duration_or_dash(Some(total_ns)),
             );
             writeln!(out, "\n{count} kernels, which took {time}, are autotuning's own. {fate}")?;
         }
@@ -72,7 +68,7 @@ fn write_program(out: &mut fmt::Formatter<'_>, program: &ProgramRow) -> fmt::Res
         Some(percent) => {
             let load =
                 program.board_gpu_load_percent.map(|load| format!(" The board's GPU load was {load:.1}% meanwhile."));
-            let [busy, span] = [program.gpu_busy_ns, program.gpu_span_ns].map(time_or_dash);
+            let [busy, span] = [program.gpu_busy_ns, program.gpu_span_ns].map(duration_or_dash);
             paragraph(
                 out,
                 "  ",
@@ -179,7 +175,14 @@ fn write_host(out: &mut fmt::Formatter<'_>, title: &str, rows: &[&WorkRow]) -> f
     for row in rows.iter().take(HOST_ROWS_IN_TEXT) {
         let Particulars::Host { gpu_count, gpu_ns } = row.particulars else { continue };
         let launched = gpu_count.map_or_else(|| "-".to_owned(), |count| count.to_string());
-        writeln!(out, "{:7}{}{launched:>10}{:>10}  {}", "", times(row), time_or_dash(gpu_ns), printable(&row.name))?;
+        writeln!(
+            out,
+            "{:7}{}{launched:>10}{:>10}  {}",
+            "",
+            times(row),
+            duration_or_dash(gpu_ns),
+            printable(&row.name)
+        )?;
     }
     match rows.len().saturating_sub(HOST_ROWS_IN_TEXT) {
         0 => Ok(()),
