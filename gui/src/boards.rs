@@ -8,6 +8,8 @@ use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 use tegralens_link::Ticket;
 
+use crate::draft::{self, Existing};
+
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -24,7 +26,7 @@ struct StoredBoard {
 #[derive(Clone)]
 pub(crate) struct Boards {
     /// `None` for a user without a home directory.
-    directory: Option<PathBuf>,
+    pub(crate) directory: Option<PathBuf>,
 }
 
 impl Boards {
@@ -61,33 +63,44 @@ impl Boards {
         })
     }
 
-    /// A board is known by its key, so it keeps its name when its address or secret changes.
-    pub(crate) fn remember(&self, host_name: &str, ticket: &Ticket) -> anyhow::Result<()> {
-        let directory =
-            self.directory.as_deref().context("cannot remember the board: set TEGRALENS_CONFIG_DIR to a directory")?;
-        let unwritable = || format!("cannot remember the board in {}", directory.display());
+    /// Gives its name. A board is known by its key, so it keeps its name when its address or secret changes.
+    pub(crate) fn remember(&self, host_name: &str, ticket: &Ticket) -> anyhow::Result<String> {
+        self.edit("remember", |boards| {
+            let known = boards.iter().find(|(_, known)| known.fingerprint == ticket.fingerprint);
+            let name = known.map_or_else(|| free_name(host_name, boards), |(name, _)| name.clone());
+            boards.insert(name.clone(), ticket.clone());
+            name
+        })
+    }
+
+    pub(crate) fn forget(&self, name: &str) -> anyhow::Result<()> {
+        self.edit("forget", |boards| drop(boards.remove(name)))
+    }
+
+    fn edit<T>(&self, verb: &str, change: impl FnOnce(&mut BTreeMap<String, Ticket>) -> T) -> anyhow::Result<T> {
+        let homeless = || format!("cannot {verb} the board: set TEGRALENS_CONFIG_DIR to a directory");
+        let directory = self.directory.as_deref().with_context(homeless)?;
+        let unwritable = || format!("cannot {verb} the board in {}", directory.display());
         // Else two recorders that start together would each drop the other's board.
         let lock =
             std::fs::create_dir_all(directory).and_then(|()| std::fs::File::create(directory.join("boards.lock")));
         let _lock = lock.and_then(|file| file.lock().map(|()| file)).with_context(unwritable)?;
 
-        let mut boards = self.list()?;
-        let known_name =
-            boards.iter().find(|(_, known)| known.fingerprint == ticket.fingerprint).map(|(name, _)| name.clone());
-        let name = known_name.unwrap_or_else(|| free_name(host_name, &boards));
-        if boards.insert(name, ticket.clone()).as_ref() == Some(ticket) {
-            return Ok(());
+        let before = self.list()?;
+        let mut boards = before.clone();
+        let value = change(&mut boards);
+        if boards != before {
+            let boards = boards.into_iter().map(|(name, it)| (name, StoredBoard { ticket: it.reveal() })).collect();
+            let text = serde_json::to_string_pretty(&Stored { format: FORMAT, boards })? + "\n";
+            draft::write(
+                &file_in(directory),
+                Existing::Replace,
+                false,
+                |mut file| Ok(file.write_all(text.as_bytes())?),
+            )
+            .with_context(unwritable)?;
         }
-        let boards = boards.into_iter().map(|(name, ticket)| (name, StoredBoard { ticket: ticket.reveal() })).collect();
-        let text = serde_json::to_string_pretty(&Stored { format: FORMAT, boards })? + "\n";
-        let write = || -> std::io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-            draft.write_all(text.as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(file_in(directory))?;
-            Ok(())
-        };
-        write().with_context(unwritable)
+        Ok(value)
     }
 }
 

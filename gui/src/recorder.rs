@@ -25,6 +25,8 @@ pub(crate) struct Recorder {
     pub(crate) path: PathBuf,
     pub(crate) duration: Option<Duration>,
     pub(crate) replaces: bool,
+    /// What the user pins while it runs.
+    pub(crate) notes: Option<Receiver<Frame>>,
 }
 
 pub(crate) enum Progress<'a> {
@@ -97,6 +99,7 @@ impl Recorder {
                 }
                 _ => {}
             }
+            self.write_notes(output)?;
             if flushed.elapsed() + POLL_PERIOD >= FLUSH_PERIOD {
                 output.writer.flush()?;
                 flushed = Instant::now();
@@ -107,7 +110,11 @@ impl Recorder {
                 output.write(&frame)?;
             }
         }
-        Ok(None)
+        self.write_notes(output).map(|()| None)
+    }
+
+    fn write_notes(&self, output: &mut Output) -> std::io::Result<()> {
+        self.notes.iter().flat_map(Receiver::try_iter).try_for_each(|note| output.write(&note))
     }
 }
 
@@ -144,5 +151,9 @@ pub(crate) fn summary(store: &Store) -> String {
     let of_kernels = store.activity().totals().iter().filter(|totals| totals.category == Category::Kernel);
     let about = if of_kernels.clone().any(|totals| totals.is_estimate) { "an estimated " } else { "" };
     let kernels: u64 = of_kernels.map(|totals| totals.durations.count).sum();
-    format!("{:.1} s, {about}{kernels} kernels", store.duration_s())
+    let length = match store.duration_s() {
+        short_s if 0.0 < short_s && short_s < 0.1 => tegralens_protocol::text::duration(short_s * 1e9),
+        length_s => format!("{length_s:.1} s"),
+    };
+    format!("{length}, {about}{kernels} kernels")
 }

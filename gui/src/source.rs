@@ -2,13 +2,16 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use tegralens_link::Ticket;
 use tegralens_protocol::recording::Reader;
 
 use crate::boards::Boards;
+use crate::session::Progress;
 
 pub(crate) enum Source {
     Board(Ticket),
@@ -51,7 +54,7 @@ pub(crate) fn ticket_of(text: &str, boards: &Boards) -> anyhow::Result<Ticket> {
     )
 }
 
-pub(crate) fn open_recording(path: &Path) -> anyhow::Result<Reader<File>> {
+pub(crate) fn open_recording(path: &Path, progress: &Arc<Progress>) -> anyhow::Result<Reader<impl Read + use<>>> {
     let shown = path.display().to_string();
     ensure!(
         path.exists() || !Ticket::is_intended_by(&shown),
@@ -59,5 +62,6 @@ pub(crate) fn open_recording(path: &Path) -> anyhow::Result<Reader<File>> {
     );
     ensure!(!path.is_dir(), "{shown} is a directory. Name a recording, which is an .mcap file");
     let file = File::open(path).map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}. Check the path"))?;
-    Reader::new(file).with_context(|| format!("cannot open {shown}"))
+    let length_bytes = file.metadata().map_or(0, |metadata| metadata.len());
+    Reader::new(progress.watch(file, length_bytes)).with_context(|| format!("cannot open {shown}"))
 }

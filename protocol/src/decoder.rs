@@ -7,8 +7,8 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Event, Frame, Kind, Missed, Payload, Position, ProcessTable,
-    ReadingsBatch, Source, cuda_memory, event,
+    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Event, Excerpt, Frame, Kind, Missed, Note, Payload, Position,
+    ProcessTable, ReadingsBatch, Source, cuda_memory, event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -36,6 +36,10 @@ pub enum Message<'a> {
     Missed(Missed),
     /// A recording begins here.
     Begin,
+    /// How long a recording is that was cut from another.
+    Excerpt(Excerpt),
+    /// A user's remark.
+    Note(Note),
     /// The start of this frame's segment was not seen, so it cannot be read.
     OutsideSegment,
     /// A kind from a later release.
@@ -136,6 +140,8 @@ impl Decoder {
             }
             Kind::EVENTS => Some(Message::Events(event::decode(frame)?)),
             Kind::MISSED => Some(Message::Missed(Missed::from_frame(frame)?)),
+            Kind::EXCERPT => Some(Message::Excerpt(Excerpt::from_frame(frame)?)),
+            Kind::NOTE => Some(Message::Note(Note::from_frame(frame)?)),
             Kind::BEGIN => Begin::from_frame(frame).map(|Begin| Some(Message::Begin))?,
             _ => Some(board.map_or(Message::Unknown, Message::Board)),
         };

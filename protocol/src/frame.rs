@@ -57,6 +57,10 @@ impl Kind {
     pub const SET_TRACING: Self = Self(12);
     /// See [`CudaMemory`](crate::CudaMemory).
     pub const CUDA_MEMORY: Self = Self(13);
+    /// See [`Note`](crate::Note).
+    pub const NOTE: Self = Self(14);
+    /// See [`Excerpt`](crate::Excerpt).
+    pub const EXCERPT: Self = Self(15);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.

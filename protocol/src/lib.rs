@@ -50,7 +50,7 @@ pub use decoder::{Decoded, Decoder, Message};
 pub use event::{Event, Events};
 pub use frame::{Frame, FrameSplitter, Kind, Log, MAX_PAYLOAD_BYTES, Position};
 pub use metric::Metric;
-pub use notices::{Begin, Board, Missed, Source};
+pub use notices::{Begin, Board, Excerpt, Missed, Note, Source};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub use payload::{DecodeError, EncodeError, Payload};
 pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};

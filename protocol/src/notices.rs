@@ -67,6 +67,32 @@ pub struct Missed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Begin;
 
+/// A recording was cut from a longer one, and ends this long after its [`Begin`].
+///
+/// Later frames are in the file only because they may tell of what ended in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Excerpt {
+    /// From the beginning to the end.
+    pub length_ns: u64,
+}
+
+/// A user's remark, pinned at this frame's time. It replaces an earlier one of the same run and time.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Note {
+    /// The [`Board::run_id`] on whose clock the time is, since a note may stand anywhere after that run's first frame.
+    pub run_id: u64,
+    /// Without any, the note is removed.
+    pub text: String,
+}
+
+impl Payload for Excerpt {
+    const KIND: Kind = Kind::EXCERPT;
+}
+
+impl Payload for Note {
+    const KIND: Kind = Kind::NOTE;
+}
+
 impl Payload for Board {
     const KIND: Kind = Kind::BOARD;
 }

@@ -50,9 +50,9 @@ fn the_golden_graph_launch_leads_to_its_call_thread_and_range() {
     let mut store = tegralens_model::Store::default();
     std::iter::from_fn(|| reader.next_frame().unwrap()).for_each(|frame| store.ingest(&frame));
     let activity = store.activity();
-    let pieces = activity.lanes().iter().flat_map(|lane| lane.pieces(store.span_ns().unwrap(), 1, |_| true));
-    let on_gpu = pieces.filter(|piece| activity.totals()[piece.bar.totals as usize].category.is_on_gpu());
-    let causes = on_gpu.filter_map(|piece| activity.cause(&piece.bar));
+    let bars = activity.lanes().iter().flat_map(|lane| lane.fold(&store.span_ns().unwrap(), 1).bars);
+    let on_gpu = bars.filter(|bar| activity.totals()[bar.totals as usize].category.is_on_gpu());
+    let causes = on_gpu.filter_map(|bar| activity.cause(&bar));
     let causes: Vec<_> =
         causes.map(|it| (it.call.label.full.as_str(), it.thread, it.range.unwrap().label.full.as_str())).collect();
     assert_eq!(causes, [("cuGraphLaunch", 4243, "frame")]);

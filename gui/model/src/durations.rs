@@ -34,6 +34,21 @@ impl Durations {
         self.total_ns.saturating_add(self.count / 2) / self.count.max(1)
     }
 
+    /// Counts in `bins` that divide the way from the shortest to the longest into equal ratios.
+    pub fn histogram(&self, bins: usize) -> Vec<u64> {
+        let mut counts = vec![0; bins];
+        for (&middle_ns, count) in &self.counts_by_middle_ns {
+            counts[((self.place(middle_ns) * bins as f64) as usize).min(bins - 1)] += count;
+        }
+        counts
+    }
+
+    /// Where on that way a duration lies, from 0 to 1.
+    pub fn place(&self, duration_ns: u64) -> f64 {
+        let octaves = |duration_ns: u64| (duration_ns.max(1) as f64 / self.min_ns.max(1) as f64).log2();
+        if octaves(self.max_ns) > 0.0 { (octaves(duration_ns) / octaves(self.max_ns)).clamp(0.0, 1.0) } else { 0.5 }
+    }
+
     /// The least duration that `percent` of all do not exceed.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
         let mut buckets: Vec<_> = self.counts_by_middle_ns.iter().collect();
@@ -51,6 +66,13 @@ impl Durations {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_histogram_has_equal_ratios() {
+        let mut durations = Durations::default();
+        [(10, 1), (99, 2), (101, 4), (10_000, 8)].into_iter().for_each(|(ns, times)| durations.add(ns, times));
+        assert_eq!(durations.histogram(3), [3, 4, 8]);
+    }
 
     #[test]
     fn percentiles_are_within_a_thousandth_of_a_sorted_list() {

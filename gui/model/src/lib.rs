@@ -3,8 +3,13 @@
 //! Internal to tegralens: its Rust interface may change at any time.
 
 mod activity;
+mod backlog;
+mod cutter;
 mod durations;
 mod events;
+mod holes;
+mod index;
+mod notes;
 mod occupancy;
 mod processes;
 mod report;
@@ -13,12 +18,17 @@ mod store;
 mod timeline;
 
 pub use activity::{
-    Activity, Bar, Busy, Category, Cause, Detail, GpuWork, HeldMemory, Lane, Piece, Place, Program, Stack, Totals,
+    Activity, Bar, Busy, Category, Cause, Cell, Detail, Folded, GpuWork, HeldMemory, Lane, Place, Program, Snapshot,
+    SpanStatistics, Stack, Tally, Totals,
 };
+pub use backlog::Backlog;
+pub use cutter::Cutter;
 pub use durations::Durations;
 pub use events::{Events, TimedEvent};
+pub use holes::Hole;
+pub use notes::{MAX_NOTE_BYTES, Notes};
 pub use occupancy::{Limit, Occupancy};
-pub use processes::{History, Processes};
+pub use processes::{History, Processes, SpanUsage};
 pub use report::Report;
 pub use series::Series;
 pub use store::{Losses, Store};

@@ -6,16 +6,25 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage};
 
+use crate::Series;
 use crate::events::is_notable_size;
 
 /// Past it, the smaller half is forgotten.
 const MAX_HOLDERS: usize = 16_384;
 
-/// Changes of GPU memory over all processes, in 32 MiB. Past it the older half of each one's goes.
-const MAX_GPU_STEPS: usize = 2 << 20;
+/// What a process or container took in a span of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpanUsage {
+    /// The sizes at the end of the span, and the mean load.
+    pub usage: Usage,
+    /// The most GPU memory.
+    pub peak_gpu_bytes: Option<u64>,
+    /// The most CPU memory.
+    pub peak_cpu_bytes: Option<u64>,
+}
 
 /// One process or container.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct History<T> {
     /// As it was last listed.
     pub last: T,
@@ -27,8 +36,9 @@ pub struct History<T> {
     pub is_listed: bool,
     /// Whether it is known to have exited.
     pub has_exited: bool,
-    /// Each change of its GPU memory.
-    gpu_steps: Vec<(i64, u64)>,
+    /// Each change of its GPU memory, CPU memory and mapped files, with a gap while it is not listed.
+    sizes: [Series; 3],
+    load_permille: Series,
 }
 
 impl<T> History<T> {
@@ -37,35 +47,55 @@ impl<T> History<T> {
             (self.peak_gpu_bytes.max(gpu_bytes), self.peak_cpu_bytes.max(cpu_bytes));
     }
 
-    fn list(&mut self, last: T, usage: Usage) {
+    fn list(&mut self, time_ns: i64, last: T, usage: Usage) {
         self.note_peaks(usage.gpu_bytes, usage.cpu_bytes);
+        self.note_usage(time_ns, usage);
         (self.last, self.is_listed, self.has_exited) = (last, true, false);
     }
 
-    /// Gives whether that was a change.
-    fn step_to(&mut self, time_ns: i64, bytes: u64) -> bool {
-        let (last_ns, last_bytes) = self.gpu_steps.last().copied().unwrap_or((time_ns, 0));
-        self.gpu_steps.extend((bytes != last_bytes).then_some((time_ns.max(last_ns), bytes)));
-        bytes != last_bytes
+    fn note_usage(&mut self, time_ns: i64, usage: Usage) {
+        for (series, bytes) in self.sizes.iter_mut().zip([usage.gpu_bytes, usage.cpu_bytes, usage.mapped_bytes]) {
+            series.is_level = true;
+            series.set_level(time_ns, bytes.map(|bytes| bytes as f64));
+        }
+        match usage.cpu_load_permille {
+            Some(permille) => self.load_permille.push(time_ns, permille.into()),
+            None => self.load_permille.set_level(time_ns, None),
+        }
     }
 
-    fn steps_until(&self, time_ns: i64) -> usize {
-        self.gpu_steps.partition_point(|&(step_ns, _)| step_ns <= time_ns)
+    fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
+        self.sizes.iter_mut().chain([&mut self.load_permille])
     }
 
     /// The GPU memory that it was known to hold at a time.
     pub fn gpu_bytes_at(&self, time_ns: i64) -> u64 {
-        self.steps_until(time_ns).checked_sub(1).map_or(0, |step| self.gpu_steps[step].1)
+        self.sizes[0].value_at(time_ns).map_or(0, |bytes| bytes as u64)
+    }
+
+    /// `None` if it was not listed then.
+    pub fn within(&self, range_ns: &RangeInclusive<i64>) -> Option<SpanUsage> {
+        let [peak_gpu_bytes, peak_cpu_bytes] = [0, 1].map(|size| peak_within(&self.sizes[size], range_ns));
+        peak_gpu_bytes.or(peak_cpu_bytes)?;
+        let mut usage = Usage::default();
+        [usage.gpu_bytes, usage.cpu_bytes, usage.mapped_bytes] =
+            self.sizes.each_ref().map(|series| series.value_at(*range_ns.end()).map(|bytes| bytes as u64));
+        usage.cpu_load_permille =
+            self.load_permille.min_mean_max_within(range_ns).map(|[_, mean, _]| mean.round() as u32);
+        Some(SpanUsage { usage, peak_gpu_bytes, peak_cpu_bytes })
     }
 
     fn holds_gpu_memory_in(&self, range_ns: &RangeInclusive<i64>) -> bool {
-        self.gpu_bytes_at(*range_ns.start()) > 0
-            || self.steps_until(*range_ns.start()) < self.steps_until(*range_ns.end())
+        self.peak_gpu_bytes > Some(0) && peak_within(&self.sizes[0], range_ns) > Some(0)
     }
 
     fn size_order(&self) -> Reverse<(Option<u64>, Option<u64>)> {
         Reverse((self.peak_gpu_bytes, self.peak_cpu_bytes))
     }
+}
+
+fn peak_within(sizes: &Series, range_ns: &RangeInclusive<i64>) -> Option<u64> {
+    sizes.min_mean_max_within(range_ns).map(|[.., most]| most as u64)
 }
 
 /// All processes and containers.
@@ -74,7 +104,6 @@ pub struct Processes {
     by_pid_and_name: HashMap<(u32, String), History<Process>>,
     listed: Vec<(u32, String)>,
     containers: HashMap<String, History<Container>>,
-    gpu_steps: usize,
     /// How many small, idle processes the last table left out.
     pub omitted: u32,
 }
@@ -97,13 +126,12 @@ impl Processes {
             {
                 grown.push(process.pid);
             }
-            history.list(process, usage);
-            self.gpu_steps += usize::from(history.step_to(time_ns, usage.gpu_bytes.unwrap_or(0)));
+            history.list(time_ns, process, usage);
             self.listed.push(key);
         }
         for key in &before {
             if let Some(history) = self.by_pid_and_name.get_mut(key).filter(|history| !history.is_listed) {
-                self.gpu_steps += usize::from(history.step_to(time_ns, 0));
+                history.note_usage(time_ns, Usage::default());
             }
         }
 
@@ -111,8 +139,10 @@ impl Processes {
         self.containers.values_mut().for_each(|history| (history.is_listed, history.has_exited) = (false, true));
         for container in table.containers {
             let usage = container.usage;
-            self.containers.entry(container.name.clone()).or_default().list(container, usage);
+            self.containers.entry(container.name.clone()).or_default().list(time_ns, container, usage);
         }
+        let gone = self.containers.values_mut().filter(|history| !history.is_listed);
+        gone.for_each(|history| history.note_usage(time_ns, Usage::default()));
         grown
     }
 
@@ -126,13 +156,16 @@ impl Processes {
         }
         keep_larger_half(&mut self.by_pid_and_name);
         keep_larger_half(&mut self.containers);
-        if self.gpu_steps > MAX_GPU_STEPS {
-            let halve = |history: &mut History<Process>| {
-                history.gpu_steps = history.gpu_steps.split_off(history.gpu_steps.len() / 2);
-                history.gpu_steps.len()
-            };
-            self.gpu_steps = self.by_pid_and_name.values_mut().map(halve).sum();
-        }
+    }
+
+    pub(crate) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
+        let of_processes = self.by_pid_and_name.values_mut().flat_map(History::all_series);
+        of_processes.chain(self.containers.values_mut().flat_map(History::all_series))
+    }
+
+    /// One process.
+    pub fn get(&self, pid_and_name: &(u32, String)) -> Option<&History<Process>> {
+        self.by_pid_and_name.get(pid_and_name)
     }
 
     /// The agent knows a process's peaks also from when it was too small to list, or nobody watched.
@@ -188,6 +221,9 @@ mod tests {
             [0..=9, 0..=10, 21..=22, 40..=50].map(|range_ns| processes.gpu_holders(&range_ns).len()),
             [0, 1, 1, 0]
         );
+        let peaks = [0..=9, 15..=35, 31..=45, 41..=50].map(|range_ns| history.within(&range_ns));
+        let peaks = peaks.map(|usage| usage.map(|it| (it.peak_gpu_bytes, it.usage.gpu_bytes)));
+        assert_eq!(peaks, [None, Some((Some(5), Some(2))), Some((Some(2), None)), None]);
         assert_eq!((history.peak_gpu_bytes, history.is_listed), (Some(5), false));
     }
 }

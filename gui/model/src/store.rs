@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::{Board, Decoder, Frame, Log, Message, ReadingsBatch, event};
+use tegralens_protocol::{Board, Decoder, Frame, Log, Message, Note, Payload, ReadingsBatch, event};
 
+use crate::holes::Holes;
+use crate::index::keep_within;
 use crate::timeline::Timeline;
-use crate::{Activity, Events, Processes, Series};
+use crate::{Activity, Cutter, Events, Hole, Notes, Processes, Series, notes};
 
-/// 384 MiB, or three minutes of ResNet-50. Past it the oldest leave the lanes and stay in the totals.
-const MAX_BARS: usize = 12 << 20;
+/// For a report, which keeps readings only to match them with programs.
+const TOTALS_BUDGET_BYTES: usize = 256 << 20;
+
+/// So many readings, kernels or bytes of other frames, some 4 MiB in the store, lie between two looks at the budget.
+const ITEMS_BETWEEN_CHECKS: usize = 256 << 10;
 
 const MAX_SERIES: usize = 4096;
 
@@ -40,23 +45,37 @@ pub struct Store {
     processes: Processes,
     events: Events,
     activity: Activity,
+    notes: Notes,
+    holes: Holes,
     losses: Losses,
     is_unfinished: bool,
+    budget_bytes: usize,
+    unchecked_items: usize,
+    /// By log: before this time, only summaries remain.
+    detail_from_ns: [Option<i64>; 2],
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self::new(i64::MIN..=i64::MAX, MAX_BARS)
+        Self::with_budget(Self::DEFAULT_BUDGET_BYTES)
     }
 }
 
 impl Store {
-    /// A store for a report: it takes only what lies in `clip_ns` since the beginning, and keeps no single kernels.
-    pub fn for_totals(clip_ns: RangeInclusive<i64>) -> Self {
-        Self::new(clip_ns, 0)
+    /// Enough for a day of 100 metrics at 10 Hz, or for over 100 million kernels.
+    pub const DEFAULT_BUDGET_BYTES: usize = 2 << 30;
+
+    /// Past the budget, the oldest readings and kernels leave and their summaries stay.
+    pub fn with_budget(budget_bytes: usize) -> Self {
+        Self::new(i64::MIN..=i64::MAX, budget_bytes, true)
     }
 
-    fn new(clip_ns: RangeInclusive<i64>, max_bars: usize) -> Self {
+    /// A store for a report: it takes only what lies in `clip_ns` since the beginning, and keeps no single kernels.
+    pub fn for_totals(clip_ns: RangeInclusive<i64>) -> Self {
+        Self::new(clip_ns, TOTALS_BUDGET_BYTES, false)
+    }
+
+    fn new(clip_ns: RangeInclusive<i64>, budget_bytes: usize, keeps_bars: bool) -> Self {
         Self {
             decoder: Decoder::default(),
             timeline: Timeline::new(clip_ns),
@@ -64,9 +83,14 @@ impl Store {
             series: BTreeMap::new(),
             processes: Processes::default(),
             events: Events::default(),
-            activity: Activity::new(max_bars),
+            activity: Activity::new(keeps_bars),
+            notes: Notes::new(),
+            holes: Holes::default(),
             losses: Losses::default(),
             is_unfinished: false,
+            budget_bytes,
+            unchecked_items: 0,
+            detail_from_ns: [None; 2],
         }
     }
 
@@ -78,26 +102,53 @@ impl Store {
             Err(_) => self.losses.malformed_frames += 1,
         }
         self.decoder = decoder;
+        if self.unchecked_items > ITEMS_BETWEEN_CHECKS.min(self.budget_bytes / 1024) {
+            self.keep_within_budget();
+        }
+    }
+
+    /// Readings may take half of the budget, so that a flood of kernels evicts none. Kernels take what they leave.
+    fn keep_within_budget(&mut self) {
+        let series = self.series.values_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
+        let (bytes, readings_ns) =
+            keep_within(&mut series.map(Series::forest).collect::<Vec<_>>(), self.budget_bytes / 2);
+        let (_, kernels_ns) = keep_within(&mut self.activity.forests(), self.budget_bytes.saturating_sub(bytes));
+        let [readings_from_ns, kernels_from_ns] = self.detail_from_ns;
+        self.detail_from_ns = [readings_from_ns.max(readings_ns), kernels_from_ns.max(kernels_ns)];
+        self.unchecked_items = 0;
     }
 
     fn apply(&mut self, frame: &Frame, message: Message<'_>, lost: u64) {
+        // The first frame of a new boot is not on the axis yet, and a note may be of any run.
+        match &message {
+            Message::Note(note) => return self.add_note(note, frame.time_ns()),
+            Message::Board(board) => self.note_board(board.clone(), frame.time_ns()),
+            Message::Readings(batch) => self.unchecked_items += batch.readings.len(),
+            Message::Activity(batch) => self.unchecked_items += batch.spans.len(),
+            _ => self.unchecked_items += frame.as_bytes().len(),
+        }
         self.timeline.note_frame(frame.time_ns());
         let time_ns = self.timeline.axis_from_board(frame.time_ns());
         let is_kept = self.timeline.keeps(time_ns);
-        match frame.log() {
-            _ if lost == 0 || !is_kept => {}
-            Log::Activity => self.losses.kernels = self.losses.kernels.saturating_add(lost),
-            Log::Readings => {
-                self.losses.readings = self.losses.readings.saturating_add(lost);
-                self.series.values_mut().for_each(Series::interrupt);
-            }
+        let has_readings = matches!(message, Message::Readings(_));
+        if is_kept && (lost > 0 || has_readings && self.holes.ends_silence(time_ns)) {
+            self.note_hole(frame.log(), time_ns, lost);
+        }
+        if has_readings || matches!(message, Message::Activity(_)) {
+            self.holes.note_data(frame.log(), time_ns);
         }
         match message {
-            Message::Board(board) => self.note_board(board, frame.time_ns()),
+            Message::Excerpt(excerpt) => self.timeline.end_after(excerpt.length_ns),
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
             Message::Readings(batch) => self.add_readings(batch),
             Message::Processes(table) if is_kept => {
                 self.processes.add(time_ns, table).into_iter().for_each(|pid| self.events.promote_start(pid));
+            }
+            Message::Processes(table) => {
+                if let Some(begin_ns) = self.timeline.held_at(time_ns) {
+                    self.processes = Processes::default();
+                    self.processes.add(begin_ns, table);
+                }
             }
             Message::Events(events) if self.timeline.admit(time_ns) => {
                 for event in events {
@@ -123,6 +174,60 @@ impl Store {
         }
     }
 
+    fn note_hole(&mut self, log: Log, time_ns: i64, lost: u64) {
+        self.holes.add(log, time_ns, lost);
+        if log == Log::Activity {
+            self.losses.kernels = self.losses.kernels.saturating_add(lost);
+        } else {
+            self.losses.readings = self.losses.readings.saturating_add(lost);
+            self.series.values_mut().for_each(Series::interrupt);
+        }
+    }
+
+    fn add_note(&mut self, note: &Note, board_ns: u64) {
+        let offset_ns = self.timeline.runs.offset_unless_over_by(note.run_id, i64::MIN);
+        let time_ns = offset_ns.map(|offset_ns| board_ns as i64 + offset_ns).filter(|&it| self.timeline.keeps(it));
+        if time_ns.is_some_and(|time_ns| !notes::set(&mut self.notes, time_ns, &note.text)) {
+            self.losses.malformed_frames += 1;
+        }
+    }
+
+    /// Pins, changes or, with an empty text, removes a note. Gives the frame that says so, unless there is no room for
+    /// it or the moment lies in no run of the agent.
+    pub fn set_note(&mut self, time_ns: i64, text: &str) -> Option<Frame> {
+        self.note_frame(time_ns, text).filter(|_| notes::set(&mut self.notes, time_ns, text))
+    }
+
+    fn note_frame(&self, time_ns: i64, text: &str) -> Option<Frame> {
+        let (run_id, board_ns) = self.timeline.runs.board_from_axis(time_ns)?;
+        Note { run_id, text: text.to_owned() }.to_frame(board_ns).ok()
+    }
+
+    /// The notes in a span of time, for the end of a recording.
+    pub fn note_frames(&self, range_ns: RangeInclusive<i64>) -> Vec<Frame> {
+        self.notes.range(range_ns).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text)).collect()
+    }
+
+    /// What the user has remarked.
+    pub fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    /// For a recording of one span, from the frames that filled this store.
+    pub fn cutter(&self, range_ns: RangeInclusive<i64>) -> Cutter {
+        Cutter::new(range_ns, self.timeline.runs.clone())
+    }
+
+    /// Where a log lacks data in a span of time.
+    pub fn holes(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
+        self.holes.within(log, range_ns)
+    }
+
+    /// The time before which only summaries of a log remain, once the budget has been reached.
+    pub fn detail_from_ns(&self, log: Log) -> Option<i64> {
+        self.detail_from_ns[log as usize]
+    }
+
     fn note_board(&mut self, board: Board, time_ns: u64) {
         self.timeline.note_board(self.board.as_ref(), &board, time_ns);
         if self.board.as_ref().is_some_and(|earlier| earlier.run_id != board.run_id) {
@@ -135,13 +240,15 @@ impl Store {
     fn add_readings(&mut self, batch: ReadingsBatch<'_>) {
         for reading in batch.readings {
             let time_ns = self.timeline.axis_from_board(reading.time_ns);
+            let held_ns = self.timeline.held_at(time_ns);
+            let time_ns = held_ns.unwrap_or(time_ns);
             let is_kept = self.timeline.admit(time_ns);
             // A gap that began before the kept part still holds within it.
             if !is_kept && !self.timeline.is_too_early(time_ns) {
                 continue;
             }
             let metric = &batch.metrics[reading.metric];
-            if !self.series.contains_key(&metric.name) && self.series.len() < MAX_SERIES {
+            if (held_ns.is_some() || !self.series.contains_key(&metric.name)) && self.series.len() < MAX_SERIES {
                 self.series.insert(metric.name.clone(), Series::new(metric.name.clone(), metric.unit.clone()));
             }
             match (self.series.get_mut(&metric.name), reading.value) {

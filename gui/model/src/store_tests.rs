@@ -1,6 +1,6 @@
 use tegralens_protocol::{
-    ActivityEncoder, Begin, Gap, GapCause, Launch, Metric, Operation, Payload, ProbeStatus, Queue, ReadingsEncoder,
-    Source, Work,
+    ActivityEncoder, Begin, Gap, GapCause, Kind, Launch, Metric, Operation, Position, ProbeStatus, Queue,
+    ReadingsEncoder, Source, Work,
 };
 
 use super::*;
@@ -99,18 +99,105 @@ fn a_reboot_continues_the_axis_with_a_break_in_the_line() {
     for (wall_s, expected_s) in [(5060, 560), (20, 521)] {
         let frames =
             [board(1, "a", 5000, 500), reading("m", 500, Ok(1)), board(2, "b", wall_s, 20), reading("m", 20, Ok(2))];
-        let lines = fill(Store::default(), frames).series("m").unwrap().lines(0..=1 << 50, 1);
+        let lines = fill(Store::default(), frames).series("m").unwrap().lines(0..=expected_s * SECOND as i64, 1);
         assert_eq!(lines, [[(500 * SECOND as i64, 1.0)], [(expected_s * SECOND as i64, 2.0)]]);
     }
 }
 
 #[test]
-fn past_the_budget_old_bars_go_and_the_totals_stay() {
-    let store = fill(Store::new(i64::MIN..=i64::MAX, 100), kernels(1, 7, "k", 1..1001));
-    let bars = &store.activity().lanes()[0].bars;
-    assert!(bars.len() <= 100 && bars.last().unwrap().start_ns == 1000 * SECOND as i64);
-    assert_eq!(store.activity().undrawn + bars.len() as u64, 1000);
-    assert_eq!(counts(&store), [(Some(7), "k", 1000)]);
+fn past_the_budget_old_kernels_go_and_readings_and_totals_stay() {
+    let flood = (0..30).flat_map(|segment| kernels(1, 7, "k", 10_000 * segment + 1..10_000 * segment + 10_001));
+    let readings = (1..3000).map(|time_s| reading("m", time_s, Ok(time_s as i64)));
+    let store = fill(Store::with_budget(600_000), readings.chain(flood));
+    let detail_from_ns = store.detail_from_ns(Log::Activity).unwrap();
+    let first = store.activity().lanes()[0].step(&crate::Bar::default(), false, &|_| true).unwrap();
+    assert_eq!(first.start_ns, detail_from_ns - 10 + SECOND as i64);
+    assert_eq!(counts(&store), [(Some(7), "k", 300_000)]);
+    assert_eq!((store.detail_from_ns(Log::Readings), store.value_at("m", 7 * SECOND as i64)), (None, Some(7.0)));
+}
+
+/// A reading and a kernel each second, numbered as an agent does.
+fn run(run_id: u64, boot_id: &str, wall_s: i64, seconds: std::ops::Range<u64>) -> Vec<Frame> {
+    let mut positions = [Position::default(); 2];
+    let each = |second: u64| {
+        let board = board(run_id, boot_id, wall_s + second as i64, second);
+        [board, reading("m", second, Ok(second as i64))].into_iter().chain(kernels(1, 7, "k", second..second + 1))
+    };
+    let stamp = |frame: Frame| {
+        let (log, source) = (frame.log(), frame.source());
+        let position = &mut positions[log as usize];
+        position.sequence += 1;
+        position.tally += u64::from([Kind::READINGS, Kind::ACTIVITY].contains(&frame.kind()));
+        frame.stamped(log, source, *position)
+    };
+    seconds.flat_map(each).map(stamp).collect()
+}
+
+#[test]
+fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
+    let frames = [run(1, "a", 5000, 500..540), run(2, "a", 5000, 545..560), run(3, "b", 5570, 20..60)].concat();
+    let mut whole = fill(Store::default(), frames.clone());
+    for second in [505, 550, 600] {
+        whole.set_note(second * SECOND as i64, &format!("at {second}")).unwrap();
+    }
+    let mut random = fastrand::Rng::with_seed(9);
+    for _ in 0..200 {
+        let from_ns = random.i64(500 * SECOND as i64..629 * SECOND as i64);
+        let range_ns = from_ns..=(from_ns + (random.i64(0..1 << 37) >> random.u32(..12))).min(629 * SECOND as i64);
+        let mut cutter = whole.cutter(range_ns.clone());
+        let cut: Vec<_> = frames.iter().flat_map(|frame| cutter.take(frame).unwrap()).collect();
+        let ended = whole.activity().snapshot().statistics(&range_ns, None).tally(0).map_or(0, |tally| tally.count);
+        if !cutter.has_begun() {
+            assert_eq!(ended, 0);
+            continue;
+        }
+        let part = fill(Store::default(), cut.into_iter().chain(whole.note_frames(range_ns.clone())));
+        assert_eq!(counts(&part).iter().map(|(.., count)| count).sum::<u64>(), ended, "{range_ns:?}");
+        assert_eq!(part.losses(), Losses::default());
+        // A recording that begins in a later boot has that boot's clock.
+        let shift_ns = range_ns.end() - part.span_ns().unwrap().end();
+        let notes: Vec<_> = part.notes().iter().map(|(time_ns, text)| (time_ns + shift_ns, text)).collect();
+        assert_eq!(notes, whole.notes().range(range_ns.clone()).map(|(&at, text)| (at, text)).collect::<Vec<_>>());
+        for time_ns in [from_ns + 2, *range_ns.end()].into_iter().filter(|&it| whole.value_at("m", it).is_some()) {
+            assert_eq!(part.value_at("m", time_ns - shift_ns), whole.value_at("m", time_ns), "{range_ns:?}");
+        }
+    }
+}
+
+#[test]
+fn a_later_note_replaces_or_removes_an_earlier_one() {
+    let frames = run(1, "a", 0, 1..9);
+    let mut live = fill(Store::default(), frames.clone());
+    let edits = [(2, "first"), (3, "other"), (2, "second"), (3, "")];
+    let edits = edits.map(|(second, text)| live.set_note(second * SECOND as i64, text).unwrap());
+    let reopened = fill(Store::default(), frames.into_iter().chain(edits));
+    assert_eq!(reopened.notes(), &Notes::from([(2 * SECOND as i64, "second".to_owned())]));
+    assert_eq!(live.notes(), reopened.notes());
+}
+
+#[test]
+fn lost_frames_and_a_silent_agent_leave_holes() {
+    let mut frames = run(1, "a", 0, 1..20);
+    frames.retain(|frame| frame.log() == Log::Readings || !(5..8).contains(&(frame.time_ns() / SECOND)));
+    let store = fill(Store::default(), frames.into_iter().chain([reading("m", 100, Ok(1))]));
+    let holes = Log::ALL.map(|log| store.holes(log, &(0..=i64::MAX)).to_vec());
+    let hole = |from_s, to_s, lost| vec![Hole { range_ns: from_s * SECOND as i64..=to_s * SECOND as i64, lost }];
+    assert_eq!(holes, [hole(19, 100, 0), hole(4, 8, 3)]);
+    assert_eq!(store.value_at("m", 50 * SECOND as i64), None);
+}
+
+#[test]
+fn a_flood_of_kernels_evicts_no_reading_from_the_backlog() {
+    let mut backlog = crate::Backlog::new(40_000);
+    let readings: Vec<_> = run(1, "a", 0, 1..50).into_iter().filter(|frame| frame.log() == Log::Readings).collect();
+    readings.iter().for_each(|frame| backlog.push(frame.clone()));
+    (0..900).flat_map(|second| kernels(1, 7, "k", second + 1..second + 2)).for_each(|frame| backlog.push(frame));
+    let (numbers, frames): (Vec<_>, Vec<_>) = backlog.read(0, usize::MAX).into_iter().unzip();
+    assert!(frames.starts_with(&readings) && numbers.is_sorted() && numbers.last() == Some(&(backlog.arrivals() - 1)));
+    assert!(frames.iter().map(|frame| frame.as_bytes().len()).sum::<usize>() < 40_000);
+
+    (0..900).for_each(|second| backlog.push(reading("m", second, Ok(1))));
+    assert_eq!(backlog.read(0, 1)[0].1.kind(), Kind::BOARD);
 }
 
 #[test]

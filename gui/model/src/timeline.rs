@@ -1,5 +1,6 @@
 //! One time axis for a whole session, across reboots of the board, and the part of it that is kept.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::Board;
@@ -11,8 +12,40 @@ const MAX_OFFSET_NS: i64 = 1 << 61;
 const UNKNOWN_PAUSE_NS: i64 = 1_000_000_000;
 const MAX_BELIEVED_PAUSE_NS: i64 = 7 * 86_400 * 1_000_000_000;
 
+/// An agent that restarts more often has its first runs forgotten, and no note can be pinned in those.
+const MAX_RUNS: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    id: u64,
+    offset_ns: i64,
+    /// All earlier runs are over by then.
+    from_ns: i64,
+}
+
+/// Where each run of the agent lies on the axis, the oldest first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Runs(VecDeque<Run>);
+
+impl Runs {
+    /// The run that a moment belongs to, and the moment on its board's clock.
+    pub(crate) fn board_from_axis(&self, axis_ns: i64) -> Option<(u64, u64)> {
+        let run = self.0.iter().rfind(|run| run.from_ns <= axis_ns)?;
+        Some((run.id, (axis_ns - run.offset_ns).try_into().ok()?))
+    }
+
+    pub(crate) fn offset_unless_over_by(&self, run_id: u64, axis_ns: i64) -> Option<i64> {
+        let index = self.0.iter().rposition(|run| run.id == run_id)?;
+        self.0.get(index + 1).is_none_or(|next| next.from_ns > axis_ns).then_some(self.0[index].offset_ns)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Timeline {
+    pub(crate) runs: Runs,
+    newest_frame_ns: i64,
+    /// Of an excerpt.
+    length_ns: Option<i64>,
     /// Added to the board's time. Zero until the board reboots.
     offset_ns: i64,
     /// Axis time and wall clock of the last `Board` frame.
@@ -26,7 +59,9 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub(crate) fn new(clip_ns: RangeInclusive<i64>) -> Self {
-        Self { offset_ns: 0, anchor: None, origin_ns: None, has_beginning: false, clip_ns, span_ns: None }
+        let (runs, newest_frame_ns, length_ns, offset_ns, anchor, origin_ns, has_beginning, span_ns) =
+            Default::default();
+        Self { runs, newest_frame_ns, length_ns, offset_ns, anchor, origin_ns, has_beginning, clip_ns, span_ns }
     }
 
     pub(crate) fn axis_from_board(&self, board_ns: u64) -> i64 {
@@ -35,10 +70,27 @@ impl Timeline {
 
     pub(crate) fn note_frame(&mut self, board_ns: u64) {
         self.origin_ns = self.origin_ns.or(Some(self.axis_from_board(board_ns)));
+        self.newest_frame_ns = self.newest_frame_ns.max(self.axis_from_board(board_ns));
     }
 
     pub(crate) fn begin_at(&mut self, board_ns: u64) {
         (self.origin_ns, self.has_beginning) = (Some(self.axis_from_board(board_ns)), true);
+    }
+
+    /// An excerpt spans all of its length, however little it holds.
+    pub(crate) fn end_after(&mut self, length_ns: u64) {
+        let Some(origin_ns) = self.origin_ns else { return };
+        let length_ns = length_ns.min(1 << 60) as i64;
+        self.length_ns = Some(length_ns);
+        for since_ns in [0, length_ns] {
+            self.admit(origin_ns + since_ns);
+        }
+    }
+
+    /// The beginning of an excerpt, if `axis_ns` is before it. The last value from before it still holds there, and a short
+    /// excerpt has no other.
+    pub(crate) fn held_at(&self, axis_ns: i64) -> Option<i64> {
+        self.origin_ns.filter(|&origin_ns| self.length_ns.is_some() && axis_ns < origin_ns && self.keeps(origin_ns))
     }
 
     /// After a reboot the monotonic clock starts again, so the new boot is placed after all that is known.
@@ -47,7 +99,7 @@ impl Timeline {
             && earlier.run_id != board.run_id
             && (earlier.boot_id != board.boot_id || self.axis_from_board(board_ns) < anchor_ns)
         {
-            let known_until_ns = self.span_ns.as_ref().map_or(anchor_ns, |span| anchor_ns.max(*span.end()));
+            let known_until_ns = anchor_ns.max(self.newest_frame_ns);
             let wall_pause_ns = board.wall_clock_ns.saturating_sub(anchor_wall_ns);
             let by_wall_clock = (0..MAX_BELIEVED_PAUSE_NS)
                 .contains(&wall_pause_ns)
@@ -55,6 +107,11 @@ impl Timeline {
             let boot_ns =
                 by_wall_clock.filter(|&boot_ns| boot_ns >= known_until_ns).unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS);
             self.offset_ns = boot_ns.min(MAX_OFFSET_NS);
+        }
+        if earlier.is_none_or(|earlier| earlier.run_id != board.run_id) {
+            let from_ns = earlier.map_or(i64::MIN, |_| (self.newest_frame_ns + 1).max(self.offset_ns));
+            self.runs.0.push_back(Run { id: board.run_id, offset_ns: self.offset_ns, from_ns });
+            self.runs.0.drain(..self.runs.0.len().saturating_sub(MAX_RUNS));
         }
         self.anchor = Some((self.axis_from_board(board_ns), board.wall_clock_ns));
     }
@@ -69,7 +126,8 @@ impl Timeline {
     }
 
     pub(crate) fn keeps(&self, axis_ns: i64) -> bool {
-        !self.is_too_early(axis_ns) && self.since_origin_ns(axis_ns) <= *self.clip_ns.end()
+        let until_ns = self.length_ns.unwrap_or(i64::MAX).min(*self.clip_ns.end());
+        !self.is_too_early(axis_ns) && self.since_origin_ns(axis_ns) <= until_ns
     }
 
     /// As [`keeps`](Self::keeps), and widens the span to what it keeps.

@@ -1,77 +1,103 @@
 //! The window.
 
 mod app;
-mod axis;
-mod event_table;
-mod event_track;
+mod cards;
+mod file_browser;
+mod file_dialog;
+mod filter;
+mod headless;
+mod help;
 mod inspector;
-mod kernel_table;
-mod kernel_track;
-mod kernels_page;
-mod legend;
-mod memory_page;
-mod open_dialog;
-mod overview_page;
-mod plot;
-mod power_page;
-mod process_table;
-mod programs;
+mod keeper;
+mod note_editor;
+mod scene;
 mod screenshot;
 mod session_view;
-mod stack;
+mod sidebar;
 mod start;
-mod table;
+mod status;
+mod strip;
+mod tables;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
 mod theme;
-mod tracks;
+mod timeline;
+mod toolbar;
+mod top_bar;
 mod widgets;
+mod worker;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 
 use self::app::App;
+pub use self::headless::Headless;
 use self::screenshot::Screenshot;
-pub(crate) use self::session_view::Page;
 use crate::boards::Boards;
-use crate::session::{Session, Wake};
+use crate::draft::Existing;
+use crate::session::{Opener, Wake};
+use crate::settings::{Page, Theme};
 use crate::source::Source;
 
 const WITHOUT_A_WINDOW: &str = "`tegralens record` and `tegralens report` need no display";
 
-/// Frames that arrive within this time share one repaint.
-const REPAINT_DELAY: Duration = Duration::from_millis(25);
+const LEAST_SIZE: [u16; 2] = [960, 560];
 
-/// Shows `sources`, or the start screen if there are none, until the window is closed.
-pub(crate) fn open(
-    sources: Vec<Source>,
-    boards: Boards,
-    page: Page,
+/// OpenGL has no larger textures.
+const MAX_SIDE: u16 = 8192;
+
+#[derive(clap::Args)]
+pub(crate) struct WindowArguments {
+    /// The view to start on [default: the last one]
+    #[arg(long, value_enum)]
+    view: Option<Page>,
+    /// The theme for this window [default: the last one chosen]
+    #[arg(long, value_enum)]
+    theme: Option<Theme>,
+    /// The memory for each source. Past it, old detail goes and its summaries stay
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_budget)]
+    memory: usize,
+    /// Save the window as a PNG once it has data, and exit
+    #[arg(long, value_name = "FILE")]
     screenshot: Option<PathBuf>,
-) -> anyhow::Result<()> {
+}
+
+fn parse_budget(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+    bytes.filter(|&bytes| bytes >= 16 << 20).ok_or("write it like 500MiB or 4GiB, and give at least 16MiB")
+}
+
+/// Shows `sources` until the window is closed. Without any, it shows the boards that were open last, or the start screen.
+pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArguments) -> anyhow::Result<()> {
     let context = Arc::new(OnceLock::<egui::Context>::new());
     let to_wake = Arc::clone(&context);
     let wake: Wake =
-        Arc::new(move || to_wake.get().into_iter().for_each(|context| context.request_repaint_after(REPAINT_DELAY)));
+        Arc::new(move |delay| to_wake.get().into_iter().for_each(|context| context.request_repaint_after(delay)));
+    let mut app = App::new(Opener { boards, budget_bytes: arguments.memory, wake }, recording_directory());
+    let (exit_with, saved) = mpsc::channel();
+    if let Some(path) = arguments.screenshot {
+        (app.screenshot, app.exit_with) = (Some(Screenshot::new(path, Existing::Replace)), Some(exit_with));
+        app.keeper.stop_writing();
+    }
+    if sources.is_empty() {
+        app.reopen_boards();
+    }
     // Before the window, so that a bad source is an error on the command line.
-    let sessions =
-        sources.into_iter().map(|source| Session::open(source, &boards, wake.clone())).collect::<Result<_, _>>()?;
+    sources.into_iter().try_for_each(|source| app.open(source))?;
     ensure!(
         has_display(),
         "there is no display: neither DISPLAY nor WAYLAND_DISPLAY is set. Run this on a desktop; {WITHOUT_A_WINDOW}"
     );
 
-    let mut app = App::new(sessions, boards, recording_directory(), wake);
-    app.page = page;
-    let (outcome, saved) = mpsc::channel();
-    app.screenshot = screenshot.map(|path| Screenshot::new(path, outcome));
+    (app.theme_for_now, app.tries_system_dialogs) = (arguments.theme, true);
+    let settings = &mut app.keeper.settings;
+    settings.view = arguments.view.unwrap_or(settings.view);
     let viewport = egui::ViewportBuilder::default()
-        .with_inner_size([1360.0, 800.0])
-        .with_min_inner_size([900.0, 560.0])
+        .with_inner_size([0, 1].map(|side| f32::from(settings.window_size[side].clamp(LEAST_SIZE[side], MAX_SIDE))))
+        .with_min_inner_size(LEAST_SIZE.map(f32::from))
         .with_app_id("tegralens");
     let create = |creation: &eframe::CreationContext<'_>| {
         theme::apply(context.get_or_init(|| creation.egui_ctx.clone()));

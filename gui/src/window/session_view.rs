@@ -1,176 +1,215 @@
-//! All that is shown of one session, and what the user has chosen in it.
+//! Lays out all that is shown of one session, and keeps what the user has chosen in it.
 
-use egui::{Key, RichText, Ui};
-use tegralens_model::Store;
-use tegralens_protocol::text::quantity;
-use tegralens_protocol::{SetTracing, metric};
+use std::ops::RangeInclusive;
 
-use super::axis::View;
-use super::kernels_page::KernelsPage;
-use super::memory_page::MemoryPage;
-use super::overview_page::OverviewPage;
-use super::power_page::PowerPage;
-use super::{programs, theme, widgets};
+use egui::{CentralPanel, Frame, Margin, Panel, Ui};
+use tegralens_model::{SpanStatistics, Store};
+
+use super::filter::Matches;
+use super::note_editor::{NoteEditor, Outcome};
+use super::scene::{self, Focus, Request, Scene};
+use super::strip::Strip;
+use super::tables::Tables;
+use super::timeline::axis::{self, View};
+use super::timeline::{Timeline, catalog};
+use super::worker::Worker;
+use super::{cards, inspector, status, theme, toolbar};
 use crate::session::{Session, Shared, State};
+use crate::settings::{Page, Settings};
 
-/// More are in the report; these would fill the window.
-const MAX_PROBLEMS_SHOWN: usize = 2;
+/// The selection, the totals whose durations are wanted, and the revision of the data.
+type Question = (RangeInclusive<i64>, Option<usize>, u64);
 
-/// What users know as a view.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Page {
-    #[default]
-    Overview,
-    Memory,
-    Kernels,
-    Power,
-}
-
-/// Which kernels stand out, and which are left out.
+/// What outlives a frame, apart from the session.
 #[derive(Default)]
-pub(super) struct Focus {
-    /// An index into the totals.
-    pub(super) selected: Option<usize>,
-    pub(super) hides_tuning: bool,
-}
-
-/// What the pages have in common.
-pub(super) struct Scene<'a> {
-    pub(super) store: &'a Store,
-    /// Whether no more data comes.
-    pub(super) is_at_rest: bool,
-    pub(super) view: &'a mut View,
-    /// The time whose values are shown, unless that is the newest.
-    pub(super) cursor_ns: Option<i64>,
-    pub(super) focus: &'a mut Focus,
-    /// Where a change of mode goes, while a board is there to take it.
-    pub(super) order: Option<&'a mut Option<SetTracing>>,
-}
-
-impl Scene<'_> {
-    pub(super) fn value(&self, metric: &str) -> Option<f64> {
-        self.store.value_at(metric, self.cursor_ns.unwrap_or(i64::MAX))
-    }
+struct Parts {
+    timeline: Timeline,
+    tables: Tables,
+    strip: Strip,
 }
 
 pub(super) struct SessionView {
     pub(super) session: Session,
-    view: View,
+    pub(super) view: View,
+    pub(super) focus: Focus,
+    /// Tells its widgets from another session's.
+    pub(super) id: u64,
     cursor_ns: Option<i64>,
-    focus: Focus,
-    overview: OverviewPage,
-    memory: MemoryPage,
-    kernels: KernelsPage,
-    power: PowerPage,
+    matches: Matches,
+    statistics: Worker<Question, SpanStatistics>,
+    /// The kernel that the inspector showed in the last frame.
+    examined: Option<usize>,
+    parts: Parts,
+    note_editor: Option<NoteEditor>,
 }
 
 impl SessionView {
-    pub(super) fn new(session: Session) -> Self {
-        let (focus, overview, memory, kernels, power) = Default::default();
-        Self { session, view: View::LIVE, cursor_ns: None, focus, overview, memory, kernels, power }
+    pub(super) fn new(session: Session, id: u64) -> Self {
+        let (focus, cursor_ns, matches, statistics, examined, parts, note_editor) = Default::default();
+        Self { session, view: View::LIVE, focus, id, cursor_ns, matches, statistics, examined, parts, note_editor }
     }
 
-    pub(super) fn ui(&mut self, ui: &mut Ui, page: &mut Page) {
-        let shared = self.session.lock();
+    /// Whether another thread is still working something out for it.
+    pub(super) fn is_working(&self) -> bool {
+        self.statistics.is_running() || self.parts.timeline.is_working()
+    }
+
+    /// Gives the requests that only the app can meet.
+    pub(super) fn ui(&mut self, ui: &mut Ui, settings: &mut Settings) -> Vec<Request> {
+        let mut requests = Vec::new();
+        self.content_ui(ui, settings, &mut requests);
+        requests.retain(|request| {
+            match request {
+                Request::SetTracing(order) => self.session.set_tracing(*order),
+                Request::EditNote(time_ns) => self.note_editor = Some(self.note_editor_at(*time_ns)),
+                Request::SaveSelection | Request::Connect => return true,
+            }
+            ui.request_repaint();
+            false
+        });
+        requests
+    }
+
+    /// Comes before [`ui`](Self::ui), so that the key that opens the editor is not typed into it.
+    pub(super) fn dialogs_ui(&mut self, ui: &Ui) -> anyhow::Result<()> {
+        let outcome = self.note_editor.as_mut().and_then(|editor| editor.ui(ui));
+        match self.note_editor.take_if(|_| outcome.is_some()).zip(outcome) {
+            Some((editor, Outcome::Done(text))) => self.session.set_note(editor.time_ns, &text),
+            _ => Ok(()),
+        }
+    }
+
+    fn note_editor_at(&self, time_ns: i64) -> NoteEditor {
+        let fate = match (&self.session.path, &self.session.recording) {
+            (Some(_), _) => "It is saved in this recording.",
+            (_, Some(_)) => {
+                "It goes into the running recording, if that has this moment, and into any span that you save."
+            }
+            _ => "It goes into any span that you save. Until then it is only in this window.",
+        };
+        let store = &self.session.lock().store;
+        let time = axis::time_label(time_ns - store.zero_ns().unwrap_or(time_ns), 1_000_000);
+        NoteEditor::new(time_ns, &time, store.notes().get(&time_ns), fate)
+    }
+
+    fn content_ui(&mut self, ui: &mut Ui, settings: &mut Settings, requests: &mut Vec<Request>) {
+        let (shared, palette) = (self.session.lock(), theme::palette(ui));
         let store = &shared.store;
-        let is_at_rest = matches!(shared.state, State::Loading | State::Loaded);
+        let Some((whole_ns, zero_ns)) = store.span_ns().zip(store.zero_ns()) else {
+            CentralPanel::default().show(ui, |ui| status::screen_ui(ui, &self.session, &shared, requests));
+            return;
+        };
+        let is_at_rest = self.session.ticket.is_none() && shared.state != State::Replaying;
         // A file, or a replay that has ended, has nothing to follow.
         if is_at_rest && matches!(self.view, View::Following { .. }) {
             self.view = View::Whole;
         }
-
-        if ui.input(|input| input.key_pressed(Key::Escape)) {
-            self.focus.selected = None;
-        }
-        let mut chosen_order = None;
-        let mut order = (shared.state == State::Live).then_some(&mut chosen_order);
-
-        egui::Panel::top("toolbar").frame(theme::panel(theme::BACKGROUND)).show_separator_line(false).show(ui, |ui| {
-            notices_ui(ui, &shared);
-            if store.span_ns().is_some() {
-                toolbar_ui(ui, store, is_at_rest, page, &mut self.view, order.as_deref_mut());
-            } else if shared.state == State::Loaded {
-                ui.weak("This recording holds no data.");
-            } else if matches!(shared.state, State::Connecting | State::Live | State::Loading | State::Replaying) {
-                ui.weak("Waiting for the first readings…");
-            }
-        });
-        if store.span_ns().is_none() {
-            egui::CentralPanel::default().show(ui, |_| {});
-            return;
-        }
-        let scene =
-            Scene { store, is_at_rest, view: &mut self.view, cursor_ns: self.cursor_ns, focus: &mut self.focus, order };
-        let cursor_ns = match page {
-            Page::Overview => self.overview.ui(ui, scene),
-            Page::Memory => self.memory.ui(ui, scene),
-            Page::Kernels => self.kernels.ui(ui, scene),
-            Page::Power => self.power.ui(ui, scene),
+        self.matches.update(&self.focus.filter, store.activity());
+        count(ui, &mut self.statistics, store, self.focus.span_ns.clone(), self.examined);
+        let statistics = self.statistics.latest();
+        let before = (self.view, self.cursor_ns, self.focus.clone(), self.examined, settings.view);
+        let mut scene = Scene {
+            store,
+            palette,
+            whole_ns,
+            zero_ns,
+            is_at_rest,
+            is_live: shared.state == State::Live,
+            view: &mut self.view,
+            cursor_ns: self.cursor_ns,
+            is_counting: statistics.map(|((span_ns, ..), _)| span_ns) != self.focus.span_ns.as_ref(),
+            focus: &mut self.focus,
+            matches: &self.matches.by_totals,
+            statistics: statistics.map(|(_, statistics)| statistics),
+            requests,
         };
-        chosen_order.into_iter().for_each(|order| self.session.set_tracing(order));
-        // The panels are laid out before the tracks, so they learn of the cursor in the next pass.
-        if std::mem::replace(&mut self.cursor_ns, cursor_ns) != cursor_ns {
+        self.parts.ui(ui, &mut scene, settings, (&self.session, &shared), self.id);
+        self.examined =
+            scene.focus.totals().or_else(|| inspector::top_kernel(&scene).filter(|_| settings.view == Page::Kernels));
+        self.cursor_ns = scene.cursor_ns;
+        // Panels that were laid out earlier learn of a change in the next pass.
+        if before != (self.view, self.cursor_ns, self.focus.clone(), self.examined, settings.view) {
             ui.request_repaint();
         }
     }
 }
 
-fn notices_ui(ui: &mut Ui, Shared { store, state, warning }: &Shared) {
-    match state {
-        State::Reconnecting(reason) => widgets::notice_ui(ui, theme::WARNING, reason, |_| {}),
-        State::Failed(reason) => widgets::notice_ui(ui, theme::ERROR, reason, |_| {}),
-        _ => {}
-    }
-    // The problem of a program that has ended stays until newer programs have come.
-    let programs = store.activity().programs().iter().rev().enumerate();
-    let current = programs.filter(|(age, program)| program.is_running || *age < MAX_PROBLEMS_SHOWN);
-    let problems = current.filter_map(|(_, program)| {
-        Some(format!("The program {} is not traced: {}", program.label(), program.status.problem.as_ref()?))
+fn count(
+    ui: &Ui,
+    worker: &mut Worker<Question, SpanStatistics>,
+    store: &Store,
+    span_ns: Option<RangeInclusive<i64>>,
+    examined: Option<usize>,
+) {
+    let Some(span_ns) = span_ns else { return *worker = Worker::default() };
+    worker.ask(ui, (span_ns.clone(), examined, scene::revision_until(store, *span_ns.end())), || {
+        let snapshot = store.activity().snapshot();
+        move || snapshot.statistics(&span_ns, examined)
     });
-    let losses = Some(store.loss_notices().join(" ")).filter(|losses| !losses.is_empty());
-    for message in warning.iter().cloned().chain(losses).chain(problems.take(MAX_PROBLEMS_SHOWN)) {
-        widgets::notice_ui(ui, theme::WARNING, &message, |_| {});
-    }
 }
 
-fn toolbar_ui(
-    ui: &mut Ui,
-    store: &Store,
-    is_at_rest: bool,
-    page: &mut Page,
-    view: &mut View,
-    order: Option<&mut Option<SetTracing>>,
-) {
-    let Some(span_ns) = store.span_ns() else { return };
-    ui.horizontal(|ui| {
-        for (choice, label) in
-            [(Page::Overview, "Overview"), (Page::Memory, "Memory"), (Page::Kernels, "Kernels"), (Page::Power, "Power")]
-        {
-            ui.selectable_value(page, choice, label);
-        }
-        ui.separator();
-        if !is_at_rest {
-            let is_paused = matches!(view, View::Fixed { .. });
-            let pressed_space = !ui.egui_wants_keyboard_input() && ui.input(|input| input.key_pressed(Key::Space));
-            if ui.button(if is_paused { "Follow" } else { "Pause" }).on_hover_text("Space").clicked() || pressed_space {
-                *view = if is_paused { view.following(&span_ns) } else { view.moved(&span_ns, 1.0, 0.0, 0.0) };
+impl Parts {
+    fn ui(
+        &mut self,
+        ui: &mut Ui,
+        scene: &mut Scene<'_>,
+        settings: &mut Settings,
+        (session, shared): (&Session, &Shared),
+        id: u64,
+    ) {
+        let (palette, page) = (scene.palette, settings.view);
+        let mut keys = settings.tracks.get(&page).cloned().unwrap_or_else(|| catalog::default_keys(page));
+        let is_dragging = ui.input(|input| input.pointer.any_down());
+
+        Panel::bottom("history").frame(theme::panel(palette.panel)).show(ui, |ui| self.strip.ui(ui, scene));
+        Panel::top("toolbar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(12, 5))).show(
+            ui,
+            |ui| {
+                settings.view = toolbar::ui(ui, scene, page, &mut keys);
+                status::notices_ui(ui, session, shared, scene.requests);
+            },
+        );
+        if settings.shows_inspector {
+            let widths = 250.0..=(0.4 * ui.available_width()).max(250.0);
+            let panel = Panel::right("inspector")
+                .resizable(true)
+                .default_size(settings.inspector_width.into())
+                .size_range(widths);
+            let shown = panel
+                .frame(Frame::NONE.fill(palette.panel))
+                .show(ui, |ui| ui.push_id(id, |ui| inspector::ui(ui, scene, page)));
+            if is_dragging {
+                settings.inspector_width = shown.response.rect.width() as u16;
             }
         }
-        if ui.button("Show all").on_hover_text("Double-click a track").clicked() {
-            *view = View::Whole;
-        }
-        order.into_iter().for_each(|order| programs::switch_all_ui(ui, store, order));
-        if let Some(total) = store.series(metric::MEMORY_TOTAL).and_then(|series| series.min_mean_max()) {
-            ui.weak(format!("{} of RAM", quantity(total[2], metric::BYTES)));
-        }
-        if store.activity().undrawn > 0 {
-            ui.weak(format!("{} older kernels are in the table only", widgets::grouped(store.activity().undrawn)));
-        }
-        ui.with_layout(egui::Layout::right_to_left(egui::Align::Center), |ui| {
-            ui.add(
-                egui::Label::new(RichText::new("Drag or A, D to pan · Ctrl+wheel or W, S to zoom").small().weak())
-                    .truncate(),
-            );
+        let height = settings.tables_height.map_or((0.31 * ui.available_height()).round(), f32::from);
+        let panel = Panel::bottom("tables")
+            .resizable(true)
+            .default_size(height)
+            .size_range(40.0..=(ui.available_height() - 130.0).max(40.0));
+        let frame =
+            Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 12, top: 4, bottom: 0 });
+        let shown = panel.frame(frame).show(ui, |ui| {
+            ui.take_available_space();
+            ui.push_id(id, |ui| self.tables.ui(ui, scene, page, &mut keys));
         });
-    });
+        if is_dragging && (shown.response.rect.height() - height).abs() > 2.0 {
+            settings.tables_height = Some(shown.response.rect.height() as u16);
+        }
+        let frame =
+            Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 12, top: 4, bottom: 5 });
+        CentralPanel::default().frame(frame).show(ui, |ui| {
+            if page == Page::Overview {
+                ui.add_space(4.0);
+                cards::ui(ui, scene);
+                ui.add_space(-4.0);
+            }
+            ui.push_id((id, page), |ui| self.timeline.ui(ui, scene, &mut keys));
+        });
+        if keys == catalog::default_keys(page) {
+            settings.tracks.remove(&page);
+        } else {
+            settings.tracks.insert(page, keys);
+        }
+    }
 }

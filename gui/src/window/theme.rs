@@ -1,138 +1,263 @@
-//! Every colour and size of the window, by its role.
+//! Every colour, font and size of the window, by its role, for the dark and the light theme.
+#![allow(clippy::disallowed_methods, reason = "colours are made here and nowhere else")]
 
-use egui::{Color32, CornerRadius, FontId, Frame, Margin, Stroke, TextStyle, vec2};
+use std::sync::Arc;
+
+use egui::{
+    Color32, Context, CornerRadius, FontData, FontDefinitions, FontFamily, FontId, Frame, Margin, Shadow, Stroke,
+    Style, TextStyle, vec2,
+};
+use tegralens_model::{Category, Totals};
 use tegralens_protocol::kernel_names::Class;
 use tegralens_protocol::metric::Band;
 use tegralens_protocol::{Event, event};
 
-pub(super) const BACKGROUND: Color32 = Color32::from_rgb(0x11, 0x13, 0x17);
-pub(super) const PANEL: Color32 = Color32::from_rgb(0x19, 0x1c, 0x22);
-pub(super) const RAISED: Color32 = Color32::from_rgb(0x26, 0x2a, 0x33);
-const HOVERED: Color32 = Color32::from_rgb(0x33, 0x39, 0x45);
-pub(super) const GRID: Color32 = Color32::from_rgb(0x29, 0x2d, 0x36);
-pub(super) const TEXT: Color32 = Color32::from_rgb(0xd9, 0xdd, 0xe4);
-pub(super) const TEXT_STRONG: Color32 = Color32::WHITE;
-pub(super) const TEXT_WEAK: Color32 = Color32::from_rgb(0x98, 0xa0, 0xad);
-pub(super) const TEXT_ON_BAR: Color32 = Color32::BLACK;
-const SELECTION: Color32 = Color32::from_rgb(0x22, 0x4a, 0x73);
+const fn hex(rgb: u32) -> Color32 {
+    Color32::from_rgb((rgb >> 16) as u8, (rgb >> 8) as u8, rgb as u8)
+}
 
-// From Okabe and Ito's palette, which colour-blind readers can tell apart.
-pub(super) const GPU: Color32 = Color32::from_rgb(0x1f, 0xc0, 0x92);
-pub(super) const MEMORY: Color32 = Color32::from_rgb(0x56, 0xb4, 0xe9);
-pub(super) const CPU: Color32 = Color32::from_rgb(0xe6, 0x9f, 0x00);
-pub(super) const SWAP: Color32 = Color32::from_rgb(0xcc, 0x79, 0xa7);
-const YELLOW: Color32 = Color32::from_rgb(0xe8, 0xdc, 0x6a);
-const ORANGE: Color32 = Color32::from_rgb(0xee, 0x80, 0x48);
-const VIOLET: Color32 = Color32::from_rgb(0x9d, 0x9b, 0xf5);
-const MINT: Color32 = Color32::from_rgb(0x9f, 0xd9, 0xd0);
-pub(super) const TOTAL: Color32 = TEXT;
-pub(super) const GOOD: Color32 = GPU;
-pub(super) const WARNING: Color32 = Color32::from_rgb(0xf0, 0xc9, 0x42);
-pub(super) const ERROR: Color32 = Color32::from_rgb(0xff, 0x7b, 0x5c);
+pub(super) struct Palette {
+    /// Behind the tracks and the tables.
+    pub(super) background: Color32,
+    /// Bars and side panels.
+    pub(super) panel: Color32,
+    /// A track's own area.
+    pub(super) track: Color32,
+    /// Buttons and fields.
+    pub(super) raised: Color32,
+    pub(super) hovered: Color32,
+    pub(super) border: Color32,
+    pub(super) grid: Color32,
+    pub(super) text: Color32,
+    pub(super) strong: Color32,
+    pub(super) weak: Color32,
+    /// What is selected or current, and the fill behind it.
+    pub(super) accent: Color32,
+    pub(super) selection: Color32,
+    pub(super) good: Color32,
+    pub(super) warning: Color32,
+    pub(super) error: Color32,
+    pub(super) note: Color32,
+    pub(super) gpu: Color32,
+    pub(super) memory: Color32,
+    pub(super) cpu: Color32,
+    pub(super) swap: Color32,
+    pub(super) heat: Color32,
+    /// Two more for curves that differ only in name.
+    spare: [Color32; 2],
+    /// The GPU's band is green throughout, in one shade for each process, and one for all others.
+    pub(super) gpu_holders: [Color32; 5],
+    pub(super) other_gpu_holders: Color32,
+}
 
-pub(super) const RADIUS: CornerRadius = CornerRadius::same(4);
-pub(super) const SMALL: FontId = FontId::proportional(11.5);
-pub(super) const BODY: FontId = FontId::proportional(13.5);
-pub(super) const HEADLINE: FontId = FontId::proportional(18.0);
-pub(super) const FIGURES: FontId = FontId::monospace(11.5);
+// The curves' colours are Okabe and Ito's, made lighter or darker to stand out from each background.
+static DARK: Palette = Palette {
+    background: hex(0x0f1114),
+    panel: hex(0x171a1f),
+    track: hex(0x161920),
+    raised: hex(0x262a32),
+    hovered: hex(0x333944),
+    border: hex(0x2a2f38),
+    grid: hex(0x232730),
+    text: hex(0xd5d9e0),
+    strong: hex(0xffffff),
+    weak: hex(0x969eab),
+    accent: hex(0x6cb2ff),
+    selection: hex(0x1f3f63),
+    good: hex(0x35c99c),
+    warning: hex(0xf0c24b),
+    error: hex(0xff7d66),
+    note: hex(0xc3a6ff),
+    gpu: hex(0x1fb88c),
+    memory: hex(0x6cc4f5),
+    cpu: hex(0xe69f00),
+    swap: hex(0xd26fb4),
+    heat: hex(0xd9531e),
+    spare: [hex(0xf5ee8a), hex(0x4a6ff0)],
+    gpu_holders: [hex(0x1fb88c), hex(0xb5e88a), hex(0x128062), hex(0x9fd9d0), hex(0x7aa83c)],
+    other_gpu_holders: hex(0x4f8a86),
+};
 
-/// For things that differ only in name.
-const CATEGORIES: [Color32; 8] = [GPU, MEMORY, CPU, SWAP, YELLOW, ORANGE, VIOLET, MINT];
+static LIGHT: Palette = Palette {
+    background: hex(0xffffff),
+    panel: hex(0xf4f5f7),
+    track: hex(0xf6f7f9),
+    raised: hex(0xe4e7ec),
+    hovered: hex(0xd5dae2),
+    border: hex(0xdadde3),
+    grid: hex(0xe4e7ec),
+    text: hex(0x272c35),
+    strong: hex(0x06080b),
+    weak: hex(0x59616e),
+    accent: hex(0x0b62c9),
+    selection: hex(0xd3e5fb),
+    good: hex(0x067553),
+    warning: hex(0x8a5c00),
+    error: hex(0xbd2f16),
+    note: hex(0x6d3fd1),
+    gpu: hex(0x009470),
+    memory: hex(0x3a9fe0),
+    cpu: hex(0xdb9400),
+    swap: hex(0xcf6fb4),
+    heat: hex(0xb83c00),
+    spare: [hex(0x4d4318), hex(0x2141b0)],
+    gpu_holders: [hex(0x12a67e), hex(0x9ed472), hex(0x0b6b51), hex(0x84cfc3), hex(0x6b9931)],
+    other_gpu_holders: hex(0x5c948f),
+};
 
-/// The GPU's band is green throughout, in one shade for each process.
-pub(super) const GPU_HOLDERS: [Color32; 5] = [
-    GPU,
-    Color32::from_rgb(0xb5, 0xe8, 0x8a),
-    Color32::from_rgb(0x12, 0x80, 0x62),
-    MINT,
-    Color32::from_rgb(0x7a, 0xa8, 0x3c),
+/// Paul Tol's light scheme, made to carry black text and to be told apart by colour-blind readers.
+const BARS: [Color32; 8] = [
+    hex(0x77aadd),
+    hex(0xee8866),
+    hex(0xeedd88),
+    hex(0xffaabb),
+    hex(0x99ddff),
+    hex(0x44bb99),
+    hex(0xbbcc33),
+    hex(0xaaaa00),
 ];
-pub(super) const OTHER_GPU_HOLDERS: Color32 = Color32::from_rgb(0x4f, 0x8a, 0x86);
+const TRANSFER_BAR: Color32 = hex(0xaab0ba);
+pub(super) const TEXT_ON_BAR: Color32 = hex(0x0b0d10);
 
-/// Past the eighth they come again, darker.
-pub(super) fn category_color(index: usize) -> Color32 {
-    let color = CATEGORIES[index % CATEGORIES.len()];
-    if index < CATEGORIES.len() { color } else { color.lerp_to_gamma(BACKGROUND, 0.4) }
+pub(super) const RADIUS: CornerRadius = CornerRadius::same(5);
+pub(super) const SMALL: FontId = FontId::proportional(11.0);
+pub(super) const TABLE: FontId = FontId::proportional(12.0);
+pub(super) const BODY: FontId = FontId::proportional(12.5);
+const BOLD: &str = "bold";
+
+/// For the titles of tracks, sections and tiles.
+pub(super) fn title_font() -> FontId {
+    FontId::new(12.0, FontFamily::Name(BOLD.into()))
 }
 
-/// What can be had back is dim.
-pub(super) fn band_color(band: Band) -> Color32 {
-    match band {
-        Band::Gpu => GPU,
-        Band::GpuPool => Color32::from_rgb(0x1c, 0x52, 0x46),
-        Band::Programs => MEMORY,
-        Band::Shared => VIOLET,
-        Band::Cache => Color32::from_rgb(0x35, 0x41, 0x58),
-        Band::Zram => SWAP,
-        Band::Kernel => CPU,
-        Band::Free => RAISED,
-        Band::Unexplained => Color32::from_rgb(0x84, 0x8a, 0x96),
+/// For the figure that answers a question.
+pub(super) fn headline_font() -> FontId {
+    FontId { size: 17.0, ..title_font() }
+}
+
+pub(super) fn palette(context: &Context) -> &'static Palette {
+    if context.theme() == egui::Theme::Dark { &DARK } else { &LIGHT }
+}
+
+impl Palette {
+    fn curves(&self) -> [Color32; 7] {
+        [self.gpu, self.memory, self.cpu, self.swap, self.heat, self.spare[0], self.spare[1]]
+    }
+
+    /// For curves that differ only in name. Past the seventh they come again, fainter.
+    pub(super) fn curve(&self, index: usize) -> Color32 {
+        let color = self.curves()[index % self.curves().len()];
+        if index < self.curves().len() { color } else { self.faded(color, 0.55) }
+    }
+
+    /// Opaque, so that shapes that overlap leave no seam.
+    pub(super) fn faded(&self, color: Color32, strength: f32) -> Color32 {
+        self.track.lerp_to_gamma(color, strength)
+    }
+
+    /// What can be had back is faint.
+    pub(super) fn band(&self, band: Band) -> Color32 {
+        match band {
+            Band::Gpu => self.gpu_holders[0],
+            Band::GpuPool => self.faded(self.gpu, 0.35),
+            Band::Programs => self.memory,
+            Band::Shared => self.spare[1],
+            Band::Cache => self.faded(self.memory, 0.22),
+            Band::Zram => self.swap,
+            Band::Kernel => self.cpu,
+            Band::Free => self.raised,
+            Band::Unexplained => self.faded(self.weak, 0.7),
+        }
+    }
+
+    pub(super) fn event(&self, event: &Event) -> Color32 {
+        match event.kind.as_str() {
+            _ if event.is_failure() => self.error,
+            event::OVER_CURRENT | event::THERMAL_THROTTLE => self.warning,
+            event::POWER_MODE => self.accent,
+            _ => self.weak,
+        }
+    }
+
+    /// What is not the model's own work stands out.
+    pub(super) fn class(&self, class: Class) -> Color32 {
+        if class == Class::Work { self.text } else { self.warning }
     }
 }
 
-pub(super) fn event_color(event: &Event) -> Color32 {
-    match event.kind.as_str() {
-        _ if event.is_failure() => ERROR,
-        event::OVER_CURRENT | event::THERMAL_THROTTLE => WARNING,
-        event::POWER_MODE => MEMORY,
-        _ => TEXT_WEAK,
-    }
-}
-
-/// The same for one name in every window and run. Copies and memsets are grey.
-pub(super) fn work_color(totals: &tegralens_model::Totals) -> Color32 {
-    // The short name: this runs for each bar, and full ones can be kilobytes long.
+/// The same for one name in every window, run and theme. Copies and memsets are grey.
+pub(super) fn work_color(totals: &Totals) -> Color32 {
+    // The short name: full ones can be kilobytes long.
     let hash = totals.label.short.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    let is_grey = totals.category == tegralens_model::Category::Transfer;
-    if is_grey { TEXT_WEAK } else { CATEGORIES[(hash >> 16) as usize % CATEGORIES.len()] }
-}
-
-/// What is not the model's own work stands out.
-pub(super) fn class_color(class: Class) -> Color32 {
-    if class == Class::Work { TEXT } else { WARNING }
+    if totals.category == Category::Transfer { TRANSFER_BAR } else { BARS[(hash >> 16) as usize % BARS.len()] }
 }
 
 pub(super) fn panel(fill: Color32) -> Frame {
-    Frame::NONE.fill(fill).inner_margin(Margin::symmetric(12, 8))
-}
-
-/// For the tracks, which lie right below the toolbar.
-pub(super) fn tracks_panel() -> Frame {
-    Frame::NONE.fill(BACKGROUND).inner_margin(Margin { left: 12, right: 12, top: 0, bottom: 8 })
+    Frame::NONE.fill(fill).inner_margin(Margin::symmetric(12, 7))
 }
 
 pub(super) fn card(fill: Color32) -> Frame {
     panel(fill).corner_radius(RADIUS)
 }
 
-pub(super) fn apply(context: &egui::Context) {
-    context.set_theme(egui::Theme::Dark);
-    context.global_style_mut(|style| {
-        style.text_styles.extend([
-            (TextStyle::Small, SMALL),
-            (TextStyle::Body, BODY),
-            (TextStyle::Button, BODY),
-            (TextStyle::Monospace, FIGURES),
-            (TextStyle::Heading, FontId::proportional(24.0)),
-        ]);
-        style.spacing.item_spacing = vec2(8.0, 6.0);
-        style.spacing.button_padding = vec2(10.0, 4.0);
-        style.spacing.interact_size.y = 22.0;
-        style.interaction.selectable_labels = false;
-
-        let visuals = &mut style.visuals;
-        (visuals.panel_fill, visuals.window_fill, visuals.extreme_bg_color) = (BACKGROUND, PANEL, BACKGROUND);
-        visuals.weak_text_color = Some(TEXT_WEAK);
-        visuals.selection.bg_fill = SELECTION;
-        visuals.selection.stroke.color = TEXT_STRONG;
-        let widgets = &mut visuals.widgets;
-        widgets.noninteractive.bg_stroke = Stroke::new(1.0, GRID);
-        widgets.noninteractive.fg_stroke.color = TEXT;
-        widgets.inactive.fg_stroke.color = TEXT;
-        for (widget, fill) in
-            [(&mut widgets.inactive, RAISED), (&mut widgets.hovered, HOVERED), (&mut widgets.active, HOVERED)]
-        {
-            (widget.bg_fill, widget.weak_bg_fill, widget.corner_radius) = (fill, fill, RADIUS);
-        }
-    });
+pub(super) fn dialog(context: &Context) -> Frame {
+    Frame::popup(&context.global_style()).inner_margin(20).corner_radius(10)
 }
+
+pub(super) fn apply(context: &Context) {
+    let mut fonts = FontDefinitions::default();
+    let fallbacks = fonts.families[&FontFamily::Proportional].clone();
+    for (family, name, bytes) in [
+        (FontFamily::Proportional, "Inter", &include_bytes!("../../assets/fonts/Inter-Regular.otf")[..]),
+        (FontFamily::Name(BOLD.into()), "Inter SemiBold", include_bytes!("../../assets/fonts/Inter-SemiBold.otf")),
+    ] {
+        fonts.font_data.insert(name.to_owned(), Arc::new(FontData::from_static(bytes)));
+        fonts.families.insert(family, [vec![name.to_owned()], fallbacks.clone()].concat());
+    }
+    context.set_fonts(fonts);
+    context.style_mut_of(egui::Theme::Dark, |style| dress(style, &DARK));
+    context.style_mut_of(egui::Theme::Light, |style| dress(style, &LIGHT));
+}
+
+fn dress(style: &mut Style, palette: &Palette) {
+    style.text_styles.extend([
+        (TextStyle::Small, FontId::proportional(11.5)),
+        (TextStyle::Body, BODY),
+        (TextStyle::Button, BODY),
+        (TextStyle::Monospace, FontId::monospace(11.5)),
+        (TextStyle::Heading, FontId { size: 22.0, ..title_font() }),
+    ]);
+    style.spacing.item_spacing = vec2(8.0, 6.0);
+    style.spacing.button_padding = vec2(9.0, 4.0);
+    style.spacing.interact_size = vec2(24.0, 24.0);
+    style.spacing.menu_margin = Margin::same(8);
+    style.spacing.scroll =
+        egui::style::ScrollStyle { bar_width: 8.0, dormant_handle_opacity: 0.3, ..style.spacing.scroll };
+    style.interaction.selectable_labels = false;
+
+    let visuals = &mut style.visuals;
+    (visuals.panel_fill, visuals.window_fill) = (palette.background, palette.panel);
+    (visuals.extreme_bg_color, visuals.faint_bg_color) = (palette.background, palette.track);
+    (visuals.window_stroke, visuals.menu_corner_radius) = (Stroke::new(1.0, palette.hovered), CornerRadius::same(7));
+    visuals.popup_shadow = Shadow { offset: [0, 4], blur: 14, spread: 0, color: Color32::from_black_alpha(50) };
+    visuals.weak_text_color = Some(palette.weak);
+    (visuals.selection.bg_fill, visuals.selection.stroke.color) = (palette.selection, palette.strong);
+    // A blinking one would keep a still window drawing.
+    visuals.text_cursor.blink = false;
+    let widgets = &mut visuals.widgets;
+    widgets.noninteractive.bg_stroke = Stroke::new(1.0, palette.border);
+    widgets.noninteractive.fg_stroke.color = palette.text;
+    for (widget, fill, text) in [
+        (&mut widgets.inactive, palette.raised, palette.text),
+        (&mut widgets.hovered, palette.hovered, palette.strong),
+        (&mut widgets.active, palette.hovered, palette.strong),
+        (&mut widgets.open, palette.hovered, palette.strong),
+    ] {
+        (widget.bg_fill, widget.weak_bg_fill, widget.corner_radius) = (fill, fill, RADIUS);
+        (widget.bg_stroke, widget.fg_stroke.color, widget.expansion) = (Stroke::NONE, text, 0.0);
+    }
+}
+
+#[cfg(test)]
+#[path = "theme_tests.rs"]
+mod tests;

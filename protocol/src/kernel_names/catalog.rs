@@ -20,7 +20,8 @@ pub enum Class {
 }
 
 impl Class {
-    const ALL: [Self; 5] = [Self::Work, Self::Glue, Self::Tuning, Self::Idle, Self::Communication];
+    /// Each one.
+    pub const ALL: [Self; 5] = [Self::Work, Self::Glue, Self::Tuning, Self::Idle, Self::Communication];
 
     /// As JSON writes it.
     pub fn name(self) -> &'static str {

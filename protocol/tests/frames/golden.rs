@@ -24,6 +24,8 @@ pub(crate) fn frames() -> Vec<Frame> {
         power_mode: None,
     };
     let mut frames = vec![board.to_frame(START_NS).unwrap(), Begin.to_frame(START_NS).unwrap()];
+    frames.push(Excerpt { length_ns: 3 * TICK_NS }.to_frame(START_NS).unwrap());
+    frames.push(Note { run_id: board.run_id, text: "A remark.".into() }.to_frame(START_NS + TICK_NS).unwrap());
 
     let (mut readings, mut tables) = (ReadingsEncoder::default(), ProcessesEncoder::default());
     for (tick, permille) in [(1, 100), (2, 904), (3, 496)] {

@@ -52,6 +52,7 @@ pub struct Busy {
     /// What the last sample gave beyond 100%. Dropping it would leave only the errors that fall short.
     excess_ns: i64,
     has_ended: bool,
+    total_ns: u64,
 }
 
 impl Busy {
@@ -77,8 +78,12 @@ impl Busy {
         }
         let untouched = self.stretches.partition_point(|known| known.end_ns <= new[0].start_ns);
         self.cells = self.cells.min(untouched);
-        new.extend(self.stretches.drain(untouched..));
-        merge(&mut new);
+        self.total_ns -= busy_ns(&self.stretches[untouched..]);
+        if untouched < self.stretches.len() {
+            new.extend(self.stretches.drain(untouched..));
+            merge(&mut new);
+        }
+        self.total_ns += busy_ns(&new);
         self.stretches.extend(new);
         if self.stretches.len() - self.cells > 2 * EXACT_STRETCHES {
             self.coarsen(self.stretches.len() - EXACT_STRETCHES);
@@ -116,13 +121,25 @@ impl Busy {
 
     /// All of the busy time.
     pub fn total_ns(&self) -> u64 {
-        self.stretches.iter().map(|stretch| stretch.busy_ns as u64).sum()
+        self.total_ns
     }
 
     /// The busy share of its span.
     pub fn percent(&self) -> Option<f64> {
         let span_ns = self.span_ns()?;
         Some(100.0 * self.total_ns() as f64 / (span_ns.end() - span_ns.start()).max(1) as f64)
+    }
+
+    fn percent_between(&self, start_ns: i64, end_ns: i64) -> f64 {
+        let later = &self.stretches[self.stretches.partition_point(|stretch| stretch.end_ns <= start_ns)..];
+        let within = &later[..later.partition_point(|stretch| stretch.start_ns < end_ns)];
+        let part_ns = |it: &Stretch| (it.end_ns.min(end_ns) - it.start_ns.max(start_ns)) as f64 * it.density();
+        let within_ns = match within {
+            [] => 0.0,
+            [only] => part_ns(only),
+            [first, inner @ .., last] => part_ns(first) + busy_ns(inner) as f64 + part_ns(last),
+        };
+        100.0 * within_ns / (end_ns - start_ns) as f64
     }
 
     /// The busy share of each bucket in `range_ns`, in percent. Buckets are no shorter than the board's own readings.
@@ -136,13 +153,9 @@ impl Busy {
         for bucket in from_ns.div_euclid(bucket_ns)..=to_ns.div_euclid(bucket_ns) {
             let (start_ns, end_ns) = (bucket * bucket_ns, (bucket + 1) * bucket_ns);
             let (start_ns, end_ns) = (start_ns.max(*span_ns.start()), end_ns.min(*span_ns.end()));
-            let later = &self.stretches[self.stretches.partition_point(|stretch| stretch.end_ns <= start_ns)..];
-            let within = later.iter().take_while(|stretch| stretch.start_ns < end_ns);
-            let busy_ns: f64 =
-                within.map(|it| (it.end_ns.min(end_ns) - it.start_ns.max(start_ns)) as f64 * it.density()).sum();
             if start_ns < end_ns {
-                let percent = 100.0 * busy_ns / (end_ns - start_ns) as f64;
-                [start_ns, end_ns - 1].into_iter().for_each(|time_ns| series.push(time_ns, percent.abs()));
+                let percent = self.percent_between(start_ns, end_ns);
+                [start_ns, end_ns - 1].into_iter().for_each(|time_ns| series.push(time_ns, percent));
             }
         }
         // While the program runs, its next records may only be on their way.
@@ -152,6 +165,10 @@ impl Busy {
         }
         series
     }
+}
+
+fn busy_ns(stretches: &[Stretch]) -> u64 {
+    stretches.iter().map(|stretch| stretch.busy_ns as u64).sum()
 }
 
 /// Sorts, and joins those that overlap.

@@ -1,34 +1,40 @@
 //! What traced programs did: totals for all of it, and single executions as far as the budget goes.
 
+mod bar;
 mod busy;
+mod fold;
 mod lane;
+#[cfg(test)]
+mod lane_tests;
 mod origins;
 mod program;
+mod span;
 mod stack;
 mod table;
 mod totals;
 
+pub use bar::{Bar, Tally};
 pub use busy::Busy;
+pub use fold::{Cell, Folded};
 use foldhash::HashMap;
-pub use lane::{Bar, Lane, Piece, Place};
+pub use lane::{Lane, Place};
 pub use program::{HeldMemory, Program};
+pub use span::{Snapshot, SpanStatistics};
 pub use stack::Stack;
-use tegralens_protocol::{ActivityBatch, CudaMemory, Launch, Operation, Source, Span, TraceMode, Work};
+use tegralens_protocol::{ActivityBatch, CudaMemory, Launch, Operation, Source, TraceMode, Work};
 pub use totals::{Category, GpuWork, Totals};
 
 use self::origins::Origins;
 use self::table::Table;
 use self::totals::AllTotals;
 use crate::Series;
+use crate::index::{Forest, Forgetful};
 use crate::timeline::Timeline;
 
 // Far above real use. What does not fit is counted in `unsorted`, except a detail, which is only not shown.
 const MAX_PROGRAMS: usize = 16_384;
 const MAX_LANES: usize = 1024;
 const MAX_DETAILS: usize = 1 << 18;
-
-/// Of all programs' memory curves, in 64 MiB. Past it the older half of each goes.
-const MAX_MEMORY_POINTS: usize = 4 << 20;
 
 /// What is known of an execution beyond its name and its times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,18 +88,22 @@ pub struct Activity {
     lanes: Table<(usize, Place), Lane>,
     details: Table<Detail, Detail>,
     sources: HashMap<u32, OpenSource>,
-    max_bars: usize,
-    bar_count: usize,
-    memory_points: usize,
-    /// Executions that are in the totals but not in a lane, for want of room.
+    keeps_bars: bool,
+    /// What calls and ranges launched, as bars that end where the call does. They are only ever added up.
+    launched: Forest<Bar>,
+    /// How many executions it has taken in.
+    pub revision: u64,
+    /// When the latest of them ended.
+    pub newest_ns: Option<i64>,
+    /// Executions that are in the totals but not in a lane, because of too many streams and threads.
     pub undrawn: u64,
     /// Executions that are not even in the totals, because of too many programs or names.
     pub(crate) unsorted: u64,
 }
 
 impl Activity {
-    pub(crate) fn new(max_bars: usize) -> Self {
-        Self { max_bars, ..Self::default() }
+    pub(crate) fn new(keeps_bars: bool) -> Self {
+        Self { keeps_bars, ..Self::default() }
     }
 
     /// In the order of their first appearance.
@@ -127,6 +137,28 @@ impl Activity {
         &self.lanes.entries
     }
 
+    /// For statistics on another thread. It copies only each lane's newest bars.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { lanes: self.lanes().to_vec(), launched: self.launched.clone() }
+    }
+
+    /// The index of the lane that has `bar`, unless that has left memory.
+    pub fn lane_of(&self, bar: &Bar) -> Option<usize> {
+        let program = self.totals()[bar.totals as usize].program;
+        let has_it = |lane: &Lane| lane.find_recent(bar.start_ns, |other| other == bar).is_some();
+        self.lanes().iter().position(|lane| lane.program == program && has_it(lane))
+    }
+
+    pub(crate) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
+        let memories = self.programs.entries.iter_mut().filter_map(|program| program.memory.as_mut());
+        memories.flat_map(|memory| memory.all_series())
+    }
+
+    pub(crate) fn forests(&mut self) -> Vec<&mut dyn Forgetful> {
+        let all = self.lanes.entries.iter_mut().map(|lane| &mut lane.bars).chain([&mut self.launched]);
+        all.map(|bars| bars as &mut dyn Forgetful).collect()
+    }
+
     /// A bar's launch shape or size.
     pub fn detail(&self, bar: &Bar) -> Detail {
         self.details.entries.get(bar.detail as usize).copied().unwrap_or(Detail::Bare)
@@ -140,7 +172,7 @@ impl Activity {
         lanes
             .filter_map(|lane| if let Place::Calls { thread } = lane.place { Some((lane, thread)) } else { None })
             .find_map(|(lane, thread)| {
-                let bar = lane.find_call(bar)?;
+                let bar = lane.find_recent(bar.end_ns, |call| call.correlation == bar.correlation)?;
                 let range = if let Detail::Call(range) = self.detail(&bar) { range } else { None };
                 Some(Cause {
                     bar,
@@ -208,11 +240,7 @@ impl Activity {
     pub(crate) fn add_memory(&mut self, source_id: u32, memory: CudaMemory, timeline: &mut Timeline) {
         // One from just before the source was first announced is repeated within seconds.
         let Some(source) = self.sources.get(&source_id) else { return };
-        self.memory_points += self.programs.entries[source.program].add_memory(memory, timeline);
-        if self.memory_points > MAX_MEMORY_POINTS {
-            let memories = self.programs.entries.iter_mut().filter_map(|program| program.memory.as_mut());
-            self.memory_points = memories.flat_map(|memory| memory.all_series()).map(Series::forget_older_half).sum();
-        }
+        self.programs.entries[source.program].add_memory(memory, timeline);
     }
 
     pub(crate) fn add(
@@ -246,52 +274,58 @@ impl Activity {
                 self.unsorted += 1;
                 continue;
             };
-            self.count(destination, span, batch.weight.filter(|_| operation.work.is_on_gpu()), &mut source.origins);
-            on_gpu.extend(operation.work.is_on_gpu().then_some((start_ns, end_ns)));
-            if let Some(lane) = destination.lane {
-                let (totals, detail) = (destination.totals as u32, destination.detail_index);
-                self.lanes.entries[lane].bars.push(Bar {
-                    start_ns,
-                    end_ns,
-                    totals,
-                    detail,
-                    correlation: span.correlation,
-                });
-                self.bar_count += 1;
-            } else {
-                self.undrawn += 1;
+            let is_on_gpu = operation.work.is_on_gpu();
+            let (totals, detail) = (destination.totals as u32, destination.detail_index);
+            let weight = batch.weight.filter(|_| is_on_gpu).unwrap_or(0);
+            let bar = Bar { start_ns, end_ns, totals, detail, correlation: span.correlation, weight };
+            self.count(destination, &bar);
+            source.origins.iter_mut().for_each(|origins| self.tie(destination, &bar, origins));
+            on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
+            match destination.lane {
+                Some(lane) => self.lanes.entries[lane].bars.push(bar),
+                None => self.undrawn += 1,
             }
+            self.newest_ns = self.newest_ns.max(Some(end_ns));
         }
         let program = &mut self.programs.entries[source.program];
         program.busy.add(&on_gpu, batch.weight);
         program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
+        self.revision += batch.spans.len() as u64;
         self.keep_open(source_id, source);
-        self.lanes.entries.iter_mut().for_each(Lane::settle);
-        self.keep_within_budget();
     }
 
-    fn count(&mut self, destination: &Destination, span: &Span, weight: Option<u32>, origins: &mut Option<Origins>) {
-        let all = &mut self.totals.table.entries;
-        let (totals, duration_ns, times) =
-            (&mut all[destination.totals], span.end_ns - span.start_ns, weight.unwrap_or(1));
-        match destination.detail {
-            Detail::Launch(device, launch) if duration_ns >= totals.durations.max_ns => {
+    fn count(&mut self, destination: &Destination, bar: &Bar) {
+        let totals = &mut self.totals.table.entries[destination.totals];
+        if bar.duration_ns() >= totals.durations.max_ns {
+            totals.longest = Some(*bar);
+            if let Detail::Launch(device, launch) = destination.detail {
                 totals.longest_launch = Some((device, launch));
             }
-            Detail::Bytes(bytes) => totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(times.into())),
-            _ => {}
         }
-        totals.durations.add(duration_ns, times.into());
-        totals.is_estimate |= weight.is_some();
+        if let Detail::Bytes(bytes) = destination.detail {
+            totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(bar.times()));
+        }
+        totals.durations.add(bar.duration_ns(), bar.times());
+        totals.is_estimate |= bar.weight > 0;
+    }
 
-        let Some(origins) = origins else { return };
+    /// Credits the GPU's work to the call and the range that launched it, once both it and the call are known.
+    fn tie(&mut self, destination: &Destination, bar: &Bar, origins: &mut Origins) {
         let tied = match destination.detail {
-            Detail::Call(range) => origins.note_call(span.correlation, (destination.totals, range)),
-            _ if totals.category == Category::Range => None,
-            _ => origins.note_work(span.correlation, GpuWork { count: 1, total_ns: duration_ns }),
+            Detail::Call(range) => origins.note_call(bar.correlation, (destination.totals, range, bar.end_ns)),
+            _ if self.totals()[destination.totals].category == Category::Range => None,
+            _ => origins.note_work(bar.correlation, GpuWork { count: 1, total_ns: bar.duration_ns() }),
         };
-        if let Some(((call, range), work)) = tied {
-            range.into_iter().chain([call]).for_each(|index| all[index].launched.add(work));
+        let Some(((call, range, end_ns), work)) = tied else { return };
+        for totals in range.into_iter().chain([call]) {
+            self.totals.table.entries[totals].launched.add(work);
+            if self.keeps_bars {
+                let instant = Bar { start_ns: end_ns, end_ns, totals: totals as u32, ..Bar::default() };
+                self.launched.push(Bar { start_ns: end_ns - work.total_ns.min(1 << 60) as i64, ..instant });
+                if let weight @ 1.. = work.count as u32 - 1 {
+                    self.launched.push(Bar { weight, ..instant });
+                }
+            }
         }
     }
 
@@ -314,21 +348,11 @@ impl Activity {
         };
         // Threads that come and go must leave room for streams.
         let max_lanes = if place == stream { MAX_LANES } else { MAX_LANES / 2 };
-        let lane = self.lanes.index((program, place), max_lanes.min(self.max_bars), || Lane::new(program, place));
+        let lane = self
+            .lanes
+            .index((program, place), if self.keeps_bars { max_lanes } else { 0 }, || Lane::new(program, place));
         let detail_index = self.details.index(detail, MAX_DETAILS, || detail).map_or(u32::MAX, |index| index as u32);
         Some(Destination { totals, lane, detail, detail_index })
-    }
-
-    /// Forgets the oldest quarter of the fullest lane, and all that is as old in the others.
-    fn keep_within_budget(&mut self) {
-        while self.bar_count > self.max_bars
-            && let Some(fullest) = self.lanes().iter().map(|lane| &lane.bars).max_by_key(|bars| bars.len())
-        {
-            let until_ns = fullest[fullest.len() / 4].start_ns;
-            let forgotten: usize = self.lanes.entries.iter_mut().map(|lane| lane.forget_until(until_ns)).sum();
-            self.bar_count -= forgotten;
-            self.undrawn += forgotten as u64;
-        }
     }
 }
 

@@ -7,8 +7,8 @@ use super::totals::GpuWork;
 /// A call and its work lie at most a launch queue and a flush period apart, which is far less than this many calls.
 const GENERATION: usize = 1 << 16;
 
-/// The totals of a call, and of the range that it was made in.
-pub(super) type Origin = (usize, Option<usize>);
+/// The totals of a call and of the range that it was made in, and when it ended.
+pub(super) type Origin = (usize, Option<usize>, i64);
 
 #[derive(Clone, Copy, Debug)]
 enum Link {

@@ -72,6 +72,7 @@ impl Program {
             self.modes.clear();
             // A program that was over before the kept part has no problem within it.
             status.problem.take_if(|_| ended);
+            self.memory.take_if(|_| ended);
         }
         self.modes.extend((status.problem.is_none() && (is_kept || !ended)).then_some(status.tracing.mode));
         for context in &status.contexts {
@@ -96,16 +97,16 @@ impl Program {
         self.memory.iter_mut().flat_map(|memory| memory.all_series()).for_each(Series::interrupt);
     }
 
-    /// Gives how many points that added.
-    pub(super) fn add_memory(&mut self, frame: CudaMemory, timeline: &mut Timeline) -> usize {
+    pub(super) fn add_memory(&mut self, frame: CudaMemory, timeline: &mut Timeline) {
         let series = |name: &str| {
             let mut series = Series::new(name.to_owned(), metric::BYTES.to_owned());
             series.is_level = true;
             series
         };
-        let mut points = 0;
+        let mut is_kept = false;
         for level in &frame.levels {
             let time_ns = timeline.axis_from_board(level.time_ns);
+            let time_ns = timeline.held_at(time_ns).inspect(|_| self.memory = None).unwrap_or(time_ns);
             if !timeline.admit(time_ns) {
                 continue;
             }
@@ -121,14 +122,12 @@ impl Program {
                     series.push(time_ns, 0.0);
                 }
                 series.push(time_ns, bytes as f64);
-                points += 1;
             }
-            points += 1;
+            is_kept = true;
         }
-        if let Some(memory) = self.memory.as_mut().filter(|_| points > 0) {
+        if let Some(memory) = self.memory.as_mut().filter(|_| is_kept) {
             memory.last = frame;
         }
-        points
     }
 
     fn context(&mut self, id: u32, device: u32) -> Option<&mut ContextUse> {

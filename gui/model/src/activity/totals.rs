@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use tegralens_protocol::kernel_names::{Class, Label};
 use tegralens_protocol::{Launch, Operation, Work};
 
+use super::bar::{Bar, Tally};
 use super::table::Table;
 use crate::Durations;
 
@@ -70,11 +71,19 @@ pub struct Totals {
     pub bytes: u64,
     /// The device and the shape of a kernel's longest execution.
     pub longest_launch: Option<(u32, Launch)>,
+    /// That execution.
+    pub(super) longest: Option<Bar>,
     /// What a call launched; or what was launched in a range, and in no range within it. Known in the mode `full`.
     pub launched: GpuWork,
 }
 
 impl Totals {
+    /// `None` for a range that has not ended yet.
+    pub fn tally(&self) -> Option<Tally> {
+        let Durations { count, total_ns, min_ns, .. } = self.durations;
+        Some(Tally { count, total_ns, min_ns, longest: self.longest?, is_estimate: self.is_estimate })
+    }
+
     /// Whether it is one of the kernels that the switch for tuning hides.
     pub fn is_tuning(&self) -> bool {
         self.label.class() == Class::Tuning
@@ -125,6 +134,7 @@ impl AllTotals {
             is_estimate: false,
             bytes: 0,
             longest_launch: None,
+            longest: None,
             launched: GpuWork::default(),
         })
     }

@@ -30,6 +30,7 @@ pub struct Report {
     containers: Vec<ContainerRow>,
     events: Vec<EventRow>,
     forgotten_events: u64,
+    notes: Vec<NoteRow>,
     #[serde(flatten)]
     gpu: GpuReport,
     #[serde(skip)]
@@ -112,6 +113,12 @@ struct EventRow {
     is_notable: bool,
 }
 
+#[derive(Debug, Serialize)]
+struct NoteRow {
+    time_s: f64,
+    text: String,
+}
+
 impl Report {
     /// Sums up `store`, without the tuning kernels if `hides_tuning`.
     pub fn of(store: &Store, hides_tuning: bool) -> Self {
@@ -140,10 +147,13 @@ impl Report {
             name: history.last.name.clone(),
             sizes: Sizes::of(history, history.last.usage),
         });
+        let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)) as f64 / 1e9;
+        let notes =
+            store.notes().iter().map(|(&time_ns, text)| NoteRow { time_s: seconds(time_ns), text: text.clone() });
         let events = store.events().all().iter().map(|timed| {
             let (pid, name) = timed.event.process.clone().unzip();
             EventRow {
-                time_s: (timed.time_ns - store.zero_ns().unwrap_or(timed.time_ns)) as f64 / 1e9,
+                time_s: seconds(timed.time_ns),
                 kind: timed.event.kind.clone(),
                 count: timed.event.count,
                 pid,
@@ -179,6 +189,7 @@ impl Report {
             containers: containers.collect(),
             events: events.collect(),
             forgotten_events: store.events().forgotten,
+            notes: notes.collect(),
             gpu: GpuReport::of(store, hides_tuning),
             notices: store.loss_notices(),
         }
@@ -245,6 +256,10 @@ impl fmt::Display for Report {
         self.write_metrics(out)?;
         self.write_processes(out)?;
         self.write_events(out)?;
+        for (index, note) in self.notes.iter().enumerate() {
+            let heading = if index == 0 { "\nNotes\n" } else { "" };
+            writeln!(out, "{heading}{:>8.1} s  {}", note.time_s, printable(&note.text))?;
+        }
         self.gpu.fmt(out)
     }
 }

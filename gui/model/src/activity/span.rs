@@ -1,0 +1,117 @@
+//! Statistics of the executions in a span of time. As in a report, an execution belongs where it ends.
+
+use std::ops::RangeInclusive;
+
+use super::bar::{Bar, Crowd, Tallies, Tally};
+use super::lane::Lane;
+use super::totals::GpuWork;
+use crate::Durations;
+use crate::index::{Direction, Forest, LEAF_ITEMS, Part};
+
+/// Reading so many takes about 20 ms. Of more, a histogram takes a sample.
+const MAX_BARS_READ: u64 = 2 << 20;
+
+/// All executions as they were at one moment, for another thread to work on while the store fills.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub(super) lanes: Vec<Lane>,
+    pub(super) launched: Forest<Bar>,
+}
+
+/// What ended in a span of time, by the index of its totals.
+#[derive(Debug, Default)]
+pub struct SpanStatistics {
+    tallies: Tallies,
+    launched: Tallies,
+    /// At most so many more ended in it, at an edge where only summaries remain.
+    pub uncounted: u64,
+    /// The totals that were asked for, and their durations.
+    pub durations: Option<(usize, Durations)>,
+    /// Whether those are of a sample.
+    pub durations_are_sampled: bool,
+}
+
+impl SpanStatistics {
+    /// `None` if none ended in the span.
+    pub fn tally(&self, totals: usize) -> Option<Tally> {
+        self.tallies.0.get(&(totals as u32)).copied()
+    }
+
+    /// What the calls that ended in the span launched.
+    pub fn launched(&self, totals: usize) -> GpuWork {
+        let tally = self.launched.0.get(&(totals as u32));
+        tally.map(|&Tally { count, total_ns, .. }| GpuWork { count, total_ns }).unwrap_or_default()
+    }
+}
+
+fn touches(crowd: &Crowd, range_ns: &RangeInclusive<i64>) -> bool {
+    crowd.end_ns >= *range_ns.start() && crowd.start_ns <= *range_ns.end()
+}
+
+impl Snapshot {
+    /// With the spread of the durations of one name, if that is `examined`.
+    pub fn statistics(&self, range_ns: &RangeInclusive<i64>, examined: Option<usize>) -> SpanStatistics {
+        let mut statistics = SpanStatistics::default();
+        statistics.uncounted = self.lanes.iter().map(|lane| tally(&lane.bars, range_ns, &mut statistics.tallies)).sum();
+        tally(&self.launched, range_ns, &mut statistics.launched);
+        if let Some(totals) = examined.filter(|&totals| statistics.tally(totals).is_some()) {
+            let mut readable = 0;
+            self.read_leaves(range_ns, totals as u32, &mut |_| {}, || {
+                readable += LEAF_ITEMS as u64;
+                false
+            });
+            // At random, since a stride could fall in step with a model's layers.
+            let (mut random, one_in) = (fastrand::Rng::with_seed(0), readable.div_ceil(MAX_BARS_READ).max(1));
+            let mut durations = Durations::default();
+            let mut add = |bar: Bar| durations.add(bar.duration_ns(), bar.times());
+            self.read_leaves(range_ns, totals as u32, &mut add, || random.u64(..one_in) == 0);
+            statistics.durations_are_sampled = statistics.tally(totals).is_some_and(|it| it.count != durations.count);
+            statistics.durations = Some((totals, durations));
+        }
+        statistics
+    }
+
+    /// Gives the bars of one name to `take`, of each leaf that may have some and that `opens` agrees to.
+    fn read_leaves(
+        &self,
+        range_ns: &RangeInclusive<i64>,
+        totals: u32,
+        take: &mut impl FnMut(Bar),
+        mut opens: impl FnMut() -> bool,
+    ) {
+        for lane in &self.lanes {
+            lane.bars.walk(Direction::Forwards, |part| {
+                match part {
+                    Part::Group(crowd, digest) => {
+                        return touches(crowd, range_ns)
+                            && digest.is_none_or(|digest| digest.iter().any(|tally| tally.longest.totals == totals))
+                            && (crowd.count != LEAF_ITEMS as u64 || opens());
+                    }
+                    Part::Item(bar) if bar.totals == totals && range_ns.contains(&bar.end_ns) => take(bar),
+                    _ => {}
+                }
+                false
+            });
+        }
+    }
+}
+
+/// Gives how many it could not look at.
+fn tally(bars: &Forest<Bar>, range_ns: &RangeInclusive<i64>, tallies: &mut Tallies) -> u64 {
+    let mut uncounted = 0;
+    bars.walk(Direction::Forwards, |part| {
+        match part {
+            Part::Group(crowd, Some(digest))
+                if range_ns.contains(&crowd.start_ns) && range_ns.contains(&crowd.end_ns) =>
+            {
+                digest.iter().for_each(|tally| tallies.add(tally));
+            }
+            Part::Group(crowd, _) => return touches(crowd, range_ns),
+            Part::Forgotten(crowd, _) => uncounted += crowd.count,
+            Part::Item(bar) if range_ns.contains(&bar.end_ns) => tallies.add(&Tally::of(bar)),
+            Part::Item(_) => {}
+        }
+        false
+    });
+    uncounted
+}

@@ -1,0 +1,176 @@
+//! One metric over time.
+
+mod lines;
+mod point;
+#[cfg(test)]
+mod tests;
+
+use std::ops::RangeInclusive;
+
+use tegralens_protocol::Gap;
+
+use self::lines::Lines;
+use self::point::{Extremes, Point};
+use crate::index::{Direction, Forest, Forgetful, Found, Item, Part};
+
+/// How far a line goes on past the newest reading. Most sensors have been read again by then.
+const MAX_HOLD_NS: i64 = 2_000_000_000;
+
+/// A metric's readings and their exact statistics.
+#[derive(Debug, Default)]
+pub struct Series {
+    /// Such as `gpu.load`.
+    pub name: String,
+    /// Such as `percent`.
+    pub unit: String,
+    /// Why there is no value at the moment, if there is none.
+    pub gap: Option<Gap>,
+    /// Whether its source tells of each change, so that the last value holds until a gap begins.
+    pub is_level: bool,
+    points: Forest<Point>,
+    last: Option<Point>,
+    count: u64,
+    min: f64,
+    max: f64,
+    sum: f64,
+    /// What rounding has cost the sum so far.
+    sum_error: f64,
+}
+
+impl Series {
+    pub(crate) fn new(name: String, unit: String) -> Self {
+        Self { name, unit, ..Self::default() }
+    }
+
+    pub(crate) fn push(&mut self, time_ns: i64, value: f64) {
+        (self.min, self.max) =
+            if self.count == 0 { (value, value) } else { (self.min.min(value), self.max.max(value)) };
+        self.count += 1;
+        let sum = self.sum + value;
+        self.sum_error += if self.sum.abs() >= value.abs() { self.sum - sum + value } else { value - sum + self.sum };
+        self.sum = sum;
+        self.append(time_ns, value);
+    }
+
+    /// Ends the line, so that no plot bridges what follows.
+    pub(crate) fn interrupt(&mut self) {
+        self.set_level(i64::MIN, None);
+    }
+
+    /// Notes a value or its absence, if that is a change.
+    pub(crate) fn set_level(&mut self, time_ns: i64, value: Option<f64>) {
+        match (self.last.filter(|(_, held)| !held.is_nan()), value) {
+            (Some((last_ns, _)), None) => self.append(time_ns.max(last_ns + 1), f64::NAN),
+            (held, Some(value)) if held.is_none_or(|(_, held)| held != value) => self.push(time_ns, value),
+            _ => {}
+        }
+    }
+
+    fn append(&mut self, time_ns: i64, value: f64) {
+        // An agent never sends a metric out of order; a file that does cannot upset the searches.
+        let point = (self.last.map_or(time_ns, |(last_ns, _)| time_ns.max(last_ns)), value);
+        self.points.push(point);
+        self.last = Some(point);
+    }
+
+    pub(crate) fn forest(&mut self) -> &mut dyn Forgetful {
+        &mut self.points
+    }
+
+    /// How many readings there were.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The least, the mean and the most, if there was a reading.
+    pub fn min_mean_max(&self) -> Option<[f64; 3]> {
+        (self.count > 0)
+            .then(|| [self.min, ((self.sum + self.sum_error) / self.count as f64).clamp(self.min, self.max), self.max])
+    }
+
+    /// Where old detail has gone, all of a summary counts that reaches into `range_ns`.
+    fn extremes_within(&self, range_ns: &RangeInclusive<i64>) -> Option<Extremes> {
+        let (from_ns, to_ns) = (*range_ns.start(), *range_ns.end());
+        let mut all: Option<Extremes> = None;
+        self.points.walk(Direction::Forwards, |part| {
+            let within = match part {
+                Part::Group(group, _) if group.last.0 < from_ns || group.first_ns > to_ns => return false,
+                Part::Group(group, _) if group.first_ns < from_ns || group.last.0 > to_ns => return true,
+                Part::Group(group, _) | Part::Forgotten(group, _) => *group,
+                Part::Item(point) if range_ns.contains(&point.0) => point.summary(),
+                Part::Item(_) => return false,
+            };
+            all = Some(all.map_or(within, |all| Point::join(&all, &within)));
+            false
+        });
+        all.filter(|all| all.count > 0)
+    }
+
+    /// Of the readings in a span of time, if there are any.
+    pub fn mean_within(&self, range_ns: RangeInclusive<i64>) -> Option<f64> {
+        self.extremes_within(&range_ns).map(|all| all.mean())
+    }
+
+    /// The least, the mean and the most in a span of time. The value that holds at its start counts for a level, and for
+    /// a span too short to have a reading.
+    pub fn min_mean_max_within(&self, range_ns: &RangeInclusive<i64>) -> Option<[f64; 3]> {
+        let within = self.extremes_within(range_ns);
+        let held = self.value_at(*range_ns.start()).filter(|_| self.is_level || within.is_none());
+        let all = held.map(|value| (0, value).summary()).into_iter().chain(within);
+        all.reduce(|held, within| Point::join(&held, &within)).map(|all| [all.low.1, all.mean(), all.high.1])
+    }
+
+    fn point_until(&self, time_ns: i64) -> Option<Point> {
+        Some(match self.points.last_until(time_ns)? {
+            Found::Item(point) => point,
+            Found::Forgotten(summary) if summary.last.0 <= time_ns => summary.last,
+            Found::Forgotten(summary) => {
+                let spike = [summary.low, summary.high].into_iter().find(|it| it.0 == time_ns && it.1.is_finite());
+                spike.unwrap_or((time_ns, if summary.has_gap { f64::NAN } else { summary.mean() }))
+            }
+        })
+    }
+
+    /// The last value at or before `time_ns`, unless a gap has begun since. Where old detail has gone, it is a mean.
+    pub fn value_at(&self, time_ns: i64) -> Option<f64> {
+        Some(self.point_until(time_ns)?.1).filter(|value| !value.is_nan())
+    }
+
+    /// The unbroken lines to draw in `range_ns`, with one more point on either side. A value holds until the next.
+    ///
+    /// Of each bucket the lowest, the highest and the last point remain, so no spike is lost. Buckets are aligned to
+    /// absolute time, so that a scrolling plot does not shimmer.
+    pub fn lines(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Vec<Vec<(i64, f64)>> {
+        let (bucket_ns, to_ns) = (bucket_ns.max(1), *range_ns.end());
+        let from_ns = self.point_until(*range_ns.start()).map_or(*range_ns.start(), |(before_ns, _)| before_ns);
+        let (mut lines, mut reached_ns) = (Lines::new(bucket_ns), i64::MIN);
+        self.points.walk(
+            Direction::Forwards,
+            #[inline(always)]
+            |part| {
+                match part {
+                    _ if reached_ns > to_ns => {}
+                    Part::Item(point) if point.0 >= from_ns => {
+                        lines.add(point);
+                        reached_ns = point.0;
+                    }
+                    Part::Group(group, _) if group.last.0 >= from_ns => {
+                        if group.last.0 - group.first_ns > bucket_ns || group.first_ns < from_ns {
+                            return true;
+                        }
+                        lines.add_narrow(group);
+                        reached_ns = group.last.0;
+                    }
+                    Part::Forgotten(group, _) => {
+                        lines.add_forgotten(group);
+                        reached_ns = group.last.0;
+                    }
+                    Part::Item(_) | Part::Group(..) => {}
+                }
+                false
+            },
+        );
+        lines.end_line_at(if self.is_level { to_ns } else { to_ns.min(reached_ns.saturating_add(MAX_HOLD_NS)) });
+        lines.finish()
+    }
+}

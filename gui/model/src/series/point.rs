@@ -1,0 +1,92 @@
+//! A reading as the index holds it.
+
+use crate::index::{Columns, Item, Part};
+
+/// A time and a value. NaN marks where a gap begins.
+pub(super) type Point = (i64, f64);
+
+/// Sensors give whole numbers of tenths or thousandths, which take far fewer bytes than a float.
+const DIVISORS: [f64; 4] = [1.0, 10.0, 1e3, 1e6];
+
+/// Some points in a row. Where all are gaps, `low` and `high` are infinite.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extremes {
+    pub(super) first_ns: i64,
+    pub(super) low: Point,
+    pub(super) high: Point,
+    pub(super) last: Point,
+    pub(super) sum: f64,
+    pub(super) count: u32,
+    pub(super) has_gap: bool,
+}
+
+impl Extremes {
+    pub(super) fn mean(&self) -> f64 {
+        self.sum / f64::from(self.count)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct PackedPoints {
+    columns: Columns<2>,
+    /// Without one, the values are the bits of floats.
+    divisor: Option<f64>,
+}
+
+impl Item for Point {
+    type Summary = Extremes;
+    type Digest = ();
+    type Packed = PackedPoints;
+
+    const DIGEST_HEIGHT: u8 = 0;
+
+    #[inline]
+    fn summary(&self) -> Extremes {
+        let (time_ns, has_gap) = (self.0, self.1.is_nan());
+        let (low, high, sum) = if has_gap { (f64::INFINITY, f64::NEG_INFINITY, 0.0) } else { (self.1, self.1, self.1) };
+        let count = u32::from(!has_gap);
+        Extremes { first_ns: time_ns, low: (time_ns, low), high: (time_ns, high), last: *self, sum, count, has_gap }
+    }
+
+    #[inline]
+    fn join(earlier: &Extremes, later: &Extremes) -> Extremes {
+        Extremes {
+            first_ns: earlier.first_ns,
+            low: if later.low.1 < earlier.low.1 { later.low } else { earlier.low },
+            high: if later.high.1 > earlier.high.1 { later.high } else { earlier.high },
+            last: later.last,
+            sum: earlier.sum + later.sum,
+            count: earlier.count.saturating_add(later.count),
+            has_gap: earlier.has_gap || later.has_gap,
+        }
+    }
+
+    fn first_and_last_ns(summary: &Extremes) -> (i64, i64) {
+        (summary.first_ns, summary.last.0)
+    }
+
+    fn digest(_: impl FnOnce(&mut dyn FnMut(Part<'_, Self>) -> bool)) {}
+
+    fn digest_bytes((): &()) -> usize {
+        0
+    }
+
+    fn pack(points: &mut [Self]) -> PackedPoints {
+        let whole = |value: f64, divisor: f64| (value * divisor + 0.5_f64.copysign(value)) as i64;
+        let is_exact = |&divisor: &f64| points.iter().all(|point| whole(point.1, divisor) as f64 / divisor == point.1);
+        let divisor = DIVISORS.into_iter().find(is_exact);
+        let values = points.iter().map(|point| divisor.map_or(point.1.to_bits(), |it| whole(point.1, it) as u64));
+        let times = points.iter().map(|point| point.0 as u64);
+        PackedPoints { columns: Columns::pack([times.collect(), values.collect()], [true, false]), divisor }
+    }
+
+    #[inline(always)]
+    fn unpack(PackedPoints { columns, divisor }: &PackedPoints, index: usize) -> Self {
+        let stored = columns.get(1, index);
+        (columns.get(0, index) as i64, divisor.map_or(f64::from_bits(stored), |divisor| stored as i64 as f64 / divisor))
+    }
+
+    fn packed_bytes(packed: &PackedPoints) -> usize {
+        packed.columns.heap_bytes()
+    }
+}

@@ -1,0 +1,36 @@
+//! Writes a file under another name and then renames it, so that a failure leaves what was there.
+
+use std::fs::File;
+use std::path::Path;
+
+/// What becomes of a file that has the name already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Replace,
+    Keep,
+}
+
+/// A new file is private unless `is_shared`; one that is replaced keeps its permissions, and a link stays a link.
+pub(crate) fn write<T>(
+    path: &Path,
+    existing: Existing,
+    is_shared: bool,
+    fill: impl FnOnce(&File) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let old = path.metadata().ok().filter(|_| is_shared);
+    anyhow::ensure!(old.as_ref().is_none_or(|old| old.is_file()), "it is no plain file");
+    anyhow::ensure!(old.as_ref().is_none_or(|old| !old.permissions().readonly()), "it is read-only");
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_shared { 0o666 } else { 0o600 }));
+    // Without the draft's own name, which would only puzzle.
+    let plain = |error: std::io::Error| std::io::Error::from(error.kind());
+    let draft = builder.prefix(".tegralens-").tempfile_in(path.parent().unwrap_or(&path)).map_err(plain)?;
+    old.map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
+    let value = fill(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    if existing == Existing::Replace { draft.persist(&path) } else { draft.persist_noclobber(&path) }
+        .map_err(|it| it.error)?;
+    Ok(value)
+}

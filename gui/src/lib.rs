@@ -1,0 +1,18 @@
+//! The laptop's command line and window.
+//!
+//! Internal to tegralens: this is a library only so that a benchmark can draw the window.
+
+mod boards;
+mod cli;
+mod draft;
+#[cfg(target_os = "linux")]
+mod local;
+mod recorder;
+mod session;
+mod settings;
+mod source;
+mod switch;
+mod window;
+
+pub use cli::run;
+pub use window::Headless;

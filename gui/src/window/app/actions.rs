@@ -1,0 +1,201 @@
+//! What the user can ask of the window: opening, closing, recording and saving.
+
+use std::ops::RangeInclusive;
+
+use super::{App, Message};
+use crate::session::{Saved, SpanOrder, State};
+use crate::source::Source;
+use crate::window::file_dialog::{FileDialog, Outcome, Wanted};
+use crate::window::screenshot::Screenshot;
+use crate::window::session_view::SessionView;
+use crate::window::start::StartScreen;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Saving {
+    /// Without a selection, all.
+    Selection,
+    All,
+    Picture,
+}
+
+pub(crate) enum Action {
+    Open(Source),
+    /// Of the session with this index.
+    Show(usize),
+    Close(usize),
+    /// The start screen.
+    Start,
+    AskForFile,
+    Save(Saving),
+    ToggleRecording,
+    /// A remembered board.
+    Forget(String),
+    Help,
+}
+
+/// What the file dialog that is open is for.
+pub(super) enum Purpose {
+    Open,
+    /// Of the session with this id.
+    Span(u64, RangeInclusive<i64>),
+    Picture,
+}
+
+impl App {
+    pub(super) fn act(&mut self, context: &egui::Context, action: Action) -> anyhow::Result<()> {
+        match action {
+            Action::Open(source) => self.open(source)?,
+            Action::Show(index) => (self.current, self.start_screen) = (index, None),
+            Action::Close(index) => self.close(index),
+            Action::Start => self.start_screen = Some(StartScreen::default()),
+            Action::AskForFile => self.ask(context, Purpose::Open, "Open a recording", "mcap", None),
+            Action::Save(saving) => self.ask_where_to_save(context, saving),
+            Action::ToggleRecording if self.views[self.current].session.recording.is_some() => {
+                self.stop_recording(self.current)
+            }
+            Action::ToggleRecording => self.views[self.current].session.start_recording(&self.directory)?,
+            Action::Forget(name) => self.opener.boards.forget(&name).and_then(|()| self.list_boards())?,
+            Action::Help => self.shows_help = !self.shows_help,
+        }
+        Ok(())
+    }
+
+    /// A source that is open already is shown, unless opening it anew could give more.
+    pub(crate) fn open(&mut self, source: Source) -> anyhow::Result<()> {
+        let known = self.views.iter().position(|SessionView { session, .. }| match &source {
+            Source::Board(ticket) => {
+                session.ticket.as_ref().is_some_and(|known| known.fingerprint == ticket.fingerprint)
+            }
+            Source::Recording(path) => session.path.is_some() && session.path == std::path::absolute(path).ok(),
+            _ => false,
+        });
+        let session = known.map(|index| &self.views[index].session);
+        let is_same = match (&source, session) {
+            (Source::Board(ticket), Some(session)) => {
+                session.ticket.as_ref() == Some(ticket) && !matches!(session.lock().state, State::Failed(_))
+            }
+            _ => false,
+        };
+        // What an earlier connection has brought must not be lost.
+        let replaced =
+            known.filter(|_| session.is_some_and(|it| it.path.is_some() || it.lock().store.span_ns().is_none()));
+        if let Some(index) = known.filter(|_| is_same) {
+            (self.current, self.start_screen) = (index, None);
+            return Ok(());
+        }
+        // First, since a note may be on its way into the file.
+        replaced.iter().for_each(|&index| self.views[index].session.saver.finish());
+        let view = SessionView::new(self.opener.open(source)?, self.sessions_opened);
+        self.sessions_opened += 1;
+        view.session.path.iter().for_each(|path| self.keeper.settings.note_file(path));
+        (self.current, self.start_screen) = (replaced.unwrap_or(self.views.len()), None);
+        match replaced {
+            Some(index) => self.views[index] = view,
+            None => self.views.push(view),
+        }
+        Ok(())
+    }
+
+    /// The boards that were open when the window was last closed.
+    pub(crate) fn reopen_boards(&mut self) {
+        let names = &self.keeper.settings.open_boards;
+        for ticket in names.iter().filter_map(|name| self.remembered.get(name).cloned()).collect::<Vec<_>>() {
+            let opened = self.open(Source::Board(ticket));
+            self.report(opened);
+        }
+        self.current = 0;
+    }
+
+    fn close(&mut self, index: usize) {
+        self.stop_recording(index);
+        let closed = self.views.remove(index).session.ticket.as_ref().map(|ticket| ticket.fingerprint);
+        let is_closed =
+            |name: &String| closed.is_some() && self.remembered.get(name).map(|it| it.fingerprint) == closed;
+        self.keeper.settings.open_boards.retain(|name| !is_closed(name));
+        self.current = (self.current - usize::from(index < self.current)).min(self.views.len().saturating_sub(1));
+        if self.views.is_empty() {
+            self.start_screen = Some(StartScreen::default());
+        }
+    }
+
+    pub(super) fn list_boards(&mut self) -> anyhow::Result<()> {
+        self.opener.boards.list().map(|boards| self.remembered = boards)
+    }
+
+    /// Notes the boards that have answered, and tells of the files that are done.
+    pub(super) fn look_after_sessions(&mut self) {
+        for index in 0..self.views.len() {
+            let session = &mut self.views[index].session;
+            let name = session.lock().remembered_as.clone().filter(|it| !self.keeper.settings.open_boards.contains(it));
+            let (saved, has_ended) =
+                (session.saver.poll(), session.recording.as_ref().is_some_and(|it| it.has_ended()));
+            saved.into_iter().for_each(|saved| self.tell_of(saved));
+            if has_ended {
+                self.stop_recording(index);
+            }
+            if let Some(name) = name {
+                self.keeper.settings.open_boards.push(name);
+                let listed = self.list_boards();
+                self.report(listed);
+            }
+        }
+    }
+
+    fn tell_of(&mut self, saved: anyhow::Result<Saved>) {
+        match saved {
+            Ok(Saved { path, summary }) => {
+                self.keeper.settings.note_file(&path);
+                self.tell(Message::Saved(format!("Saved {}: {summary}", path.display()), Some(path)));
+            }
+            Err(error) => self.report(Err(error)),
+        }
+    }
+
+    fn stop_recording(&mut self, index: usize) {
+        if let Some(mut recording) = self.views[index].session.recording.take() {
+            self.tell_of(recording.finish());
+        }
+    }
+
+    fn ask(
+        &mut self,
+        context: &egui::Context,
+        purpose: Purpose,
+        title: &'static str,
+        extension: &'static str,
+        stem: Option<String>,
+    ) {
+        let wanted = Wanted { title, extension, directory: self.directory.clone(), stem };
+        self.file_dialog = Some((FileDialog::new(context, wanted, self.tries_system_dialogs), purpose));
+    }
+
+    fn ask_where_to_save(&mut self, context: &egui::Context, saving: Saving) {
+        let Some(view) = self.shown().map(|current| &self.views[current]) else { return };
+        let (stem, whole_ns) = (Some(view.session.file_stem()), view.session.lock().store.span_ns());
+        match (saving, view.focus.span_ns.clone().filter(|_| saving == Saving::Selection), whole_ns) {
+            (Saving::Picture, ..) => self.ask(context, Purpose::Picture, "Save the window as a PNG", "png", stem),
+            (_, Some(span_ns), _) => {
+                self.ask(context, Purpose::Span(view.id, span_ns), "Save the selection", "mcap", stem)
+            }
+            (_, _, Some(whole_ns)) => self.ask(context, Purpose::Span(view.id, whole_ns), "Save all", "mcap", stem),
+            _ => {}
+        }
+    }
+
+    pub(super) fn use_file(&mut self, purpose: Purpose, outcome: Outcome) -> anyhow::Result<()> {
+        let Outcome::Chosen(path, existing) = outcome else { return Ok(()) };
+        let is_recorded_to = |view: &SessionView| view.session.recording.as_ref().is_some_and(|it| it.path == path);
+        match purpose {
+            Purpose::Open => self.open(Source::Recording(path))?,
+            _ if self.views.iter().any(is_recorded_to) => {
+                anyhow::bail!("that file is being recorded to. Choose another name")
+            }
+            Purpose::Picture => self.screenshot = Some(Screenshot::new(path, existing)),
+            Purpose::Span(id, range_ns) => {
+                let view = self.views.iter_mut().find(|view| view.id == id);
+                view.map(|view| view.session.saver.save_span(SpanOrder { range_ns, path, existing })).transpose()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! The panel at the right: what is picked, the selection, and what the view has to say of its own subject.
+
+mod histogram;
+mod memory;
+mod power;
+mod process;
+pub(super) mod programs;
+mod span;
+pub(super) mod work;
+
+use egui::{ScrollArea, Ui};
+use tegralens_model::Category;
+
+use super::scene::{Picked, Scene};
+use crate::settings::Page;
+
+/// The kernel that is explained while none is picked, since it is the one that people ask about.
+pub(super) fn top_kernel(scene: &Scene<'_>) -> Option<usize> {
+    let kernels = scene.matching().filter(|(_, totals)| totals.category == Category::Kernel);
+    kernels.filter_map(|(index, _)| Some((scene.tally(index)?.total_ns, index))).max().map(|(_, index)| index)
+}
+
+pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
+    // The scroll bar floats in the panel's margin.
+    let margin = egui::Margin { left: 12, right: 14, top: 2, bottom: 10 };
+    let scroll = ScrollArea::vertical().id_salt((page, scene.focus.totals(), scene.focus.span_ns.is_some()));
+    scroll
+        .auto_shrink(false)
+        .show(ui, |ui| egui::Frame::NONE.inner_margin(margin).show(ui, |ui| sections_ui(ui, scene, page)));
+}
+
+fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
+    match (scene.focus.totals(), scene.focus.picked.clone()) {
+        (Some(totals), _) => work::ui(ui, scene, totals),
+        (_, Some(Picked::Process(key))) => process::ui(ui, scene, &key),
+        _ => {}
+    }
+    span::ui(ui, scene);
+    match page {
+        Page::Overview => {
+            process::holders_ui(ui, scene);
+            programs::ui(ui, scene, false);
+        }
+        Page::Memory => memory::ui(ui, scene),
+        Page::Kernels => {
+            top_kernel(scene)
+                .filter(|_| scene.focus.picked.is_none())
+                .into_iter()
+                .for_each(|totals| work::ui(ui, scene, totals));
+            programs::ui(ui, scene, true);
+        }
+        Page::Power => power::ui(ui, scene),
+    }
+}

@@ -1,0 +1,179 @@
+//! Each program on the GPU: its mode and what that costs, or how to start it traced.
+
+use egui::{ComboBox, RichText, Ui};
+use tegralens_model::{History, Program, Store};
+use tegralens_protocol::text::{duration, printable, size_or_dash};
+use tegralens_protocol::{Process, SetTracing, TraceMode, Tracing, metric};
+
+use crate::window::scene::{Request, Scene, newest_programs};
+use crate::window::{theme, widgets};
+
+/// The report has them all.
+const MAX_SHOWN: usize = 12;
+
+/// The switch for all programs, while any can be switched.
+pub(crate) fn switch_all_ui(ui: &mut Ui, store: &Store) -> Option<SetTracing> {
+    let mut running = store.activity().programs().iter().filter(|it| it.is_running).map(|it| it.status.tracing);
+    let first = running.next()?;
+    let common = running.all(|other| other == first).then_some(first);
+    let text = format!("Tracing: {}", common.map_or_else(|| "mixed".to_owned(), |tracing| tracing.to_string()));
+    switch_ui(ui, None, &text, common)
+}
+
+fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>) -> Option<SetTracing> {
+    let mut chosen = None;
+    ComboBox::from_id_salt(("tracing", pid)).selected_text(text).height(400.0).show_ui(ui, |ui| {
+        ui.style_mut().wrap_mode = Some(egui::TextWrapMode::Extend);
+        let mut nvtx = present.is_some_and(|tracing| tracing.nvtx);
+        for mode in TraceMode::ALL {
+            let is_present = present.is_some_and(|tracing| tracing.mode == mode);
+            let entry = ui.selectable_label(is_present, format!("{mode}: {}", mode.description()));
+            if entry.on_hover_text(mode.launch_cost()).clicked() {
+                chosen = Some(Tracing { mode, nvtx });
+            }
+        }
+        if let Some(present) = present.filter(|tracing| !matches!(tracing.mode, TraceMode::Off | TraceMode::Full))
+            && ui.checkbox(&mut nvtx, "NVTX ranges too").changed()
+        {
+            chosen = Some(Tracing { nvtx, ..present });
+        }
+    });
+    chosen.map(|tracing| SetTracing { pid, tracing })
+}
+
+/// With stacks and costs if `is_detailed`.
+pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, is_detailed: bool) {
+    let store = scene.store;
+    widgets::section_ui(ui, "Programs on the GPU", |_| {});
+    for (_, program) in newest_programs(store).take(MAX_SHOWN) {
+        ui.horizontal(|ui| {
+            widgets::right_ui(ui, |ui| {
+                let tracing = program.status.tracing;
+                if scene.is_live && program.is_running && program.pid.is_some() {
+                    scene.requests.extend(
+                        switch_ui(ui, program.pid, &tracing.to_string(), Some(tracing)).map(Request::SetTracing),
+                    );
+                } else {
+                    ui.weak(program.modes.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(", "));
+                }
+                widgets::left_ui(ui, |ui| ui.add(egui::Label::new(widgets::title(ui, program.label())).truncate()));
+            });
+        });
+        ui.add_space(-3.0);
+        program_ui(ui, store, program, is_detailed);
+    }
+    if let others @ 1.. = store.activity().programs().len().saturating_sub(MAX_SHOWN) {
+        ui.weak(format!("and {others} earlier programs"));
+    }
+
+    let holders = store.processes().by_peak().into_iter().filter(|history| could_be_traced(store, history));
+    let untraced: Vec<_> = holders.map(|history| &history.last).take(MAX_SHOWN).collect();
+    if untraced.is_empty() && store.activity().programs().is_empty() {
+        ui.weak("No program is traced, and none is known to hold GPU memory.");
+    }
+    for process in &untraced {
+        ui.add_space(4.0);
+        ui.label(widgets::title(ui, printable(&format!("{} ({})", process.name, process.pid))));
+        how_to_trace_ui(ui, store, process);
+    }
+    if !untraced.is_empty() {
+        ui.label(RichText::new("For a service or a container, set what `tegralens-agent env` prints.").small().weak());
+    }
+}
+
+fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) {
+    let palette = theme::palette(ui);
+    let mut say = |color, text: &str| drop(ui.label(RichText::new(widgets::sentence(text)).small().color(color)));
+    program.status.problem.iter().for_each(|problem| say(palette.warning, &format!("not traced: {problem}")));
+    program.status.notes.iter().for_each(|note| say(palette.warning, note));
+    if let Some((span_ns, percent)) = program.busy.span_ns().zip(program.busy.percent()) {
+        let length = duration((span_ns.end() - span_ns.start()).max(1) as f64);
+        let load = store.series(metric::GPU_LOAD).and_then(|series| series.mean_within(span_ns));
+        let load = load.map(|load| format!("; the board's GPU load was {load:.1}%")).unwrap_or_default();
+        let about = if program.is_sampled { "an estimated " } else { "" };
+        say(palette.text, &format!("GPU busy for {about}{percent:.1}% of {length}{load}"));
+    }
+    if let Some(memory) = &program.memory {
+        let peak = size_or_dash(memory.total.min_mean_max().map(|[.., max]| max as u64));
+        let partial =
+            if memory.last.is_partial { " It may hold more: not all of its allocations were seen." } else { "" };
+        say(palette.text, &format!("CUDA memory: {peak} at its peak.{partial}"));
+    }
+    let is_its_failure = |event: &&tegralens_protocol::Event| {
+        event.is_failure() && event.process.as_ref().map(|(pid, _)| *pid) == program.pid
+    };
+    if let Some(failure) = store.events().all().iter().map(|timed| &timed.event).rfind(is_its_failure) {
+        say(palette.error, &failure.title());
+    }
+    if !is_detailed {
+        return;
+    }
+    program.stacks().for_each(|stack| say(palette.weak, &store.activity().explain_stack(&stack)));
+    if program.status.problem.is_none() {
+        let cost =
+            program.status.cost_sentence().unwrap_or_else(|| program.status.tracing.mode.launch_cost().to_owned());
+        say(palette.text, &cost);
+    }
+}
+
+/// Whether it holds GPU memory and has no probe.
+pub(super) fn could_be_traced(store: &Store, history: &History<Process>) -> bool {
+    let has_probe = || store.activity().programs().iter().any(|program| program.pid == Some(history.last.pid));
+    history.is_listed && history.last.usage.gpu_bytes > Some(0) && !has_probe()
+}
+
+pub(super) fn how_to_trace_ui(ui: &mut Ui, store: &Store, process: &Process) {
+    let held = size_or_dash(process.usage.gpu_bytes);
+    ui.label(
+        RichText::new(format!("Holds {held} of GPU memory, and is not traced. To trace it, start it anew with"))
+            .small(),
+    );
+    widgets::command_ui(ui, &run_command(store, process.details.command.as_deref()));
+}
+
+/// What to do to get kernels.
+pub(crate) fn no_kernels_ui(ui: &mut Ui, scene: &Scene<'_>) {
+    let mut programs =
+        newest_programs(scene.store).filter(|(index, _)| scene.focus.filter.program.is_none_or(|it| it == *index));
+    match programs.find(|(_, it)| {
+        it.status.problem.is_none() && (it.is_running || scene.is_at_rest || scene.focus.filter.program.is_some())
+    }) {
+        Some((_, program)) if !program.status.tracing.mode.sees_kernels() => {
+            let (name, mode) = (program.label(), program.status.tracing.mode);
+            ui.weak(format!("{name} is traced as “{mode}”, which records no kernels. The mode “kernels” does."));
+        }
+        Some((_, program)) => drop(ui.weak(format!("{} is traced, and has run nothing on the GPU.", program.label()))),
+        None => {
+            ui.weak(if scene.is_at_rest {
+                "No program was traced. To record kernels, start one on the board with"
+            } else {
+                "No kernels yet. On the board, start your program with"
+            });
+            widgets::command_ui(ui, &run_command(scene.store, None));
+        }
+    }
+}
+
+/// Ready to paste. A program chooses its own command line, so each word is quoted unless it is plain.
+fn run_command(store: &Store, command_line: Option<&str>) -> String {
+    let quoted = |word: &str| {
+        let is_plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-+=@:,".contains(letter));
+        if is_plain { word.to_owned() } else { format!("'{}'", printable(word).replace('\'', r"'\''")) }
+    };
+    let words: Vec<_> = command_line.unwrap_or("COMMAND").split_whitespace().map(quoted).collect();
+    let is_jetson = store.board().is_some_and(|board| board.l4t.is_some());
+    format!("tegralens-agent run{} -- {}", if is_jetson { " --sudo" } else { "" }, words.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hostile_command_line_stays_words() {
+        assert_eq!(
+            run_command(&Store::default(), Some("yolo --n=1 $(id);x it's\n\x1b")),
+            r"tegralens-agent run -- yolo --n=1 '$(id);x' 'it'\''s' '\u{1b}'"
+        );
+    }
+}

@@ -1,0 +1,134 @@
+//! What a kernel, copy, call or range is, how long it takes, and how it was launched.
+
+use egui::{Label, RichText, Ui};
+use tegralens_model::{Activity, Bar, Category, Detail, Program, Totals};
+use tegralens_protocol::Launch;
+use tegralens_protocol::text::{cut, duration, duration_or_dash, printable, size_or_dash};
+
+use super::histogram;
+use crate::window::scene::Scene;
+use crate::window::theme;
+use crate::window::widgets::{self, Icon, fact_ui, marked};
+
+/// The rest of a longer name is in the clipboard after Copy name, and in the report.
+const NAME_BYTES: usize = 280;
+
+pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
+    let activity = scene.store.activity();
+    let (totals, bar) = (&activity.totals()[index], scene.focus.bar());
+    let heading = match totals.category {
+        _ if scene.focus.picked.is_none() => "Kernel with the most time",
+        Category::Kernel => "Kernel",
+        Category::Transfer => "Copy or memset",
+        Category::Graph => "CUDA graph",
+        Category::Call => "CUDA call",
+        Category::Range => "NVTX range",
+    };
+    widgets::section_ui(ui, heading, |ui| {
+        if scene.focus.picked.is_some() && widgets::icon_button(ui, Icon::Close, "Deselect").clicked() {
+            scene.focus.picked = None;
+        }
+        if widgets::quiet_button(ui, "Copy name").clicked() {
+            ui.copy_text(printable(&totals.label.full));
+        }
+    });
+    name_ui(ui, totals);
+    if let Some(bar) = &bar {
+        fact_ui(ui, "This call took", &duration_or_dash(Some(bar.duration_ns())));
+        fact_ui(ui, "It began at", &scene.time_label(bar.start_ns, 1000));
+        if let Detail::Bytes(bytes) = activity.detail(bar) {
+            let rate = size_or_dash(Some((bytes as f64 * 1e9 / bar.duration_ns().max(1) as f64) as u64));
+            fact_ui(ui, "It moved", &format!("{}, at {rate}/s", size_or_dash(Some(bytes))));
+        }
+        cause_ui(ui, activity, bar);
+    }
+    durations_ui(ui, scene, index, bar.as_ref());
+    let own_launch = bar
+        .and_then(|bar| if let Detail::Launch(device, it) = activity.detail(&bar) { Some((device, it)) } else { None });
+    if let Some((device, launch)) = own_launch.or(totals.longest_launch) {
+        widgets::section_ui(ui, if own_launch.is_some() { "This launch" } else { "Its slowest launch" }, |_| {});
+        launch_ui(ui, &activity.programs()[totals.program], device, &launch);
+    }
+    if totals.label.full != totals.label.short {
+        let full = &totals.label.full;
+        widgets::section_ui(ui, "Full name", |_| {});
+        let text = printable(cut(full, NAME_BYTES)) + if full.len() > NAME_BYTES { "…" } else { "" };
+        ui.label(RichText::new(text).small().weak());
+    }
+    ui.separator();
+}
+
+/// The short name, and what it is for.
+pub(crate) fn name_ui(ui: &mut Ui, totals: &Totals) {
+    ui.add(Label::new(widgets::title(ui, printable(cut(&totals.label.short, NAME_BYTES))).size(13.5)).wrap());
+    match totals.label.meaning {
+        Some(meaning) => {
+            let text = format!("{}, {}: {}.", meaning.owner, meaning.class.name(), meaning.purpose);
+            ui.colored_label(theme::palette(ui).class(meaning.class), text);
+        }
+        None if totals.category == Category::Kernel => {
+            drop(ui.weak("No library that tegralens knows has this kernel."))
+        }
+        None => {}
+    }
+}
+
+pub(crate) fn cause_ui(ui: &mut Ui, activity: &Activity, bar: &Bar) {
+    let is_on_gpu = activity.totals()[bar.totals as usize].category.is_on_gpu();
+    if let Some(cause) = is_on_gpu.then(|| activity.cause(bar)).flatten() {
+        let range = cause.range.map(|range| format!(", in the range “{}”", range.label.full)).unwrap_or_default();
+        let (wait, call) = (duration((bar.start_ns - cause.bar.start_ns).max(0) as f64), &cause.call.label.full);
+        let text = printable(&format!("Launched {wait} earlier by {call} on thread {}{range}.", cause.thread));
+        ui.label(RichText::new(text).small().weak());
+    }
+}
+
+fn durations_ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize, bar: Option<&Bar>) {
+    let Some(tally) = scene.tally(index) else {
+        return drop(ui.weak(if scene.focus.span_ns.is_some() {
+            "None ended in the selection."
+        } else {
+            "None has ended yet."
+        }));
+    };
+    let count = marked(tally.is_estimate, &widgets::grouped(tally.count));
+    let scope = if scene.focus.span_ns.is_some() { " in the selection" } else { "" };
+    widgets::section_ui(ui, &format!("{count} call{}{scope}", if tally.count == 1 { "" } else { "s" }), |_| {});
+    let (durations, is_sample) = match scene.statistics {
+        Some(statistics) => {
+            let durations = statistics.durations.as_ref().filter(|(examined, it)| *examined == index && it.count > 0);
+            (durations.map(|(_, durations)| durations), statistics.durations_are_sampled)
+        }
+        None => (Some(&scene.store.activity().totals()[index].durations), false),
+    };
+    histogram::ui(ui, durations, theme::work_color(&scene.store.activity().totals()[index]), bar.map(Bar::duration_ns));
+    let percentile = |percent| marked(is_sample, &duration_or_dash(durations.map(|it| it.percentile_ns(percent))));
+    let total = marked(tally.is_estimate, &duration_or_dash(Some(tally.total_ns)));
+    ui.spacing_mut().item_spacing.x = 18.0;
+    ui.columns_const(|[left, right]| {
+        fact_ui(left, "Total", &total);
+        fact_ui(left, "Mean", &duration_or_dash(Some(tally.mean_ns())));
+        fact_ui(right, "Median", &percentile(50));
+        fact_ui(right, "p99", &percentile(99));
+    });
+    ui.spacing_mut().item_spacing.x = 8.0;
+    ui.add_space(2.0);
+    if ui.button(format!("Go to the slowest, {}", duration_or_dash(Some(tally.longest.duration_ns())))).clicked() {
+        scene.go_to(tally.longest);
+    }
+}
+
+fn launch_ui(ui: &mut Ui, program: &Program, device: u32, launch: &Launch) {
+    let [grid, block] = [launch.grid, launch.block].map(|[x, y, z]| format!("{x} × {y} × {z}"));
+    fact_ui(ui, "Grid", &grid);
+    fact_ui(ui, "Block", &block);
+    fact_ui(ui, "Registers a thread", &launch.registers.to_string());
+    let shared_bytes = u64::from(launch.static_shared_bytes) + u64::from(launch.dynamic_shared_bytes);
+    fact_ui(ui, "Shared memory a block", &size_or_dash(Some(shared_bytes)));
+    fact_ui(ui, "Local memory a thread", &size_or_dash(program.local_bytes(device, launch)));
+    if let Some(occupancy) = program.occupancy(device, launch) {
+        ui.add_space(2.0);
+        widgets::meter_ui(ui, ui.available_width(), occupancy.percent as f32 / 100.0, theme::palette(ui).gpu);
+        ui.label(RichText::new(widgets::sentence(&occupancy.explain())).small());
+    }
+}

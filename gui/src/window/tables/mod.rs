@@ -1,0 +1,110 @@
+//! The tables below the tracks. Each shows the selection, or else all, and only what passes the filter.
+
+mod events;
+mod kernels;
+mod metrics;
+mod processes;
+mod table;
+
+use std::collections::BTreeMap;
+
+use egui::{Label, RichText, Ui};
+use tegralens_model::Category;
+
+use self::table::Table;
+use super::scene::Scene;
+use super::widgets;
+use crate::settings::Page;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum List {
+    GpuWork,
+    Calls,
+    Ranges,
+    Processes,
+    Containers,
+    Events,
+    Metrics,
+}
+
+const LISTS: [(List, &str); 7] = [
+    (List::GpuWork, "GPU work"),
+    (List::Calls, "CUDA calls"),
+    (List::Ranges, "NVTX ranges"),
+    (List::Processes, "Processes"),
+    (List::Containers, "Containers"),
+    (List::Events, "Events"),
+    (List::Metrics, "Metrics"),
+];
+
+#[derive(Default)]
+pub(super) struct Tables {
+    chosen: BTreeMap<Page, List>,
+    tables: BTreeMap<List, Table>,
+    shows_small_processes: bool,
+}
+
+impl Tables {
+    /// `keys` are the page's tracks, to which the table of metrics adds.
+    pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) {
+        let has_kernels = !scene.store.activity().totals().is_empty();
+        let mut list = self.chosen.get(&page).copied().unwrap_or(match page {
+            Page::Overview if has_kernels => List::GpuWork,
+            Page::Kernels => List::GpuWork,
+            Page::Overview | Page::Memory => List::Processes,
+            Page::Power => List::Metrics,
+        });
+        ui.horizontal(|ui| {
+            for (choice, label) in LISTS {
+                if widgets::tab_ui(ui, choice == list, label).clicked() {
+                    list = choice;
+                    self.chosen.insert(page, choice);
+                }
+            }
+            widgets::right_ui(ui, |ui| {
+                let copy =
+                    widgets::quiet_button(ui, "Copy table").on_hover_text("All rows and columns, for a spreadsheet");
+                self.tables.entry(list).or_default().copies = copy.clicked();
+                let scope = match &scene.focus.span_ns {
+                    Some(_) if scene.is_counting => RichText::new("Counting…").weak(),
+                    Some(span_ns) => {
+                        let length = widgets::length(span_ns.end() - span_ns.start());
+                        RichText::new(format!("The selected {length}")).color(scene.palette.accent)
+                    }
+                    None => {
+                        RichText::new(format!("All {}", widgets::length(scene.whole_ns.end() - scene.whole_ns.start())))
+                            .weak()
+                    }
+                };
+                ui.add(Label::new(scope.small()).truncate());
+            });
+        });
+        let table = self.tables.entry(list).or_default();
+        match list {
+            List::GpuWork => kernels::gpu_ui(ui, scene, table),
+            List::Calls => kernels::host_ui(ui, scene, table, Category::Call),
+            List::Ranges => kernels::host_ui(ui, scene, table, Category::Range),
+            List::Processes => processes::processes_ui(ui, scene, table),
+            List::Containers => processes::containers_ui(ui, scene, table),
+            List::Events => events::ui(ui, scene, table, &mut self.shows_small_processes),
+            List::Metrics => metrics::ui(ui, scene, table, keys),
+        }
+    }
+}
+
+/// Why a table is empty, if the user's choices are to blame.
+fn narrowed(scene: &Scene<'_>) -> Option<&'static str> {
+    match (scene.focus.filter.is_set(), &scene.focus.span_ns) {
+        (_, Some(_)) if scene.is_counting && scene.statistics.is_none() => Some("counting…"),
+        (true, Some(_)) => Some("nothing in the selection matches. Clear the search and the filters, or select more"),
+        (true, None) => Some("nothing matches. Clear the search and the filters"),
+        (false, Some(_)) => Some("there is none in the selection. Select more, or press Esc to see all"),
+        (false, None) => None,
+    }
+}
+
+/// One line above a table.
+fn caption_ui(ui: &mut Ui, text: &str) {
+    ui.add(Label::new(RichText::new(text).small().weak()).truncate());
+    ui.add_space(-4.0);
+}

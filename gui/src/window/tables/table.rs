@@ -1,0 +1,223 @@
+//! A table that sorts by the column whose heading was clicked, drops columns that have no room, and can be copied.
+
+use std::cmp::Ordering;
+
+use egui::{Align, Button, Color32, Label, Layout, RichText, Sense, Ui, vec2};
+use egui_extras::TableBuilder;
+
+use crate::window::{theme, widgets};
+
+const ROW_HEIGHT: f32 = 21.0;
+const COLUMN_SPACING: f32 = 12.0;
+
+/// Of the column that takes the rest.
+const LEAST_REST_WIDTH: f32 = 190.0;
+
+#[derive(Clone, Copy)]
+pub(super) enum Cells {
+    /// Of this width, aligned to the right.
+    Figures(f32),
+    Text(f32),
+    /// Text that takes the rest of the width.
+    Rest,
+}
+
+pub(super) struct Column<R> {
+    pub(super) title: &'static str,
+    pub(super) cells: Cells,
+    pub(super) text: fn(&R) -> String,
+    /// In the order of the first click: figures fall, and names rise.
+    pub(super) order: fn(&R, &R) -> Ordering,
+}
+
+impl<R> Column<R> {
+    fn has_figures(&self) -> bool {
+        matches!(self.cells, Cells::Figures(_))
+    }
+
+    fn layout(&self) -> Layout {
+        if self.has_figures() { Layout::right_to_left(Align::Center) } else { Layout::left_to_right(Align::Center) }
+    }
+
+    fn least_width(&self) -> f32 {
+        if let Cells::Figures(width) | Cells::Text(width) = self.cells { width } else { LEAST_REST_WIDTH }
+    }
+}
+
+/// A column of figures that sorts by `$value`, the largest first.
+macro_rules! figures {
+    ($title:expr, $width:literal, |$row:ident| $value:expr, $text:expr) => {
+        $crate::window::tables::table::Column {
+            title: $title,
+            cells: $crate::window::tables::table::Cells::Figures($width),
+            text: |$row| $text($value),
+            order: |one, other| {
+                let [one, other] = [one, other].map(|$row| $value);
+                other.partial_cmp(&one).unwrap_or(std::cmp::Ordering::Equal)
+            },
+        }
+    };
+}
+
+/// A column of text that sorts by `$value`, which is an `Option<&str>`.
+macro_rules! words {
+    ($title:literal, $cells:expr, |$row:ident| $value:expr) => {
+        $crate::window::tables::table::Column {
+            title: $title,
+            cells: $cells,
+            text: |$row| tegralens_protocol::text::printable($value.unwrap_or_default()),
+            order: |one, other| {
+                let [one, other] = [one, other].map(|$row| $value);
+                (one.is_none(), one).cmp(&(other.is_none(), other))
+            },
+        }
+    };
+}
+
+pub(super) use {figures, words};
+
+pub(super) fn or_dash(figure: Option<impl ToString>) -> String {
+    figure.map_or_else(|| "-".to_owned(), |figure| figure.to_string())
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// The title of the column that the user sorts by.
+    sorted_by: Option<&'static str>,
+    is_reversed: bool,
+    /// Its rows go to the clipboard when it is next shown.
+    pub(super) copies: bool,
+}
+
+#[derive(Default)]
+pub(super) struct RowLook {
+    pub(super) is_selected: bool,
+    pub(super) is_faded: bool,
+    /// Shown in the first column.
+    pub(super) swatch: Option<Color32>,
+    /// From 0 to 1, shown as a bar behind the first column.
+    pub(super) share: f32,
+}
+
+impl Table {
+    /// `columns` come in order of importance, and the one called `sorted_by` gives the order at first. Gives the row that
+    /// was clicked.
+    pub(super) fn ui<'a, R>(
+        &mut self,
+        ui: &mut Ui,
+        columns: &[Column<R>],
+        sorted_by: &'static str,
+        rows: &'a mut [R],
+        look: impl Fn(&R) -> RowLook,
+    ) -> Option<&'a R> {
+        let find = |title| columns.iter().find(|column| column.title == title);
+        let sorting = self.sorted_by.and_then(find).or_else(|| find(sorted_by))?;
+        rows.sort_by(
+            |one, other| if self.is_reversed { (sorting.order)(other, one) } else { (sorting.order)(one, other) },
+        );
+        let (rows, palette) = (&*rows, theme::palette(ui));
+        if std::mem::take(&mut self.copies) {
+            ui.copy_text(as_text(columns, rows));
+        }
+        let mut room = ui.available_width();
+        let fitting = columns.iter().take_while(|column| {
+            room -= column.least_width() + COLUMN_SPACING;
+            room >= 0.0
+        });
+        let columns = &columns[..fitting.count().max(2).min(columns.len())];
+
+        ui.spacing_mut().item_spacing = vec2(COLUMN_SPACING, 0.0);
+        ui.spacing_mut().interact_size.y = ROW_HEIGHT;
+        let titles: Vec<_> = columns.iter().map(|column| column.title).collect();
+        let mut table =
+            TableBuilder::new(ui).id_salt(titles).sense(Sense::CLICK).auto_shrink(false).min_scrolled_height(0.0);
+        for column in columns {
+            let is_rest = matches!(column.cells, Cells::Rest);
+            let size = if is_rest {
+                egui_extras::Column::remainder()
+            } else {
+                egui_extras::Column::exact(column.least_width())
+            };
+            table = table.column(size.clip(true));
+        }
+        let table = table.header(ROW_HEIGHT, |mut header| {
+            columns
+                .iter()
+                .for_each(|column| drop(header.col(|ui| self.heading_ui(ui, column, column.title == sorting.title))));
+        });
+        let mut clicked = None;
+        table.body(|body| {
+            body.rows(ROW_HEIGHT, rows.len(), |mut cells| {
+                let row = &rows[cells.index()];
+                let RowLook { is_selected, is_faded, swatch, share } = look(row);
+                cells.set_selected(is_selected);
+                for (index, column) in columns.iter().enumerate() {
+                    cells.col(|ui| {
+                        let mut rect = ui.max_rect();
+                        if let Some(color) = swatch.filter(|_| index == 0) {
+                            let dot = egui::Rect::from_center_size(rect.left_center() + vec2(4.0, 0.0), vec2(8.0, 8.0));
+                            rect.min.x += 14.0;
+                            let bar = rect.shrink2(vec2(0.0, 2.0)).with_max_x(rect.left() + share * rect.width());
+                            ui.painter().rect_filled(dot, 2, color);
+                            ui.painter().rect_filled(
+                                bar.translate(vec2(-2.0, 0.0)),
+                                2,
+                                palette.accent.gamma_multiply(0.13),
+                            );
+                        }
+                        let color = if is_faded { palette.weak } else { palette.text };
+                        let text = RichText::new((column.text)(row)).font(theme::TABLE).color(color);
+                        let cell = egui::UiBuilder::new().max_rect(rect).layout(column.layout());
+                        ui.new_child(cell).add(Label::new(text).truncate());
+                    });
+                }
+                if cells.response().clicked() {
+                    clicked = Some(row);
+                }
+            });
+        });
+        clicked
+    }
+
+    fn heading_ui<R>(&mut self, ui: &mut Ui, column: &Column<R>, sorts: bool) {
+        let palette = theme::palette(ui);
+        let mark = if column.has_figures() == self.is_reversed { " ↑" } else { " ↓" };
+        let (mark, color) = if sorts { (mark, palette.strong) } else { ("", palette.weak) };
+        let title = RichText::new(format!("{}{mark}", column.title)).font(theme::SMALL).color(color);
+        if ui.with_layout(column.layout(), |ui| ui.add(Button::new(title).frame(false))).inner.clicked() {
+            (self.sorted_by, self.is_reversed) = (Some(column.title), sorts && !self.is_reversed);
+        }
+    }
+}
+
+/// With tabs between the cells, which a spreadsheet takes as columns. No name can become a formula or swallow a row.
+fn as_text<R>(columns: &[Column<R>], rows: &[R]) -> String {
+    let cell = |column: &Column<R>, row| match (column.text)(row) {
+        text if !column.has_figures() && text.trim_start().starts_with(['=', '+', '-', '@', '"']) => format!("'{text}"),
+        text => text,
+    };
+    let titles = columns.iter().map(|column| column.title.to_owned()).collect::<Vec<_>>();
+    let lines = rows.iter().map(|row| columns.iter().map(|column| cell(column, row)).collect());
+    std::iter::once(titles).chain(lines).map(|cells| cells.join("\t") + "\n").collect()
+}
+
+/// In place of a table that has no rows.
+pub(super) fn empty_ui(ui: &mut Ui, message: &str) {
+    ui.add_space(6.0);
+    ui.weak(widgets::sentence(message));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copied_name_stays_text_in_its_own_cell() {
+        let columns: [Column<(&str, i32)>; 2] =
+            [words!("Name", Cells::Rest, |row| Some(row.0)), figures!("Count", 9.0, |row| Some(row.1), or_dash)];
+        assert_eq!(
+            as_text(&columns, &[("=cmd|'/c x'!A1", -1), ("a\tb\nc", 2), ("\"open", 3)]),
+            "Name\tCount\n'=cmd|'/c x'!A1\t-1\na\\tb\\nc\t2\n'\"open\t3\n"
+        );
+    }
+}

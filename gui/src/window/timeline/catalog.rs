@@ -1,0 +1,181 @@
+//! Which tracks there are, what each draws, and which of them a view starts with.
+
+use tegralens_model::{Program, Series};
+use tegralens_protocol::metric::{self, Band};
+
+use super::Track;
+use super::axis::Axis;
+use super::plot::{BUCKET_POINTS, Curve, Look, Plot, Values};
+use super::stack::{GpuMemory, Ledger};
+use crate::settings::Page;
+use crate::window::scene::{Scene, family, newest_programs};
+use crate::window::widgets;
+
+pub(crate) const LANES: &str = "lanes";
+
+/// With a metric's name after it, the key of a track of that metric alone.
+pub(crate) const METRIC_PREFIX: &str = "metric:";
+
+/// Keys, which `window.json` stores, and titles.
+pub(crate) const TRACKS: [(&str, &str); 16] = [
+    ("gpu", "GPU"),
+    ("gpu_busy", "GPU busy"),
+    (LANES, "Kernels, copies and ranges"),
+    ("memory", "Memory"),
+    ("ledger", "All RAM"),
+    ("gpu_memory", "GPU memory by process"),
+    ("cuda_memory", "CUDA memory"),
+    ("swap", "Swap"),
+    ("cpu", "CPU"),
+    ("power", "Power"),
+    ("temperature", "Temperature"),
+    ("load", "Load"),
+    ("clocks", "Clocks"),
+    ("engines", "Engines"),
+    ("fan", "Fan"),
+    ("io", "Disk and network"),
+];
+
+/// Many sources lack these, and their absence needs no row to explain it.
+const OPTIONAL: [&str; 7] = ["cuda_memory", "swap", "load", "clocks", "engines", "fan", "io"];
+
+/// More would leave the lanes no room.
+const PROGRAMS_PLOTTED: usize = 3;
+
+/// More would make a legend taller than the window. The table has them all.
+const MAX_CURVES: usize = 16;
+
+pub(crate) fn default_keys(page: Page) -> Vec<String> {
+    let keys: &[&str] = match page {
+        Page::Overview => &["gpu", "memory", LANES, "power", "cpu"],
+        Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
+        Page::Kernels => &["gpu_busy", LANES, "cuda_memory"],
+        Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
+    };
+    keys.iter().map(|&key| key.to_owned()).collect()
+}
+
+pub(crate) fn title(key: &str) -> &str {
+    TRACKS.iter().find(|(known, _)| *known == key).map_or(key.trim_start_matches(METRIC_PREFIX), |(_, title)| title)
+}
+
+/// `None` for the lanes, and for a track that is not shown for want of data.
+pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track + 'a>> {
+    let track: Box<dyn Track> = match key {
+        "ledger" => Box::new(Ledger::new(scene)),
+        "gpu_memory" => Box::new(GpuMemory::new(scene)),
+        _ => Box::new(Plot::new(curves(key, scene, axis)?)),
+    };
+    Some(track).filter(|track| track.absence().is_none() || !OPTIONAL.contains(&key))
+}
+
+fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>> {
+    use Look::{Area, Dashed, Faint, Figure, Line};
+
+    let (store, palette) = (scene.store, scene.palette);
+    let curve = |label, name: &str, color, look| Curve::of(store, label, name, color, look);
+    let lines = |prefix, suffix| {
+        family(store, prefix, suffix).take(MAX_CURVES).enumerate().map(move |(index, (part, series))| {
+            let label = if prefix == "engine." { part.to_uppercase() } else { part.to_owned() };
+            Some(Curve::new(label, series, palette.curve(index), Line))
+        })
+    };
+    let has_swap = store.series(metric::SWAP_TOTAL).and_then(Series::min_mean_max).is_some_and(|[.., max]| max > 0.0);
+    Some(match key {
+        "gpu" => vec![
+            curve("Load", metric::GPU_LOAD, palette.gpu, Area),
+            curve("Clock", metric::GPU_CLOCK, palette.gpu, Figure),
+        ],
+        "gpu_busy" => [curve("The board's load", metric::GPU_LOAD, palette.gpu, Area)]
+            .into_iter()
+            .chain(busy(scene, axis))
+            .collect(),
+        "memory" => vec![
+            curve("Used", metric::MEMORY_USED, palette.memory, Area),
+            curve("GPU", metric::GPU_MEMORY, palette.gpu, Line),
+            curve("Swap", metric::SWAP_USED, palette.swap, Line).filter(|_| has_swap),
+        ],
+        "cuda_memory" => cuda_memory(scene),
+        "swap" if has_swap => vec![
+            curve("Used", metric::SWAP_USED, palette.swap, Area),
+            curve("RAM for zram", Band::Zram.metric_name(), palette.memory, Line),
+            curve("Memory pressure", metric::MEMORY_PRESSURE, palette.text, Figure),
+        ],
+        "cpu" => {
+            let cores =
+                family(store, "cpu.", ".load").map(|(_, series)| Some(Curve::new("", series, palette.cpu, Faint)));
+            [curve("All cores", metric::CPU_LOAD, palette.cpu, Area)]
+                .into_iter()
+                .chain(cores.take(MAX_CURVES))
+                .collect()
+        }
+        "power" => {
+            [curve("Total", metric::POWER_TOTAL, palette.text, Area)].into_iter().chain(lines("power.", "")).collect()
+        }
+        "temperature" => {
+            let limits = family(store, "throttle_point.", "").filter_map(|(_, it)| Some((it.min_mean_max()?[0], it)));
+            let lowest = limits.min_by(|one, other| one.0.total_cmp(&other.0));
+            let limit = lowest.map(|(_, series)| Curve::new("Throttle point", series, palette.error, Dashed));
+            lines("temperature.", "").chain([limit]).collect()
+        }
+        "load" => vec![
+            curve("GPU", metric::GPU_LOAD, palette.gpu, Line),
+            curve("CPU", metric::CPU_LOAD, palette.cpu, Line),
+            curve("EMC", metric::EMC_LOAD, palette.memory, Line),
+            curve("EMC, estimated", metric::EMC_LOAD_ESTIMATE, palette.memory, Line),
+        ],
+        "clocks" => vec![
+            curve("GPU", metric::GPU_CLOCK, palette.gpu, Line),
+            curve("CPU core 0", &metric::cpu_clock(0), palette.cpu, Line),
+            curve("EMC", metric::EMC_CLOCK, palette.memory, Line),
+        ],
+        "engines" => lines("engine.", ".load").collect(),
+        "fan" => vec![
+            curve("Drive", metric::FAN_PWM, palette.memory, Area),
+            curve("Speed", metric::FAN_RPM, palette.memory, Figure),
+        ],
+        "io" => vec![
+            curve("Read", metric::DISK_READ, palette.curve(0), Line),
+            curve("Write", metric::DISK_WRITE, palette.curve(1), Line),
+            curve("Receive", metric::NETWORK_RECEIVE, palette.curve(2), Line),
+            curve("Send", metric::NETWORK_SEND, palette.curve(3), Line),
+        ],
+        _ => vec![curve("Value", key.strip_prefix(METRIC_PREFIX)?, palette.accent, Area)],
+    })
+}
+
+/// The programs that pass the filter.
+fn programs<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Program> + use<'a> {
+    let only = scene.focus.filter.program;
+    newest_programs(scene.store).filter(move |(index, _)| only.is_none_or(|only| only == *index)).map(|(_, it)| it)
+}
+
+fn busy<'a>(scene: &Scene<'a>, axis: &Axis) -> Vec<Option<Curve<'a>>> {
+    let working = programs(scene).filter(|program| program.busy.span_ns().is_some()).take(PROGRAMS_PLOTTED);
+    let curve = |(index, program): (usize, &Program)| {
+        Some(Curve {
+            label: widgets::marked(program.is_sampled, &program.label()),
+            values: Values::Derived(Box::new(program.busy.curve(axis.past_ns(), axis.ns_in(BUCKET_POINTS)))),
+            color: scene.palette.curve(index + 1),
+            look: Look::Line,
+        })
+    };
+    working.enumerate().map(curve).collect()
+}
+
+/// By kind for one program, else by program.
+fn cuda_memory<'a>(scene: &Scene<'a>) -> Vec<Option<Curve<'a>>> {
+    let palette = scene.palette;
+    let holders = programs(scene).filter_map(|program| Some((program.label(), program.memory.as_deref()?)));
+    match &holders.take(2 * PROGRAMS_PLOTTED).collect::<Vec<_>>()[..] {
+        [(label, memory)] => {
+            let kinds = memory.kinds.iter().enumerate();
+            let kinds = kinds.map(|(index, series)| Curve::new(&series.name, series, palette.curve(index), Look::Line));
+            [Curve::new(label, &memory.total, palette.text, Look::Area)].into_iter().chain(kinds).map(Some).collect()
+        }
+        holders => (1..)
+            .zip(holders)
+            .map(|(index, (label, memory))| Some(Curve::new(label, &memory.total, palette.curve(index), Look::Line)))
+            .collect(),
+    }
+}

@@ -1,0 +1,175 @@
+//! Paints one lane: bars with their names, and crowds shaded by how busy they are.
+
+use egui::{Color32, Painter, Pos2, Rangef, Rect, Stroke, StrokeKind, Ui, vec2};
+use tegralens_model::{Activity, Bar, Cell, Folded};
+use tegralens_protocol::text::duration;
+
+use super::axis::Axis;
+use super::canvas::Canvas;
+use crate::window::inspector::work;
+use crate::window::scene::Scene;
+use crate::window::{theme, widgets};
+
+/// Shorter bars are folded.
+pub(super) const CELL_POINTS: f32 = 2.0;
+const LABEL_FROM_POINTS: f32 = 34.0;
+
+/// The strength of what the filter leaves out.
+const DIMMED: f32 = 0.16;
+
+/// No one colour is true of more kernels than this.
+const CROWD_FROM: f64 = 3.5;
+
+#[derive(Clone, Copy)]
+pub(super) enum Hovered {
+    Bar(Bar),
+    /// With its start and its length.
+    Cell(Cell, i64, i64),
+}
+
+pub(super) struct LanePaint<'a> {
+    pub(super) scene: &'a Scene<'a>,
+    pub(super) axis: &'a Axis,
+    pub(super) crowd_color: Color32,
+    /// By totals.
+    pub(super) colors: &'a [Color32],
+    /// Which totals stand out, unless all do; and their cells, once those have been worked out.
+    pub(super) is_wanted: Option<&'a dyn Fn(u32) -> bool>,
+    pub(super) wanted_cells: Option<&'a Folded>,
+}
+
+impl LanePaint<'_> {
+    /// Gives what is under `pointer`.
+    pub(super) fn paint(
+        &self,
+        painter: &Painter,
+        area: Rect,
+        folded: &Folded,
+        pointer: Option<Pos2>,
+    ) -> Option<Hovered> {
+        let (mut canvas, palette) = (Canvas::new(painter, area), self.scene.palette);
+        let y_range = area.y_range().shrink(2.0);
+        self.paint_cells(&mut canvas, y_range, folded, if self.is_wanted.is_some() { DIMMED } else { 1.0 });
+        self.wanted_cells.iter().for_each(|wanted| self.paint_cells(&mut canvas, y_range, wanted, 1.0));
+
+        let (mut labels, mut hovered, mut covered_to_ns) = (Vec::new(), None, i64::MIN);
+        for bar in &folded.bars {
+            let x_range =
+                self.axis.x_from_range(&(bar.start_ns..=bar.end_ns), 0.0).intersection(area.x_range().expand(2.0));
+            // The parallel branches of a graph share a stream. Those that would hide another take half the height.
+            let is_inset = covered_to_ns > bar.start_ns.midpoint(bar.end_ns);
+            covered_to_ns = covered_to_ns.max(bar.end_ns);
+            let rect = Rect::from_x_y_ranges(
+                x_range,
+                if is_inset { Rangef::new(y_range.center(), y_range.max) } else { y_range },
+            );
+            let is_dimmed = self.is_wanted.is_some_and(|is_wanted| !is_wanted(bar.totals));
+            let color = palette.faded(self.colors[bar.totals as usize], if is_dimmed { DIMMED } else { 1.0 });
+            let seam = if rect.width() > 4.0 { canvas.pixel() } else { 0.0 };
+            if is_inset {
+                canvas.fill(rect.x_range(), Rangef::new(rect.top() - canvas.pixel(), rect.top()), palette.track);
+            }
+            canvas.fill(Rangef::new(rect.left(), rect.right() - seam), rect.y_range(), color);
+            if rect.width() >= LABEL_FROM_POINTS && !is_inset {
+                labels.push((
+                    rect.intersect(area),
+                    bar.totals,
+                    if is_dimmed { palette.weak } else { theme::TEXT_ON_BAR },
+                ));
+            }
+            hovered =
+                pointer.filter(|&it| rect.expand2(vec2(0.5, 2.0)).contains(it)).map(|_| Hovered::Bar(*bar)).or(hovered);
+        }
+        let painter = canvas.finish();
+        for (rect, totals, color) in labels {
+            let name = &self.scene.store.activity().totals()[totals as usize].label.short;
+            widgets::paint_line(
+                &painter,
+                rect.left_center() + vec2(4.0, 0.0),
+                rect.width() - 7.0,
+                name,
+                theme::SMALL,
+                color,
+            );
+        }
+        hovered.or_else(|| self.cell_at(folded, pointer.filter(|&pointer| area.contains(pointer))?))
+    }
+
+    fn paint_cells(&self, canvas: &mut Canvas, y_range: Rangef, folded: &Folded, strength: f32) {
+        /// Neighbours of one shade become one rectangle.
+        const SHADES: f32 = 12.0;
+
+        let look = |cell: &Cell| {
+            let busy = (cell.busy_ns / folded.cell_ns as f64).min(1.0) as f32;
+            // The tail of a lone kernel need not make it twice as wide.
+            let longest = cell.longest.filter(|_| cell.count > 0.0 || busy > 0.25)?;
+            let is_crowd = cell.count > CROWD_FROM || cell.is_summary;
+            let (color, least) =
+                if is_crowd { (self.crowd_color, 0.28) } else { (self.colors[longest.totals as usize], 0.6) };
+            let shade = least + (1.0 - least) * f32::from((busy * SHADES + 0.5) as u8) / SHADES;
+            Some((color, shade * strength, cell.is_summary))
+        };
+        let x_of = |index: usize| self.axis.x_from_time(folded.start_ns + index as i64 * folded.cell_ns);
+        let (looks, mut first) = (folded.cells.iter().map(look).collect::<Vec<_>>(), 0);
+        for run in looks.chunk_by(|one, next| one == next) {
+            if let Some((color, shade, is_summary)) = run[0] {
+                let y_range = if is_summary { y_range.shrink(y_range.span() / 4.0) } else { y_range };
+                canvas.fill(
+                    Rangef::new(x_of(first), x_of(first + run.len())),
+                    y_range,
+                    self.scene.palette.faded(color, shade),
+                );
+            }
+            first += run.len();
+        }
+    }
+
+    fn cell_at(&self, folded: &Folded, pointer: Pos2) -> Option<Hovered> {
+        let index = (self.axis.time_from_x(pointer.x) - folded.start_ns) / folded.cell_ns;
+        [index, index - 1, index + 1].into_iter().find_map(|index| {
+            let cell = folded.cells.get(usize::try_from(index).ok()?)?;
+            let longest = cell.longest?;
+            let is_lone = cell.count <= 1.0 && !cell.is_summary;
+            Some(if is_lone {
+                Hovered::Bar(longest)
+            } else {
+                Hovered::Cell(*cell, folded.start_ns + index * folded.cell_ns, folded.cell_ns)
+            })
+        })
+    }
+}
+
+pub(super) fn paint_outline(painter: &Painter, area: Rect, axis: &Axis, bar: &Bar, stroke: Stroke) {
+    let x_range = axis.x_from_range(&(bar.start_ns..=bar.end_ns), 2.0).intersection(area.x_range().expand(4.0));
+    let rect = Rect::from_x_y_ranges(x_range, area.y_range().shrink(2.0));
+    painter.with_clip_rect(area).rect_stroke(rect, 1, stroke, StrokeKind::Outside);
+}
+
+impl Hovered {
+    /// A click on a crowd picks its longest.
+    pub(super) fn bar(self) -> Option<Bar> {
+        match self {
+            Self::Bar(bar) => Some(bar),
+            Self::Cell(cell, ..) => cell.longest,
+        }
+    }
+
+    pub(super) fn tooltip_ui(self, ui: &mut Ui, activity: &Activity) {
+        let Some(bar) = self.bar() else { return };
+        let (totals, length) = (&activity.totals()[bar.totals as usize], duration(bar.duration_ns() as f64));
+        let Self::Cell(cell, _, cell_ns) = self else {
+            work::name_ui(ui, totals);
+            ui.label(widgets::title(ui, length));
+            return work::cause_ui(ui, activity, &bar);
+        };
+        let (count, busy) =
+            (widgets::grouped(cell.count.round() as u64), (100.0 * cell.busy_ns / cell_ns as f64).min(100.0));
+        ui.label(widgets::title(ui, format!("About {count} in {}, {busy:.0}% busy", widgets::length(cell_ns))));
+        ui.label(tegralens_protocol::text::printable(&format!("The longest is {}, at {length}.", totals.label.short)));
+        ui.weak(if cell.is_summary {
+            "Only this summary remains in memory."
+        } else {
+            "Double-click, or zoom in with W, to tell them apart."
+        });
+    }
+}

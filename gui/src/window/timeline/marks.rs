@@ -1,0 +1,87 @@
+//! Spans that are drawn across the tracks: where the board was throttled, and where data is missing.
+
+use egui::{Painter, Rangef, Rect};
+use tegralens_protocol::{Log, metric};
+
+use super::axis::Axis;
+use super::canvas::{self, Canvas};
+use crate::window::scene::Scene;
+use crate::window::theme::Palette;
+use crate::window::widgets;
+
+const LEAST_WIDTH: f32 = 2.0;
+
+pub(crate) struct Marks {
+    /// Each in order and apart, with how much was lost in it.
+    throttled: Vec<(Rangef, u64)>,
+    holes: [Vec<(Rangef, u64)>; 2],
+    palette: &'static Palette,
+}
+
+fn joined(mut spans: Vec<(Rangef, u64)>) -> Vec<(Rangef, u64)> {
+    spans.sort_by(|one, other| one.0.min.total_cmp(&other.0.min));
+    spans.dedup_by(|later, kept| {
+        let touches = later.0.min <= kept.0.max + 1.0;
+        if touches {
+            (kept.0.max, kept.1) = (kept.0.max.max(later.0.max), kept.1.saturating_add(later.1));
+        }
+        touches
+    });
+    spans
+}
+
+impl Marks {
+    pub(crate) fn new(scene: &Scene<'_>, axis: &Axis) -> Self {
+        let mut throttled = Vec::new();
+        // A count of alarms is of the time before its reading.
+        for (name, deciding) in [(metric::THROTTLE_ACTIVE, 0), (metric::OVER_CURRENT_COUNT, 1)] {
+            let ever = scene.store.series(name).filter(|it| it.min_mean_max().is_some_and(|[.., most]| most > 0.0));
+            let lines = ever.map(|series| series.lines(axis.past_ns(), axis.ns_in(LEAST_WIDTH))).unwrap_or_default();
+            let pairs = lines.iter().flat_map(|line| line.windows(2)).filter(|pair| pair[deciding].1 > 0.0);
+            throttled.extend(pairs.map(|pair| (axis.x_from_range(&(pair[0].0..=pair[1].0), LEAST_WIDTH), 0)));
+        }
+        let holes = Log::ALL.map(|log| {
+            let holes = scene.store.holes(log, &axis.range_ns()).iter();
+            joined(holes.map(|hole| (axis.x_from_range(&hole.range_ns, LEAST_WIDTH), hole.lost)).collect())
+        });
+        Self { throttled: joined(throttled), holes, palette: scene.palette }
+    }
+
+    /// Over a track whose data comes from `log`.
+    pub(crate) fn paint(&self, painter: &Painter, area: Rect, log: Log) {
+        let mut canvas = Canvas::new(painter, area);
+        for (x_range, _) in &self.throttled {
+            canvas.fill(*x_range, area.y_range(), self.palette.warning.gamma_multiply(0.12));
+        }
+        let painter = canvas.finish();
+        for &(x_range, lost) in &self.holes[log as usize] {
+            let color = if lost > 0 { self.palette.error } else { self.palette.weak };
+            canvas::paint_hatch(&painter, Rect::from_x_y_ranges(x_range, area.y_range()), color);
+        }
+    }
+
+    /// The same spans as a line along the bottom of `area`, where their tint alone could be missed.
+    pub(crate) fn paint_underlines(&self, painter: &Painter, area: Rect) {
+        let (mut canvas, y_range) = (Canvas::new(painter, area), Rangef::new(area.bottom() - 3.0, area.bottom()));
+        self.throttled.iter().for_each(|(x_range, _)| canvas.fill(*x_range, y_range, self.palette.warning));
+        for (x_range, _) in self.holes.iter().flatten().filter(|(_, lost)| *lost > 0) {
+            canvas.fill(*x_range, y_range, self.palette.error);
+        }
+        canvas.finish();
+    }
+
+    /// A sentence for each mark at `x`.
+    pub(super) fn tooltip_ui(&self, ui: &mut egui::Ui, x: f32) {
+        self.sentences(x).for_each(|(color, text)| drop(ui.colored_label(color, text)));
+    }
+
+    pub(super) fn sentences(&self, x: f32) -> impl Iterator<Item = (egui::Color32, String)> {
+        let at = move |spans: &[(Rangef, u64)]| spans.iter().find(|(range, _)| range.contains(x)).map(|(_, lost)| *lost);
+        let holes = self.holes.iter().zip(["readings", "kernels or other operations"]);
+        let holes = holes.filter_map(move |(holes, what)| match at(holes)? {
+            0 => Some((self.palette.weak, "No data: the agent was not running".to_owned())),
+            lost => Some((self.palette.error, format!("{} {what} were lost here", widgets::grouped(lost)))),
+        });
+        at(&self.throttled).map(|_| (self.palette.warning, "Throttled".to_owned())).into_iter().chain(holes)
+    }
+}

@@ -1,0 +1,243 @@
+//! A track of curves.
+
+use egui::{Color32, Painter, Rangef, Rect, Stroke, pos2, vec2};
+use tegralens_model::{Series, Store};
+use tegralens_protocol::metric;
+use tegralens_protocol::text::quantity;
+
+use super::Track;
+use super::axis::Axis;
+use super::canvas::Canvas;
+use super::legend::Entry;
+use crate::window::scene::Scene;
+use crate::window::{theme, widgets};
+
+/// Readings this close are drawn as one stroke from the lowest to the highest.
+pub(crate) const BUCKET_POINTS: f32 = 2.0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Look {
+    Area,
+    Line,
+    /// Drawn thin.
+    Faint,
+    /// A threshold.
+    Dashed,
+    /// In the legend alone, because it has another unit.
+    Figure,
+}
+
+pub(super) enum Values<'a> {
+    Stored(&'a Series),
+    /// Worked out for this view.
+    Derived(Box<Series>),
+}
+
+pub(super) struct Curve<'a> {
+    /// Without one it is left out of the legend.
+    pub(super) label: String,
+    pub(super) values: Values<'a>,
+    pub(super) color: Color32,
+    pub(super) look: Look,
+}
+
+impl<'a> Curve<'a> {
+    pub(super) fn new(label: impl Into<String>, series: &'a Series, color: Color32, look: Look) -> Self {
+        Self { label: label.into(), values: Values::Stored(series), color, look }
+    }
+
+    /// If the store knows the metric, be it only as a gap.
+    pub(super) fn of(store: &'a Store, label: &str, name: &str, color: Color32, look: Look) -> Option<Self> {
+        Some(Self::new(label, store.series(name)?, color, look))
+    }
+
+    fn series(&self) -> &Series {
+        match &self.values {
+            Values::Stored(series) => series,
+            Values::Derived(series) => series,
+        }
+    }
+}
+
+pub(super) struct Plot<'a> {
+    /// The first decides the unit.
+    curves: Vec<Curve<'a>>,
+    /// Why there is nothing to draw, if no curve has ever had a value.
+    absence: Option<String>,
+}
+
+impl<'a> Plot<'a> {
+    /// Stored curves without any value are left out. If all are, the first explains why.
+    pub(super) fn new(curves: impl IntoIterator<Item = Option<Curve<'a>>>) -> Self {
+        let mut curves: Vec<_> = curves.into_iter().flatten().collect();
+        let absence = absence(curves.first().map(Curve::series));
+        curves.retain(|curve| curve.series().count() > 0 || matches!(curve.values, Values::Derived(_)));
+        let is_empty = curves.iter().all(|curve| curve.look == Look::Figure);
+        Self { curves, absence: is_empty.then_some(absence) }
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &Curve<'a>> {
+        self.curves.iter().filter(|curve| !curve.label.is_empty())
+    }
+}
+
+/// Why a metric has no values.
+pub(crate) fn absence(series: Option<&Series>) -> String {
+    match series.and_then(|series| series.gap.as_ref()) {
+        Some(gap) => widgets::sentence(&gap.to_string()),
+        None => "This source has no such readings.".to_owned(),
+    }
+}
+
+impl Track for Plot<'_> {
+    fn absence(&self) -> Option<String> {
+        self.absence.clone()
+    }
+
+    fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {
+        let entry = |curve: &Curve<'_>| Entry {
+            color: if curve.look == Look::Figure { Color32::TRANSPARENT } else { curve.color },
+            label: curve.label.clone(),
+            value: widgets::quantity_or_dash(scene.value_of(curve.series()), &curve.series().unit),
+        };
+        self.listed().map(entry).collect()
+    }
+
+    fn paint(&self, mut canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>) {
+        let (area, palette) = (canvas.area, scene.palette);
+        let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
+        let lines: Vec<_> =
+            drawn.map(|it| (it, it.series().lines(axis.past_ns(), axis.ns_in(BUCKET_POINTS)))).collect();
+        let values = lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| (value, value));
+        let extremes = values.reduce(|(lowest, highest), (value, _)| (lowest.min(value), highest.max(value)));
+        let Some((main, _)) = lines.first() else { return };
+        let Some(extremes) = extremes else { return paint_gap(&canvas.finish(), area, main.series()) };
+        let (bottom, top) = scale(extremes, &main.series().unit);
+        let y_from_value =
+            |value: f64| area.bottom() - 1.5 - ((value - bottom) / (top - bottom)) as f32 * (area.height() - 3.0);
+        let middle_y = y_from_value(bottom.midpoint(top));
+        canvas.fill(area.x_range(), Rangef::new(middle_y, middle_y + canvas.pixel()), palette.grid);
+
+        let emphasized = emphasis.and_then(|index| self.listed().nth(index)).filter(|it| it.look != Look::Figure);
+        let is_emphasized = |curve| emphasized.is_some_and(|emphasized| std::ptr::eq(emphasized, curve));
+        let (front, back): (Vec<_>, Vec<_>) = lines.iter().rev().partition(|(curve, _)| is_emphasized(*curve));
+        for (curve, lines) in back.into_iter().chain(front) {
+            let is_dimmed = emphasized.is_some() && !is_emphasized(*curve);
+            let color = if is_dimmed { palette.faded(curve.color, 0.2) } else { curve.color };
+            paint_lines(&mut canvas, axis, lines, y_from_value, color, curve.look);
+        }
+        let painter = canvas.finish();
+        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line)) {
+            if let Some((time_ns, value)) = scene.cursor_ns.and_then(|it| Some((it, curve.series().value_at(it)?))) {
+                let at = pos2(axis.x_from_time(time_ns), y_from_value(value));
+                painter.circle(at, 3.0, curve.color, Stroke::new(1.0, palette.track));
+            }
+        }
+        paint_scale(&painter, area, (bottom, top), &main.series().unit);
+    }
+}
+
+/// As steps, since a value holds until the next reading. A slope would show values that were never read.
+pub(crate) fn paint_lines(
+    canvas: &mut Canvas,
+    axis: &Axis,
+    lines: &[Vec<(i64, f64)>],
+    y_from_value: impl Fn(f64) -> f32,
+    color: Color32,
+    look: Look,
+) {
+    const DASH_POINTS: f32 = 10.0;
+
+    let area = canvas.area;
+    let width = if matches!(look, Look::Faint | Look::Dashed) { canvas.pixel() } else { canvas.snapped(1.4) };
+    let color = if look == Look::Faint { theme::palette(canvas.context()).faded(color, 0.25) } else { color };
+    let thick = |from: f32, to: f32| Rangef::new(from - width / 2.0, to + width / 2.0);
+    let (x_range, tint) = (area.x_range().expand(4.0), color.gamma_multiply(0.2));
+    for line in lines {
+        let points = line.iter().map(|&(time_ns, it)| (x_range.clamp(axis.x_from_time(time_ns)), y_from_value(it)));
+        let mut points = points.peekable();
+        let mut before_y = None;
+        while let Some((left, mut y)) = points.next() {
+            let (mut right, mut top, mut bottom) = (left, y.min(before_y.unwrap_or(y)), y.max(before_y.unwrap_or(y)));
+            while let Some(near) = points.next_if(|&(x, _)| x - left < BUCKET_POINTS) {
+                (right, y) = near;
+                (top, bottom) = (top.min(y), bottom.max(y));
+            }
+            let mut held_to = right;
+            while let Some((x, _)) = points.next_if(|&(_, next_y)| next_y == y) {
+                held_to = x;
+            }
+            held_to = points.peek().map_or(held_to, |&(x, _)| x);
+            before_y = Some(y);
+
+            if look == Look::Area {
+                canvas.fill(Rangef::new(left, held_to), Rangef::new(y, area.bottom()), tint);
+            }
+            if look == Look::Dashed {
+                for x in (0..).map(|dash| left + dash as f32 * DASH_POINTS).take_while(|&x| x < held_to) {
+                    canvas.fill(Rangef::new(x, held_to.min(x + 0.6 * DASH_POINTS)), thick(y, y), color);
+                }
+                continue;
+            }
+            canvas.fill(thick(left, right), thick(top, bottom), color);
+            if held_to - right > width {
+                canvas.fill(thick(right, held_to), thick(y, y), color);
+            }
+        }
+    }
+}
+
+/// Says why a view has none of a metric that has values elsewhere.
+pub(super) fn paint_gap(painter: &Painter, area: Rect, series: &Series) {
+    let message = if series.gap.is_some() { absence(Some(series)) } else { "Nothing in this span.".to_owned() };
+    paint_message(painter, area, &message);
+}
+
+pub(super) fn paint_message(painter: &Painter, area: Rect, message: &str) {
+    let color = theme::palette(painter.ctx()).weak;
+    widgets::paint_line(
+        painter,
+        area.left_center() + vec2(10.0, 0.0),
+        area.width() - 20.0,
+        message,
+        theme::TABLE,
+        color,
+    );
+}
+
+/// Labels the top, the middle where there is room, and the bottom unless that is zero.
+pub(super) fn paint_scale(painter: &Painter, area: Rect, (bottom, top): (f64, f64), unit: &str) {
+    let palette = theme::palette(painter.ctx());
+    let middle = (area.height() > 80.0).then_some((bottom.midpoint(top), area.center().y - 7.0));
+    let floor = (bottom != 0.0).then_some((bottom, area.bottom() - 16.0));
+    for (value, y) in [(top, area.top() + 2.0)].into_iter().chain(middle).chain(floor) {
+        let text = quantity(value, unit).replace(".0%", "%").replace(".00 ", " ").replace(".0 ", " ");
+        let label = painter.layout_no_wrap(text, theme::SMALL, palette.weak);
+        let label_rect = Rect::from_min_size(pos2(area.left() + 5.0, y), label.size());
+        painter.rect_filled(label_rect.expand2(vec2(3.0, 0.0)), 3, palette.track.gamma_multiply(0.85));
+        painter.galley(label_rect.min, label, palette.weak);
+    }
+}
+
+/// Round values below and above the data, so that the scale seldom changes.
+fn scale((lowest, highest): (f64, f64), unit: &str) -> (f64, f64) {
+    let above = |size: f64| match unit {
+        metric::PERCENT if size <= 100.001 => 100.0,
+        metric::BYTES | metric::BYTES_PER_SECOND => round_size_above(size),
+        _ => {
+            let power = 10_f64.powf(size.max(1.0).log10().floor());
+            let mut tops = [2.0, 3.0, 4.0, 6.0, 8.0].into_iter().map(|factor| factor * power);
+            tops.find(|&top| top > size).unwrap_or(10.0 * power)
+        }
+    };
+    match unit {
+        metric::CELSIUS => (10.0 * (lowest / 10.0).floor(), 10.0 * ((highest / 10.0).floor() + 1.0)),
+        _ => (if lowest < 0.0 { -above(-lowest) } else { 0.0 }, above(highest)),
+    }
+}
+
+/// The next of 1, 1.5, 2, 3, 4, 6… in binary units.
+pub(super) fn round_size_above(bytes: f64) -> f64 {
+    let power = bytes.max(1.0).log2().floor().exp2();
+    if bytes < 1.5 * power { 1.5 * power } else { 2.0 * power }
+}

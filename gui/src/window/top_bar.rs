@@ -1,0 +1,100 @@
+//! The top of the window: which source this is, its state, and what can be done with it.
+
+use std::time::Duration;
+
+use egui::{Button, Label, Popup, RichText, Ui};
+
+use super::app::{Action, Saving};
+use super::inspector::programs;
+use super::session_view::SessionView;
+use super::widgets::{self, Icon};
+use super::{status, theme};
+use crate::session::{Session, State};
+use crate::settings::{Settings, Theme};
+
+pub(super) fn ui(ui: &mut Ui, view: Option<&SessionView>, settings: &mut Settings, actions: &mut Vec<Action>) {
+    ui.horizontal(|ui| {
+        settings.shows_sidebar ^=
+            widgets::icon_button(ui, Icon::Sidebar, "Show or hide the boards and recordings").clicked();
+        // From the right: the buttons get their room first.
+        widgets::right_ui(ui, |ui| {
+            ui.spacing_mut().item_spacing.x = 2.0;
+            settings.shows_inspector ^=
+                widgets::icon_button(ui, Icon::Inspector, "Show or hide the inspector").clicked();
+            actions.extend(widgets::icon_button(ui, Icon::Help, "Keys and mouse").clicked().then_some(Action::Help));
+            ui.spacing_mut().item_spacing.x = 8.0;
+            Popup::menu(&widgets::icon_button(ui, Icon::Theme, "Theme")).show(|ui| {
+                for (theme, label) in [(Theme::System, "As the system"), (Theme::Dark, "Dark"), (Theme::Light, "Light")]
+                {
+                    ui.radio_value(&mut settings.theme, theme, label);
+                }
+            });
+            let Some(view) = view else {
+                return drop(widgets::left_ui(ui, |ui| ui.label(widgets::title(ui, "tegralens"))));
+            };
+            save_ui(ui, view, actions);
+            record_ui(ui, &view.session, actions);
+            let shared = view.session.lock();
+            let order = (shared.state == State::Live).then(|| programs::switch_all_ui(ui, &shared.store)).flatten();
+            drop(shared);
+            order.into_iter().for_each(|order| view.session.set_tracing(order));
+            widgets::left_ui(ui, |ui| title_ui(ui, view));
+        });
+    });
+}
+
+fn title_ui(ui: &mut Ui, view: &SessionView) {
+    let (label, palette) = (view.session.label(), theme::palette(ui));
+    let shared = view.session.lock();
+    let (word, color) = status::word(&view.session, &shared, palette);
+    let word = if shared.state == State::Live && !view.view.follows() { "Live, view paused" } else { word };
+    ui.scope(|ui| {
+        ui.set_max_width(0.4 * ui.available_width());
+        ui.add(Label::new(widgets::title(ui, &label).size(13.5)).truncate());
+    });
+    let galley = ui.painter().layout_no_wrap(word.to_owned(), theme::SMALL, color);
+    let (pill, response) = ui.allocate_exact_size(galley.size() + egui::vec2(16.0, 5.0), egui::Sense::hover());
+    widgets::describe(&response, || word.to_owned());
+    ui.painter().rect_filled(pill, 9, color.gamma_multiply(0.14));
+    ui.painter().galley(pill.center() - galley.size() / 2.0, galley, color);
+    if let Some(title) = shared.store.board().map(|board| board.title()) {
+        let title = title.strip_prefix(&format!("{label} · ")).unwrap_or(&title);
+        ui.add(Label::new(RichText::new(if title == label { "" } else { title }).weak()).truncate());
+    }
+}
+
+fn save_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
+    let has_data = view.session.lock().store.span_ns().is_some();
+    ui.menu_button("Save", |ui| {
+        for (saving, label, is_possible, why_not) in [
+            (
+                Saving::Selection,
+                "The selection as a recording…",
+                view.focus.span_ns.is_some(),
+                "Drag across the tracks to select a span",
+            ),
+            (Saving::All, "All as a recording…", has_data, "There is no data yet"),
+            (Saving::Picture, "The window as a PNG…", true, ""),
+        ] {
+            let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text(why_not);
+            actions.extend(button.clicked().then_some(Action::Save(saving)));
+        }
+    });
+}
+
+fn record_ui(ui: &mut Ui, session: &Session, actions: &mut Vec<Action>) {
+    let palette = theme::palette(ui);
+    if let Some(recording) = &session.recording {
+        let (elapsed, path) = (recording.started.elapsed(), recording.path.display().to_string());
+        ui.request_repaint_after(Duration::from_secs(1) - Duration::from_nanos(elapsed.subsec_nanos().into()));
+        let button = ui.button(RichText::new("Stop recording").color(palette.error)).on_hover_text(path);
+        actions.extend(button.clicked().then_some(Action::ToggleRecording));
+        ui.colored_label(palette.error, format!("{}:{:02}", elapsed.as_secs() / 60, elapsed.as_secs() % 60));
+    } else if session.ticket.is_some() {
+        let is_live = session.lock().state == State::Live;
+        let button = ui
+            .add_enabled(is_live, Button::new("Record"))
+            .on_hover_text("From now on, to a file. Save keeps what is past.");
+        actions.extend(button.clicked().then_some(Action::ToggleRecording));
+    }
+}
