@@ -15,7 +15,7 @@ nvidia-smi --query-gpu=name --format=csv,noheader --id=0 >"$work/root/proc/devic
 agent+=(--root "$work/root")
 start_agent
 
-mapfile -t variables < <("${agent[@]}" env --trace kernels)
+mapfile -t variables < <("${agent[@]}" env --trace kernels --nvtx)
 (cd "$here" && exec env "${variables[@]}" python3 resnet50.py demo >"$work/ready") &
 workload=$!
 mkdir "$work/root/proc/$workload"

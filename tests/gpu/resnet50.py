@@ -2,7 +2,7 @@
 
 resnet50.py plain      1,000 frames at batch 1; prints its pid and its GPU memory
 resnet50.py profiled   the same under torch.profiler; prints each kernel's name and count
-resnet50.py demo       a 30 Hz camera loop, then ever larger batches
+resnet50.py demo       a 30 Hz camera loop, then ever larger batches, with NVTX ranges
 """
 
 import collections
@@ -49,17 +49,32 @@ def profiled() -> None:
     print(json.dumps(collections.Counter(name for name in names if not name.startswith(("Memcpy ", "Memset ")))))
 
 
+def mark(module: torch.nn.Module, name: str) -> None:
+    # A hook that returns anything replaces the module's input or output.
+    def push(*_: object) -> None:
+        torch.cuda.nvtx.range_push(name)
+
+    def pop(*_: object) -> None:
+        torch.cuda.nvtx.range_pop()
+
+    module.register_forward_pre_hook(push)
+    module.register_forward_hook(pop)
+
+
 def demo() -> None:
     model = load()
     print("ready to be recorded", flush=True)
     time.sleep(0.7)
     model.cuda()
+    for name in ["layer1", "layer2", "layer3", "layer4"]:
+        mark(model.get_submodule(name), name)
     for size, period_s, length_s in [(1, 1 / 30, 6), (32, 1 / 30, 4), (128, 0, 3), (256, 0, 3), (1, 1 / 30, 4)]:
         images = batch(size)
         torch.cuda.empty_cache()
         end_s = time.monotonic() + length_s
         while (started_s := time.monotonic()) < end_s:
-            infer(model, images)
+            with torch.cuda.nvtx.range(f"frame, batch {size}"):
+                infer(model, images)
             time.sleep(max(0, started_s + period_s - time.monotonic()))
 
 

@@ -2,16 +2,20 @@
 // A failure here is a failed test.
 #![allow(clippy::unwrap_used)]
 
+mod busy;
 mod rig;
 mod tree;
 mod watcher;
+mod workload;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use busy::BusyOrin;
 pub use rig::{Rig, Running, error_of, output_of, status_of};
 pub use tree::{boards, expectations};
 pub use watcher::{Seen, Watcher};
+pub use workload::Workload;
 
 /// A path within `tests/`.
 pub fn asset(path: &str) -> PathBuf {
@@ -26,6 +30,12 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(60), "waited in vain");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// What all of a process's threads have taken.
+pub fn cpu_ns(process: &procfs::process::Process) -> u64 {
+    let stat = process.stat().unwrap();
+    (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second()
 }
 
 /// Nanoseconds on the clock that frames use.

@@ -11,8 +11,10 @@ use crate::{asset, tree, wait_until};
 
 /// Cargo builds only a package's own binaries for its tests, so the others are built here, once.
 fn binary(name: &str) -> PathBuf {
-    static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
-    let directory = DIRECTORY.get_or_init(|| {
+    static DIRECTORIES: [OnceLock<PathBuf>; 2] = [OnceLock::new(), OnceLock::new()];
+    // A benchmark measures the agent as a board gets it.
+    let is_for_board = name == "tegralens-agent" && std::env::args().any(|argument| argument == "--bench");
+    let directory = DIRECTORIES[usize::from(is_for_board)].get_or_init(|| {
         let directory = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let target = directory.parent().unwrap();
         let mut build = Command::new(env!("CARGO"));
@@ -23,9 +25,7 @@ fn binary(name: &str) -> PathBuf {
         }) {
             build.env_remove(name);
         }
-        // The benchmark needs only the agent, and measures it as a board gets it.
-        let is_benchmark = std::env::args().any(|argument| argument == "--bench");
-        let (arguments, output) = match (directory.ends_with("release"), is_benchmark) {
+        let (arguments, output) = match (directory.ends_with("release"), is_for_board) {
             (_, true) => (["--package=tegralens-agent", "--profile=board"], target.join("board")),
             (true, false) => (["--workspace", "--profile=release"], directory.clone()),
             (false, false) => (["--workspace", "--profile=dev"], directory.clone()),

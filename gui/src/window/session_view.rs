@@ -124,8 +124,7 @@ impl SessionView {
             requests,
         };
         self.parts.ui(ui, &mut scene, settings, (&self.session, &shared), self.id);
-        self.examined =
-            scene.focus.totals().or_else(|| inspector::top_kernel(&scene).filter(|_| settings.view == Page::Kernels));
+        self.examined = scene.focus.totals().or_else(|| inspector::top_kernel(&scene));
         self.cursor_ns = scene.cursor_ns;
         // Panels that were laid out earlier learn of a change in the next pass.
         if before != (self.view, self.cursor_ns, self.focus.clone(), self.examined, settings.view) {

@@ -27,17 +27,16 @@ pub(super) fn word(session: &Session, shared: &Shared, palette: &Palette) -> (&'
     }
 }
 
-fn progress_ui(ui: &mut Ui, verb: &str, progress: &Progress) {
+/// Fills the rest of a row.
+pub(super) fn progress_ui(ui: &mut Ui, verb: &str, progress: &Progress) {
     let palette = theme::palette(ui);
     ui.request_repaint_after(std::time::Duration::from_millis(100));
-    ui.horizontal(|ui| {
-        ui.label(format!("{verb}… {:.0}%", 100.0 * progress.fraction()));
-        widgets::right_ui(ui, |ui| {
-            if ui.button("Cancel").clicked() {
-                progress.cancel();
-            }
-            widgets::meter_ui(ui, ui.available_width(), progress.fraction(), palette.accent);
-        });
+    ui.label(format!("{verb}… {:.0}%", 100.0 * progress.fraction()));
+    widgets::right_ui(ui, |ui| {
+        if ui.button("Cancel").clicked() {
+            progress.cancel();
+        }
+        widgets::meter_ui(ui, ui.available_width(), progress.fraction(), palette.accent);
     });
 }
 
@@ -61,7 +60,7 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
         State::Failed(reason) => {
             widgets::notice_ui(ui, palette.error, reason, |ui| new_ticket_ui(ui, session, requests))
         }
-        State::Loading => progress_ui(ui, "Loading", &session.loading),
+        State::Loading => drop(ui.horizontal(|ui| progress_ui(ui, "Loading", &session.loading))),
         State::Cancelled => {
             let percent = 100.0 * session.loading.fraction();
             let message = format!(
@@ -71,7 +70,6 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
         }
         State::Connecting | State::Live | State::Replaying | State::Loaded => {}
     }
-    session.saver.progress().iter().for_each(|progress| progress_ui(ui, "Saving", progress));
 
     // The problem of a program that has ended stays until newer programs have come.
     let programs = store.activity().programs().iter().rev().enumerate();
@@ -130,7 +128,7 @@ pub(super) fn screen_ui(ui: &mut Ui, session: &Session, shared: &Shared, request
         ui.label(widgets::sentence(text));
         match &shared.state {
             State::Connecting | State::Live | State::Replaying => drop(ui.spinner()),
-            State::Loading => progress_ui(ui, "Loading", &session.loading),
+            State::Loading => drop(ui.horizontal(|ui| progress_ui(ui, "Loading", &session.loading))),
             State::Reconnecting(_) => {
                 widgets::command_ui(ui, "sudo tegralens-agent serve");
                 ui.weak("tegralens keeps trying, and shows the board as soon as it answers.");

@@ -33,6 +33,12 @@ pub(super) fn ui(ui: &mut Ui, view: Option<&SessionView>, settings: &mut Setting
                 return drop(widgets::left_ui(ui, |ui| ui.label(widgets::title(ui, "tegralens"))));
             };
             save_ui(ui, view, actions);
+            // Here it moves nothing that the user is about to click.
+            if let Some(progress) = view.session.saver.progress() {
+                let (size, layout) =
+                    (egui::vec2(240.0, ui.available_height()), egui::Layout::left_to_right(egui::Align::Center));
+                ui.allocate_ui_with_layout(size, layout, |ui| status::progress_ui(ui, "Saving", progress));
+            }
             record_ui(ui, &view.session, actions);
             let shared = view.session.lock();
             let order = (shared.state == State::Live).then(|| programs::switch_all_ui(ui, &shared.store)).flatten();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use egui::{
-    Align, Align2, Button, Color32, FontId, Galley, Label, Layout, Painter, Pos2, Rect, Response, RichText, Sense,
-    Stroke, StrokeKind, Ui, WidgetInfo, Role, pos2, vec2,
+    Align, Align2, Button, Color32, FontId, Galley, Label, Layout, Painter, Pos2, Rect, Response, RichText, Role,
+    Sense, Stroke, StrokeKind, Ui, WidgetInfo, pos2, vec2,
 };
 use tegralens_protocol::text::{cut, printable, quantity};
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use tegralens_protocol::{Kind, Log, Payload, ProbeStatus};
-use tegralens_tests::{Rig, Running, Watcher, asset, monotonic_ns, output_of};
+use tegralens_tests::{Rig, Running, Watcher, asset, cpu_ns, monotonic_ns, output_of};
 
 use crate::crowd::{self, Crowd, PROCESSES};
 use crate::sizes;
@@ -37,11 +37,6 @@ pub(crate) fn measure() {
 }
 
 /// With that of its threads that have ended.
-fn cpu_ns(process: &Process) -> u64 {
-    let stat = process.stat().unwrap();
-    (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second()
-}
-
 fn print_row(label: &str, process: &Process, cpu_ns: u64, mut latencies_ns: Vec<u64>) {
     latencies_ns.sort_unstable();
     let [p50, p99] =

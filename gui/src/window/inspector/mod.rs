@@ -36,17 +36,21 @@ fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
         _ => {}
     }
     span::ui(ui, scene);
+    let top_kernel_ui = |ui: &mut Ui, scene: &mut Scene<'_>| {
+        if let Some(totals) = top_kernel(scene).filter(|_| scene.focus.picked.is_none()) {
+            work::ui(ui, scene, totals);
+        }
+    };
     match page {
         Page::Overview => {
             process::holders_ui(ui, scene);
             programs::ui(ui, scene, false);
+            ui.separator();
+            top_kernel_ui(ui, scene);
         }
         Page::Memory => memory::ui(ui, scene),
         Page::Kernels => {
-            top_kernel(scene)
-                .filter(|_| scene.focus.picked.is_none())
-                .into_iter()
-                .for_each(|totals| work::ui(ui, scene, totals));
+            top_kernel_ui(ui, scene);
             programs::ui(ui, scene, true);
         }
         Page::Power => power::ui(ui, scene),

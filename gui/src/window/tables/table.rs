@@ -39,8 +39,17 @@ impl<R> Column<R> {
         if self.has_figures() { Layout::right_to_left(Align::Center) } else { Layout::left_to_right(Align::Center) }
     }
 
+    /// Keeps text clear of the figures to its left.
+    fn indent(&self) -> f32 {
+        if matches!(self.cells, Cells::Text(_)) { 6.0 } else { 0.0 }
+    }
+
     fn least_width(&self) -> f32 {
-        if let Cells::Figures(width) | Cells::Text(width) = self.cells { width } else { LEAST_REST_WIDTH }
+        if let Cells::Figures(width) | Cells::Text(width) = self.cells {
+            width + self.indent()
+        } else {
+            LEAST_REST_WIDTH
+        }
     }
 }
 
@@ -95,7 +104,7 @@ pub(super) struct RowLook {
     pub(super) is_faded: bool,
     /// Shown in the first column.
     pub(super) swatch: Option<Color32>,
-    /// From 0 to 1, shown as a bar behind the first column.
+    /// From 0 to 1, shown as a line under the first column.
     pub(super) share: f32,
 }
 
@@ -154,16 +163,14 @@ impl Table {
                 for (index, column) in columns.iter().enumerate() {
                     cells.col(|ui| {
                         let mut rect = ui.max_rect();
+                        rect.min.x += column.indent();
                         if let Some(color) = swatch.filter(|_| index == 0) {
                             let dot = egui::Rect::from_center_size(rect.left_center() + vec2(4.0, 0.0), vec2(8.0, 8.0));
                             rect.min.x += 14.0;
-                            let bar = rect.shrink2(vec2(0.0, 2.0)).with_max_x(rect.left() + share * rect.width());
+                            let line =
+                                rect.with_min_y(rect.bottom() - 2.0).with_max_x(rect.left() + share * rect.width());
                             ui.painter().rect_filled(dot, 2, color);
-                            ui.painter().rect_filled(
-                                bar.translate(vec2(-2.0, 0.0)),
-                                2,
-                                palette.accent.gamma_multiply(0.13),
-                            );
+                            ui.painter().rect_filled(line, 1, palette.faded(color, 0.55));
                         }
                         let color = if is_faded { palette.weak } else { palette.text };
                         let text = RichText::new((column.text)(row)).font(theme::TABLE).color(color);
@@ -184,7 +191,11 @@ impl Table {
         let mark = if column.has_figures() == self.is_reversed { " ↑" } else { " ↓" };
         let (mark, color) = if sorts { (mark, palette.strong) } else { ("", palette.weak) };
         let title = RichText::new(format!("{}{mark}", column.title)).font(theme::SMALL).color(color);
-        if ui.with_layout(column.layout(), |ui| ui.add(Button::new(title).frame(false))).inner.clicked() {
+        let button_ui = |ui: &mut Ui| {
+            ui.add_space(column.indent());
+            ui.add(Button::new(title).frame(false))
+        };
+        if ui.with_layout(column.layout(), button_ui).inner.clicked() {
             (self.sorted_by, self.is_reversed) = (Some(column.title), sorts && !self.is_reversed);
         }
     }

@@ -76,7 +76,8 @@ impl Marks {
     }
 
     pub(super) fn sentences(&self, x: f32) -> impl Iterator<Item = (egui::Color32, String)> {
-        let at = move |spans: &[(Rangef, u64)]| spans.iter().find(|(range, _)| range.contains(x)).map(|(_, lost)| *lost);
+        let at =
+            move |spans: &[(Rangef, u64)]| spans.iter().find(|(range, _)| range.contains(x)).map(|(_, lost)| *lost);
         let holes = self.holes.iter().zip(["readings", "kernels or other operations"]);
         let holes = holes.filter_map(move |(holes, what)| match at(holes)? {
             0 => Some((self.palette.weak, "No data: the agent was not running".to_owned())),

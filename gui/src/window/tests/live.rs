@@ -1,0 +1,144 @@
+use std::io::{Read, Write};
+
+use tegralens_link::{Identity, Ticket};
+use tegralens_protocol::{FrameSplitter, Payload, ProbeStatus, SetTracing, TraceMode};
+
+use super::*;
+
+fn paste_and_connect(window: &mut Window, text: &str) {
+    window.0.run_steps(2);
+    window.0.event(egui::Event::Paste(text.to_owned()));
+    window.click("Connect");
+}
+
+fn wait_for_more_data(window: &mut Window, length_ns: i64) {
+    let newest_ns = |window: &Window| *window.store(Store::span_ns).unwrap().end();
+    let until_ns = newest_ns(window) + length_ns;
+    window.wait_until("more data", |window| newest_ns(window) > until_ns);
+}
+
+#[test]
+fn paste_a_ticket_pause_record_with_a_note_and_reopen() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let ticket = agent.ticket().reveal();
+    let agent = agent.spawn().unwrap();
+    let mut window = Window::new(directory.path());
+
+    paste_and_connect(&mut window, &ticket[..60]);
+    window.wait_for("The ticket is cut short");
+    paste_and_connect(&mut window, &ticket[60..]);
+    window.wait_for("tegralens-agent run -- COMMAND");
+
+    window.click("Show all");
+    window.click("Pause");
+    let paused_ns = window.range_ns();
+    wait_for_more_data(&mut window, 200_000_000);
+    assert!(window.range_ns() == paused_ns && window.shows("Live, view paused"));
+    window.press(Key::Space);
+    assert!(window.range_ns().end() > paused_ns.end() && window.shows("Pause"));
+
+    window.click("Record");
+    let path = window.view().session.recording.as_ref().unwrap().path.clone();
+    window.wait_until("the file", |_| path.metadata().is_ok_and(|file| file.len() > 0));
+    wait_for_more_data(&mut window, 300_000_000);
+    window.pin_a_note("the lid came off");
+    wait_for_more_data(&mut window, 300_000_000);
+    window.click("Stop recording");
+    window.wait_for("Saved ");
+
+    drop(agent);
+    window.wait_for("The agent was stopped");
+    assert!(window.shows("Reconnecting…"));
+    window.click("Open…");
+    window.click(path.file_name().unwrap().to_str().unwrap());
+    window.wait_for("Recorded");
+    window.click("Events");
+    assert!(window.shows("Note: the lid came off") && !window.shows("has no end"));
+}
+
+#[test]
+fn a_span_that_was_never_recorded_is_saved_after_the_fact() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let mut window = Window::on(Source::Board(agent.ticket()), directory.path());
+    let _agent = agent.spawn().unwrap();
+    window.wait_for("Timeline");
+    wait_for_more_data(&mut window, 1_000_000_000);
+    window.click("Show all");
+    let span_ns = window.select(0.3, 0.7);
+    let mean = window.store(|it| it.series("memory.used").unwrap().mean_within(span_ns.clone()));
+
+    window.click("Save as a recording…");
+    window.click("Save here");
+    window.wait_for("Saved ");
+    window.click("Open it");
+    window.wait_for("Recorded");
+    assert_eq!(window.store(Store::span_ns), Some(span_ns.clone()));
+    let later_ns = span_ns.start() + 1..=*span_ns.end();
+    assert_eq!(window.store(|it| it.series("memory.used").unwrap().mean_within(later_ns)), mean);
+}
+
+#[test]
+fn boards_have_tiles_and_open_again_until_they_are_closed() {
+    let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (agents, directory) = (directories.each_ref().map(|it| agent(it.path())), directories[0].path());
+    let mut window = Window::new(directory);
+    for agent in [&agents[0], &agents[1], &agents[0]] {
+        window.0.state_mut().open(Source::Board(agent.ticket())).unwrap();
+    }
+    let _agents = agents.map(|agent| agent.spawn().unwrap());
+    let are_live = |count| {
+        move |window: &Window| window.0.state().keeper.settings.open_boards.len() == count && window.shows("Timeline")
+    };
+    window.wait_until("both", are_live(2));
+    let names = window.0.state().keeper.settings.open_boards.clone();
+    drop(window);
+
+    let mut window = Window::new(directory);
+    names
+        .iter()
+        .for_each(|name| window.wait_until(name, |window| window.0.query_by_label(&format!("Show {name}")).is_some()));
+    window.click(&format!("Close {}", names[0]));
+    assert!(window.0.query_by_label(&format!("Open {}", names[0])).is_some());
+    drop(window);
+    assert_eq!(Window::new(directory).0.state().views.len(), 1);
+}
+
+#[test]
+fn a_refused_ticket_and_a_board_that_does_not_answer_each_say_what_to_do() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let stranger = Ticket::new(agent.ticket().address, &Identity::generate().unwrap());
+    let _agent = agent.spawn().unwrap();
+    let mut window = Window::on(Source::Board(stranger), directory.path());
+    window.wait_for("Refused by 127.0.0.1");
+    assert!(window.shows("sudo tegralens-agent ticket"));
+    window.click("Paste another ticket…");
+
+    let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let ticket = Ticket::new(silent.local_addr().unwrap().to_string(), &Identity::generate().unwrap());
+    paste_and_connect(&mut window, &ticket.reveal());
+    window.wait_for("Cannot reach 127.0.0.1");
+    assert!(window.shows("Unreachable") && window.shows("keeps trying"));
+}
+
+#[test]
+fn the_top_bar_switches_a_live_probe() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let mut window = Window::on(Source::Board(agent.ticket()), directory.path());
+    let _agent = agent.spawn().unwrap();
+    let mut probe = std::os::unix::net::UnixStream::connect(directory.path().join("agent/probe.sock")).unwrap();
+    probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
+    window.wait_for("which records no kernels");
+    window.0.get_all_by_role(Role::ComboBox).next().unwrap().click();
+    window.0.run_steps(3);
+    window.click(&format!("sampled: {}", TraceMode::Sampled.description()));
+
+    let (mut splitter, mut bytes) = (FrameSplitter::default(), [0; 256]);
+    probe.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let length = probe.read(&mut bytes).unwrap();
+    splitter.push(&bytes[..length]);
+    assert_eq!(SetTracing::from_frame(&splitter.pop().unwrap().unwrap()).unwrap().tracing.mode, TraceMode::Sampled);
+}

@@ -1,0 +1,162 @@
+//! Clicks through the window, without a display, on real recordings and against a real agent on this machine.
+
+mod layout;
+mod live;
+mod saving;
+mod timeline;
+mod views;
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use egui::accesskit::Role;
+use egui::{Key, Pos2, pos2};
+use egui_kittest::Harness;
+use egui_kittest::kittest::Queryable;
+use tegralens_agent::places::Places;
+use tegralens_agent::{Agent, Config};
+use tegralens_model::Store;
+
+use super::app::App;
+use super::session_view::SessionView;
+use super::theme;
+use crate::boards::Boards;
+use crate::session::Opener;
+use crate::source::Source;
+
+const DEMO: &str = "../gui/assets/demo.mcap";
+const GOLDEN: &str = "golden/1/recording.mcap";
+
+struct Window(Harness<'static, App>);
+
+/// A copy of a file of `tests/`, since a note would change it.
+fn copy_of(name: &str, directory: &Path) -> PathBuf {
+    let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(name);
+    let copy = directory.join(original.file_name().unwrap());
+    std::fs::write(&copy, std::fs::read(original).unwrap()).unwrap();
+    copy
+}
+
+fn agent(directory: &Path) -> Agent {
+    let places = Places { state_directory: Some(directory.join("agent")) };
+    let listen = "127.0.0.1:0".parse().unwrap();
+    Agent::start(&Config { root: "/".into(), places, listen, rate_hz: 50.0, keeps_identity: false }).unwrap()
+}
+
+impl Window {
+    /// As `tegralens` opens without arguments.
+    fn new(directory: &Path) -> Self {
+        let boards = Boards::in_directory(Some(directory.join("config")));
+        let mut app = App::new(
+            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, wake: Arc::new(drop) },
+            directory.into(),
+        );
+        app.reopen_boards();
+        let builder = Harness::builder().with_size([1280.0, 720.0]).with_context_setup(theme::apply);
+        Self(builder.with_step_dt(0.1).build_ui_state(|ui, app| app.show(ui), app))
+    }
+
+    fn on(source: Source, directory: &Path) -> Self {
+        let mut window = Self::new(directory);
+        window.0.state_mut().open(source).unwrap();
+        window.0.step();
+        window
+    }
+
+    fn on_copy_of(name: &str, directory: &Path) -> Self {
+        let mut window = Self::on(Source::Recording(copy_of(name, directory)), directory);
+        window.wait_for("Recorded");
+        window
+    }
+
+    /// The session that was opened last.
+    fn view(&self) -> &SessionView {
+        self.0.state().views.last().unwrap()
+    }
+
+    fn store<T>(&self, look: impl FnOnce(&Store) -> T) -> T {
+        look(&self.view().session.lock().store)
+    }
+
+    fn range_ns(&self) -> RangeInclusive<i64> {
+        self.view().view.range_ns(&self.store(Store::span_ns).unwrap())
+    }
+
+    fn shows(&self, text: &str) -> bool {
+        self.0.query_all_by_label_contains(text).next().is_some()
+    }
+
+    /// The limit only turns a hang into a failure.
+    #[track_caller]
+    fn wait_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        let started = Instant::now();
+        while !holds(self) {
+            assert!(started.elapsed() < Duration::from_secs(60), "waited in vain for {what:?}");
+            std::thread::sleep(Duration::from_millis(10));
+            self.0.step();
+        }
+        self.0.run_steps(3);
+    }
+
+    #[track_caller]
+    fn wait_for(&mut self, text: &str) {
+        self.wait_until(text, |window| window.shows(text));
+    }
+
+    #[track_caller]
+    fn click(&mut self, label: &str) {
+        // A tab comes before a heading of the same name.
+        self.0.get_all_by_label(label).next().unwrap().click();
+        self.0.run_steps(4);
+    }
+
+    fn press(&mut self, key: Key) {
+        self.0.key_press(key);
+        self.0.run_steps(3);
+    }
+
+    /// Into the field that has the focus.
+    fn write(&mut self, text: &str) {
+        self.0.event(egui::Event::Text(text.to_owned()));
+        self.0.run_steps(2);
+    }
+
+    /// A point on the axis, as a share of its width, level with a labelled widget.
+    fn beside(&self, label: &str, share: f32) -> Pos2 {
+        let axis = self.0.get_by_label("Timeline").rect();
+        pos2(axis.left() + share * axis.width(), self.0.get_all_by_label(label).next().unwrap().rect().center().y)
+    }
+
+    fn drag(&mut self, from: Pos2, to: Pos2) {
+        self.0.hover_at(from);
+        self.0.drag_at(from);
+        [from.lerp(to, 0.5), to].into_iter().for_each(|at| self.0.hover_at(at));
+        self.0.drop_at(to);
+        self.0.run_steps(6);
+    }
+
+    fn select(&mut self, from: f32, to: f32) -> RangeInclusive<i64> {
+        self.drag(self.beside("Track Memory", from), self.beside("Track Memory", to));
+        self.wait_for("The selected");
+        self.view().focus.span_ns.clone().unwrap()
+    }
+
+    fn pin_a_note(&mut self, text: &str) {
+        self.click("Note…");
+        self.write(text);
+        self.press(Key::Enter);
+    }
+
+    /// Types a name into our own file dialog.
+    fn name_the_file(&mut self, name: &str) {
+        self.0
+            .get_all_by_role(Role::TextInput)
+            .find(|field| field.value().is_some_and(|it| it.ends_with(".mcap")))
+            .unwrap()
+            .focus();
+        self.0.key_press_modifiers(egui::Modifiers::COMMAND, Key::A);
+        self.write(name);
+    }
+}

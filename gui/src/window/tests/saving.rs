@@ -1,0 +1,115 @@
+use std::io::Write;
+
+use super::*;
+
+fn wait_until_saved(window: &mut Window) {
+    window.wait_until("the end of saving", |window| window.view().session.saver.progress().is_none());
+}
+
+fn notes_in(path: &Path) -> Vec<String> {
+    let (mut reader, mut store) = (crate::source::open_recording(path, &Arc::default()).unwrap(), Store::default());
+    std::iter::from_fn(|| reader.next_frame().unwrap()).for_each(|frame| store.ingest(&frame));
+    assert_eq!(reader.damage(), Default::default());
+    store.notes().values().cloned().collect()
+}
+
+#[test]
+fn a_selection_becomes_a_recording_with_its_notes_and_replaces_no_file_unasked() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(DEMO, directory.path());
+    window.pin_a_note("outside");
+    let span_ns = window.select(0.6, 0.7);
+    window.pin_a_note("inside");
+    let counts = |store: &Store| {
+        let statistics = store.activity().snapshot().statistics(&span_ns, None);
+        let all = store.activity().totals().iter().enumerate();
+        let counts =
+            all.filter_map(|(index, totals)| Some((totals.label.full.clone(), statistics.tally(index)?.total_ns)));
+        counts.collect::<std::collections::BTreeSet<_>>()
+    };
+    let expected = window.store(counts);
+
+    window.click("Save as a recording…");
+    window.name_the_file("demo.mcap");
+    window.click("Replace the file");
+    window.wait_for("That is the recording that is open");
+    std::fs::write(directory.path().join("taken.mcap"), "mine").unwrap();
+    window.click("Save as a recording…");
+    window.name_the_file("taken");
+    window.click("Save here");
+    window.wait_for("Cannot save");
+    assert_eq!(std::fs::read(directory.path().join("taken.mcap")).unwrap(), b"mine");
+
+    window.0.key_press_modifiers(egui::Modifiers::COMMAND, Key::S);
+    window.0.run_steps(4);
+    window.name_the_file("part");
+    window.press(Key::Enter);
+    window.wait_for("part.mcap: ");
+    window.click("Open it");
+    window.wait_until("the part", |window| window.0.state().views.len() == 2 && window.shows("Recorded"));
+    assert_eq!(window.store(counts), expected);
+    assert!(window.store(|store| store.is_complete() && store.loss_notices().is_empty()));
+    assert_eq!(notes_in(&directory.path().join("part.mcap")), ["inside"]);
+    drop(window);
+    assert_eq!(notes_in(&directory.path().join("demo.mcap")), ["outside", "inside"]);
+}
+
+#[test]
+fn a_note_is_changed_and_removed_in_the_file_and_nothing_else_changes() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(GOLDEN, directory.path());
+    let path = window.view().session.path.clone().unwrap();
+    let frames = || {
+        let mut reader = crate::source::open_recording(&path, &Arc::default()).unwrap();
+        std::iter::from_fn(|| reader.next_frame().unwrap()).collect::<Vec<_>>()
+    };
+    let before = frames();
+    window.pin_a_note("first");
+    window.pin_a_note(", then more");
+    wait_until_saved(&mut window);
+    assert_eq!(notes_in(&path), ["A remark.", "first, then more"]);
+    window.click("Note…");
+    window.click("Remove");
+    drop(window);
+    assert_eq!(frames(), before);
+}
+
+#[test]
+fn a_cut_recording_is_not_rewritten_for_a_note() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, whole) = (directory.path().join("cut.mcap"), std::fs::read(copy_of(DEMO, directory.path())).unwrap());
+    std::fs::write(&path, &whole[..100_000]).unwrap();
+    let mut window = Window::on(Source::Recording(path.clone()), directory.path());
+    window.wait_for("has no end");
+    window.pin_a_note("why");
+    window.wait_for("it is damaged, or still being written. Save writes a copy");
+    assert_eq!(std::fs::read(&path).unwrap(), &whole[..100_000]);
+
+    window.click("Save");
+    window.click("All as a recording…");
+    window.name_the_file("mended.mcap");
+    window.click("Save here");
+    window.wait_for("Saved ");
+    assert_eq!(notes_in(&directory.path().join("mended.mcap")), ["why"]);
+}
+
+#[test]
+fn a_long_load_shows_its_progress_and_keeps_what_it_had_when_cancelled() {
+    let directory = tempfile::tempdir().unwrap();
+    let (pipe, bytes) = (directory.path().join("slow.mcap"), std::fs::read(copy_of(DEMO, directory.path())).unwrap());
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let ((go_on, wait), to_write) = (std::sync::mpsc::channel(), pipe.clone());
+    std::thread::spawn(move || {
+        let mut pipe = std::fs::File::create(to_write).unwrap();
+        pipe.write_all(&bytes[..300_000]).unwrap();
+        wait.recv().unwrap();
+        drop(pipe.write_all(&bytes[300_000..]));
+    });
+    let mut window = Window::on(Source::Recording(pipe), directory.path());
+    window.wait_for("Timeline");
+    assert!(window.shows("Loading… "));
+    window.click("Cancel");
+    go_on.send(()).unwrap();
+    window.wait_for("Partly loaded");
+    assert!(window.shows("Timeline") && window.store(|store| (1.0..20.0).contains(&store.duration_s())));
+}
