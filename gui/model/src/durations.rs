@@ -1,9 +1,14 @@
 //! Statistics of any number of durations in bounded memory.
 
-use foldhash::HashMap;
-
 /// Durations that agree in their leading ten bits share a bucket, so a percentile is off by at most 0.1%.
 const SIGNIFICANT_BITS: u32 = 10;
+
+/// Enough for the bucket of any duration. The other 17 bits of a word hold the largest weight of a sample.
+const BUCKET_BITS: u32 = 15;
+
+/// The tables of all names do not fit the cache. Counting so many of one name at a time takes a tenth as long,
+/// and a rare name needs no table at all.
+const MAX_WAITING: usize = 1024;
 
 /// Count, total, least and most are exact, unless a duration was added as a sample of several.
 #[derive(Clone, Debug, Default)]
@@ -16,17 +21,63 @@ pub struct Durations {
     pub min_ns: u64,
     /// The longest.
     pub max_ns: u64,
-    counts_by_middle_ns: HashMap<u64, u64>,
+    counted: Counts,
+    /// The latest, each as its bucket and, above those bits, how many times.
+    waiting: Vec<u32>,
+}
+
+/// Buckets are numbered from the shortest up, without a gap.
+fn bucket_of(duration_ns: u64) -> u32 {
+    let dropped_bits = (u64::BITS - duration_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
+    (dropped_bits << (SIGNIFICANT_BITS - 1)) + (duration_ns >> dropped_bits) as u32
+}
+
+fn middle_ns(bucket: u32) -> u64 {
+    let dropped_bits = (bucket >> (SIGNIFICANT_BITS - 1)).saturating_sub(1);
+    (u64::from(bucket - (dropped_bits << (SIGNIFICANT_BITS - 1))) << dropped_bits) + (1 << dropped_bits) / 2
+}
+
+fn bucket_and_times(waiting: &u32) -> (u32, u64) {
+    (waiting % (1 << BUCKET_BITS), (waiting >> BUCKET_BITS).into())
+}
+
+/// Of each bucket from the first on.
+#[derive(Clone, Debug, Default)]
+struct Counts {
+    first: u32,
+    counts: Vec<u64>,
 }
 
 impl Durations {
+    #[inline]
     pub(crate) fn add(&mut self, duration_ns: u64, times: u64) {
         self.min_ns = if self.count == 0 { duration_ns } else { self.min_ns.min(duration_ns) };
         self.max_ns = self.max_ns.max(duration_ns);
         self.count += times;
         self.total_ns = self.total_ns.saturating_add(duration_ns.saturating_mul(times));
-        let width_ns = 1 << (u64::BITS - duration_ns.leading_zeros()).saturating_sub(SIGNIFICANT_BITS);
-        *self.counts_by_middle_ns.entry((duration_ns & !(width_ns - 1)) + width_ns / 2).or_default() += times;
+        self.waiting.push(bucket_of(duration_ns) | (times as u32) << BUCKET_BITS);
+        if self.waiting.len() == MAX_WAITING {
+            self.count_waiting();
+        }
+    }
+
+    #[inline(never)]
+    fn count_waiting(&mut self) {
+        let Counts { first, counts } = &mut self.counted;
+        let (least, most) = (bucket_of(self.min_ns), bucket_of(self.max_ns));
+        counts.splice(..0, (least..*first).map(|_| 0));
+        counts.resize((most - least + 1) as usize, 0);
+        *first = least;
+        for (bucket, times) in self.waiting.iter().map(bucket_and_times) {
+            counts[(bucket - least) as usize] += times;
+        }
+        self.waiting.clear();
+    }
+
+    /// Each with a count, some more than once. The counted ones come first, in order.
+    fn buckets(&self) -> impl Iterator<Item = (u32, u64)> {
+        let counted = (self.counted.first..).zip(self.counted.counts.iter().copied()).filter(|(_, count)| *count > 0);
+        counted.chain(self.waiting.iter().map(bucket_and_times))
     }
 
     /// The mean, rounded.
@@ -37,8 +88,8 @@ impl Durations {
     /// Counts in `bins` that divide the way from the shortest to the longest into equal ratios.
     pub fn histogram(&self, bins: usize) -> Vec<u64> {
         let mut counts = vec![0; bins];
-        for (&middle_ns, count) in &self.counts_by_middle_ns {
-            counts[((self.place(middle_ns) * bins as f64) as usize).min(bins - 1)] += count;
+        for (bucket, count) in self.buckets() {
+            counts[((self.place(middle_ns(bucket)) * bins as f64) as usize).min(bins - 1)] += count;
         }
         counts
     }
@@ -51,15 +102,15 @@ impl Durations {
 
     /// The least duration that `percent` of all do not exceed.
     pub fn percentile_ns(&self, percent: u64) -> u64 {
-        let mut buckets: Vec<_> = self.counts_by_middle_ns.iter().collect();
-        buckets.sort_unstable();
+        let mut buckets: Vec<_> = self.buckets().collect();
+        buckets.sort_by_key(|(bucket, _)| *bucket);
         let rank = (self.count * percent).div_ceil(100);
         let mut seen = 0;
         let bucket = buckets.into_iter().find(|&(_, count)| {
             seen += count;
             seen >= rank
         });
-        bucket.map_or(0, |(&middle_ns, _)| middle_ns.clamp(self.min_ns, self.max_ns))
+        bucket.map_or(0, |(bucket, _)| middle_ns(bucket).clamp(self.min_ns, self.max_ns))
     }
 }
 

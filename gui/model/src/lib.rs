@@ -9,6 +9,7 @@ mod durations;
 mod events;
 mod holes;
 mod index;
+mod metrics;
 mod notes;
 mod occupancy;
 mod processes;
@@ -16,6 +17,7 @@ mod report;
 mod series;
 mod store;
 mod timeline;
+mod unpacker;
 
 pub use activity::{
     Activity, Bar, Busy, Category, Cause, Cell, Detail, Folded, GpuWork, HeldMemory, Lane, Place, Program, Snapshot,
@@ -32,3 +34,4 @@ pub use processes::{History, Processes, SpanUsage};
 pub use report::Report;
 pub use series::Series;
 pub use store::{Losses, Store};
+pub use unpacker::{Unpacked, Unpacker};

@@ -1,23 +1,21 @@
 //! Takes frames from any source, and holds what they say.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::{Board, Decoder, Frame, Log, Message, Note, Payload, ReadingsBatch, event};
+use tegralens_protocol::{Board, Decoder, Frame, Log, Message, Note, Payload, event};
 
 use crate::holes::Holes;
 use crate::index::keep_within;
+use crate::metrics::Metrics;
 use crate::timeline::Timeline;
-use crate::{Activity, Cutter, Events, Hole, Notes, Processes, Series, notes};
+use crate::{Activity, Cutter, Events, Hole, Notes, Processes, Series, Unpacked, notes};
 
 /// For a report, which keeps readings only to match them with programs.
 const TOTALS_BUDGET_BYTES: usize = 256 << 20;
 
 /// So many readings, kernels or bytes of other frames, some 4 MiB in the store, lie between two looks at the budget.
 const ITEMS_BETWEEN_CHECKS: usize = 256 << 10;
-
-const MAX_SERIES: usize = 4096;
 
 /// All that should be in a store and is not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -41,7 +39,7 @@ pub struct Store {
     decoder: Decoder,
     timeline: Timeline,
     board: Option<Board>,
-    series: BTreeMap<String, Series>,
+    metrics: Metrics,
     processes: Processes,
     events: Events,
     activity: Activity,
@@ -80,7 +78,7 @@ impl Store {
             decoder: Decoder::default(),
             timeline: Timeline::new(clip_ns),
             board: None,
-            series: BTreeMap::new(),
+            metrics: Metrics::default(),
             processes: Processes::default(),
             events: Events::default(),
             activity: Activity::new(keeps_bars),
@@ -97,11 +95,20 @@ impl Store {
     /// Takes the next frame. One that cannot be used is counted.
     pub fn ingest(&mut self, frame: &Frame) {
         let mut decoder = std::mem::take(&mut self.decoder);
-        match decoder.decode(frame) {
-            Ok(decoded) => self.apply(frame, decoded.message, decoded.lost),
-            Err(_) => self.losses.malformed_frames += 1,
-        }
+        self.take(frame, decoder.decode(frame).ok().map(|decoded| (decoded.message, decoded.lost)));
         self.decoder = decoder;
+    }
+
+    /// The same for a source that another thread decodes.
+    pub fn ingest_unpacked(&mut self, unpacked: Unpacked) {
+        unpacked.open(|frame, decoded| self.take(frame, decoded));
+    }
+
+    fn take(&mut self, frame: &Frame, decoded: Option<(Message<'_>, u64)>) {
+        match decoded {
+            Some((message, lost)) => self.apply(frame, message, lost),
+            None => self.losses.malformed_frames += 1,
+        }
         if self.unchecked_items > ITEMS_BETWEEN_CHECKS.min(self.budget_bytes / 1024) {
             self.keep_within_budget();
         }
@@ -109,7 +116,7 @@ impl Store {
 
     /// Readings may take half of the budget, so that a flood of kernels evicts none. Kernels take what they leave.
     fn keep_within_budget(&mut self) {
-        let series = self.series.values_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
+        let series = self.metrics.all_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
         let (bytes, readings_ns) =
             keep_within(&mut series.map(Series::forest).collect::<Vec<_>>(), self.budget_bytes / 2);
         let (_, kernels_ns) = keep_within(&mut self.activity.forests(), self.budget_bytes.saturating_sub(bytes));
@@ -140,7 +147,10 @@ impl Store {
         match message {
             Message::Excerpt(excerpt) => self.timeline.end_after(excerpt.length_ns),
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
-            Message::Readings(batch) => self.add_readings(batch),
+            Message::Readings(batch) => {
+                let lost = self.metrics.add(frame, batch, &mut self.timeline);
+                self.losses.readings = self.losses.readings.saturating_add(lost);
+            }
             Message::Processes(table) if is_kept => {
                 self.processes.add(time_ns, table).into_iter().for_each(|pid| self.events.promote_start(pid));
             }
@@ -180,7 +190,7 @@ impl Store {
             self.losses.kernels = self.losses.kernels.saturating_add(lost);
         } else {
             self.losses.readings = self.losses.readings.saturating_add(lost);
-            self.series.values_mut().for_each(Series::interrupt);
+            self.metrics.all_mut().for_each(Series::interrupt);
         }
     }
 
@@ -232,39 +242,9 @@ impl Store {
         self.timeline.note_board(self.board.as_ref(), &board, time_ns);
         if self.board.as_ref().is_some_and(|earlier| earlier.run_id != board.run_id) {
             self.activity.end_run();
-            self.series.values_mut().for_each(Series::interrupt);
+            self.metrics.all_mut().for_each(Series::interrupt);
         }
         self.board = Some(board);
-    }
-
-    fn add_readings(&mut self, batch: ReadingsBatch<'_>) {
-        for reading in batch.readings {
-            let time_ns = self.timeline.axis_from_board(reading.time_ns);
-            let held_ns = self.timeline.held_at(time_ns);
-            let time_ns = held_ns.unwrap_or(time_ns);
-            let is_kept = self.timeline.admit(time_ns);
-            // A gap that began before the kept part still holds within it.
-            if !is_kept && !self.timeline.is_too_early(time_ns) {
-                continue;
-            }
-            let metric = &batch.metrics[reading.metric];
-            if (held_ns.is_some() || !self.series.contains_key(&metric.name)) && self.series.len() < MAX_SERIES {
-                self.series.insert(metric.name.clone(), Series::new(metric.name.clone(), metric.unit.clone()));
-            }
-            match (self.series.get_mut(&metric.name), reading.value) {
-                (Some(series), Ok(value)) => {
-                    series.gap = None;
-                    if is_kept {
-                        series.push(time_ns, value);
-                    }
-                }
-                (Some(series), Err(gap)) => {
-                    series.gap = Some(gap);
-                    series.interrupt();
-                }
-                (None, value) => self.losses.readings = self.losses.readings.saturating_add(u64::from(value.is_ok())),
-            }
-        }
     }
 
     /// Notes what was wrong with the recording that the frames came from.
@@ -294,7 +274,7 @@ impl Store {
 
     /// One metric.
     pub fn series(&self, name: &str) -> Option<&Series> {
-        self.series.get(name)
+        self.metrics.get(name)
     }
 
     /// A metric's value at a time.
@@ -304,7 +284,7 @@ impl Store {
 
     /// All metrics, by name.
     pub fn all_series(&self) -> impl Iterator<Item = &Series> {
-        self.series.values()
+        self.metrics.by_name()
     }
 
     /// Who held memory.

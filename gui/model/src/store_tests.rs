@@ -165,6 +165,23 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
 }
 
 #[test]
+fn decoding_on_another_thread_fills_a_store_alike() {
+    for name in ["../assets/demo.mcap", "../../tests/golden/1/recording.mcap"] {
+        let file = std::fs::File::open(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
+        let mut reader = tegralens_protocol::recording::Reader::new(file).unwrap();
+        let (mut plain, mut unpacked, mut unpacker) = (Store::default(), Store::default(), crate::Unpacker::default());
+        // With holes, which end segments.
+        for (_, frame) in
+            std::iter::from_fn(|| reader.next_frame().unwrap()).enumerate().filter(|(index, _)| index % 150 != 99)
+        {
+            plain.ingest(&frame);
+            unpacked.ingest_unpacked(unpacker.unpack(frame));
+        }
+        assert_eq!(crate::Report::of(&plain, false).to_string(), crate::Report::of(&unpacked, false).to_string());
+    }
+}
+
+#[test]
 fn a_later_note_replaces_or_removes_an_earlier_one() {
     let frames = run(1, "a", 0, 1..9);
     let mut live = fill(Store::default(), frames.clone());

@@ -1,47 +1,59 @@
-//! The thread that fills a session's store from a recording, at once or at the recording's own pace.
+//! The two threads that fill a session's store from a recording, at once or at the recording's own pace.
 
 use std::io::{self, Read};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
+use tegralens_model::Unpacker;
 use tegralens_protocol::recording::Reader;
 
 use super::{Session, State};
 
-/// It ends with the file, or when the session is closed.
+/// Decoded, a frame takes up to half a MiB.
+const QUEUED_FRAMES: usize = 24;
+
+/// They end with the file, or when the session is closed.
 pub(super) fn start(mut reader: Reader<impl Read + Send + 'static>, session: &Session) -> io::Result<()> {
+    let (sender, decoded) = mpsc::sync_channel(QUEUED_FRAMES);
+    let decoder = Builder::new().name("decoder".into()).spawn(move || {
+        let mut unpacker = Unpacker::default();
+        while let Some(frame) = reader.next_frame()?
+            && sender.send(unpacker.unpack(frame)).is_ok()
+        {}
+        io::Result::Ok(reader.damage())
+    })?;
+
     let is_paced = session.lock().state == State::Replaying;
     let (shared, progress, wake) =
         (Arc::downgrade(&session.shared), Arc::clone(&session.loading), session.wake.clone());
     let (started, mut first_ns) = (Instant::now(), None);
     let feed = move || {
-        let state = loop {
-            let frame = match reader.next_frame() {
-                Ok(Some(frame)) => frame,
-                Ok(None) => break State::Loaded,
-                Err(_) if progress.is_cancelled() => break State::Cancelled,
-                Err(error) => break State::Failed(format!("cannot read the rest of the file: {error}")),
-            };
+        for unpacked in decoded {
             if is_paced {
-                let due =
-                    Duration::from_nanos(frame.time_ns().saturating_sub(*first_ns.get_or_insert(frame.time_ns())));
+                let time_ns = unpacked.frame().time_ns();
+                let due = Duration::from_nanos(time_ns.saturating_sub(*first_ns.get_or_insert(time_ns)));
                 std::thread::sleep(due.saturating_sub(started.elapsed()));
             }
             let Some(shared) = shared.upgrade() else { return };
             let mut shared = shared.lock();
-            shared.take(frame);
+            shared.keep(unpacked.frame());
+            shared.store.ingest_unpacked(unpacked);
             let delay = shared.repaint_delay;
             drop(shared);
             wake(delay);
-        };
-        if let Some(shared) = shared.upgrade() {
-            let mut shared = shared.lock();
-            if state == State::Loaded {
-                shared.store.note_damage(reader.damage());
-            }
-            shared.state = state;
         }
+        let outcome =
+            decoder.join().unwrap_or_else(|_| Err(io::Error::other("the decoder crashed; please report this")));
+        let Some(shared) = shared.upgrade() else { return };
+        let mut shared = shared.lock();
+        shared.state = match outcome.map(|damage| shared.store.note_damage(damage)) {
+            Ok(()) => State::Loaded,
+            Err(_) if progress.is_cancelled() => State::Cancelled,
+            Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")),
+        };
+        drop(shared);
         wake(Duration::ZERO);
     };
-    std::thread::Builder::new().name("reader".into()).spawn(feed).map(drop)
+    Builder::new().name("store".into()).spawn(feed).map(drop)
 }

@@ -67,10 +67,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    fn take(&mut self, frame: Frame) {
-        self.store.ingest(&frame);
+    fn keep(&mut self, frame: &Frame) {
         if let Some(backlog) = &mut self.backlog {
-            backlog.push(frame);
+            backlog.push(frame.clone());
         }
     }
 }
@@ -153,7 +152,10 @@ impl Opener {
             let before = shared.state.clone();
             match event {
                 Event::Connected => shared.state = State::Live,
-                Event::Frame(frame) => shared.take(frame),
+                Event::Frame(frame) => {
+                    shared.keep(&frame);
+                    shared.store.ingest(&frame);
+                }
                 Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
                 Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
             }

@@ -12,6 +12,9 @@ use crate::session::{Progress, Session, Shared, State};
 /// More are in the report; these would fill the window.
 const MAX_PROBLEMS_SHOWN: usize = 2;
 
+/// A file waits for the store while a frame is drawn, so a load goes faster with few frames.
+pub(super) const PROGRESS_DELAY: std::time::Duration = std::time::Duration::from_millis(200);
+
 pub(super) fn word(session: &Session, shared: &Shared, palette: &Palette) -> (&'static str, Color32) {
     match shared.state {
         State::Connecting => ("Connecting…", palette.weak),
@@ -30,7 +33,7 @@ pub(super) fn word(session: &Session, shared: &Shared, palette: &Palette) -> (&'
 /// Fills the rest of a row.
 pub(super) fn progress_ui(ui: &mut Ui, verb: &str, progress: &Progress) {
     let palette = theme::palette(ui);
-    ui.request_repaint_after(std::time::Duration::from_millis(100));
+    ui.request_repaint_after(PROGRESS_DELAY);
     ui.label(format!("{verb}… {:.0}%", 100.0 * progress.fraction()));
     widgets::right_ui(ui, |ui| {
         if ui.button("Cancel").clicked() {

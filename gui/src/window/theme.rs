@@ -98,7 +98,7 @@ static LIGHT: Palette = Palette {
     gpu: hex(0x009470),
     memory: hex(0x3a9fe0),
     cpu: hex(0xdb9400),
-    swap: hex(0xc45cb5),
+    swap: hex(0xb94fa0),
     heat: hex(0xb83c00),
     spare: [hex(0x4d4318), hex(0x2141b0)],
     gpu_holders: [hex(0x12a67e), hex(0x9ed472), hex(0x0b6b51), hex(0x84cfc3), hex(0x6b9931)],

@@ -12,7 +12,7 @@ use crate::source::{MadeUpBoard, TICK_NS};
 use crate::{frames, resident_bytes, spread};
 
 const SELECTIONS: usize = 200;
-const FRAME_PERIOD: Duration = Duration::from_millis(100);
+const FRAME_PERIOD: Duration = Duration::from_millis(200);
 
 pub(crate) fn measure(seconds: u64, kernels_per_second: u64) {
     let file = tempfile::Builder::new().suffix(".mcap").tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -23,6 +23,7 @@ pub(crate) fn measure(seconds: u64, kernels_per_second: u64) {
     // The fonts, the catalogue of kernel names and egui's buffers are no part of a kernel's cost.
     let mut warm = Headless::open(tegralens_tests::asset("../gui/assets/demo.mcap").as_os_str()).unwrap();
     load(&mut warm);
+    frames::draw(&mut warm, Vec::new());
     let (before_bytes, started) = (resident_bytes(), Instant::now());
     let mut window = Headless::open(file.path().as_os_str()).unwrap();
     load(&mut window);
@@ -65,7 +66,6 @@ fn load(window: &mut Headless) {
             drawn = Instant::now();
         }
     }
-    frames::draw(window, Vec::new());
 }
 
 /// Half of the selections run between any two moments, and so are long. Each has the histogram of one name.

@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use crate::index::{Columns, Forest, Item, RUN_ITEMS};
 
-use crate::index::{Columns, Item, Part};
+// The columns of packed bars.
+pub(super) const START: usize = 0;
+pub(super) const DURATION: usize = 1;
+const TOTALS: usize = 2;
+const DETAIL: usize = 3;
+const CORRELATION: usize = 4;
+const WEIGHT: usize = 5;
 
 /// One execution. Bars are ordered by their start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,8 +31,9 @@ pub struct Bar {
 
 impl Bar {
     /// How long it ran.
+    #[inline]
     pub fn duration_ns(&self) -> u64 {
-        self.end_ns.abs_diff(self.start_ns)
+        (self.end_ns - self.start_ns) as u64
     }
 
     pub(super) fn times(&self) -> u64 {
@@ -63,12 +70,22 @@ impl Tally {
 
 /// By the index of their totals.
 #[derive(Debug, Default)]
-pub(super) struct Tallies(pub(super) HashMap<u32, Tally>);
+pub(crate) struct Tallies {
+    /// One more than the place of each in `all`, or 0.
+    slots: Vec<u32>,
+    all: Vec<Tally>,
+}
 
 impl Tallies {
-    #[inline]
+    pub(super) fn get(&self, totals: usize) -> Option<&Tally> {
+        self.all.get((*self.slots.get(totals)? as usize).checked_sub(1)?)
+    }
+
+    #[inline(always)]
     pub(super) fn add(&mut self, more: &Tally) {
-        let known = self.0.entry(more.longest.totals).or_insert(Tally { count: 0, total_ns: 0, ..*more });
+        let place =
+            self.slots.get(more.longest.totals as usize).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1));
+        let Some(known) = self.all.get_mut(place) else { return self.add_new(*more) };
         (known.count, known.total_ns) = (known.count + more.count, known.total_ns.saturating_add(more.total_ns));
         known.min_ns = known.min_ns.min(more.min_ns);
         known.is_estimate |= more.is_estimate;
@@ -76,6 +93,41 @@ impl Tallies {
             known.longest = more.longest;
         }
     }
+
+    /// Adds a whole run, of which it mostly need read only two columns.
+    pub(super) fn add_run(&mut self, columns: &Columns<6>, first: usize) {
+        let (totals, duration_ns, weight) = (columns.column(TOTALS), columns.column(DURATION), columns.column(WEIGHT));
+        for row in first..first + RUN_ITEMS {
+            let place =
+                self.slots.get(totals(row) as usize).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1));
+            match (self.all.get_mut(place), duration_ns(row)) {
+                (Some(known), duration_ns) if duration_ns <= known.longest.duration_ns() && weight(row) == 0 => {
+                    (known.count, known.total_ns) = (known.count + 1, known.total_ns.saturating_add(duration_ns));
+                    known.min_ns = known.min_ns.min(duration_ns);
+                }
+                _ => self.add(&Tally::of(Bar::unpack(columns, row))),
+            }
+        }
+    }
+
+    #[cold]
+    fn add_new(&mut self, tally: Tally) {
+        let totals = tally.longest.totals as usize;
+        self.all.push(tally);
+        self.slots.resize(self.slots.len().max(totals + 1), 0);
+        self.slots[totals] = self.all.len() as u32;
+    }
+}
+
+/// Reads the rest of a bar only if its totals are wanted.
+#[inline(always)]
+pub(super) fn wanted_in_run(
+    columns: &Columns<6>,
+    first: usize,
+    is_wanted: impl Fn(u32) -> bool,
+) -> impl Iterator<Item = Bar> {
+    let totals = columns.column(TOTALS);
+    (first..first + RUN_ITEMS).filter(move |&row| is_wanted(totals(row) as u32)).map(|row| Bar::unpack(columns, row))
 }
 
 /// Some bars of one lane.
@@ -101,6 +153,17 @@ impl Item for Bar {
         Crowd { start_ns: self.start_ns, end_ns: self.end_ns, count: 1, busy_ns: self.duration_ns(), longest: *self }
     }
 
+    fn summarize(bars: &[Self]) -> Crowd {
+        let (mut crowd, mut longest) = (Crowd { count: bars.len() as u64, busy_ns: 0, ..bars[0].summary() }, (0, 0));
+        for (index, bar) in bars.iter().enumerate() {
+            (crowd.start_ns, crowd.end_ns) = (crowd.start_ns.min(bar.start_ns), crowd.end_ns.max(bar.end_ns));
+            crowd.busy_ns = crowd.busy_ns.saturating_add(bar.duration_ns());
+            longest =
+                std::hint::select_unpredictable(bar.duration_ns() > longest.0, (bar.duration_ns(), index), longest);
+        }
+        Crowd { longest: bars[longest.1], ..crowd }
+    }
+
     #[inline]
     fn join(one: &Crowd, other: &Crowd) -> Crowd {
         Crowd {
@@ -116,18 +179,10 @@ impl Item for Bar {
         (crowd.start_ns, crowd.end_ns)
     }
 
-    fn digest(walk: impl FnOnce(&mut dyn FnMut(Part<'_, Self>) -> bool)) -> Arc<[Tally]> {
+    fn digest(below: &Forest<Self>) -> Arc<[Tally]> {
         let mut tallies = Tallies::default();
-        walk(&mut |part| {
-            match part {
-                Part::Group(_, None) => return true,
-                Part::Group(_, Some(digest)) => digest.iter().for_each(|tally| tallies.add(tally)),
-                Part::Item(bar) => tallies.add(&Tally::of(bar)),
-                Part::Forgotten(..) => {}
-            }
-            false
-        });
-        tallies.0.into_values().collect()
+        super::span::tally(below, &(i64::MIN..=i64::MAX), &mut tallies);
+        tallies.all.into()
     }
 
     fn digest_bytes(digest: &Arc<[Tally]>) -> usize {
@@ -148,15 +203,15 @@ impl Item for Bar {
     }
 
     #[inline(always)]
-    fn unpack(columns: &Columns<6>, index: usize) -> Self {
-        let start_ns = columns.get(0, index) as i64;
+    fn unpack(columns: &Columns<6>, row: usize) -> Self {
+        let start_ns = columns.column(START)(row) as i64;
         Self {
             start_ns,
-            end_ns: start_ns + columns.get(1, index) as i64,
-            totals: columns.get(2, index) as u32,
-            detail: columns.get(3, index) as u32,
-            correlation: columns.get(4, index) as u32,
-            weight: columns.get(5, index) as u32,
+            end_ns: start_ns + columns.column(DURATION)(row) as i64,
+            totals: columns.column(TOTALS)(row) as u32,
+            detail: columns.column(DETAIL)(row) as u32,
+            correlation: columns.column(CORRELATION)(row) as u32,
+            weight: columns.column(WEIGHT)(row) as u32,
         }
     }
 

@@ -34,7 +34,8 @@ impl Stretch {
     fn joined(self, later: Self) -> Self {
         let (start_ns, end_ns) = (self.start_ns, self.end_ns.max(later.end_ns));
         let overlap_ns = (self.end_ns.min(later.end_ns) - later.start_ns).max(0);
-        let twice_ns = (overlap_ns as f64 * self.density() * later.density()).round() as i64;
+        let twice_ns =
+            if overlap_ns == 0 { 0 } else { (overlap_ns as f64 * self.density() * later.density()).round() as i64 };
         Self { start_ns, end_ns, busy_ns: (self.busy_ns - twice_ns + later.busy_ns).clamp(0, end_ns - start_ns) }
     }
 }
@@ -102,11 +103,15 @@ impl Busy {
     fn coarsen(&mut self, until: usize) {
         let exact = self.stretches.split_off(until);
         self.doublings = (self.doublings + u32::from(self.cells > MAX_CELLS)).min(32);
-        let cell = |time_ns: i64| time_ns.div_euclid(FIRST_CELL_NS << self.doublings);
+        let cell_ns = FIRST_CELL_NS << self.doublings;
+        let cell_end_ns = |stretch: &Stretch| (stretch.start_ns.div_euclid(cell_ns) + 1) * cell_ns;
+        let mut until_ns = self.stretches.first().map_or(0, cell_end_ns);
         self.stretches.dedup_by(|later, kept| {
-            let is_within = cell(later.end_ns) == cell(kept.start_ns);
+            let is_within = later.end_ns < until_ns;
             if is_within {
-                *kept = kept.joined(*later);
+                (kept.end_ns, kept.busy_ns) = (later.end_ns, kept.busy_ns + later.busy_ns);
+            } else {
+                until_ns = cell_end_ns(later);
             }
             is_within
         });

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::bar::{Bar, Crowd, Tally};
-use crate::index::{Direction, Forest, Item, Part};
+use super::bar::{self, Bar, Crowd, DURATION, START, Tally};
+use crate::index::{Columns, Direction, Forest, Item, Part, RUN_ITEMS};
 
 /// More than any screen is wide.
 const MAX_CELLS: i64 = 1 << 14;
@@ -37,6 +37,102 @@ pub struct Folded {
     pub bars: Vec<Bar>,
 }
 
+/// Bars that lie wholly in one cell are added up first, which spares a division for each.
+struct Folder {
+    folded: Folded,
+    end_ns: i64,
+    max_bars: usize,
+    /// What has been added up, with the bounds of its cell as its own.
+    open: Crowd,
+}
+
+impl Folder {
+    fn is_full(&self) -> bool {
+        self.folded.bars.len() >= self.max_bars
+    }
+
+    #[inline(always)]
+    fn fits_open_cell(&self, start_ns: i64, end_ns: i64) -> bool {
+        self.open.start_ns <= start_ns && end_ns < self.open.end_ns
+    }
+
+    #[inline(always)]
+    fn add_to_open_cell(&mut self, count: u64, busy_ns: u64, longest_ns: u64, longest: impl FnOnce() -> Bar) {
+        if self.open.count == 0 || longest_ns > self.open.longest.duration_ns() {
+            self.open.longest = longest();
+        }
+        (self.open.count, self.open.busy_ns) = (self.open.count + count, self.open.busy_ns.saturating_add(busy_ns));
+    }
+
+    fn close_cell(&mut self) {
+        if self.open.count > 0 {
+            self.folded.spread(&self.open, false);
+        }
+        (self.open.count, self.open.busy_ns) = (0, 0);
+    }
+
+    #[inline(always)]
+    fn add_crowd(&mut self, crowd: &Crowd) {
+        if self.fits_open_cell(crowd.start_ns, crowd.end_ns) {
+            return self.add_to_open_cell(crowd.count, crowd.busy_ns, crowd.longest.duration_ns(), || crowd.longest);
+        }
+        self.close_cell();
+        self.folded.spread(crowd, false);
+        self.open.start_ns = crowd.end_ns - crowd.end_ns.rem_euclid(self.folded.cell_ns);
+        self.open.end_ns = self.open.start_ns + self.folded.cell_ns;
+    }
+
+    fn add_bar(&mut self, bar: Bar) {
+        if bar.duration_ns() <= self.folded.cell_ns as u64 || self.is_full() {
+            self.add_crowd(&bar.summary());
+        } else if bar.end_ns >= self.folded.start_ns && bar.start_ns < self.end_ns {
+            self.folded.bars.push(bar);
+        }
+    }
+
+    fn add_run(&mut self, columns: &Columns<6>, first: usize) {
+        let (start_ns, duration_ns) = (columns.column(START), columns.column(DURATION));
+        for row in first..first + RUN_ITEMS {
+            let (start_ns, duration_ns) = (start_ns(row) as i64, duration_ns(row));
+            if self.fits_open_cell(start_ns, start_ns + duration_ns as i64) {
+                self.add_to_open_cell(1, duration_ns, duration_ns, || Bar::unpack(columns, row));
+            } else {
+                self.add_bar(Bar::unpack(columns, row));
+            }
+        }
+    }
+
+    /// Gives whether to open the part.
+    #[inline(always)]
+    fn visit(&mut self, part: Part<'_, Bar>, is_wanted: Option<&dyn Fn(u32) -> bool>) -> bool {
+        match (part, is_wanted) {
+            (Part::Item(bar), Some(is_wanted)) if !is_wanted(bar.totals) => {}
+            (Part::Item(bar), _) => self.add_bar(bar),
+            (Part::Run(columns, first), None) => self.add_run(columns, first),
+            (Part::Run(columns, first), Some(is_wanted)) => {
+                bar::wanted_in_run(columns, first, is_wanted).for_each(|bar| self.add_bar(bar));
+            }
+            (Part::Group(crowd, _), _) if crowd.end_ns < self.folded.start_ns || crowd.start_ns >= self.end_ns => {}
+            (Part::Group(crowd, digest), _) => {
+                let is_enough = crowd.end_ns - crowd.start_ns <= self.folded.cell_ns || self.is_full();
+                match (is_wanted, digest) {
+                    (None, _) if is_enough => self.add_crowd(crowd),
+                    (None, _) | (_, None) => return true,
+                    (Some(is_wanted), Some(digest)) => match wanted_of(crowd, digest, is_wanted) {
+                        Some(wanted) if is_enough => self.add_crowd(&wanted),
+                        wanted => return wanted.is_some(),
+                    },
+                }
+            }
+            (Part::Forgotten(crowd, digest), _) => {
+                let wanted = is_wanted.map_or(Some(*crowd), |is_wanted| wanted_of(crowd, digest?, is_wanted));
+                wanted.iter().for_each(|wanted| self.folded.spread(wanted, true));
+            }
+        }
+        false
+    }
+}
+
 impl Folded {
     pub(super) fn of(
         forest: &Forest<Bar>,
@@ -45,48 +141,30 @@ impl Folded {
         is_wanted: Option<&dyn Fn(u32) -> bool>,
     ) -> Self {
         let cell_ns = cell_ns.max(1).max((range_ns.end() - range_ns.start()) / MAX_CELLS);
-        let (first, last) = (range_ns.start().div_euclid(cell_ns), range_ns.end().div_euclid(cell_ns));
-        let cells = vec![Cell::default(); (last - first + 1).max(1) as usize];
-        let (start_ns, max_bars) = (first * cell_ns, MAX_BARS_PER_CELL * cells.len());
-        let end_ns = start_ns + cells.len() as i64 * cell_ns;
-        let mut folded = Self { start_ns, cell_ns, cells, bars: Vec::new() };
+        let first = range_ns.start().div_euclid(cell_ns);
+        let count = (range_ns.end().div_euclid(cell_ns) - first + 1).max(1);
+        let mut folder = Folder {
+            folded: Self {
+                start_ns: first * cell_ns,
+                cell_ns,
+                cells: vec![Cell::default(); count as usize],
+                bars: Vec::new(),
+            },
+            end_ns: (first + count) * cell_ns,
+            max_bars: MAX_BARS_PER_CELL * count as usize,
+            open: Crowd { count: 0, ..Bar::default().summary() },
+        };
         forest.walk(
             Direction::Forwards,
             #[inline(always)]
-            |part| {
-                match part {
-                    Part::Item(bar) if bar.end_ns < start_ns || bar.start_ns >= end_ns => {}
-                    Part::Item(bar) if is_wanted.is_some_and(|is_wanted| !is_wanted(bar.totals)) => {}
-                    Part::Item(bar) if bar.duration_ns() > cell_ns as u64 && folded.bars.len() < max_bars => {
-                        folded.bars.push(bar);
-                    }
-                    Part::Item(bar) => folded.spread(&bar.summary(), false),
-                    Part::Group(crowd, _) if crowd.end_ns < start_ns || crowd.start_ns >= end_ns => {}
-                    Part::Group(crowd, digest) => {
-                        let is_enough = crowd.end_ns - crowd.start_ns <= cell_ns || folded.bars.len() >= max_bars;
-                        match (is_wanted, digest) {
-                            (None, _) if is_enough => folded.spread(crowd, false),
-                            (None, _) | (_, None) => return true,
-                            (Some(is_wanted), Some(digest)) => match wanted_of(crowd, digest, is_wanted) {
-                                Some(wanted) if is_enough => folded.spread(&wanted, false),
-                                wanted => return wanted.is_some(),
-                            },
-                        }
-                    }
-                    Part::Forgotten(crowd, digest) => {
-                        let wanted = is_wanted.map_or(Some(*crowd), |is_wanted| wanted_of(crowd, digest?, is_wanted));
-                        wanted.iter().for_each(|wanted| folded.spread(wanted, true));
-                    }
-                }
-                false
-            },
+            |part| folder.visit(part, is_wanted),
         );
-        folded.bars.sort();
-        folded
+        folder.close_cell();
+        folder.folded.bars.sort();
+        folder.folded
     }
 
     /// Shares a crowd evenly among the cells that it touches.
-    #[inline(always)]
     fn spread(&mut self, crowd: &Crowd, is_summary: bool) {
         let (from_ns, to_ns) = (crowd.start_ns - self.start_ns, crowd.end_ns.max(crowd.start_ns + 1) - self.start_ns);
         let first = (from_ns.max(0) / self.cell_ns) as usize;

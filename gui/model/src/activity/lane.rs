@@ -67,6 +67,7 @@ impl Lane {
                 Part::Item(bar) if early < Some(bar) && late.is_none_or(|late| bar < late) && is_wanted(bar.totals) => {
                     nearest = Some(bar);
                 }
+                Part::Run(..) => return true,
                 _ => {}
             }
             false
@@ -85,6 +86,7 @@ impl Lane {
                 _ if found.is_some() || seen > LOOKBACK => {}
                 Part::Group(crowd, _) => return crowd.start_ns <= until_ns,
                 Part::Item(bar) if bar.start_ns <= until_ns => (found, seen) = (Some(bar).filter(&fits), seen + 1),
+                Part::Run(..) => return true,
                 _ => {}
             }
             false

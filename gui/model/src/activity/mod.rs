@@ -69,6 +69,7 @@ struct Destination {
     lane: Option<usize>,
     detail: Detail,
     detail_index: u32,
+    is_on_gpu: bool,
 }
 
 #[derive(Debug, Default)]
@@ -260,21 +261,25 @@ impl Activity {
         source.destinations.resize(batch.operations.len(), None);
 
         let mut on_gpu = Vec::with_capacity(batch.spans.len());
+        // An execution belongs where it ends, so that adjoining clips count each once.
+        let ends_ns = || batch.spans.iter().map(|span| span.end_ns);
+        let bounds_ns = [ends_ns().min(), ends_ns().max()].map(|end_ns| Some(timeline.axis_from_board(end_ns?)));
+        let keeps_all = bounds_ns.into_iter().flatten().all(|end_ns| timeline.admit(end_ns));
+        self.newest_ns = self.newest_ns.max(bounds_ns[1]);
         for span in &batch.spans {
             let (start_ns, end_ns) = (timeline.axis_from_board(span.start_ns), timeline.axis_from_board(span.end_ns));
-            // By its end, so that adjoining clips count each execution once.
-            if !timeline.admit(end_ns) {
+            if !keeps_all && !timeline.admit(end_ns) {
                 continue;
             }
-            let (slot, operation) = (&mut source.destinations[span.operation], &batch.operations[span.operation]);
+            let slot = &mut source.destinations[span.operation];
             if slot.is_none() {
-                *slot = self.destination(source.program, operation, batch.names);
+                *slot = self.destination(source.program, &batch.operations[span.operation], batch.names);
             }
             let Some(destination) = slot else {
                 self.unsorted += 1;
                 continue;
             };
-            let is_on_gpu = operation.work.is_on_gpu();
+            let is_on_gpu = destination.is_on_gpu;
             let (totals, detail) = (destination.totals as u32, destination.detail_index);
             let weight = batch.weight.filter(|_| is_on_gpu).unwrap_or(0);
             let bar = Bar { start_ns, end_ns, totals, detail, correlation: span.correlation, weight };
@@ -285,7 +290,6 @@ impl Activity {
                 Some(lane) => self.lanes.entries[lane].bars.push(bar),
                 None => self.undrawn += 1,
             }
-            self.newest_ns = self.newest_ns.max(Some(end_ns));
         }
         let program = &mut self.programs.entries[source.program];
         program.busy.add(&on_gpu, batch.weight);
@@ -294,6 +298,7 @@ impl Activity {
         self.keep_open(source_id, source);
     }
 
+    #[inline(always)]
     fn count(&mut self, destination: &Destination, bar: &Bar) {
         let totals = &mut self.totals.table.entries[destination.totals];
         if bar.duration_ns() >= totals.durations.max_ns {
@@ -310,6 +315,7 @@ impl Activity {
     }
 
     /// Credits the GPU's work to the call and the range that launched it, once both it and the call are known.
+    #[inline(never)]
     fn tie(&mut self, destination: &Destination, bar: &Bar, origins: &mut Origins) {
         let tied = match destination.detail {
             Detail::Call(range) => origins.note_call(bar.correlation, (destination.totals, range, bar.end_ns)),
@@ -329,6 +335,7 @@ impl Activity {
         }
     }
 
+    #[cold]
     fn destination(&mut self, program: usize, operation: &Operation, names: &[String]) -> Option<Destination> {
         let totals = self.totals.index(program, operation, names)?;
         let stream = Place::Stream(operation.queue);
@@ -352,7 +359,7 @@ impl Activity {
             .lanes
             .index((program, place), if self.keeps_bars { max_lanes } else { 0 }, || Lane::new(program, place));
         let detail_index = self.details.index(detail, MAX_DETAILS, || detail).map_or(u32::MAX, |index| index as u32);
-        Some(Destination { totals, lane, detail, detail_index })
+        Some(Destination { totals, lane, detail, detail_index, is_on_gpu: place == stream })
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use super::bar::{Bar, Crowd, Tallies, Tally};
+use super::bar::{self, Bar, Crowd, Tallies, Tally};
 use super::lane::Lane;
 use super::totals::GpuWork;
 use crate::Durations;
 use crate::index::{Direction, Forest, LEAF_ITEMS, Part};
 
-/// Reading so many takes about 20 ms. Of more, a histogram takes a sample.
-const MAX_BARS_READ: u64 = 2 << 20;
+/// Reading so many takes about 15 ms on a 2.4 GHz EPYC. Of more, a histogram takes a sample.
+const MAX_BARS_READ: u64 = 4 << 20;
 
 /// All executions as they were at one moment, for another thread to work on while the store fills.
 #[derive(Debug)]
@@ -34,12 +34,12 @@ pub struct SpanStatistics {
 impl SpanStatistics {
     /// `None` if none ended in the span.
     pub fn tally(&self, totals: usize) -> Option<Tally> {
-        self.tallies.0.get(&(totals as u32)).copied()
+        self.tallies.get(totals).copied()
     }
 
     /// What the calls that ended in the span launched.
     pub fn launched(&self, totals: usize) -> GpuWork {
-        let tally = self.launched.0.get(&(totals as u32));
+        let tally = self.launched.get(totals);
         tally.map(|&Tally { count, total_ns, .. }| GpuWork { count, total_ns }).unwrap_or_default()
     }
 }
@@ -79,39 +79,57 @@ impl Snapshot {
         take: &mut impl FnMut(Bar),
         mut opens: impl FnMut() -> bool,
     ) {
+        let mut take = |bar: Bar| {
+            if range_ns.contains(&bar.end_ns) {
+                take(bar);
+            }
+        };
         for lane in &self.lanes {
-            lane.bars.walk(Direction::Forwards, |part| {
-                match part {
-                    Part::Group(crowd, digest) => {
-                        return touches(crowd, range_ns)
-                            && digest.is_none_or(|digest| digest.iter().any(|tally| tally.longest.totals == totals))
-                            && (crowd.count != LEAF_ITEMS as u64 || opens());
+            lane.bars.walk(
+                Direction::Forwards,
+                #[inline(always)]
+                |part| {
+                    match part {
+                        Part::Group(crowd, digest) => {
+                            return touches(crowd, range_ns)
+                                && digest
+                                    .is_none_or(|digest| digest.iter().any(|tally| tally.longest.totals == totals))
+                                && (crowd.count != LEAF_ITEMS as u64 || opens());
+                        }
+                        Part::Run(columns, first) => {
+                            bar::wanted_in_run(columns, first, |other| other == totals).for_each(&mut take)
+                        }
+                        Part::Item(bar) if bar.totals == totals => take(bar),
+                        _ => {}
                     }
-                    Part::Item(bar) if bar.totals == totals && range_ns.contains(&bar.end_ns) => take(bar),
-                    _ => {}
-                }
-                false
-            });
+                    false
+                },
+            );
         }
     }
 }
 
 /// Gives how many it could not look at.
-fn tally(bars: &Forest<Bar>, range_ns: &RangeInclusive<i64>, tallies: &mut Tallies) -> u64 {
-    let mut uncounted = 0;
-    bars.walk(Direction::Forwards, |part| {
-        match part {
-            Part::Group(crowd, Some(digest))
-                if range_ns.contains(&crowd.start_ns) && range_ns.contains(&crowd.end_ns) =>
-            {
-                digest.iter().for_each(|tally| tallies.add(tally));
+pub(super) fn tally(bars: &Forest<Bar>, range_ns: &RangeInclusive<i64>, tallies: &mut Tallies) -> u64 {
+    let (mut uncounted, mut is_within) = (0, false);
+    bars.walk(
+        Direction::Forwards,
+        #[inline(always)]
+        |part| {
+            match part {
+                Part::Group(crowd, digest) => {
+                    is_within = range_ns.contains(&crowd.start_ns) && range_ns.contains(&crowd.end_ns);
+                    let Some(digest) = digest.filter(|_| is_within) else { return touches(crowd, range_ns) };
+                    digest.iter().for_each(|tally| tallies.add(tally));
+                }
+                Part::Run(columns, first) if is_within => tallies.add_run(columns, first),
+                Part::Run(..) => return true,
+                Part::Forgotten(crowd, _) => uncounted += crowd.count,
+                Part::Item(bar) if range_ns.contains(&bar.end_ns) => tallies.add(&Tally::of(bar)),
+                Part::Item(_) => {}
             }
-            Part::Group(crowd, _) => return touches(crowd, range_ns),
-            Part::Forgotten(crowd, _) => uncounted += crowd.count,
-            Part::Item(bar) if range_ns.contains(&bar.end_ns) => tallies.add(&Tally::of(bar)),
-            Part::Item(_) => {}
-        }
-        false
-    });
+            false
+        },
+    );
     uncounted
 }

@@ -24,24 +24,27 @@ pub(crate) fn keep_within(forests: &mut [&mut dyn Forgetful], budget_bytes: usiz
     if bytes(forests) <= budget_bytes {
         return (bytes(forests), None);
     }
+    // Small steps keep the pause short.
+    let until_ns = earliest_to_free(forests, bytes(forests) - (budget_bytes - budget_bytes / 64));
+    until_ns.iter().for_each(|&until_ns| forests.iter_mut().for_each(|forest| forest.forget_detail_until(until_ns)));
     let detail_bytes = sum(forests, &|forest| forest.detail_bytes_until(i64::MAX));
     for height in 1..=MAX_HEIGHT {
         if bytes(forests) - detail_bytes > budget_bytes / 3 {
             forests.iter_mut().for_each(|forest| forest.coarsen(height));
         }
     }
-    // Small steps keep the pause short.
-    let excess_bytes = bytes(forests).saturating_sub(budget_bytes - budget_bytes / 64).min(detail_bytes);
-    if excess_bytes == 0 {
-        return (bytes(forests), None);
-    }
+    (bytes(forests), until_ns)
+}
+
+/// The time up to which detail must go to free `wanted_bytes`, or all that there is.
+fn earliest_to_free(forests: &[&mut dyn Forgetful], wanted_bytes: usize) -> Option<i64> {
     let detailed: Vec<_> = forests.iter().filter(|forest| forest.detail_bytes_until(i64::MAX) > 0).collect();
+    let freed_bytes = |until_ns| detailed.iter().map(|forest| forest.detail_bytes_until(until_ns)).sum::<usize>();
+    let wanted_bytes = Some(wanted_bytes.min(freed_bytes(i64::MAX))).filter(|&bytes| bytes > 0)?;
     let (mut too_early_ns, mut until_ns) = (i64::MIN, i64::MAX);
     while too_early_ns.abs_diff(until_ns) > 1 {
         let middle_ns = too_early_ns.midpoint(until_ns);
-        let freed_bytes: usize = detailed.iter().map(|forest| forest.detail_bytes_until(middle_ns)).sum();
-        *(if freed_bytes < excess_bytes { &mut too_early_ns } else { &mut until_ns }) = middle_ns;
+        *(if freed_bytes(middle_ns) < wanted_bytes { &mut too_early_ns } else { &mut until_ns }) = middle_ns;
     }
-    forests.iter_mut().for_each(|forest| forest.forget_detail_until(until_ns));
-    (bytes(forests), Some(until_ns))
+    Some(until_ns)
 }

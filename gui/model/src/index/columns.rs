@@ -23,6 +23,9 @@ impl Head {
     fn fit(values: &mut [u64], rises: bool, offset: usize) -> Self {
         let (&first, &last) = values.first().zip(values.last()).unwrap_or((&0, &0));
         let step = if rises { (last.wrapping_sub(first) as i64 / (values.len() as i64 - 1).max(1)) as u64 } else { 0 };
+        if values.iter().fold(0, |differences, value| differences | value ^ first) == 0 {
+            return Self { base: first, ..Self::default() };
+        }
         let (mut least, mut most, mut used_bits, mut line) = (0, 0, 0, first);
         for value in values {
             *value = value.wrapping_sub(line);
@@ -58,12 +61,17 @@ impl<const N: usize> Columns<N> {
         Self { heads, bytes: bytes.into() }
     }
 
+    /// One column, as a function of the row.
     #[inline(always)]
-    pub(crate) fn get(&self, column: usize, row: usize) -> u64 {
-        let head = &self.heads[column];
-        let at = head.offset as usize + row * usize::from(head.width);
-        let stored = self.bytes[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)) & head.mask;
-        head.base.wrapping_add(head.step.wrapping_mul(row as u64)).wrapping_add(stored << head.shift)
+    pub(crate) fn column(&self, column: usize) -> impl Fn(usize) -> u64 {
+        let Head { base, step, mask, offset, width, shift } = self.heads[column];
+        #[inline(always)]
+        move |row| {
+            let at = offset as usize + row * usize::from(width);
+            let stored =
+                self.bytes.get(at..at + 8).and_then(<[u8]>::first_chunk).map_or(0, |it| u64::from_le_bytes(*it));
+            base.wrapping_add(step.wrapping_mul(row as u64)).wrapping_add((stored & mask) << shift)
+        }
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
@@ -83,7 +91,7 @@ mod tests {
             let columns =
                 [(); 2].map(|()| (0..rows).map(|_| base.wrapping_add(random.u64(..) >> down << up)).collect());
             let packed = Columns::pack(columns.clone(), [true, false]);
-            assert_eq!([0, 1].map(|column| (0..rows).map(|row| packed.get(column, row)).collect::<Vec<_>>()), columns);
+            assert_eq!([0, 1].map(|column| (0..rows).map(packed.column(column)).collect::<Vec<_>>()), columns);
         }
         assert_eq!(Columns::pack([(5..500).step_by(7).collect(), vec![9; 71]], [true, false]).heap_bytes(), 8);
     }

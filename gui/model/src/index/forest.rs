@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Forgetful;
 
 /// A walk reads at most so many items for each pixel, where a summary would be too wide.
-const RUN_ITEMS: usize = 32;
+pub(crate) const RUN_ITEMS: usize = 32;
 
 /// Enough for the heads of its columns to cost under half a byte an item.
 pub(crate) const LEAF_ITEMS: usize = 512;
@@ -27,16 +27,19 @@ pub(crate) trait Item: Copy + Debug {
     const DIGEST_HEIGHT: u8;
 
     fn summary(&self) -> Self::Summary;
+    /// Of items in a row, of which there is one at least.
+    fn summarize(items: &[Self]) -> Self::Summary {
+        joined::<Self>(items[0].summary(), items[1..].iter().map(Self::summary))
+    }
     fn join(earlier: &Self::Summary, later: &Self::Summary) -> Self::Summary;
     fn first_and_last_ns(summary: &Self::Summary) -> (i64, i64);
 
-    /// `walk` gives the digests and the single items that lie below a new node.
-    fn digest(walk: impl FnOnce(&mut dyn FnMut(Part<'_, Self>) -> bool)) -> Self::Digest;
+    fn digest(below: &Forest<Self>) -> Self::Digest;
     fn digest_bytes(digest: &Self::Digest) -> usize;
 
     /// May reorder them.
     fn pack(items: &mut [Self]) -> Self::Packed;
-    fn unpack(packed: &Self::Packed, index: usize) -> Self;
+    fn unpack(packed: &Self::Packed, row: usize) -> Self;
     fn packed_bytes(packed: &Self::Packed) -> usize;
 }
 
@@ -45,6 +48,9 @@ pub(crate) enum Part<'a, T: Item> {
     Group(&'a T::Summary, Option<&'a T::Digest>),
     /// A group was to be opened, and its content has left memory.
     Forgotten(&'a T::Summary, Option<&'a T::Digest>),
+    /// A group of [`RUN_ITEMS`] was to be opened, which are packed here from this row on. A visitor that needs only some
+    /// of their columns can read those, and answer that it wants no items.
+    Run(&'a T::Packed, usize),
     Item(T),
 }
 
@@ -72,14 +78,15 @@ struct Leaf<T: Item> {
     packed: T::Packed,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Content<T: Item> {
-    Children(Box<[Arc<Node<T>>]>),
-    Leaf(Box<Leaf<T>>),
+    /// Side by side, since a walk's time goes into waiting for memory.
+    Children(Arc<[Node<T>]>),
+    Leaf(Arc<Leaf<T>>),
     Forgotten,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Node<T: Item> {
     summary: T::Summary,
     digest: Option<T::Digest>,
@@ -95,8 +102,8 @@ fn joined<T: Item>(first: T::Summary, rest: impl Iterator<Item = T::Summary>) ->
 }
 
 impl<T: Item> Node<T> {
-    fn new(summary: T::Summary, height: u8, digest: Option<T::Digest>, content: Content<T>) -> Arc<Self> {
-        /// The counts of its `Arc`, the pointer to it, and the allocator's share.
+    fn new(summary: T::Summary, height: u8, digest: Option<T::Digest>, content: Content<T>) -> Self {
+        /// The counts of its `Arc`, and the allocator's share of two blocks.
         const OVERHEAD_BYTES: usize = 48;
 
         let (below_bytes, detail_bytes) = match &content {
@@ -104,27 +111,23 @@ impl<T: Item> Node<T> {
             Content::Leaf(leaf) => [size_of::<Leaf<T>>() + T::packed_bytes(&leaf.packed) + OVERHEAD_BYTES; 2].into(),
             Content::Forgotten => (0, 0),
         };
-        let bytes = below_bytes + size_of::<Self>() + OVERHEAD_BYTES + digest.as_ref().map_or(0, T::digest_bytes);
-        Arc::new(Self { summary, digest, content, height, bytes, detail_bytes })
+        let bytes = below_bytes + size_of::<Self>() + digest.as_ref().map_or(0, T::digest_bytes);
+        Self { summary, digest, content, height, bytes, detail_bytes }
     }
 
-    fn leaf(items: &mut [T]) -> Arc<Self> {
+    fn leaf(items: &mut [T]) -> Self {
         let packed = T::pack(items);
-        let runs = std::array::from_fn(|run| {
-            let run = &items[run * RUN_ITEMS..][..RUN_ITEMS];
-            joined::<T>(run[0].summary(), run[1..].iter().map(T::summary))
-        });
+        let runs = std::array::from_fn(|run| T::summarize(&items[run * RUN_ITEMS..][..RUN_ITEMS]));
         let summary = joined::<T>(runs[0], runs[1..].iter().copied());
-        Self::new(summary, 0, None, Content::Leaf(Box::new(Leaf { runs, packed })))
+        Self::new(summary, 0, None, Content::Leaf(Arc::new(Leaf { runs, packed })))
     }
 
-    fn parent(children: Vec<Arc<Self>>) -> Arc<Self> {
+    fn parent(children: Vec<Self>) -> Self {
         let summary = joined::<T>(children[0].summary, children[1..].iter().map(|child| child.summary));
         let height = children[0].height + 1;
-        let digest = (height >= T::DIGEST_HEIGHT).then(|| {
-            T::digest(|mut visit| children.iter().for_each(|child| child.walk(Direction::Forwards, &mut visit)))
-        });
-        Self::new(summary, height, digest, Content::Children(children.into()))
+        let below = Forest { roots: children, newest: Vec::new() };
+        let digest = (height >= T::DIGEST_HEIGHT).then(|| T::digest(&below));
+        Self::new(summary, height, digest, Content::Children(below.roots.into()))
     }
 
     fn walk(&self, direction: Direction, visit: &mut impl FnMut(Part<'_, T>) -> bool) {
@@ -135,7 +138,7 @@ impl<T: Item> Node<T> {
             Content::Children(all) => direction.indexes(all.len()).for_each(|index| all[index].walk(direction, visit)),
             Content::Leaf(leaf) => {
                 for run in direction.indexes(leaf.runs.len()) {
-                    if visit(Part::Group(&leaf.runs[run], None)) {
+                    if visit(Part::Group(&leaf.runs[run], None)) && visit(Part::Run(&leaf.packed, run * RUN_ITEMS)) {
                         for index in direction.indexes(RUN_ITEMS) {
                             visit(Part::Item(T::unpack(&leaf.packed, run * RUN_ITEMS + index)));
                         }
@@ -157,14 +160,14 @@ impl<T: Item> Node<T> {
     }
 
     /// Forgets the content of the highest nodes that `goes` names, and looks only into those that `matters` names.
-    fn prune(node: &mut Arc<Self>, matters: &impl Fn(&Self) -> bool, goes: &impl Fn(&Self) -> bool) {
+    fn prune(node: &mut Self, matters: &impl Fn(&Self) -> bool, goes: &impl Fn(&Self) -> bool) {
         let content = match &node.content {
             _ if !matters(node) => return,
             _ if goes(node) => Content::Forgotten,
             Content::Children(children) => {
-                let mut children = children.clone();
+                let mut children = children.to_vec();
                 children.iter_mut().for_each(|child| Self::prune(child, matters, goes));
-                Content::Children(children)
+                Content::Children(children.into())
             }
             _ => return,
         };
@@ -175,7 +178,7 @@ impl<T: Item> Node<T> {
 #[derive(Clone, Debug)]
 pub(crate) struct Forest<T: Item> {
     /// The oldest first, which is also the highest first.
-    roots: Vec<Arc<Node<T>>>,
+    roots: Vec<Node<T>>,
     /// Too few for a leaf.
     newest: Vec<T>,
 }

@@ -6,4 +6,4 @@ mod forest;
 
 pub(crate) use budget::{Forgetful, keep_within};
 pub(crate) use columns::Columns;
-pub(crate) use forest::{Direction, Forest, Found, Item, LEAF_ITEMS, Part};
+pub(crate) use forest::{Direction, Forest, Found, Item, LEAF_ITEMS, Part, RUN_ITEMS};

@@ -1,6 +1,10 @@
 //! Thins points, given in order of time, to the lines that a plot draws.
 
-use super::point::{Extremes, Point};
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
+use super::point::{Extremes, PackedPoints, Point};
+use crate::index::Item;
 
 pub(super) struct Lines {
     bucket_ns: i64,
@@ -24,8 +28,8 @@ impl Lines {
         if point.0 >= self.bucket_end_ns || point.1.is_nan() {
             return self.add_beyond_bucket(point);
         }
-        self.low = if point.1 < self.low.1 { point } else { self.low };
-        self.high = if point.1 > self.high.1 { point } else { self.high };
+        self.low = select_unpredictable(point.1 < self.low.1, point, self.low);
+        self.high = select_unpredictable(point.1 > self.high.1, point, self.high);
         self.last = point;
     }
 
@@ -38,14 +42,37 @@ impl Lines {
         (self.low, self.high, self.last) = (point, point, point);
     }
 
-    /// For points that are too close to tell apart.
+    /// For points that are too close to tell apart. Where all are gaps, `low` is infinite.
     #[inline(always)]
-    pub(super) fn add_narrow(&mut self, Extremes { low, high, last, count, .. }: &Extremes) {
-        if *count > 0 {
-            self.add(if low.0 <= high.0 { *low } else { *high });
-            self.add(if low.0 <= high.0 { *high } else { *low });
+    pub(super) fn add_narrow(&mut self, low: Point, high: Point, last: Point) {
+        if last.0 < self.bucket_end_ns && !last.1.is_nan() {
+            self.low = select_unpredictable(low.1 < self.low.1, low, self.low);
+            self.high = select_unpredictable(high.1 > self.high.1, high, self.high);
+            self.last = last;
+            return;
         }
-        self.add(*last);
+        if low.1.is_finite() {
+            select_unpredictable(low.0 <= high.0, [low, high], [high, low])
+                .into_iter()
+                .for_each(|point| self.add(point));
+        }
+        self.add(last);
+    }
+
+    /// Halves the rows until they are too close to tell apart.
+    pub(super) fn add_rows(&mut self, packed: &PackedPoints, rows: Range<usize>) {
+        let last = Point::unpack(packed, rows.end - 1);
+        if rows.len() == 1 {
+            self.add(last);
+        } else if last.0 - packed.time_ns(rows.start) <= self.bucket_ns
+            && let Some([low, high]) = packed.extremes(rows.clone())
+        {
+            self.add_narrow(low, high, last);
+        } else {
+            let middle = rows.start.midpoint(rows.end);
+            self.add_rows(packed, rows.start..middle);
+            self.add_rows(packed, middle..rows.end);
+        }
     }
 
     /// For points that have left memory: their mean, with their extremes as spikes. Where a gap lay somewhere among them,
@@ -65,7 +92,8 @@ impl Lines {
         if std::mem::replace(&mut self.bucket_end_ns, i64::MIN) == i64::MIN {
             return;
         }
-        let (one, other) = if self.low.0 <= self.high.0 { (self.low, self.high) } else { (self.high, self.low) };
+        let (one, other) =
+            select_unpredictable(self.low.0 <= self.high.0, (self.low, self.high), (self.high, self.low));
         for point in [one, other, self.last] {
             if self.line.last() != Some(&point) {
                 self.line.push(point);

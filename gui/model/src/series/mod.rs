@@ -11,7 +11,7 @@ use tegralens_protocol::Gap;
 
 use self::lines::Lines;
 use self::point::{Extremes, Point};
-use crate::index::{Direction, Forest, Forgetful, Found, Item, Part};
+use crate::index::{Direction, Forest, Forgetful, Found, Item, Part, RUN_ITEMS};
 
 /// How far a line goes on past the newest reading. Most sensors have been read again by then.
 const MAX_HOLD_NS: i64 = 2_000_000_000;
@@ -99,6 +99,7 @@ impl Series {
                 Part::Group(group, _) | Part::Forgotten(group, _) => *group,
                 Part::Item(point) if range_ns.contains(&point.0) => point.summary(),
                 Part::Item(_) => return false,
+                Part::Run(..) => return true,
             };
             all = Some(all.map_or(within, |all| Point::join(&all, &within)));
             false
@@ -158,12 +159,20 @@ impl Series {
                         if group.last.0 - group.first_ns > bucket_ns || group.first_ns < from_ns {
                             return true;
                         }
-                        lines.add_narrow(group);
+                        lines.add_narrow(group.low, group.high, group.last);
                         reached_ns = group.last.0;
                     }
                     Part::Forgotten(group, _) => {
                         lines.add_forgotten(group);
                         reached_ns = group.last.0;
+                    }
+                    Part::Run(packed, first) => {
+                        let last_ns = packed.time_ns(first + RUN_ITEMS - 1);
+                        if packed.time_ns(first) < from_ns || last_ns > to_ns {
+                            return true;
+                        }
+                        lines.add_rows(packed, first..first + RUN_ITEMS);
+                        reached_ns = last_ns;
                     }
                     Part::Item(_) | Part::Group(..) => {}
                 }

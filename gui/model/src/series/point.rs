@@ -1,12 +1,16 @@
 //! A reading as the index holds it.
 
-use crate::index::{Columns, Item, Part};
+use crate::index::{Columns, Forest, Item, LEAF_ITEMS};
 
 /// A time and a value. NaN marks where a gap begins.
 pub(super) type Point = (i64, f64);
 
 /// Sensors give whole numbers of tenths or thousandths, which take far fewer bytes than a float.
 const DIVISORS: [f64; 4] = [1.0, 10.0, 1e3, 1e6];
+
+/// A whole number leaves room for its row below it.
+const ROW_BITS: u32 = LEAF_ITEMS.ilog2();
+const MAX_WHOLE: i64 = i64::MAX >> ROW_BITS;
 
 /// Some points in a row. Where all are gaps, `low` and `high` are infinite.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +35,23 @@ pub(crate) struct PackedPoints {
     columns: Columns<2>,
     /// Without one, the values are the bits of floats.
     divisor: Option<f64>,
+}
+
+impl PackedPoints {
+    pub(super) fn time_ns(&self, row: usize) -> i64 {
+        self.columns.column(0)(row) as i64
+    }
+
+    /// The lowest and the highest, if the values are whole numbers. Those have no gap among them, and compare fast.
+    #[inline(always)]
+    pub(super) fn extremes(&self, rows: std::ops::Range<usize>) -> Option<[Point; 2]> {
+        let value = self.divisor.map(|_| self.columns.column(1))?;
+        let (low, high) = rows.fold((i64::MAX, i64::MIN), |(low, high), row| {
+            let with_row = (value(row) << ROW_BITS | row as u64) as i64;
+            (low.min(with_row), high.max(with_row))
+        });
+        Some([low, high].map(|with_row| Point::unpack(self, with_row as usize % LEAF_ITEMS)))
+    }
 }
 
 impl Item for Point {
@@ -65,14 +86,16 @@ impl Item for Point {
         (summary.first_ns, summary.last.0)
     }
 
-    fn digest(_: impl FnOnce(&mut dyn FnMut(Part<'_, Self>) -> bool)) {}
+    fn digest(_: &Forest<Self>) {}
 
     fn digest_bytes((): &()) -> usize {
         0
     }
 
     fn pack(points: &mut [Self]) -> PackedPoints {
-        let whole = |value: f64, divisor: f64| (value * divisor + 0.5_f64.copysign(value)) as i64;
+        let whole = |value: f64, divisor: f64| {
+            ((value * divisor + 0.5_f64.copysign(value)) as i64).clamp(-MAX_WHOLE, MAX_WHOLE)
+        };
         let is_exact = |&divisor: &f64| points.iter().all(|point| whole(point.1, divisor) as f64 / divisor == point.1);
         let divisor = DIVISORS.into_iter().find(is_exact);
         let values = points.iter().map(|point| divisor.map_or(point.1.to_bits(), |it| whole(point.1, it) as u64));
@@ -81,9 +104,12 @@ impl Item for Point {
     }
 
     #[inline(always)]
-    fn unpack(PackedPoints { columns, divisor }: &PackedPoints, index: usize) -> Self {
-        let stored = columns.get(1, index);
-        (columns.get(0, index) as i64, divisor.map_or(f64::from_bits(stored), |divisor| stored as i64 as f64 / divisor))
+    fn unpack(PackedPoints { columns, divisor }: &PackedPoints, row: usize) -> Self {
+        let stored = columns.column(1)(row);
+        (
+            columns.column(0)(row) as i64,
+            divisor.map_or(f64::from_bits(stored), |divisor| stored as i64 as f64 / divisor),
+        )
     }
 
     fn packed_bytes(packed: &PackedPoints) -> usize {

@@ -20,7 +20,7 @@ use super::session_view::SessionView;
 use super::sidebar::{self, Sidebar};
 use super::start::StartScreen;
 use super::timeline::navigation;
-use super::{help, theme, top_bar, widgets};
+use super::{help, status, theme, top_bar, widgets};
 use crate::session::{Opener, State};
 use crate::settings::Theme;
 use crate::source::Source;
@@ -201,7 +201,7 @@ impl App {
         for (index, view) in self.views.iter().enumerate() {
             let mut shared = view.session.lock();
             shared.repaint_delay = match (self.shown() == Some(index), &shared.state) {
-                (true, State::Loading) => 4 * FOLLOWING_DELAY,
+                (true, State::Loading) => status::PROGRESS_DELAY,
                 (true, _) if view.view.follows() => FOLLOWING_DELAY,
                 (false, State::Live) if self.keeper.settings.shows_sidebar && !is_paused => TILE_DELAY,
                 _ => PAUSED_DELAY,

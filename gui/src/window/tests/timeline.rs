@@ -98,7 +98,10 @@ fn a_click_picks_a_kernel_and_leads_to_its_slowest_call_and_its_neighbours() {
         slowest.duration_ns(),
         window.store(|store| store.activity().totals()[picked.totals as usize].durations.max_ns)
     );
-    assert!(window.range_ns().contains(&slowest.start_ns) && width_ns(window.range_ns()) < 10_000_000);
+    assert!(
+        window.range_ns().contains(&slowest.start_ns)
+            && width_ns(window.range_ns()) as u64 == 8 * slowest.duration_ns()
+    );
 
     window.0.key_press(Key::Escape);
     let on_lane = window.beside("Stream 7", 0.5);

@@ -105,11 +105,14 @@ impl Track for Plot<'_> {
 
     fn paint(&self, mut canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>) {
         let (area, palette) = (canvas.area, scene.palette);
+        // Many curves cost much, and where they are dense they hide each other's detail anyway.
+        let bucket_ns = axis.ns_in(if self.curves.len() > 3 { 2.0 * BUCKET_POINTS } else { BUCKET_POINTS });
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
-        let lines: Vec<_> =
-            drawn.map(|it| (it, it.series().lines(axis.past_ns(), axis.ns_in(BUCKET_POINTS)))).collect();
+        let lines: Vec<_> = drawn.map(|it| (it, it.series().lines(axis.past_ns(), bucket_ns))).collect();
         let values = lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| (value, value));
-        let extremes = values.reduce(|(lowest, highest), (value, _)| (lowest.min(value), highest.max(value)));
+        let extremes = values.reduce(|(lowest, highest), (value, _)| {
+            (if value < lowest { value } else { lowest }, if value > highest { value } else { highest })
+        });
         let Some((main, _)) = lines.first() else { return };
         let Some(extremes) = extremes else { return paint_gap(&canvas.finish(), area, main.series()) };
         let (bottom, top) = scale(extremes, &main.series().unit);
@@ -154,6 +157,7 @@ pub(crate) fn paint_lines(
     let thick = |from: f32, to: f32| Rangef::new(from - width / 2.0, to + width / 2.0);
     let (x_range, tint) = (area.x_range().expand(4.0), color.gamma_multiply(0.2));
     for line in lines {
+        canvas.reserve(line.len());
         let points = line.iter().map(|&(time_ns, it)| (x_range.clamp(axis.x_from_time(time_ns)), y_from_value(it)));
         let mut points = points.peekable();
         let mut before_y = None;

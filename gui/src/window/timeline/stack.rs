@@ -1,6 +1,6 @@
 //! Tracks of sizes that lie on top of each other: the ledger, and the GPU's memory by process.
 
-use egui::{Color32, Rangef};
+use egui::{Color32, Rangef, Rect};
 use tegralens_model::{History, Series};
 use tegralens_protocol::metric::{self, BYTES, Band};
 use tegralens_protocol::{Process, explain};
@@ -10,7 +10,7 @@ use super::canvas::Canvas;
 use super::legend::Entry;
 use super::{Track, plot};
 use crate::window::scene::Scene;
-use crate::window::theme::Palette;
+use crate::window::theme::{self, Palette};
 use crate::window::widgets::quantity_or_dash;
 
 /// Above the GPU's own, from what is held to what can be had.
@@ -51,7 +51,12 @@ impl<'a> GpuSplit<'a> {
     }
 }
 
-/// Paints a column from each time of `lines` to the next. `layers_at` gives a column's sizes, from the bottom.
+/// Each column looks up all of its layers, so columns are wider than a plot's buckets.
+const COLUMN_POINTS: f32 = 4.0;
+
+/// `lines` give the stack's height, and `layers_at` its sizes at a time, from the bottom.
+///
+/// A column shows the moment at which the stack was highest in it, and is paler above the lowest.
 fn paint_columns(
     mut canvas: Canvas,
     axis: &Axis,
@@ -59,41 +64,47 @@ fn paint_columns(
     lines: &[Vec<(i64, f64)>],
     layers_at: impl Fn(i64, &mut Vec<(f64, Color32)>),
 ) {
-    let area = canvas.area;
-    let y_from_bytes = |bytes: f64| area.bottom() - (bytes / top) as f32 * area.height();
+    let (area, veil) = (canvas.area, theme::palette(canvas.context()).track.gamma_multiply(0.45));
+    let y_range = |from: f64, to: f64| Rangef::new(to_y(area, to / top), to_y(area, from / top));
     let mut layers = Vec::new();
+    let mut paint = |x_range: Rangef, (time_ns, highest): (i64, f64), lowest: f64| {
+        layers_at(time_ns, &mut layers);
+        let mut below = 0.0;
+        for (bytes, color) in layers.drain(..).filter(|(bytes, _)| *bytes > 0.0) {
+            canvas.fill(x_range, y_range(below, below + bytes), color);
+            below += bytes;
+        }
+        canvas.fill(x_range, y_range(lowest, highest), veil);
+    };
+    let column_ns = axis.ns_in(COLUMN_POINTS).max(1);
     for line in lines {
+        let mut columns =
+            line.chunk_by(|one, next| one.0.div_euclid(column_ns) == next.0.div_euclid(column_ns)).peekable();
         let mut painted_to = f32::MIN;
-        for (index, &(time_ns, value)) in line.iter().enumerate() {
-            let x = axis.x_from_time(time_ns);
-            let next_x = line.get(index + 1).map_or(x, |&(next_ns, _)| axis.x_from_time(next_ns));
-            // A peak or a dip stays a point wide, however brief it was. What lies on the way to one need not.
-            let neighbours = index.checked_sub(1).and_then(|before| line.get(before).zip(line.get(index + 1)));
-            let is_turn = neighbours.is_none_or(|(before, after)| (value - before.1) * (after.1 - value) <= 0.0);
-            let left = x.max(painted_to).min(x + 1.0);
-            let right = if is_turn { next_x.max(left + 1.0) } else { next_x };
-            if canvas.snapped(right) <= canvas.snapped(left) {
-                continue;
-            }
-            painted_to = right;
-            layers_at(time_ns, &mut layers);
-            let mut below = 0.0;
-            for (bytes, color) in layers.drain(..).filter(|(bytes, _)| *bytes > 0.0) {
-                canvas.fill(
-                    Rangef::new(left, right),
-                    Rangef::new(y_from_bytes(below + bytes), y_from_bytes(below)),
-                    color,
-                );
-                below += bytes;
+        while let Some(column) = columns.next() {
+            let (first, last) = (column[0], column[column.len() - 1]);
+            let peak = column.iter().fold(first, |peak, &point| if point.1 > peak.1 { point } else { peak });
+            let lowest = column.iter().fold(first.1, |lowest, point| lowest.min(point.1));
+            let (left, last_x) = (axis.x_from_time(first.0).max(painted_to), axis.x_from_time(last.0));
+            // A peak stays a point wide, however brief it was.
+            let peak_to = last_x.max(left + 1.0);
+            painted_to = columns.peek().map_or(peak_to, |next| axis.x_from_time(next[0].0).max(peak_to));
+            let is_held = painted_to - peak_to > COLUMN_POINTS && column.len() > 1;
+            paint(Rangef::new(left, if is_held { peak_to } else { painted_to }), peak, lowest);
+            if is_held {
+                paint(Rangef::new(peak_to, painted_to), last, last.1);
             }
         }
     }
     plot::paint_scale(&canvas.finish(), area, (0.0, top), BYTES);
 }
 
-/// The moments at which `series` was lowest and highest within each bucket.
+fn to_y(area: Rect, share: f64) -> f32 {
+    area.bottom() - share as f32 * area.height()
+}
+
 fn lines_in_view(series: &Series, axis: &Axis) -> Vec<Vec<(i64, f64)>> {
-    series.lines(axis.past_ns(), axis.ns_in(1.5 * plot::BUCKET_POINTS))
+    series.lines(axis.past_ns(), axis.ns_in(COLUMN_POINTS))
 }
 
 fn absence(series: Option<&Series>) -> Option<String> {
@@ -129,15 +140,16 @@ impl Track for Ledger<'_> {
 
     fn paint(&self, canvas: Canvas, axis: &Axis, scene: &Scene<'_>, _: Option<usize>) {
         let Some(free) = self.free else { return };
-        let (area, lines) = (canvas.area, lines_in_view(free, axis));
+        let (area, mut lines) = (canvas.area, lines_in_view(free, axis));
         let total = scene.store.series(metric::MEMORY_TOTAL).and_then(Series::min_mean_max).map(|[.., most]| most);
         let Some(total) = total.filter(|&total| total > 0.0 && !lines.is_empty()) else {
             return plot::paint_gap(&canvas.finish(), area, free);
         };
         let series = |band: Band| scene.store.series(band.metric_name());
         let (gpu, above) = (series(Band::Gpu), BANDS_UPWARDS.map(|band| (series(band), scene.palette.band(band))));
+        lines.iter_mut().flatten().for_each(|(_, bytes)| *bytes = total - *bytes);
         // Where little is used, the bands would be too thin to see.
-        let most_taken = lines.iter().flatten().map(|(_, free)| total - free).fold(0.0, f64::max);
+        let most_taken = lines.iter().flatten().map(|&(_, taken)| taken).fold(0.0, f64::max);
         let top = if most_taken < total / 4.0 { plot::round_size_above(most_taken) } else { total };
         paint_columns(canvas, axis, top, &lines, |time_ns, layers| {
             let bytes = |series: Option<&Series>| series.and_then(|series| series.value_at(time_ns)).unwrap_or(0.0);
