@@ -26,7 +26,7 @@ impl<'a> BusyOrin<'a> {
     /// The rig's agent must run. If it `traces`, a [`Workload`] reports to that agent.
     pub fn new(rig: &'a Rig, traces: bool) -> Self {
         let probe = traces.then(|| {
-            let workload = Workload::default().started("yolo server", monotonic_ns());
+            let workload = Workload::default().started("detector", monotonic_ns());
             let mut socket = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
             socket.write_all(workload.status.to_frame(monotonic_ns()).unwrap().as_bytes()).unwrap();
             (socket, workload, ActivityEncoder::default())
@@ -80,10 +80,13 @@ impl<'a> BusyOrin<'a> {
 
         let leaked_kib = if phase < KILLED_AT { 50_000 * phase } else { 0 };
         let gpu_kib = 100_000 + if (60..KILLED_AT).contains(&phase) { 6_000_000 } else { 2_000_000 };
-        let less = |kib: u64| format!(" {} kB", kib - leaked_kib - gpu_kib);
-        let meminfo =
-            self.meminfo.replace(" 20000000 kB", &less(20_000_000)).replace(" 25000000 kB", &less(25_000_000));
-        self.rig.set("proc/meminfo", &meminfo.replace(" 4800000 kB", &format!(" {} kB", 4_800_000 + leaked_kib)));
+        let line = |line: &str| match line.split(':').next() {
+            Some("MemFree") => format!("MemFree: {} kB\n", 20_000_000 - leaked_kib - gpu_kib),
+            Some("MemAvailable") => format!("MemAvailable: {} kB\n", 25_000_000 - leaked_kib - gpu_kib),
+            Some("AnonPages") => format!("AnonPages: {} kB\n", 4_800_000 + leaked_kib),
+            _ => format!("{line}\n"),
+        };
+        self.rig.set("proc/meminfo", &self.meminfo.lines().map(line).collect::<String>());
         self.rig.set(
             "proc/4300/status",
             &format!("Uid:\t1000\nRssAnon:\t{} kB\nRssFile:\t10000 kB\nRssShmem:\t0 kB\n", 30_000 + leaked_kib),

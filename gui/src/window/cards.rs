@@ -50,14 +50,16 @@ pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
         card("Power", metric::POWER_TOTAL, palette.text, None),
         Card {
             title: "Hottest",
-            series: hottest.map(|(_, series, _)| series),
+            series: hottest
+                .map(|(_, series, _)| series)
+                .or_else(|| Some(scene::family(store, "temperature.", "").next()?.1)),
             color: palette.heat,
             full: hottest.and_then(|(zone, ..)| most(&metric::throttle_point(zone))),
             context: hottest.map(|(zone, ..)| printable(zone)),
             prefers_peak: true,
         },
     ];
-    let (_, row) = ui.allocate_space(vec2(ui.available_width(), HEIGHT));
+    let (_, row) = ui.allocate_space(vec2(ui.available_width() - theme::SCROLL_MARGIN, HEIGHT));
     let width = (row.width() + GAP) / cards.len() as f32;
     for (index, card) in cards.iter().enumerate() {
         let rect = Rect::from_min_size(row.min + vec2(index as f32 * width, 0.0), vec2(width - GAP, HEIGHT));

@@ -56,6 +56,10 @@ impl FileBrowser {
         ui.label(widgets::title(ui, self.wanted.title));
         let field =
             ui.add(TextEdit::singleline(&mut self.typed).margin(egui::vec2(8.0, 5.0)).desired_width(f32::INFINITY));
+        let is_entered = field.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
+        if ui.memory(|memory| memory.focused().is_none()) {
+            field.request_focus();
+        }
         ScrollArea::vertical().max_height(260.0).min_scrolled_height(260.0).auto_shrink(false).show(ui, |ui| {
             ui.spacing_mut().item_spacing.y = 0.0;
             ui.with_layout(egui::Layout::top_down_justified(egui::Align::Min), |ui| {
@@ -73,7 +77,7 @@ impl FileBrowser {
         let path = self.wanted.directory.join(Path::new(self.typed.trim()));
         let replaces = saves && path.is_file();
         ui.horizontal(|ui| {
-            let is_entered = !replaces && field.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));
+            let is_entered = is_entered && !replaces;
             if ui
                 .button(if replaces {
                     "Replace the file"

@@ -186,8 +186,7 @@ impl Parts {
             .resizable(true)
             .default_size(height)
             .size_range(40.0..=(ui.available_height() - 130.0).max(40.0));
-        let frame =
-            Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 12, top: 4, bottom: 0 });
+        let frame = Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 2, top: 4, bottom: 0 });
         let shown = panel.frame(frame).show(ui, |ui| {
             ui.take_available_space();
             ui.push_id(id, |ui| self.tables.ui(ui, scene, page, &mut keys));
@@ -195,8 +194,7 @@ impl Parts {
         if is_dragging && (shown.response.rect.height() - height).abs() > 2.0 {
             settings.tables_height = Some(shown.response.rect.height() as u16);
         }
-        let frame =
-            Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 12, top: 4, bottom: 5 });
+        let frame = Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 0, top: 4, bottom: 5 });
         CentralPanel::default().frame(frame).show(ui, |ui| {
             if page == Page::Overview {
                 ui.add_space(4.0);

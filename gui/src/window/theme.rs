@@ -98,7 +98,7 @@ static LIGHT: Palette = Palette {
     gpu: hex(0x009470),
     memory: hex(0x3a9fe0),
     cpu: hex(0xdb9400),
-    swap: hex(0xb94fa0),
+    swap: hex(0xbd50ac),
     heat: hex(0xb83c00),
     spare: [hex(0x4d4318), hex(0x2141b0)],
     gpu_holders: [hex(0x12a67e), hex(0x9ed472), hex(0x0b6b51), hex(0x84cfc3), hex(0x6b9931)],
@@ -119,6 +119,8 @@ const BARS: [Color32; 8] = [
 const TRANSFER_BAR: Color32 = hex(0xaab0ba);
 pub(super) const TEXT_ON_BAR: Color32 = hex(0x0b0d10);
 
+/// At the right of what scrolls, for its scroll bar to float in.
+pub(super) const SCROLL_MARGIN: f32 = 12.0;
 pub(super) const RADIUS: CornerRadius = CornerRadius::same(5);
 pub(super) const SMALL: FontId = FontId::proportional(11.0);
 pub(super) const TABLE: FontId = FontId::proportional(12.0);
@@ -189,7 +191,7 @@ impl Palette {
 pub(super) fn work_color(totals: &Totals) -> Color32 {
     // The short name: full ones can be kilobytes long.
     let hash = totals.label.short.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    if totals.category == Category::Transfer { TRANSFER_BAR } else { BARS[(hash >> 16) as usize % BARS.len()] }
+    if totals.category == Category::Transfer { TRANSFER_BAR } else { BARS[(hash ^ hash >> 16) as usize % BARS.len()] }
 }
 
 pub(super) fn panel(fill: Color32) -> Frame {

@@ -72,7 +72,8 @@ fn menu_ui(ui: &mut Ui, label: &str, is_active: bool, content_ui: impl FnOnce(&m
             ui.set_width(250.0);
             ui.spacing_mut().item_spacing.y = 0.0;
             ui.style_mut().wrap_mode = Some(egui::TextWrapMode::Truncate);
-            ScrollArea::vertical().max_height(ui.content_rect().height() - 140.0).show(ui, content_ui);
+            let most = ui.content_rect().height() - 140.0;
+            ScrollArea::vertical().max_height(most).min_scrolled_height(most).show(ui, content_ui);
         },
     );
 }

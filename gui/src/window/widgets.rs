@@ -255,5 +255,5 @@ pub(super) fn grouped(count: u64) -> String {
 }
 
 pub(super) fn marked(is_estimate: bool, figure: &str) -> String {
-    format!("{}{figure}", if is_estimate { "≈" } else { "" })
+    format!("{}{figure}", if is_estimate && figure != "-" { "≈" } else { "" })
 }

@@ -114,6 +114,7 @@ impl App {
             Theme::Dark => ThemePreference::Dark,
             Theme::Light => ThemePreference::Light,
         });
+        navigation::note_open_menus(ui);
         self.look_after_sessions();
         let (mut actions, theme) = (self.input_actions(ui), self.keeper.settings.theme);
         self.dialogs_ui(ui);

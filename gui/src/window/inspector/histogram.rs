@@ -1,6 +1,6 @@
 //! How the durations of one name are spread, on a scale of equal ratios.
 
-use egui::{Align2, Color32, Rect, Sense, Stroke, Ui, vec2};
+use egui::{Align2, Rect, Sense, Stroke, Ui, vec2};
 use tegralens_model::Durations;
 use tegralens_protocol::text::duration;
 
@@ -11,7 +11,7 @@ const BARS_HEIGHT: f32 = 54.0;
 const LABELS_HEIGHT: f32 = 16.0;
 
 /// Keeps its room while `durations` are being counted. `marked_ns` is that of the picked call.
-pub(super) fn ui(ui: &mut Ui, durations: Option<&Durations>, color: Color32, marked_ns: Option<u64>) {
+pub(super) fn ui(ui: &mut Ui, durations: Option<&Durations>, marked_ns: Option<u64>) {
     let palette = theme::palette(ui);
     let (rect, response) =
         ui.allocate_exact_size(vec2(ui.available_width(), BARS_HEIGHT + LABELS_HEIGHT), Sense::hover());
@@ -29,7 +29,7 @@ pub(super) fn ui(ui: &mut Ui, durations: Option<&Durations>, color: Color32, mar
         let height = (count as f32 / most * (BARS_HEIGHT - 4.0)).max(2.0);
         let left = inner.left() + index as f32 * width;
         let bar = Rect::from_x_y_ranges(left..=left + width - 1.0, inner.bottom() - height..=inner.bottom());
-        painter.rect_filled(bar, 0, if hovered == Some(index) { palette.strong } else { color });
+        painter.rect_filled(bar, 0, if hovered == Some(index) { palette.strong } else { palette.accent });
     }
     if let Some(marked_ns) = marked_ns.filter(|it| (durations.min_ns..=durations.max_ns).contains(it)) {
         painter.vline(

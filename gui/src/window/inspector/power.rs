@@ -1,4 +1,4 @@
-//! Power, heat and throttling in three figures.
+//! Power, heat and throttling in three figures, and the rails.
 
 use egui::Ui;
 use tegralens_protocol::metric::{self, CELSIUS, WATTS};
@@ -6,6 +6,9 @@ use tegralens_protocol::text::{printable, quantity};
 
 use crate::window::scene::{self, Scene};
 use crate::window::widgets::{self, headline_ui, quantity_or_dash};
+
+/// The table has them all.
+const MAX_RAILS: usize = 16;
 
 pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
     let (store, palette) = (scene.store, scene.palette);
@@ -41,4 +44,24 @@ pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
     let note =
         if unknown.is_empty() { String::new() } else { format!("There is no reading for {}.", unknown.join(" or ")) };
     headline_ui(ui, "Throttled", &verdict, color, &note);
+
+    let rails: Vec<_> =
+        scene::family(store, "power.", "").map(|(rail, series)| (rail, scene.value_of(series))).collect();
+    let Some(most_watts) =
+        rails.iter().filter_map(|(_, watts)| *watts).chain(scene.value(metric::POWER_TOTAL)).reduce(f64::max)
+    else {
+        return;
+    };
+    ui.separator();
+    widgets::section_ui(ui, "Rails", |_| {});
+    for (index, (rail, watts)) in rails.into_iter().enumerate().take(MAX_RAILS) {
+        widgets::fact_ui(ui, rail, &quantity_or_dash(watts, WATTS));
+        ui.add_space(-2.0);
+        widgets::meter_ui(
+            ui,
+            ui.available_width(),
+            (watts.unwrap_or(0.0) / most_watts.max(1e-3)) as f32,
+            palette.curve(index),
+        );
+    }
 }

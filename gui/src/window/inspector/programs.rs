@@ -44,7 +44,8 @@ fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>
 /// With stacks and costs if `is_detailed`.
 pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, is_detailed: bool) {
     let store = scene.store;
-    widgets::section_ui(ui, "Programs on the GPU", |_| {});
+    let heading = if scene.focus.span_ns.is_some() { "Programs, over their whole run" } else { "Programs on the GPU" };
+    widgets::section_ui(ui, heading, |_| {});
     for (_, program) in newest_programs(store).take(MAX_SHOWN) {
         ui.horizontal(|ui| {
             widgets::right_ui(ui, |ui| {

@@ -8,10 +8,10 @@ use egui_extras::TableBuilder;
 use crate::window::{theme, widgets};
 
 const ROW_HEIGHT: f32 = 21.0;
-const COLUMN_SPACING: f32 = 12.0;
+const COLUMN_SPACING: f32 = 4.0;
 
 /// Of the column that takes the rest.
-const LEAST_REST_WIDTH: f32 = 190.0;
+const LEAST_REST_WIDTH: f32 = 230.0;
 
 #[derive(Clone, Copy)]
 pub(super) enum Cells {
@@ -41,12 +41,17 @@ impl<R> Column<R> {
 
     /// Keeps text clear of the figures to its left.
     fn indent(&self) -> f32 {
-        if matches!(self.cells, Cells::Text(_)) { 6.0 } else { 0.0 }
+        if matches!(self.cells, Cells::Text(_)) { 8.0 } else { 0.0 }
+    }
+
+    /// Keeps the last figures clear of the scroll bar.
+    fn outdent(&self) -> f32 {
+        if self.has_figures() { 8.0 } else { 0.0 }
     }
 
     fn least_width(&self) -> f32 {
         if let Cells::Figures(width) | Cells::Text(width) = self.cells {
-            width + self.indent()
+            width + self.indent() + self.outdent()
         } else {
             LEAST_REST_WIDTH
         }
@@ -164,6 +169,7 @@ impl Table {
                     cells.col(|ui| {
                         let mut rect = ui.max_rect();
                         rect.min.x += column.indent();
+                        rect.max.x -= column.outdent();
                         if let Some(color) = swatch.filter(|_| index == 0) {
                             let dot = egui::Rect::from_center_size(rect.left_center() + vec2(4.0, 0.0), vec2(8.0, 8.0));
                             rect.min.x += 14.0;
@@ -192,7 +198,7 @@ impl Table {
         let (mark, color) = if sorts { (mark, palette.strong) } else { ("", palette.weak) };
         let title = RichText::new(format!("{}{mark}", column.title)).font(theme::SMALL).color(color);
         let button_ui = |ui: &mut Ui| {
-            ui.add_space(column.indent());
+            ui.add_space(column.indent() + column.outdent());
             ui.add(Button::new(title).frame(false))
         };
         if ui.with_layout(column.layout(), button_ui).inner.clicked() {

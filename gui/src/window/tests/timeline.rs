@@ -38,6 +38,9 @@ fn a_dragged_span_is_what_the_tables_show_and_what_a_report_of_it_counts() {
     window.click("Events");
     assert!(window.shows("There is none in the selection"));
 
+    window.click("Filter");
+    window.press(Key::Escape);
+    assert!(window.shows("The selected") && !window.shows("Any class"));
     window.press(Key::Escape);
     assert!(window.shows("exited, after a peak"));
     window.click("GPU work");

@@ -63,3 +63,52 @@ fn the_kernels_view_shows_real_graphs_and_failures_and_calls_ranges_and_costs() 
     window.wait_for("The selected");
     assert!(["frame", "200 µs", "100 µs"].iter().all(|label| window.0.query_all_by_label(label).next().is_some()));
 }
+
+#[test]
+fn no_time_or_value_in_a_file_upsets_any_view() {
+    use tegralens_protocol::recording::Writer;
+    use tegralens_protocol::{
+        ActivityEncoder, Board, Excerpt, Metric, Operation, Payload, ReadingsEncoder, Work, metric,
+    };
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut any = || [0, 1, 1 << 60, random.u64(..1 << 60) >> random.u32(..60)][random.usize(..4)];
+    for round in 0..12 {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("odd.mcap");
+        let mut writer = Writer::new(std::fs::File::create(&path).unwrap()).unwrap();
+        for run_id in 0..=round % 4 {
+            let board = Board { run_id, boot_id: run_id.to_string(), ..Board::default() };
+            let (mut readings, mut activity) = (ReadingsEncoder::default(), ActivityEncoder::default());
+            let mut frames = vec![board.to_frame(any()).unwrap()];
+            frames.extend((round % 5 == 4).then(|| Excerpt { length_ns: any() << 3 }.to_frame(0).unwrap()));
+            let [ledger, load] = [metric::Band::Free.metric_name(), metric::GPU_LOAD];
+            for _ in 0..4 {
+                for name in
+                    [ledger, load, metric::MEMORY_TOTAL, metric::GPU_MEMORY, metric::THROTTLE_ACTIVE, "temperature.a"]
+                {
+                    let unit = [metric::BYTES, metric::PERCENT, metric::CELSIUS][name.len() % 3];
+                    readings.push(any(), &Metric::new(name, unit), Ok(any() as i64 - any() as i64));
+                }
+                activity.push(
+                    &Operation { queue: Default::default(), graph: 0, work: Work::Memset { bytes: any() } },
+                    any(),
+                    any(),
+                    0,
+                );
+                frames.extend([readings.finish(), activity.finish(any())].into_iter().flat_map(Result::unwrap));
+            }
+            frames.iter().for_each(|frame| writer.write(frame).unwrap());
+        }
+        writer.finish().unwrap();
+        let mut window = Window::on(Source::Recording(path), directory.path());
+        window.0.set_size(egui::vec2(960.0, 560.0));
+        window.wait_for("Recorded");
+        window.0.state_mut().views[0].focus.span_ns = window.store(Store::span_ns);
+        for key in [Key::Num2, Key::F, Key::S, Key::Num3, Key::Period, Key::End, Key::Num4, Key::A, Key::Home] {
+            window.0.key_press(key);
+            window.0.step();
+        }
+        assert!(window.shows("Timeline"));
+    }
+}

@@ -1,5 +1,7 @@
 //! Paints one lane: bars with their names, and crowds shaded by how busy they are.
 
+use std::ops::RangeInclusive;
+
 use egui::{Color32, Painter, Pos2, Rangef, Rect, Stroke, StrokeKind, Ui, vec2};
 use tegralens_model::{Activity, Bar, Cell, Folded};
 use tegralens_protocol::text::duration;
@@ -30,7 +32,8 @@ pub(super) enum Hovered {
 pub(super) struct LanePaint<'a> {
     pub(super) scene: &'a Scene<'a>,
     pub(super) axis: &'a Axis,
-    pub(super) crowd_color: Color32,
+    /// Without one, a crowd has the colour of its longest, which suits the few names of ranges.
+    pub(super) crowd_color: Option<Color32>,
     /// By totals.
     pub(super) colors: &'a [Color32],
     /// Which totals stand out, unless all do; and their cells, once those have been worked out.
@@ -49,8 +52,13 @@ impl LanePaint<'_> {
     ) -> Option<Hovered> {
         let (mut canvas, palette) = (Canvas::new(painter, area), self.scene.palette);
         let y_range = area.y_range().shrink(2.0);
-        self.paint_cells(&mut canvas, y_range, folded, if self.is_wanted.is_some() { DIMMED } else { 1.0 });
-        self.wanted_cells.iter().for_each(|wanted| self.paint_cells(&mut canvas, y_range, wanted, 1.0));
+        self.paint_cells(
+            &mut canvas,
+            y_range,
+            folded,
+            if self.is_wanted.is_some() { 0.06..=DIMMED } else { 0.28..=1.0 },
+        );
+        self.wanted_cells.iter().for_each(|wanted| self.paint_cells(&mut canvas, y_range, wanted, 0.7..=1.0));
 
         let (mut labels, mut hovered, mut covered_to_ns) = (Vec::new(), None, i64::MIN);
         for bar in &folded.bars {
@@ -83,6 +91,8 @@ impl LanePaint<'_> {
         let painter = canvas.finish();
         for (rect, totals, color) in labels {
             let name = &self.scene.store.activity().totals()[totals as usize].label.short;
+            // A bar has little room, and all of them are CUDA's.
+            let name = name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')).unwrap_or(name);
             widgets::paint_line(
                 &painter,
                 rect.left_center() + vec2(4.0, 0.0),
@@ -95,7 +105,8 @@ impl LanePaint<'_> {
         hovered.or_else(|| self.cell_at(folded, pointer.filter(|&pointer| area.contains(pointer))?))
     }
 
-    fn paint_cells(&self, canvas: &mut Canvas, y_range: Rangef, folded: &Folded, strength: f32) {
+    /// `strengths` are those of a crowd that is hardly busy, and of one that is wholly so.
+    fn paint_cells(&self, canvas: &mut Canvas, y_range: Rangef, folded: &Folded, strengths: RangeInclusive<f32>) {
         /// Neighbours of one shade become one rectangle.
         const SHADES: f32 = 12.0;
 
@@ -104,10 +115,10 @@ impl LanePaint<'_> {
             // The tail of a lone kernel need not make it twice as wide.
             let longest = cell.longest.filter(|_| cell.count > 0.0 || busy > 0.25)?;
             let is_crowd = cell.count > CROWD_FROM || cell.is_summary;
-            let (color, least) =
-                if is_crowd { (self.crowd_color, 0.28) } else { (self.colors[longest.totals as usize], 0.6) };
+            let color = self.crowd_color.filter(|_| is_crowd).unwrap_or(self.colors[longest.totals as usize]);
+            let least = if is_crowd { 0.0 } else { 0.45 };
             let shade = least + (1.0 - least) * f32::from((busy * SHADES + 0.5) as u8) / SHADES;
-            Some((color, shade * strength, cell.is_summary))
+            Some((color, egui::lerp(strengths.clone(), shade), cell.is_summary))
         };
         let x_of = |index: usize| self.axis.x_from_time(folded.start_ns + index as i64 * folded.cell_ns);
         let (looks, mut first) = (folded.cells.iter().map(look).collect::<Vec<_>>(), 0);
@@ -169,7 +180,7 @@ impl Hovered {
         ui.weak(if cell.is_summary {
             "Only this summary remains in memory."
         } else {
-            "Double-click, or zoom in with W, to tell them apart."
+            "Double-click, or press W, to zoom in."
         });
     }
 }

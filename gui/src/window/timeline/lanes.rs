@@ -62,7 +62,7 @@ fn label(place: Place) -> String {
         Place::Stream(queue) if queue.device > 0 => format!("GPU {}, stream {}", queue.device, queue.stream),
         Place::Stream(queue) => format!("Stream {}", queue.stream),
         Place::Ranges { thread, depth: Some(0) } => format!("NVTX, thread {thread}"),
-        Place::Ranges { thread, depth: Some(depth) } => format!("NVTX {}, thread {thread}", u32::from(depth) + 1),
+        Place::Ranges { depth: Some(depth), .. } => format!("NVTX, level {}", u32::from(depth) + 1),
         Place::Ranges { thread, depth: None } => format!("Marks, thread {thread}"),
         Place::Calls { thread } => format!("Calls, thread {thread}"),
     }
@@ -126,7 +126,11 @@ impl Lanes {
                 let paint = LanePaint {
                     scene,
                     axis: rows.axis,
-                    crowd_color: if matches!(lane.place, Place::Stream(_)) { palette.gpu } else { palette.cpu },
+                    crowd_color: match lane.place {
+                        Place::Stream(_) => Some(palette.gpu),
+                        Place::Calls { .. } => Some(palette.memory),
+                        Place::Ranges { .. } => None,
+                    },
                     colors: &self.colors,
                     is_wanted: dims.then_some(&is_wanted),
                     wanted_cells: self.wanted_cells.latest().and_then(|(_, cells)| cells.get(&index)).filter(|_| dims),

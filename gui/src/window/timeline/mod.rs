@@ -113,7 +113,10 @@ impl Timeline {
     /// Shows the tracks of `keys`, which the user may reorder. Sets the scene's cursor.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, keys: &mut Vec<String>) {
         let whole = ui.available_rect_before_wrap();
-        let x_range = Rangef::new(whole.left() + LEGEND_WIDTH, whole.right().max(whole.left() + LEGEND_WIDTH + 1.0));
+        let x_range = Rangef::new(
+            whole.left() + LEGEND_WIDTH,
+            (whole.right() - theme::SCROLL_MARGIN).max(whole.left() + LEGEND_WIDTH + 1.0),
+        );
         let area = Rect::from_x_y_ranges(x_range, whole.y_range());
         let response = ui.interact(area, Id::unique("timeline"), Sense::CLICK | Sense::DRAG);
         widgets::describe(&response, || "Timeline".to_owned());

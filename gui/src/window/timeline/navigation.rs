@@ -1,12 +1,14 @@
 //! The mouse and the keys that move the view and select a span.
 
-use egui::{CursorIcon, Event, Key, PointerButton, Rangef, Response, Ui};
+use egui::{CursorIcon, Event, Id, Key, PointerButton, Rangef, Response, Ui};
 
 use super::axis::{Axis, MIN_LIVE_WIDTH_NS, View};
 use crate::window::scene::{Picked, Request, Scene};
 
 /// How near an edge of the selection a drag takes that edge.
 const GRIP_POINTS: f32 = 4.0;
+
+const HAD_MENU: &str = "had a menu";
 
 #[derive(Clone, Copy)]
 enum Drag {
@@ -24,7 +26,14 @@ pub(super) struct Navigation {
 
 /// Whether a plain key is meant for the timeline, and not for a field, a menu or a dialog.
 pub(crate) fn has_keys(ui: &Ui) -> bool {
-    !ui.egui_wants_keyboard_input() && !egui::Popup::is_any_open(ui) && ui.memory(|it| it.top_modal_layer().is_none())
+    let had_menu = ui.data(|data| data.get_temp(Id::unique(HAD_MENU))) == Some(true);
+    !ui.egui_wants_keyboard_input() && !had_menu && ui.memory(|it| it.top_modal_layer().is_none())
+}
+
+/// Call it first in a frame: the Esc that closes a menu must do nothing else.
+pub(crate) fn note_open_menus(ui: &Ui) {
+    let is_open = egui::Popup::is_any_open(ui);
+    ui.data_mut(|data| data.insert_temp(Id::unique(HAD_MENU), is_open));
 }
 
 impl Navigation {

@@ -155,7 +155,7 @@ pub(crate) fn paint_lines(
     let width = if matches!(look, Look::Faint | Look::Dashed) { canvas.pixel() } else { canvas.snapped(1.4) };
     let color = if look == Look::Faint { theme::palette(canvas.context()).faded(color, 0.25) } else { color };
     let thick = |from: f32, to: f32| Rangef::new(from - width / 2.0, to + width / 2.0);
-    let (x_range, tint) = (area.x_range().expand(4.0), color.gamma_multiply(0.2));
+    let (x_range, tint) = (area.x_range().expand(4.0), color.gamma_multiply(0.15));
     for line in lines {
         canvas.reserve(line.len());
         let points = line.iter().map(|&(time_ns, it)| (x_range.clamp(axis.x_from_time(time_ns)), y_from_value(it)));
