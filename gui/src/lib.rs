@@ -16,7 +16,3 @@ mod window;
 
 pub use cli::run;
 pub use window::Headless;
-
-/// With it a file opens a fifth faster, and so does a frame: it asks for huge pages, and the index is large.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -141,6 +141,11 @@ impl Store {
         if is_kept && (lost > 0 || has_readings && self.holes.ends_silence(time_ns)) {
             self.note_hole(frame.log(), time_ns, lost);
         }
+        // What a probe lost itself was kernels. Any other loss may have taken levels of memory too.
+        let lost_in_probe = if let Message::Activity(batch) = &message { batch.lost } else { 0 };
+        if frame.log() == Log::Activity && (lost > lost_in_probe || matches!(message, Message::Missed(_))) {
+            self.activity.note_hole();
+        }
         if has_readings || matches!(message, Message::Activity(_)) {
             self.holes.note_data(frame.log(), time_ns);
         }
@@ -175,7 +180,6 @@ impl Store {
                 }
             }
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
-            Message::Missed(_) if frame.log() == Log::Activity => self.activity.note_hole(),
             Message::Activity(batch) => {
                 self.activity.add(frame.source(), frame.starts_segment(), &batch, &mut self.timeline)
             }

@@ -260,7 +260,7 @@ fn no_figure_from_a_probe_upsets_the_report() {
         }
         let store = fill(Store::default(), frames);
         assert!(crate::Report::of(&store, false).to_string().contains("traced as full"));
-        let busy = store.activity().programs()[0].busy.curve(0..=1 << 61, 1);
+        let busy = store.activity().programs()[0].busy.curve(0..=1 << 61, 1, &[]);
         assert!(busy.min_mean_max().is_none_or(|[least, _, most]| least >= 0.0 && most <= 100.001));
     }
 }

@@ -96,12 +96,13 @@ impl Tallies {
 
     /// Adds a whole run, of which it mostly need read only two columns.
     pub(super) fn add_run(&mut self, columns: &Columns<6>, first: usize) {
-        let (totals, duration_ns, weight) = (columns.column(TOTALS), columns.column(DURATION), columns.column(WEIGHT));
+        let (totals, duration_ns, is_exact) =
+            (columns.level_column(TOTALS), columns.level_column(DURATION), columns.is_all_zero(WEIGHT));
         for row in first..first + RUN_ITEMS {
             let place =
                 self.slots.get(totals(row) as usize).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1));
             match (self.all.get_mut(place), duration_ns(row)) {
-                (Some(known), duration_ns) if duration_ns <= known.longest.duration_ns() && weight(row) == 0 => {
+                (Some(known), duration_ns) if duration_ns <= known.longest.duration_ns() && is_exact => {
                     (known.count, known.total_ns) = (known.count + 1, known.total_ns.saturating_add(duration_ns));
                     known.min_ns = known.min_ns.min(duration_ns);
                 }
@@ -126,7 +127,7 @@ pub(super) fn wanted_in_run(
     first: usize,
     is_wanted: impl Fn(u32) -> bool,
 ) -> impl Iterator<Item = Bar> {
-    let totals = columns.column(TOTALS);
+    let totals = columns.level_column(TOTALS);
     (first..first + RUN_ITEMS).filter(move |&row| is_wanted(totals(row) as u32)).map(|row| Bar::unpack(columns, row))
 }
 
@@ -190,7 +191,9 @@ impl Item for Bar {
     }
 
     fn pack(bars: &mut [Self]) -> Columns<6> {
-        bars.sort_by_key(|bar| bar.start_ns);
+        if !bars.is_sorted_by_key(|bar| bar.start_ns) {
+            bars.sort_by_key(|bar| bar.start_ns);
+        }
         let columns = [
             bars.iter().map(|bar| bar.start_ns as u64).collect(),
             bars.iter().map(Self::duration_ns).collect(),
@@ -207,11 +210,11 @@ impl Item for Bar {
         let start_ns = columns.column(START)(row) as i64;
         Self {
             start_ns,
-            end_ns: start_ns + columns.column(DURATION)(row) as i64,
-            totals: columns.column(TOTALS)(row) as u32,
-            detail: columns.column(DETAIL)(row) as u32,
+            end_ns: start_ns + columns.level_column(DURATION)(row) as i64,
+            totals: columns.level_column(TOTALS)(row) as u32,
+            detail: columns.level_column(DETAIL)(row) as u32,
             correlation: columns.column(CORRELATION)(row) as u32,
-            weight: columns.column(WEIGHT)(row) as u32,
+            weight: columns.level_column(WEIGHT)(row) as u32,
         }
     }
 

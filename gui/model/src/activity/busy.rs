@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use tegralens_protocol::metric;
 
-use crate::Series;
+use crate::{Hole, Series};
 
 /// So many of the newest stretches stay exact, which is far more than CUPTI's records are out of order.
 const EXACT_STRETCHES: usize = 1 << 14;
@@ -147,8 +147,9 @@ impl Busy {
         100.0 * within_ns / (end_ns - start_ns) as f64
     }
 
-    /// The busy share of each bucket in `range_ns`, in percent. Buckets are no shorter than the board's own readings.
-    pub fn curve(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Series {
+    /// The busy share of each bucket in `range_ns`, in percent. Buckets are no shorter than the board's own readings,
+    /// and those that touch one of `holes` have no value.
+    pub fn curve(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64, mut holes: &[Hole]) -> Series {
         const MAX_BUCKETS: i64 = 4096;
 
         let mut series = Series::new(String::new(), metric::PERCENT.to_owned());
@@ -158,7 +159,10 @@ impl Busy {
         for bucket in from_ns.div_euclid(bucket_ns)..=to_ns.div_euclid(bucket_ns) {
             let (start_ns, end_ns) = (bucket * bucket_ns, (bucket + 1) * bucket_ns);
             let (start_ns, end_ns) = (start_ns.max(*span_ns.start()), end_ns.min(*span_ns.end()));
-            if start_ns < end_ns {
+            holes = &holes[holes.partition_point(|hole| *hole.range_ns.end() <= start_ns)..];
+            if holes.first().is_some_and(|hole| *hole.range_ns.start() < end_ns) {
+                series.interrupt();
+            } else if start_ns < end_ns {
                 let percent = self.percent_between(start_ns, end_ns);
                 [start_ns, end_ns - 1].into_iter().for_each(|time_ns| series.push(time_ns, percent));
             }
@@ -200,8 +204,10 @@ mod tests {
             busy.add(&[(burst * 500_000_000 - 10_000_000, burst * 500_000_000)], Some(weight));
         }
         assert_eq!(busy.total_ns(), 4_000_000_001);
-        assert_eq!(busy.curve(0..=9_000_000_000, 1).value_at(i64::MAX), None);
-        assert!((70.0..=90.0).contains(&busy.curve(0..=1 << 40, 1).value_at(2_200_000_000).unwrap()));
+        assert_eq!(busy.curve(0..=9_000_000_000, 1, &[]).value_at(i64::MAX), None);
+        assert!((70.0..=90.0).contains(&busy.curve(0..=1 << 40, 1, &[]).value_at(2_200_000_000).unwrap()));
+        let holed = busy.curve(0..=1 << 40, 1, &[Hole { range_ns: 2_100_000_000..=2_300_000_000, lost: 1 }]);
+        assert_eq!([1, 2, 4].map(|seconds| holed.value_at(seconds * 1_100_000_000).is_some()), [true, false, true]);
     }
 
     #[test]
@@ -220,7 +226,7 @@ mod tests {
         let count = |steps: &[bool]| steps.iter().filter(|&&step| step).count();
         assert_eq!(busy.total_ns(), count(&is_busy) as u64 * STEP_NS as u64);
         assert!(busy.stretches.len() <= 2 * EXACT_STRETCHES + 100);
-        let percent = busy.curve(0..=1 << 40, 1).value_at(250_000_000).unwrap();
+        let percent = busy.curve(0..=1 << 40, 1, &[]).value_at(250_000_000).unwrap();
         assert!((percent - count(&is_busy[200_000..300_000]) as f64 / 1000.0).abs() < 0.01);
 
         // A kernel that ran all the while arrives last.

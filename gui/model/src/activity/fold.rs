@@ -91,7 +91,7 @@ impl Folder {
     }
 
     fn add_run(&mut self, columns: &Columns<6>, first: usize) {
-        let (start_ns, duration_ns) = (columns.column(START), columns.column(DURATION));
+        let (start_ns, duration_ns) = (columns.column(START), columns.level_column(DURATION));
         for row in first..first + RUN_ITEMS {
             let (start_ns, duration_ns) = (start_ns(row) as i64, duration_ns(row));
             if self.fits_open_cell(start_ns, start_ns + duration_ns as i64) {

@@ -23,27 +23,41 @@ impl Head {
     fn fit(values: &mut [u64], rises: bool, offset: usize) -> Self {
         let (&first, &last) = values.first().zip(values.last()).unwrap_or((&0, &0));
         let step = if rises { (last.wrapping_sub(first) as i64 / (values.len() as i64 - 1).max(1)) as u64 } else { 0 };
-        if values.iter().fold(0, |differences, value| differences | value ^ first) == 0 {
-            return Self { base: first, ..Self::default() };
+        if step != 0 {
+            values.iter_mut().fold(0, |rise: u64, value| {
+                *value = value.wrapping_sub(rise);
+                rise.wrapping_add(step)
+            });
         }
-        let (mut least, mut most, mut used_bits, mut line) = (0, 0, 0, first);
-        for value in values {
-            *value = value.wrapping_sub(line);
-            (least, most) = (least.min(*value as i64), most.max(*value as i64));
-            (used_bits, line) = (used_bits | *value, line.wrapping_add(step));
+        let differing_bits = values.iter().fold(0, |bits, value| bits | value ^ first);
+        if differing_bits == 0 {
+            return Self { base: first, step, ..Self::default() };
         }
-        let shift = used_bits.trailing_zeros() % u64::BITS;
-        let width = (u64::BITS - (most.abs_diff(least) >> shift).leading_zeros()).div_ceil(8);
-        let mask = u64::MAX.checked_shr(u64::BITS - 8 * width).unwrap_or(0);
-        let base = first.wrapping_add(least as u64);
-        Self { base, step, mask, offset: offset as u32, width: width as u8, shift: shift as u8 }
+        let shift = differing_bits.trailing_zeros();
+        let bytes_for = |span: u64| (u64::BITS - (span >> shift).leading_zeros()).div_ceil(8);
+        // Finding the least and the most is slow, and gains nothing where the bits that differ fit one byte.
+        let (base, width) = if bytes_for(differing_bits) == 1 {
+            (first & !(0xff << shift), 1)
+        } else {
+            let (least, most) = values
+                .iter()
+                .fold((i64::MAX, i64::MIN), |(least, most), &value| (least.min(value as i64), most.max(value as i64)));
+            (least as u64, bytes_for(most.abs_diff(least)))
+        };
+        Self {
+            base,
+            step,
+            mask: u64::MAX >> (u64::BITS - 8 * width),
+            offset: offset as u32,
+            width: width as u8,
+            shift: shift as u8,
+        }
     }
 }
 
 impl<const N: usize> Columns<N> {
     /// Columns that `rise` about evenly, as times do, are kept as their distance from a line.
     pub(crate) fn pack(mut columns: [Vec<u64>; N], rise: [bool; N]) -> Self {
-        let firsts = columns.each_ref().map(|values| values.first().copied().unwrap_or(0));
         let mut length = 0;
         let heads: [Head; N] = std::array::from_fn(|index| {
             let head = Head::fit(&mut columns[index], rise[index], length);
@@ -51,10 +65,10 @@ impl<const N: usize> Columns<N> {
             head
         });
         let mut bytes = vec![0; length + 8];
-        for ((head, values), first) in heads.iter().zip(&columns).zip(firsts).filter(|((head, _), _)| head.width > 0) {
-            let (least, mut at) = (head.base.wrapping_sub(first), head.offset as usize);
+        for (head, values) in heads.iter().zip(&columns).filter(|(head, _)| head.width > 0) {
+            let mut at = head.offset as usize;
             for value in values {
-                bytes[at..at + 8].copy_from_slice(&(value.wrapping_sub(least) >> head.shift).to_le_bytes());
+                bytes[at..at + 8].copy_from_slice(&(value.wrapping_sub(head.base) >> head.shift).to_le_bytes());
                 at += usize::from(head.width);
             }
         }
@@ -64,14 +78,28 @@ impl<const N: usize> Columns<N> {
     /// One column, as a function of the row.
     #[inline(always)]
     pub(crate) fn column(&self, column: usize) -> impl Fn(usize) -> u64 {
-        let Head { base, step, mask, offset, width, shift } = self.heads[column];
+        let (step, level) = (self.heads[column].step, self.level_column(column));
+        #[inline(always)]
+        move |row| level(row).wrapping_add(step.wrapping_mul(row as u64))
+    }
+
+    /// The same, and faster, for one that was not packed as rising.
+    #[inline(always)]
+    pub(crate) fn level_column(&self, column: usize) -> impl Fn(usize) -> u64 {
+        let Head { base, mask, offset, width, shift, .. } = self.heads[column];
+        let bytes = &self.bytes[offset as usize..];
+        let last = bytes.len() - 8;
         #[inline(always)]
         move |row| {
-            let at = offset as usize + row * usize::from(width);
             let stored =
-                self.bytes.get(at..at + 8).and_then(<[u8]>::first_chunk).map_or(0, |it| u64::from_le_bytes(*it));
-            base.wrapping_add(step.wrapping_mul(row as u64)).wrapping_add((stored & mask) << shift)
+                bytes[(row * usize::from(width)).min(last)..].first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+            base.wrapping_add((stored & mask) << shift)
         }
+    }
+
+    pub(crate) fn is_all_zero(&self, column: usize) -> bool {
+        let Head { base, step, mask, .. } = self.heads[column];
+        base | step | mask == 0
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

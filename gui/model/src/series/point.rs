@@ -45,7 +45,7 @@ impl PackedPoints {
     /// The lowest and the highest, if the values are whole numbers. Those have no gap among them, and compare fast.
     #[inline(always)]
     pub(super) fn extremes(&self, rows: std::ops::Range<usize>) -> Option<[Point; 2]> {
-        let value = self.divisor.map(|_| self.columns.column(1))?;
+        let value = self.divisor.map(|_| self.columns.level_column(1))?;
         let (low, high) = rows.fold((i64::MAX, i64::MIN), |(low, high), row| {
             let with_row = (value(row) << ROW_BITS | row as u64) as i64;
             (low.min(with_row), high.max(with_row))
@@ -105,7 +105,7 @@ impl Item for Point {
 
     #[inline(always)]
     fn unpack(PackedPoints { columns, divisor }: &PackedPoints, row: usize) -> Self {
-        let stored = columns.column(1)(row);
+        let stored = columns.level_column(1)(row);
         (
             columns.column(0)(row) as i64,
             divisor.map_or(f64::from_bits(stored), |divisor| stored as i64 as f64 / divisor),

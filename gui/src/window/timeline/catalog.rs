@@ -1,6 +1,7 @@
 //! Which tracks there are, what each draws, and which of them a view starts with.
 
 use tegralens_model::{Program, Series};
+use tegralens_protocol::Log;
 use tegralens_protocol::metric::{self, Band};
 
 use super::Track;
@@ -57,6 +58,11 @@ pub(crate) fn default_keys(page: Page) -> Vec<String> {
 
 pub(crate) fn title(key: &str) -> &str {
     TRACKS.iter().find(|(known, _)| *known == key).map_or(key.trim_start_matches(METRIC_PREFIX), |(_, title)| title)
+}
+
+/// The log whose holes are drawn over a track.
+pub(super) fn log(key: &str) -> Log {
+    if ["gpu_busy", "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
 /// `None` for the lanes, and for a track that is not shown for want of data.
@@ -152,10 +158,11 @@ fn programs<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Program> + use<'a
 
 fn busy<'a>(scene: &Scene<'a>, axis: &Axis) -> Vec<Option<Curve<'a>>> {
     let working = programs(scene).filter(|program| program.busy.span_ns().is_some()).take(PROGRAMS_PLOTTED);
+    let holes = scene.store.holes(Log::Activity, &(i64::MIN..=i64::MAX));
     let curve = |(index, program): (usize, &Program)| {
         Some(Curve {
             label: widgets::marked(program.is_sampled, &program.label()),
-            values: Values::Derived(Box::new(program.busy.curve(axis.past_ns(), axis.ns_in(BUCKET_POINTS)))),
+            values: Values::Derived(Box::new(program.busy.curve(axis.past_ns(), axis.ns_in(BUCKET_POINTS), holes))),
             color: scene.palette.curve(index + 1),
             look: Look::Line,
         })
