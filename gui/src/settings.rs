@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::draft::{self, Existing};
@@ -85,16 +85,17 @@ impl Settings {
     /// After an error the file must be left alone.
     pub(crate) fn load(directory: &Path) -> anyhow::Result<Self> {
         let file = file_in(directory);
-        let text = match std::fs::read_to_string(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            text => text.unwrap_or_default(),
+        let read = || {
+            let text = match std::fs::read_to_string(&file) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+                text => text?,
+            };
+            let settings: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+            ensure!(settings.format == FORMAT, "it comes from a later release");
+            Ok(settings)
         };
-        let settings = serde_json::from_str::<Self>(text.trim_start_matches('\u{feff}')).ok();
-        let mut settings = settings.filter(|settings| settings.format == FORMAT).with_context(|| {
-            format!(
-                "{} is unreadable, damaged or from a later release, so the layout is not remembered. Mend it or delete it",
-                file.display()
-            )
+        let mut settings = read().map_err(|error| {
+            anyhow!("cannot read {} ({error}), so the layout is not remembered. Mend it or delete it", file.display())
         })?;
         settings.recent_files.truncate(MAX_RECENT_FILES);
         settings.open_boards.truncate(MAX_OPEN_BOARDS);

@@ -26,7 +26,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Readings may take half of the budget, and GPU activity takes what they leave.
+    /// Each log has a claim to half of the budget, and may take what the other leaves.
     pub fn new(budget_bytes: usize) -> Self {
         Self { queues: Default::default(), budget_bytes, arrivals: 0, opening: None }
     }
@@ -38,7 +38,7 @@ impl Backlog {
         queue.bytes += cost_bytes(&frame);
         queue.frames.push_back((self.arrivals, frame));
         self.arrivals += 1;
-        let mut room_bytes = self.budget_bytes / 2;
+        let mut room_bytes = self.budget_bytes - self.queues[Log::Activity as usize].bytes.min(self.budget_bytes / 2);
         for queue in &mut self.queues {
             while queue.bytes > room_bytes
                 && let Some(oldest) = queue.frames.pop_front()

@@ -170,7 +170,7 @@ fn paint_figures(painter: &egui::Painter, rect: Rect, store: &Store, is_live: bo
     ];
     for (index, (name, series)) in figures.into_iter().enumerate() {
         let at = rect.left_top() + vec2((index % 2) as f32 * 0.5 * rect.width(), 6.0 + (index / 2) as f32 * 16.0);
-        let value = series.and_then(newest).map(|value| value.replace(".0%", "%"));
+        let value = series.and_then(newest);
         let text = match value {
             // Watts and degrees speak for themselves.
             Some(value) if index >= 2 => value,

@@ -213,7 +213,7 @@ pub(super) fn line(painter: &Painter, width: f32, text: &str, font: FontId, colo
         return whole;
     }
     let mut job = egui::text::LayoutJob::simple_singleline(text, font, color);
-    // In steps, so that a bar that grows with a zoom mostly finds its label in egui's cache.
+    // In steps, so that a label whose room changes with a zoom is mostly found in egui's cache.
     job.wrap = egui::text::TextWrapping::truncate_at_width((width / 6.0).floor() * 6.0);
     painter.layout_job(job)
 }

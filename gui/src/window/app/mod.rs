@@ -28,7 +28,7 @@ use crate::source::Source;
 /// How long new data may wait to be drawn: in a view that follows it, in a board's tile, and in a paused view.
 const FOLLOWING_DELAY: Duration = Duration::from_millis(25);
 const TILE_DELAY: Duration = Duration::from_secs(1);
-const PAUSED_DELAY: Duration = Duration::from_secs(15);
+const PAUSED_DELAY: Duration = Duration::from_secs(60);
 
 /// Long enough for a live plot to show a line in `--screenshot`.
 const LIVE_WAIT: Duration = Duration::from_secs(3);

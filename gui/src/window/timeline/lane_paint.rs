@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use egui::{Color32, Painter, Pos2, Rangef, Rect, Stroke, StrokeKind, Ui, vec2};
 use tegralens_model::{Activity, Bar, Cell, Folded};
-use tegralens_protocol::text::duration;
+use tegralens_protocol::text::{cut, duration, printable};
 
 use super::axis::Axis;
 use super::canvas::Canvas;
@@ -13,7 +13,7 @@ use crate::window::scene::Scene;
 use crate::window::{theme, widgets};
 
 /// Shorter bars are folded.
-pub(super) const CELL_POINTS: f32 = 2.0;
+pub(super) const CELL_POINTS: f32 = 3.0;
 const LABEL_FROM_POINTS: f32 = 34.0;
 
 /// The strength of what the filter leaves out.
@@ -90,15 +90,10 @@ impl LanePaint<'_> {
         }
         let painter = canvas.finish();
         for (rect, totals, color) in labels {
-            let name = &self.scene.store.activity().totals()[totals as usize].label.short;
-            // A bar has little room, and all of them are CUDA's.
-            let name = name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')).unwrap_or(name);
-            widgets::paint_line(
+            paint_label(
                 &painter,
-                rect.left_center() + vec2(4.0, 0.0),
-                rect.width() - 7.0,
-                name,
-                theme::SMALL,
+                rect.shrink2(vec2(4.0, 0.0)),
+                &self.scene.store.activity().totals()[totals as usize].label.short,
                 color,
             );
         }
@@ -150,6 +145,24 @@ impl LanePaint<'_> {
     }
 }
 
+/// Lays out the whole name and clips it, so that all bars of one name share one layout whatever their widths.
+fn paint_label(painter: &Painter, rect: Rect, name: &str, color: Color32) {
+    const MAX_NAME_BYTES: usize = 96;
+
+    // A bar has little room, and all of them are CUDA's.
+    let name = name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')).unwrap_or(name);
+    let galley = painter.layout_no_wrap(printable(cut(name, MAX_NAME_BYTES)), theme::SMALL, color);
+    let at = rect.left_center() - vec2(0.0, galley.size().y / 2.0);
+    if galley.size().x <= rect.width() && name.len() <= MAX_NAME_BYTES {
+        return painter.galley(at, galley, color);
+    }
+    let ellipsis = painter.layout_no_wrap("…".to_owned(), theme::SMALL, color);
+    let starts = galley.rows.iter().flat_map(|row| &row.glyphs).map(|glyph| glyph.pos.x);
+    let shown = starts.take_while(|x| x + ellipsis.size().x <= rect.width()).last().unwrap_or(0.0);
+    painter.with_clip_rect(rect.with_max_x(at.x + shown)).galley(at, galley, color);
+    painter.galley(at + vec2(shown, 0.0), ellipsis, color);
+}
+
 pub(super) fn paint_outline(painter: &Painter, area: Rect, axis: &Axis, bar: &Bar, stroke: Stroke) {
     let x_range = axis.x_from_range(&(bar.start_ns..=bar.end_ns), 2.0).intersection(area.x_range().expand(4.0));
     let rect = Rect::from_x_y_ranges(x_range, area.y_range().shrink(2.0));
@@ -176,7 +189,7 @@ impl Hovered {
         let (count, busy) =
             (widgets::grouped(cell.count.round() as u64), (100.0 * cell.busy_ns / cell_ns as f64).min(100.0));
         ui.label(widgets::title(ui, format!("About {count} in {}, {busy:.0}% busy", widgets::length(cell_ns))));
-        ui.label(tegralens_protocol::text::printable(&format!("The longest is {}, at {length}.", totals.label.short)));
+        ui.label(printable(&format!("The longest is {}, at {length}.", totals.label.short)));
         ui.weak(if cell.is_summary {
             "Only this summary remains in memory."
         } else {

@@ -106,7 +106,7 @@ impl Track for Plot<'_> {
     fn paint(&self, mut canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>) {
         let (area, palette) = (canvas.area, scene.palette);
         // Many curves cost much, and where they are dense they hide each other's detail anyway.
-        let bucket_ns = axis.ns_in(if self.curves.len() > 3 { 2.0 * BUCKET_POINTS } else { BUCKET_POINTS });
+        let bucket_ns = axis.ns_in(BUCKET_POINTS * (1 + self.curves.len() / 4).min(3) as f32);
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
         let lines: Vec<_> = drawn.map(|it| (it, it.series().lines(axis.past_ns(), bucket_ns))).collect();
         let values = lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| (value, value));
