@@ -80,11 +80,6 @@ impl Durations {
         counted.chain(self.waiting.iter().map(bucket_and_times))
     }
 
-    /// The mean, rounded.
-    pub fn mean_ns(&self) -> u64 {
-        self.total_ns.saturating_add(self.count / 2) / self.count.max(1)
-    }
-
     /// Counts in `bins` that divide the way from the shortest to the longest into equal ratios.
     pub fn histogram(&self, bins: usize) -> Vec<u64> {
         let mut counts = vec![0; bins];

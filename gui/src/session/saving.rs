@@ -45,7 +45,7 @@ pub(crate) struct Saver {
     /// The recording that is open.
     file: Option<PathBuf>,
     wake: Wake,
-    /// All of this session, so that one that failed is tried again with the next.
+    /// Kept after they are written, so that an edit that failed is tried again with the next.
     edits: NoteEdits,
     has_new_edits: bool,
     waiting: Option<SpanOrder>,

@@ -77,14 +77,19 @@ pub(crate) struct Tallies {
 }
 
 impl Tallies {
+    /// In `all`; past its end for totals that it lacks.
+    #[inline(always)]
+    fn place(&self, totals: usize) -> usize {
+        self.slots.get(totals).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1))
+    }
+
     pub(super) fn get(&self, totals: usize) -> Option<&Tally> {
-        self.all.get((*self.slots.get(totals)? as usize).checked_sub(1)?)
+        self.all.get(self.place(totals))
     }
 
     #[inline(always)]
     pub(super) fn add(&mut self, more: &Tally) {
-        let place =
-            self.slots.get(more.longest.totals as usize).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1));
+        let place = self.place(more.longest.totals as usize);
         let Some(known) = self.all.get_mut(place) else { return self.add_new(*more) };
         (known.count, known.total_ns) = (known.count + more.count, known.total_ns.saturating_add(more.total_ns));
         known.min_ns = known.min_ns.min(more.min_ns);
@@ -99,8 +104,7 @@ impl Tallies {
         let (totals, duration_ns, is_exact) =
             (columns.level_column(TOTALS), columns.level_column(DURATION), columns.is_all_zero(WEIGHT));
         for row in first..first + RUN_ITEMS {
-            let place =
-                self.slots.get(totals(row) as usize).map_or(usize::MAX, |&slot| (slot as usize).wrapping_sub(1));
+            let place = self.place(totals(row) as usize);
             match (self.all.get_mut(place), duration_ns(row)) {
                 (Some(known), duration_ns) if duration_ns <= known.longest.duration_ns() && is_exact => {
                     (known.count, known.total_ns) = (known.count + 1, known.total_ns.saturating_add(duration_ns));

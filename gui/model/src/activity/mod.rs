@@ -117,15 +117,9 @@ impl Activity {
         &self.totals.table.entries
     }
 
-    /// Those of the GPU's work, with their indexes.
-    pub fn gpu_totals(&self, hides_tuning: bool) -> impl Iterator<Item = (usize, &Totals)> + Clone {
-        let is_shown = move |totals: &Totals| totals.category.is_on_gpu() && !(hides_tuning && totals.is_tuning());
-        self.totals().iter().enumerate().filter(move |(_, totals)| is_shown(totals))
-    }
-
     /// The sum of the GPU's work, of which a share is taken.
     pub fn gpu_work(&self, hides_tuning: bool) -> GpuWork {
-        sum(self.gpu_totals(hides_tuning).map(|(_, totals)| totals))
+        sum(self.totals().iter().filter(|totals| totals.category.is_on_gpu() && !(hides_tuning && totals.is_tuning())))
     }
 
     /// The sum of the tuning kernels.

@@ -243,7 +243,7 @@ impl WorkRow {
             estimated: totals.is_estimate,
             share_percent: totals.category.is_on_gpu().then(|| 100.0 * durations.total_ns as f64 / all_ns),
             total_ns: durations.total_ns,
-            mean_ns: if_any(durations.mean_ns()),
+            mean_ns: totals.tally().map(|tally| tally.mean_ns()),
             min_ns: if_any(durations.min_ns),
             max_ns: if_any(durations.max_ns),
             p50_ns: if_any(durations.percentile_ns(50)),

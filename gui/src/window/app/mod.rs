@@ -115,9 +115,10 @@ impl App {
             Theme::Light => ThemePreference::Light,
         });
         navigation::note_open_menus(ui);
-        self.look_after_sessions();
         let (mut actions, theme) = (self.input_actions(ui), self.keeper.settings.theme);
         self.dialogs_ui(ui);
+        // After the dialogs, which order files to be saved, and before the panels, which tell of them.
+        self.look_after_sessions();
         self.panels_ui(ui, &mut actions);
         self.theme_for_now.take_if(|_| self.keeper.settings.theme != theme);
         for action in actions {
@@ -125,7 +126,6 @@ impl App {
             self.report(outcome);
             ui.request_repaint();
         }
-        self.look_after_sessions();
         self.pace_repaints();
         self.step_screenshot(ui);
         if ui.input(|input| input.viewport().maximized != Some(true) && input.viewport().fullscreen != Some(true)) {
