@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use tegralens_link::Start;
-use tegralens_protocol::{Frame, Log, Missed, Payload, Position, SEGMENT_NS};
+use tegralens_protocol::{Frame, LEAD_IN_NS, Log, Missed, Payload, Position};
 use tokio::sync::watch;
 
 /// Over ten minutes of an AGX Orin at 10 Hz, and some 12 s of ResNet-50. Both full, the agent stays under 12 MiB.
@@ -12,9 +12,6 @@ const CAPACITY_BYTES: [usize; 2] = [1280 << 10, 2048 << 10];
 
 /// In each log. The entries of the smallest frames would otherwise outweigh them.
 const MAX_FRAMES: usize = 8192;
-
-/// An open segment began at most this long ago: it ends with its first frame past its length, and frames come each second.
-const LEAD_IN_NS: u64 = SEGMENT_NS + 2_000_000_000;
 
 /// Where a frame lies, and what a search needs of it.
 struct Entry {
@@ -53,6 +50,17 @@ impl Ring {
         let end = offset(self.entries.get(index)?);
         let start = index.checked_sub(1).map_or(0, |previous| offset(&self.entries[previous]));
         Frame::from_bytes(&self.bytes.range(start..end).copied().collect::<Vec<_>>()).ok()
+    }
+
+    /// Of the first frame from `time_ns` on.
+    fn index_since(&self, time_ns: u64) -> usize {
+        self.entries.iter().position(|entry| entry.time_ns >= time_ns).unwrap_or(self.entries.len())
+    }
+
+    /// Of the newest frame that starts a segment, or rather of the one before it, which tells whose that is.
+    fn index_of_newest_segment(&self) -> usize {
+        let starts_segment = |index: &usize| self.frame(*index).is_some_and(|frame| frame.starts_segment());
+        (0..self.entries.len()).rfind(starts_segment).unwrap_or(0).saturating_sub(1)
     }
 
     fn push(&mut self, frame: &Frame, tally: u64, capacity_bytes: usize) {
@@ -97,20 +105,29 @@ impl History {
     }
 
     pub(crate) fn cursor(&self, log: Log, start: Start, now_ns: u64) -> Cursor {
-        let receiver = self.rings[log as usize].subscribe();
-        let ring = receiver.borrow();
-        let position = match start {
+        self.cursor_at(log, |ring| match start {
             Start::Oldest => ring.tail,
-            Start::Now => {
-                let recent = ring.entries.iter().position(|entry| entry.time_ns + LEAD_IN_NS >= now_ns);
-                ring.position_before(recent.unwrap_or(ring.entries.len()))
-            }
+            Start::Now => ring.position_before(ring.index_since(now_ns.saturating_sub(LEAD_IN_NS))),
+            Start::Never => ring.head(),
             Start::Resume { run_id, positions } => Some(positions[log as usize])
                 .filter(|position| run_id == self.run_id && position.sequence <= ring.head().sequence)
                 .unwrap_or_default(),
-        };
-        drop(ring);
-        Cursor { log, position, receiver }
+        })
+    }
+
+    /// At `since_ns`, or later if more than `max_bytes` would follow.
+    pub(crate) fn cursor_within(&self, log: Log, since_ns: u64, max_bytes: u64) -> Cursor {
+        self.cursor_at(log, |ring| {
+            let end_offset = ring.evicted_bytes + ring.bytes.len() as u64;
+            let too_early = ring.entries.partition_point(|entry| end_offset - entry.end_offset > max_bytes);
+            ring.position_before(ring.index_since(since_ns).max(too_early))
+        })
+    }
+
+    fn cursor_at(&self, log: Log, place: impl FnOnce(&Ring) -> Position) -> Cursor {
+        let receiver = self.rings[log as usize].subscribe();
+        let position = place(&receiver.borrow());
+        Cursor { log, position, receiver, leaps_after: None }
     }
 }
 
@@ -119,22 +136,42 @@ pub(crate) struct Cursor {
     log: Log,
     pub(crate) position: Position,
     receiver: watch::Receiver<Ring>,
+    /// The sequence number at which it began, if it leaps.
+    leaps_after: Option<u64>,
 }
 
 impl Cursor {
+    /// One that has begun to read and then falls off the end goes on with the newest segment. At the end it would fall
+    /// off again before a segment starts, and so fill a thin link with frames that cannot be decoded.
+    pub(crate) fn leaping(self) -> Self {
+        Self { leaps_after: Some(self.position.sequence), ..self }
+    }
+
+    pub(crate) fn has_fallen_off(&self) -> bool {
+        self.position.sequence < self.receiver.borrow().tail.sequence
+    }
+
     /// The next frame if there is one, or a `Missed` frame if the cursor has fallen off the end.
     pub(crate) fn try_next(&mut self) -> Option<Frame> {
         let ring = self.receiver.borrow_and_update();
         let frame = match self.position.sequence.checked_sub(ring.tail.sequence) {
             Some(index) => ring.frame(index as usize)?,
             None => {
-                let frames = ring.tail.sequence - self.position.sequence;
-                let missed = Missed { frames, items: ring.tail.tally.saturating_sub(self.position.tally) };
-                missed.to_frame(ring.entries.front()?.time_ns).ok()?.stamped(self.log, 0, ring.tail)
+                let leaps = self.leaps_after.is_some_and(|sequence| sequence < self.position.sequence);
+                let index = if leaps { ring.index_of_newest_segment() } else { 0 };
+                let (from, to) = (self.position, ring.position_before(index));
+                let missed = Missed { frames: to.sequence - from.sequence, items: to.tally.saturating_sub(from.tally) };
+                missed.to_frame(ring.entries.get(index)?.time_ns).ok()?.stamped(self.log, 0, to)
             }
         };
         self.position = frame.position()?;
         Some(frame)
+    }
+
+    /// The frames that are there now. It ends even if more come faster than they are taken.
+    pub(crate) fn take_waiting(&mut self) -> impl Iterator<Item = Frame> {
+        let head = self.receiver.borrow().head();
+        std::iter::from_fn(move || (self.position.sequence < head.sequence).then(|| self.try_next())?)
     }
 
     /// Waits for the next frame, until the history is dropped.
@@ -163,7 +200,7 @@ mod tests {
     }
 
     fn drain(cursor: &mut Cursor) -> Vec<Frame> {
-        std::iter::from_fn(|| cursor.try_next()).collect()
+        cursor.take_waiting().collect()
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Internal to tegralens: this library is here for the agent's binary and for `tegralens local`.
 
 mod address;
+mod black_box;
 pub mod capture;
 pub mod control;
 // The probe's own search, so that what is said beforehand is what the probe will find.
@@ -20,11 +21,13 @@ mod sensors;
 mod service;
 mod sockets;
 pub mod status;
+pub mod stepper;
 mod viewers;
 pub mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use black_box::BlackBoxOptions;
 pub use service::{Agent, Config, DEFAULT_RATE_HZ, RunningAgent};
 
 /// Nanoseconds on the clock that all frames use.

@@ -15,6 +15,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use crate::black_box::{self, BlackBox, BlackBoxOptions, Scribe};
 use crate::control::{self, Request};
 use crate::files::Root;
 use crate::history::History;
@@ -25,7 +26,7 @@ use crate::sampler::{Publisher, Sampler};
 use crate::sockets::{self, RuntimeDirectory};
 use crate::status::Status;
 use crate::viewers::Audience;
-use crate::{address, intake, lock, sensors};
+use crate::{address, intake, lock, monotonic_ns, sensors};
 
 /// Samples a second, unless the user asks for another rate.
 pub const DEFAULT_RATE_HZ: f64 = 10.0;
@@ -42,6 +43,8 @@ pub struct Config {
     pub rate_hz: f64,
     /// Whether the key and the secret are stored, so that a ticket outlasts this run.
     pub keeps_identity: bool,
+    /// Unless it keeps none.
+    pub black_box: Option<BlackBoxOptions>,
 }
 
 /// An agent that samples and has its sockets, but does not answer on them yet.
@@ -59,6 +62,8 @@ struct Parts {
     history: Arc<History>,
     probes: Arc<Probes>,
     sampler: Sampler,
+    /// After the sampler, so that it gets the last readings.
+    black_box: Option<BlackBox>,
     _directory: RuntimeDirectory,
 }
 
@@ -77,13 +82,19 @@ impl Agent {
         let probes = directory.listen(probe_socket::FILE_NAME, 0o666, None)?;
         let control = directory.listen(control::FILE_NAME, 0o660, sockets::group_id(control::GROUP))?;
 
-        let history = Arc::new(History::of_new_run());
+        let (history, started_ns) = (Arc::new(History::of_new_run()), monotonic_ns());
         let (root, period) = (Arc::new(Root::new(&config.root)), Duration::from_secs_f64(config.rate_hz.recip()));
         let sampler = Sampler::start(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))))?;
 
+        let black_box = config.black_box.map(|options| {
+            let (directory, latest) = (black_box::directory(config.places.state()?), Arc::clone(&sampler.latest));
+            anyhow::Ok(BlackBox::start(Scribe::new(directory, options, Arc::clone(&history), latest, started_ns))?)
+        });
+        let (black_box, registry) = (black_box.transpose()?, Arc::default());
         let bound = listener.address()?;
         drop(entered);
-        let parts = Parts { listener, bound, keyring, history, probes: Arc::default(), sampler, _directory: directory };
+        let parts =
+            Parts { listener, bound, keyring, history, probes: registry, sampler, black_box, _directory: directory };
         Ok(Self { runtime, parts, probes, control })
     }
 
@@ -124,6 +135,7 @@ impl Agent {
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
             Arc::clone(&parts.probes),
+            parts.black_box.as_ref().map(|black_box| black_box.access.clone()),
             parts.keyring.identity.subscribe(),
         );
         runtime.block_on(async {

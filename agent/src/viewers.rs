@@ -1,24 +1,33 @@
-//! Serves viewers. Each is two cursors on the history, so a slow one costs the others nothing.
+//! Serves viewers. Each is a few cursors on the history, so a slow one costs the others nothing.
 
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
-use tegralens_link::{Caller, Close, FrameSender, Identity, Listener, Viewer};
-use tegralens_protocol::Log;
-use tokio::sync::{Semaphore, watch};
+use tegralens_link::{Caller, Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, Start, Viewer};
+use tegralens_protocol::{Log, Payload};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::spawn_blocking;
 
+use crate::black_box::Access;
 use crate::history::{Cursor, History};
 use crate::intake::Probes;
 use crate::sampler::{self, Latest};
 use crate::{lock, monotonic_ns};
 
-/// One that has stalled holds up to 1 MiB of unsent frames.
+/// One that has stalled holds up to 2 MiB of unsent frames.
 const MAX_VIEWERS: usize = 16;
+
+/// Between the thread that reads the black box and a viewer.
+const QUEUED_FRAMES: usize = 64;
+
+const FETCHED_BYTES_AT_ONCE: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Audience {
     history: Arc<History>,
     latest: Arc<Mutex<Latest>>,
     probes: Arc<Probes>,
+    black_box: Option<Access>,
     identity: watch::Receiver<Identity>,
     places: Arc<Semaphore>,
 }
@@ -28,9 +37,10 @@ impl Audience {
         history: Arc<History>,
         latest: Arc<Mutex<Latest>>,
         probes: Arc<Probes>,
+        black_box: Option<Access>,
         identity: watch::Receiver<Identity>,
     ) -> Self {
-        Self { history, latest, probes, identity, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
+        Self { history, latest, probes, black_box, identity, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
     }
 
     pub(crate) async fn serve(&self, listener: &Listener) {
@@ -54,23 +64,78 @@ impl Audience {
     }
 
     async fn stream_to(&self, viewer: &mut Viewer) -> Option<()> {
-        let run_id = self.history.run_id;
-        let board = sampler::board_frame(&lock(&self.latest), run_id).ok()?;
-        let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, monotonic_ns()));
+        let (run_id, now_ns) = (self.history.run_id, monotonic_ns());
+        let board = sampler::board_frame(&lock(&self.latest), run_id, now_ns, now_ns).ok()?;
+        let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, now_ns));
         let [to_readings, to_activity] =
             viewer.welcome(run_id, [readings.position, activity.position], &board).await.ok()?;
+        let takes_logs = viewer.start != Start::Never;
         tokio::select! {
             biased;
-            ended = forward(readings, to_readings) => ended,
-            ended = forward(activity, to_activity) => ended,
-            () = self.obey(viewer) => None,
+            ended = self.forward_readings(readings, to_readings), if takes_logs => ended,
+            ended = forward(activity.leaping(), to_activity), if takes_logs => ended,
+            // A preview may last, so there are as many of these as a viewer may have requests.
+            () = self.answer(viewer) => None,
+            () = self.answer(viewer) => None,
         }
     }
 
-    async fn obey(&self, viewer: &Viewer) {
-        while let Some(order) = viewer.next_order().await {
-            self.probes.order(order);
+    /// What has left the history comes from the black box, as far as that has it.
+    async fn forward_readings(&self, mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
+        loop {
+            let sequence = cursor.position.sequence;
+            if let Some(Access { shelf, .. }) = self.black_box.clone().filter(|_| cursor.has_fallen_off()) {
+                let (run_id, (found, mut frames)) = (self.history.run_id, mpsc::channel(QUEUED_FRAMES));
+                spawn_blocking(move || {
+                    shelf.readings_after(run_id, sequence).all(|it| found.blocking_send(it).is_ok())
+                });
+                while let Some(frame) = frames.recv().await {
+                    cursor.position = frame.position()?;
+                    sender.send(&frame).await.ok()?;
+                }
+            }
+            if cursor.position.sequence == sequence {
+                sender.send(&cursor.next().await?).await.ok()?;
+            }
         }
+    }
+
+    /// A viewer that stops an answer has what it wanted.
+    async fn answer(&self, viewer: &Viewer) {
+        while let Some((request, sender)) = viewer.next_request().await {
+            match request {
+                Request::SetTracing(order) => self.probes.order(order),
+                Request::Preview => {
+                    _ = forward(self.history.cursor(Log::Readings, Start::Now, monotonic_ns()), sender).await
+                }
+                Request::List => _ = self.send_inventory(sender).await,
+                Request::Fetch(fetch) => _ = self.send_file(fetch, sender).await,
+            }
+        }
+    }
+
+    async fn send_inventory(&self, mut sender: FrameSender) -> Option<()> {
+        let none = |problem: &str| Inventory { problem: Some(problem.to_owned()), ..Inventory::default() };
+        let inventory = match &self.black_box {
+            Some(black_box) => {
+                black_box.inventory().await.unwrap_or_else(|| none("its disk does not answer. Try again later"))
+            }
+            None => none("the agent keeps none. Start it with `tegralens-agent serve --black-box 256MiB`"),
+        };
+        sender.send(&inventory.to_frame(monotonic_ns()).ok()?).await.ok()
+    }
+
+    async fn send_file(&self, Fetch { file, mut from_byte }: Fetch, mut sender: FrameSender) -> Option<()> {
+        let path = self.black_box.as_ref()?.shelf.path(&file);
+        // Once it is open, it outlasts its rotation.
+        let opened = Arc::new(spawn_blocking(|| std::fs::File::open(path)).await.ok()?.ok()?);
+        while let bytes @ 1.. = file.bytes.saturating_sub(from_byte).min(FETCHED_BYTES_AT_ONCE) {
+            let (opened, mut piece) = (Arc::clone(&opened), vec![0; bytes as usize]);
+            let read = spawn_blocking(move || opened.read_exact_at(&mut piece, from_byte).map(|()| piece));
+            sender.send_bytes(&read.await.ok()?.ok()?).await.ok()?;
+            from_byte += bytes;
+        }
+        Some(())
     }
 }
 

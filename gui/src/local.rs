@@ -15,7 +15,13 @@ pub(crate) fn agent() -> anyhow::Result<(Ticket, Option<RunningAgent>)> {
         return Ok((ticket.parse()?, None));
     }
     let listen = (Ipv4Addr::LOCALHOST, 0).into();
-    let agent =
-        Agent::start(&Config { root: "/".into(), places, listen, rate_hz: DEFAULT_RATE_HZ, keeps_identity: false })?;
+    let agent = Agent::start(&Config {
+        root: "/".into(),
+        places,
+        listen,
+        rate_hz: DEFAULT_RATE_HZ,
+        keeps_identity: false,
+        black_box: None,
+    })?;
     Ok((agent.ticket(), Some(agent.spawn()?)))
 }

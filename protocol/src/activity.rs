@@ -19,13 +19,13 @@ const MAX_OPERATIONS_PER_SEGMENT: usize = 8192;
 const NAME_BYTES_PER_SEGMENT: usize = 256 << 10;
 
 /// CUTLASS's mangled names, the longest in common use, reach a few KiB. Longer ones are cut.
-const MAX_NAME_BYTES: usize = 16 << 10;
+pub(crate) const MAX_NAME_BYTES: usize = 16 << 10;
 
 /// Two weeks of the fastest launch storm. It keeps sums of losses from overflowing.
-const MAX_LOST_PER_BATCH: u64 = 1 << 40;
+pub(crate) const MAX_LOST_PER_BATCH: u64 = 1 << 40;
 
 /// Far above what a probe gives. It keeps weighted sums from overflowing.
-const MAX_WEIGHT: u32 = 1 << 16;
+pub(crate) const MAX_WEIGHT: u32 = 1 << 16;
 
 /// One execution of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,12 +26,16 @@ pub(crate) struct BitWriter {
 }
 
 impl BitWriter {
+    /// The lowest `bits` of `value`, at most 63.
+    #[inline]
     fn put(&mut self, value: u64, bits: u32) {
-        for bit in 0..bits {
-            self.bytes.resize(self.bits / 8 + 1, 0);
-            self.bytes[self.bits / 8] |= (((value >> bit) & 1) as u8) << (self.bits % 8);
-            self.bits += 1;
-        }
+        let (start, shift) = (self.bits / 8, self.bits % 8);
+        let begun = self.bytes.get(start).copied().unwrap_or(0);
+        let word = u128::from(value & ((1 << bits) - 1)) << shift | u128::from(begun);
+        self.bits += bits as usize;
+        self.bytes.truncate(start);
+        self.bytes.extend_from_slice(&word.to_le_bytes());
+        self.bytes.truncate(self.bits.div_ceil(8));
     }
 
     /// As many zeros as `value` has bits below its highest, a one, and those bits.
@@ -51,22 +55,30 @@ impl<'a> BitReader<'a> {
         Self { bytes, bits: 0 }
     }
 
+    /// At least the next 64 bits, with zeros past the end.
+    #[inline]
+    fn peek(&self) -> u64 {
+        let rest = &self.bytes[self.bits / 8..];
+        let word = rest.first_chunk().map_or_else(
+            || rest.iter().rev().fold(0, |word, &byte| word << 8 | u128::from(byte)),
+            |bytes| u128::from_le_bytes(*bytes),
+        );
+        (word >> (self.bits % 8)) as u64
+    }
+
+    /// At most 63.
+    #[inline]
     fn take(&mut self, bits: u32) -> Result<u64, DecodeError> {
-        (0..bits).try_fold(0, |value, bit| {
-            let byte = self.bytes.get(self.bits / 8).ok_or(DecodeError::Malformed("its values are cut short"))?;
-            let is_set = (byte >> (self.bits % 8)) & 1;
-            self.bits += 1;
-            Ok(value | (u64::from(is_set) << bit))
-        })
+        ensure(self.bits + bits as usize <= 8 * self.bytes.len(), "its values are cut short")?;
+        let value = self.peek() & ((1 << bits) - 1);
+        self.bits += bits as usize;
+        Ok(value)
     }
 
     fn take_gamma(&mut self) -> Result<u64, DecodeError> {
-        let mut zeros = 0;
-        while self.take(1)? == 0 {
-            zeros += 1;
-            ensure(zeros <= OFF_STEP.ilog2(), "a value's length is out of range")?;
-        }
-        Ok((1 << zeros) | self.take(zeros)?)
+        let zeros = self.peek().trailing_zeros();
+        ensure(zeros <= OFF_STEP.ilog2(), "a value's length is out of range")?;
+        Ok((1 << zeros) | self.take(2 * zeros + 1)? >> (zeros + 1))
     }
 }
 
@@ -113,7 +125,8 @@ impl Track {
     }
 
     fn advance(&mut self, change: i64, length: u64) {
-        let (mut divisor, mut rest) = (change.unsigned_abs(), u64::from(self.step));
+        // Most steps soon come down to 1, and a division is slow.
+        let (mut divisor, mut rest) = if self.step == 1 { (1, 0) } else { (change.unsigned_abs(), self.step.into()) };
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
         }

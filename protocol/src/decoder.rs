@@ -7,8 +7,8 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Event, Excerpt, Frame, Kind, Missed, Note, Payload, Position,
-    ProcessTable, ReadingsBatch, Source, cuda_memory, event,
+    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed, Note, Payload,
+    Position, ProcessTable, ReadingsBatch, Remark, Source, cuda_memory, digest, event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -30,6 +30,8 @@ pub enum Message<'a> {
     Source(Source),
     /// Kernels, copies, memsets, calls and ranges.
     Activity(ActivityBatch<'a>),
+    /// A program's GPU work, summed up.
+    Digest(Digest),
     /// A program's allocations.
     CudaMemory(CudaMemory),
     /// The reader fell behind. [`Decoded::lost`] already counts it.
@@ -40,6 +42,8 @@ pub enum Message<'a> {
     Excerpt(Excerpt),
     /// A user's remark.
     Note(Note),
+    /// How the data came about.
+    Remark(Remark),
     /// The start of this frame's segment was not seen, so it cannot be read.
     OutsideSegment,
     /// A kind from a later release.
@@ -129,6 +133,8 @@ impl Decoder {
                 .activity
                 .decode(frame, ActivitySegment::decode)?
                 .map(|(segment, rows)| Message::Activity(segment.batch(rows))),
+            Kind::DIGEST => Some(Message::Digest(digest::decode(frame)?)),
+            Kind::REMARK => Some(Message::Remark(Remark::from_frame(frame)?)),
             Kind::CUDA_MEMORY => Some(Message::CudaMemory(cuda_memory::decode(frame)?)),
             Kind::SOURCE => {
                 let source = Source::from_frame(frame)?;
@@ -150,7 +156,8 @@ impl Decoder {
 
         let (delivered, declared_lost) = match &message {
             Message::Readings(batch) => (batch.readings.iter().filter(|reading| reading.value.is_ok()).count(), 0),
-            Message::Activity(batch) => (batch.spans.len(), batch.lost),
+            Message::Activity(batch) if !frame.is_close_up() => (batch.spans.len(), batch.lost),
+            Message::Digest(digest) => (digest.records as usize, 0),
             Message::Missed(missed) => (0, missed.items),
             _ => (0, 0),
         };

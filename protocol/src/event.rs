@@ -17,6 +17,14 @@ pub const OVER_CURRENT: &str = "over_current";
 pub const THERMAL_THROTTLE: &str = "thermal_throttle";
 /// The board went into another nvpmodel mode.
 pub const POWER_MODE: &str = "power_mode";
+/// The agent started anew. No frame holds this: a reader notes it where the run changes.
+pub const AGENT_RESTART: &str = "agent_restart";
+/// Likewise, where the boot changes too.
+pub const REBOOT: &str = "reboot";
+/// The black box stopped writing. The detail says why.
+pub const BLACK_BOX_PAUSED: &str = "black_box_paused";
+/// It writes again.
+pub const BLACK_BOX_RESUMED: &str = "black_box_resumed";
 /// A process was seen for the first time.
 pub const PROCESS_START: &str = "process_start";
 /// A process is gone. The event's sizes are its peaks.
@@ -82,6 +90,10 @@ impl Event {
             OVER_CURRENT => "Over-current alarm".to_owned(),
             THERMAL_THROTTLE => "Throttled for heat".to_owned(),
             POWER_MODE => "The power mode changed".to_owned(),
+            AGENT_RESTART => "The agent restarted".to_owned(),
+            REBOOT => "The board rebooted".to_owned(),
+            BLACK_BOX_PAUSED => "The black box paused".to_owned(),
+            BLACK_BOX_RESUMED => "The black box writes again".to_owned(),
             unknown => format!("{unknown}{of_whom}"),
         };
         let sizes =

@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | 0 | u32 | length of the payload that follows the envelope |
 //! | 4 | u16 | [`Kind`] |
-//! | 6 | u16 | flags: 1 = the payload is zstd, 2 = starts a segment, 4 = belongs to the activity log |
+//! | 6 | u16 | flags: 1 = the payload is zstd, 2 = starts a segment, 4 = belongs to the activity log, 8 = a close-up |
 //! | 8 | u32 | source: 0 is the agent, others are probes |
 //! | 12 | u64 | sequence number in its log, from 1; 0 for a frame outside the logs |
 //! | 20 | u64 | tally: readings or GPU operations that its log has carried, this frame's included |
@@ -25,6 +25,7 @@ pub(crate) const MAX_TIME_NS: u64 = 1 << 60;
 pub(crate) const COMPRESSED: u16 = 1;
 pub(crate) const STARTS_SEGMENT: u16 = 2;
 const IN_ACTIVITY_LOG: u16 = 4;
+const CLOSE_UP: u16 = 8;
 
 /// What a payload holds. A number is never reused, and a released payload never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +62,18 @@ impl Kind {
     pub const NOTE: Self = Self(14);
     /// See [`Excerpt`](crate::Excerpt).
     pub const EXCERPT: Self = Self(15);
+    /// See [`Digest`](crate::Digest).
+    pub const DIGEST: Self = Self(16);
+    /// See [`Remark`](crate::Remark).
+    pub const REMARK: Self = Self(17);
+    /// A viewer asks for the newest readings ahead of their turn.
+    pub const PREVIEW: Self = Self(18);
+    /// A viewer asks what the black box holds.
+    pub const LIST: Self = Self(19);
+    /// The agent's answer to that.
+    pub const INVENTORY: Self = Self(20);
+    /// A viewer asks for one file of the black box.
+    pub const FETCH: Self = Self(21);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.
@@ -123,13 +136,27 @@ impl Frame {
     /// Gives the frame its place in a log. Only the agent does this.
     #[must_use]
     pub fn stamped(mut self, log: Log, source: u32, position: Position) -> Self {
-        let flags = self.flags() & !IN_ACTIVITY_LOG | if log == Log::Activity { IN_ACTIVITY_LOG } else { 0 };
+        let in_log = if log == Log::Activity { IN_ACTIVITY_LOG } else { 0 };
+        let flags = self.flags() & !(IN_ACTIVITY_LOG | CLOSE_UP) | in_log;
         let bytes = Arc::make_mut(&mut self.0);
         bytes[6..8].copy_from_slice(&flags.to_le_bytes());
         bytes[8..12].copy_from_slice(&source.to_le_bytes());
         bytes[12..20].copy_from_slice(&position.sequence.to_le_bytes());
         bytes[20..28].copy_from_slice(&position.tally.to_le_bytes());
         self
+    }
+
+    /// Marks a stamped frame as a close-up. Only the black box does this.
+    #[must_use]
+    pub fn into_close_up(mut self) -> Self {
+        let flags = self.flags() | CLOSE_UP;
+        Arc::make_mut(&mut self.0)[6..8].copy_from_slice(&flags.to_le_bytes());
+        self
+    }
+
+    /// Whether the GPU's work in it is in an earlier [`Digest`](crate::Digest) too, and must not be counted twice.
+    pub fn is_close_up(&self) -> bool {
+        self.flags() & CLOSE_UP != 0
     }
 
     /// What the payload holds.

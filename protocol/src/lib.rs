@@ -21,6 +21,7 @@ mod changes;
 mod columns;
 mod cuda_memory;
 mod decoder;
+mod digest;
 pub mod event;
 // Hidden modules are shared by tegralens's own crates, and may change in any release.
 #[doc(hidden)]
@@ -36,6 +37,8 @@ mod payload;
 #[doc(hidden)]
 pub mod probe_socket;
 mod processes;
+#[doc(hidden)]
+pub mod rails;
 mod readings;
 #[cfg(feature = "recording")]
 pub mod recording;
@@ -47,13 +50,14 @@ mod tracing;
 pub use activity::{ActivityBatch, ActivityEncoder, Span};
 pub use cuda_memory::{CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
 pub use decoder::{Decoded, Decoder, Message};
+pub use digest::{Digest, Period, Sum};
 pub use event::{Event, Events};
 pub use frame::{Frame, FrameSplitter, Kind, Log, MAX_PAYLOAD_BYTES, Position};
 pub use metric::Metric;
-pub use notices::{Begin, Board, Excerpt, Missed, Note, Source};
+pub use notices::{Begin, Board, Excerpt, Missed, Note, Remark, Source};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub use payload::{DecodeError, EncodeError, Payload};
 pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};
-pub use readings::{Gap, GapCause, Reading, ReadingsBatch, ReadingsEncoder};
-pub use segment::SEGMENT_NS;
+pub use readings::{Gap, GapCause, MetricId, Reading, ReadingsBatch, ReadingsEncoder};
+pub use segment::{LEAD_IN_NS, SEGMENT_NS};
 pub use tracing::{Context, Device, ProbeCost, ProbeStatus, SetTracing, TraceMode, Tracing, UnknownMode};

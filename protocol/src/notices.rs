@@ -85,6 +85,19 @@ pub struct Note {
     pub text: String,
 }
 
+/// What a reader should know of how the data came about, such as that its times are assumed.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Remark {
+    /// Whole sentences.
+    pub text: String,
+    /// Whether it tells of data that could not be read, so that the whole is incomplete.
+    pub is_loss: bool,
+}
+
+impl Payload for Remark {
+    const KIND: Kind = Kind::REMARK;
+}
+
 impl Payload for Excerpt {
     const KIND: Kind = Kind::EXCERPT;
 }

@@ -1,7 +1,5 @@
 //! Batches of readings: one row for each moment, with the metrics that were read at it.
 
-use std::collections::BTreeMap;
-
 use bincode::{Decode, Encode};
 use foldhash::HashMap;
 
@@ -16,6 +14,9 @@ const MAX_METRICS_PER_SEGMENT: usize = 4096;
 
 /// A second of 64 counters at 1 kHz. A reading can be one bit in a frame, and takes 48 bytes once decoded.
 const MAX_READINGS_PER_BATCH: usize = 1 << 16;
+
+/// Room for the longest path and a fix.
+const MAX_DETAIL_BYTES: usize = 8192;
 
 /// Why a metric has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -101,16 +102,21 @@ struct WireRow {
     values: Vec<u8>,
 }
 
-#[derive(Debug)]
+/// A metric's number in an encoder's segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MetricId(usize);
+
+#[derive(Debug, Default)]
 struct MetricState {
-    id: usize,
+    track: Track,
     gap: Option<Gap>,
 }
 
 #[derive(Debug, Default)]
 struct PendingRow {
     time_ns: u64,
-    raws: BTreeMap<usize, i64>,
+    /// By metric id.
+    raws: Vec<Option<i64>>,
     gaps: Vec<(u32, Gap)>,
 }
 
@@ -118,52 +124,70 @@ struct PendingRow {
 #[derive(Debug, Default)]
 pub struct ReadingsEncoder {
     segment: Segment,
-    states: HashMap<Metric, MetricState>,
-    tracks: Vec<Track>,
+    ids: HashMap<Metric, MetricId>,
+    states: Vec<MetricState>,
     new_metrics: Vec<Metric>,
     rows: Vec<PendingRow>,
+    pending_values: u64,
 }
 
 impl ReadingsEncoder {
     /// Adds a raw reading, or the reason why there is none.
     pub fn push(&mut self, time_ns: u64, metric: &Metric, raw: Result<i64, &Gap>) {
-        let state = match self.states.get_mut(metric) {
-            Some(state) => state,
-            None => {
-                let state = MetricState { id: self.tracks.len(), gap: None };
-                self.new_metrics.push(metric.clone());
-                self.tracks.push(Track::default());
-                self.states.entry(metric.clone()).or_insert(state)
-            }
-        };
+        let id = self.id(metric);
+        self.push_by_id(time_ns, id, raw);
+    }
+
+    /// The id of a metric. It holds until the next [`finish`](Self::finish).
+    pub fn id(&mut self, metric: &Metric) -> MetricId {
+        self.ids.get(metric).copied().unwrap_or_else(|| {
+            let id = MetricId(self.states.len());
+            self.new_metrics.push(metric.clone());
+            self.states.push(MetricState::default());
+            self.ids.insert(metric.clone(), id);
+            id
+        })
+    }
+
+    /// As [`push`](Self::push), and quicker. An id that no longer holds is passed over.
+    #[inline]
+    pub fn push_by_id(&mut self, time_ns: u64, MetricId(id): MetricId, raw: Result<i64, &Gap>) {
+        let metrics = self.states.len();
+        let Some(state) = self.states.get_mut(id) else { return };
         if raw.is_err_and(|gap| state.gap.as_ref() == Some(gap)) {
             return;
         }
-        if !self.rows.last().is_some_and(|row| row.time_ns == time_ns && !row.raws.contains_key(&state.id)) {
-            self.rows.push(PendingRow { time_ns, ..PendingRow::default() });
+        if !self.rows.last().is_some_and(|row| row.time_ns == time_ns && row.raws.get(id).is_none_or(Option::is_none)) {
+            self.rows.push(PendingRow { time_ns, raws: vec![None; metrics], gaps: Vec::new() });
         }
         let Some(row) = self.rows.last_mut() else { return };
         state.gap = raw.err().cloned();
         match raw {
-            Ok(raw) => drop(row.raws.insert(state.id, raw)),
-            Err(gap) => row.gaps.push((state.id as u32, gap.clone())),
+            Ok(raw) => {
+                row.raws.resize(metrics, None);
+                row.raws[id] = Some(raw);
+                self.pending_values += 1;
+            }
+            Err(gap) => row.gaps.push((id as u32, gap.clone())),
         }
     }
 
     /// How many values wait: what the next frame adds to its log's tally.
     pub fn pending_values(&self) -> u64 {
-        self.rows.iter().map(|row| row.raws.len() as u64).sum()
+        self.pending_values
     }
 
     /// Encodes what was pushed since the last call, if anything was.
     pub fn finish(&mut self) -> Result<Option<Frame>, EncodeError> {
         let Some(time_ns) = self.rows.iter().map(|row| row.time_ns).max() else { return Ok(None) };
+        self.pending_values = 0;
         let rows = self.rows.drain(..).map(|row| {
             let (mut present, mut values) = (Vec::new(), BitWriter::default());
-            for (id, raw) in row.raws {
+            values.bytes.reserve(2 * row.raws.len() + 16);
+            for (id, raw) in row.raws.into_iter().enumerate().filter_map(|(id, raw)| Some((id, raw?))) {
                 present.resize(id / 8 + 1, 0);
                 present[id / 8] |= 1 << (id % 8);
-                self.tracks[id].write(raw, &mut values);
+                self.states[id].track.write(raw, &mut values);
             }
             WireRow { age_ns: time_ns - row.time_ns, gaps: row.gaps, present, values: values.bytes }
         });
@@ -186,6 +210,7 @@ pub(crate) struct ReadingsSegment {
 impl ReadingsSegment {
     pub(crate) fn decode(&mut self, frame: &Frame) -> Result<Vec<Reading>, DecodeError> {
         const UNDEFINED: &str = "it reads a metric that was never defined";
+        const TOO_MANY: &str = "it holds too many readings";
 
         let wire: Wire = payload::decode(frame)?;
         ensure(self.metrics.len() + wire.new_metrics.len() <= MAX_METRICS_PER_SEGMENT, "it defines too many metrics")?;
@@ -193,17 +218,19 @@ impl ReadingsSegment {
         self.metrics.extend(wire.new_metrics);
         self.tracks.resize(self.metrics.len(), Track::default());
 
-        let mut readings = Vec::new();
+        let mut readings = Vec::with_capacity((wire.rows.len() * self.metrics.len()).min(MAX_READINGS_PER_BATCH));
         for row in wire.rows {
             let time_ns = frame.time_ns().wrapping_sub(row.age_ns);
             ensure(time_ns <= MAX_TIME_NS, "a reading's time is out of range")?;
             for (id, gap) in row.gaps {
                 ensure((id as usize) < self.metrics.len(), UNDEFINED)?;
+                ensure(readings.len() < MAX_READINGS_PER_BATCH, TOO_MANY)?;
+                ensure(gap.detail.len() <= MAX_DETAIL_BYTES, "the reason for a gap is too long")?;
                 readings.push(Reading { metric: id as usize, time_ns, value: Err(gap) });
             }
             let mut values = BitReader::new(&row.values);
             for id in (0..row.present.len() * 8).filter(|id| (row.present[id / 8] >> (id % 8)) & 1 == 1) {
-                ensure(readings.len() < MAX_READINGS_PER_BATCH, "it holds too many readings")?;
+                ensure(readings.len() < MAX_READINGS_PER_BATCH, TOO_MANY)?;
                 let track = self.tracks.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
                 let raw = track.read(&mut values)?;
                 readings.push(Reading { metric: id, time_ns, value: Ok(self.metrics[id].value_from_raw(raw)) });

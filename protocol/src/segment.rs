@@ -5,6 +5,10 @@ use crate::{EncodeError, Frame};
 /// How long a segment lasts at most. A hole in a stream costs the rest of the segment that it falls in.
 pub const SEGMENT_NS: u64 = 5_000_000_000;
 
+/// A segment that is open began at most this long ago: it ends with its first frame past its length, and frames come
+/// each second.
+pub const LEAD_IN_NS: u64 = SEGMENT_NS + 2_000_000_000;
+
 /// Keeps many segments in the agent's history even in a flood of kernels, so that a viewer always finds one to join.
 const SEGMENT_BYTES: usize = 256 << 10;
 

@@ -13,7 +13,7 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
 use self::allowance::Allowance;
-use self::probe::Probe;
+pub(crate) use self::probe::Probe;
 use crate::history::History;
 use crate::{monotonic_ns, sockets};
 

@@ -22,11 +22,12 @@ const FRAME_COST_NS: u64 = 5_000_000;
 const BYTE_COST_NS: u64 = 100;
 const OPERATION_COST_NS: u64 = 250;
 
-pub(super) struct Probe {
+pub(crate) struct Probe {
     seat: Seat,
     /// `None` until its first frame.
     status: Option<ProbeStatus>,
     announced_ns: u64,
+    splitter: FrameSplitter,
     decoder: Decoder,
     allowance: Allowance,
     /// A failed allocation that there was no room for yet, with its time. Later ones are counted into it.
@@ -35,9 +36,9 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn new(seat: Seat, history: Weak<History>) -> Self {
-        let (decoder, allowance) = Default::default();
-        Self { seat, status: None, announced_ns: 0, decoder, allowance, waiting_event: None, history }
+    pub(crate) fn new(seat: Seat, history: Weak<History>) -> Self {
+        let (splitter, decoder, allowance) = Default::default();
+        Self { seat, status: None, announced_ns: 0, splitter, decoder, allowance, waiting_event: None, history }
     }
 
     pub(super) fn follow(mut self) {
@@ -47,7 +48,7 @@ impl Probe {
                 status.problem = Some(format!("the agent dropped its probe, because {error}. Restart the program"));
             }
         }
-        self.announce(true);
+        self.announce(true, monotonic_ns());
         // The last failure is often what ended the program.
         for _ in 0..10 {
             if self.offer_event() {
@@ -61,35 +62,46 @@ impl Probe {
         let stream = std::sync::Arc::clone(&self.seat.stream);
         let patience = Some(Duration::from_nanos(ANNOUNCE_PERIOD_NS));
         let is_ready = stream.set_nonblocking(false).and(stream.set_read_timeout(patience)).is_ok();
-        let (mut splitter, mut buffer, connected_ns) = (FrameSplitter::default(), vec![0; 32 << 10], monotonic_ns());
+        let (mut buffer, connected_ns) = (vec![0; 32 << 10], monotonic_ns());
         while is_ready && self.history.strong_count() > 0 {
             match (&*stream).read(&mut buffer) {
-                Ok(read_bytes @ 1..) => splitter.push(&buffer[..read_bytes]),
+                Ok(read_bytes @ 1..) => self.hear(&buffer[..read_bytes], monotonic_ns, std::thread::sleep)?,
                 Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
                 _ => break,
-            }
-            while let Some(frame) = splitter.pop()? {
-                let bytes = frame.as_bytes().len() as u64;
-                let cost_ns = FRAME_COST_NS.max(bytes * BYTE_COST_NS).max(self.take(frame)? * OPERATION_COST_NS);
-                std::thread::sleep(self.allowance.spend(cost_ns, monotonic_ns()));
             }
             // A client that has never said who it is does not get to keep its place.
             if self.status.is_none() && monotonic_ns() >= connected_ns + ANNOUNCE_PERIOD_NS {
                 break;
             }
             if monotonic_ns() >= self.announced_ns + ANNOUNCE_PERIOD_NS {
-                self.announce(false);
+                self.announce(false, monotonic_ns());
             }
             self.offer_event();
         }
         Ok(())
     }
 
+    /// Takes the next bytes of the connection, and has `wait` hold it to its rate.
+    pub(crate) fn hear(
+        &mut self,
+        bytes: &[u8],
+        clock: impl Fn() -> u64,
+        wait: impl Fn(Duration),
+    ) -> Result<(), DecodeError> {
+        self.splitter.push(bytes);
+        while let Some(frame) = self.splitter.pop()? {
+            let bytes = frame.as_bytes().len() as u64;
+            let cost_ns = FRAME_COST_NS.max(bytes * BYTE_COST_NS).max(self.take(frame, clock())? * OPERATION_COST_NS);
+            wait(self.allowance.spend(cost_ns, clock()));
+        }
+        Ok(())
+    }
+
     /// Gives how many operations had to be decoded.
-    fn take(&mut self, frame: Frame) -> Result<u64, DecodeError> {
+    fn take(&mut self, frame: Frame, now_ns: u64) -> Result<u64, DecodeError> {
         if self.status.is_none() || frame.kind() == Kind::PROBE_STATUS {
             self.seat.set_status(self.status.insert(ProbeStatus::from_frame(&frame)?.bounded()));
-            self.announce(false);
+            self.announce(false, now_ns);
             return Ok(0);
         }
         // Whatever it claims to be, a connection is one source.
@@ -97,7 +109,7 @@ impl Probe {
         let (decoded, lost) = match self.decoder.decode(&frame)?.message {
             Message::Activity(batch) => (batch.spans.len() as u64, batch.lost),
             Message::CudaMemory(memory) => {
-                self.take_failures(memory);
+                self.take_failures(memory, now_ns);
                 (0, 0)
             }
             // A later probe's. A later viewer may know it, and any other counts it.
@@ -105,14 +117,14 @@ impl Probe {
             _ => return Err(DecodeError::Malformed("a probe may not send it")),
         };
         if frame.starts_segment() {
-            self.announce(false);
+            self.announce(false, now_ns);
         }
         self.append(frame, decoded + lost);
         Ok(decoded)
     }
 
     /// As events they outlast a flood of kernels, and stand beside those of the kernel's log.
-    fn take_failures(&mut self, memory: CudaMemory) {
+    fn take_failures(&mut self, memory: CudaMemory, now_ns: u64) {
         const OUT_OF_MEMORY: u32 = 2;
 
         for failure in memory.failures {
@@ -129,7 +141,6 @@ impl Probe {
                 ..Event::new(event::ALLOCATION_FAILED, &detail)
             };
             // The readings' log is searched by time, so a client does not get to choose just any.
-            let now_ns = monotonic_ns();
             self.waiting_event = Some((failure.time_ns.clamp(now_ns.saturating_sub(SEGMENT_NS), now_ns), event));
             self.offer_event();
         }
@@ -145,8 +156,8 @@ impl Probe {
         self.waiting_event.is_none()
     }
 
-    fn announce(&mut self, ended: bool) {
-        self.announced_ns = monotonic_ns();
+    pub(crate) fn announce(&mut self, ended: bool, now_ns: u64) {
+        self.announced_ns = now_ns;
         let source = self.status.clone().map(|status| Source { pid: self.seat.pid, status, ended });
         if let Some(Ok(frame)) = source.map(|source| source.to_frame(self.announced_ns)) {
             self.append(frame, 0);

@@ -44,7 +44,7 @@ pub(crate) struct Probes {
 
 impl Probes {
     /// `None` for a process that has enough connections.
-    pub(super) fn seat(self: &Arc<Self>, id: u32, pid: u32, stream: UnixStream) -> Option<Seat> {
+    pub(crate) fn seat(self: &Arc<Self>, id: u32, pid: u32, stream: UnixStream) -> Option<Seat> {
         let mut by_id = lock(&self.by_id);
         // Each process outside the agent's pid namespace shows as 0.
         (pid == 0 || by_id.values().filter(|entry| entry.pid == pid).count() < MAX_CONNECTIONS_PER_PROCESS).then(|| {
@@ -82,7 +82,7 @@ impl Probes {
 }
 
 /// One connection's place in the registry, until it is dropped.
-pub(super) struct Seat {
+pub(crate) struct Seat {
     pub(super) id: u32,
     pub(super) pid: u32,
     pub(super) stream: Arc<UnixStream>,

@@ -44,6 +44,12 @@ impl Latest {
         self.readings.iter().flatten().filter_map(|known| Some((&*known.metric, known.outcome.as_ref()?)))
     }
 
+    /// For `status`.
+    pub(crate) fn remember(&mut self, events: impl IntoIterator<Item = (u64, Event)>) {
+        self.events.extend(events);
+        self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
+    }
+
     /// Takes a sensor's sample, or the gap of all its metrics, and passes each new reading to `emit`.
     pub(super) fn take(
         &mut self,
@@ -71,8 +77,7 @@ impl Latest {
             }
             (self.board, news.has_other_board) = (board, true);
         }
-        self.events.extend(sample.past_events.into_iter().chain(events.iter().map(|event| (time_ns, event.clone()))));
-        self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS));
+        self.remember(sample.past_events.into_iter().chain(events.iter().map(|event| (time_ns, event.clone()))));
         news.events.extend(events);
 
         if let Some(sightings) = sample.processes {

@@ -15,7 +15,7 @@ use self::crew::Crew;
 pub(crate) use self::latest::Latest;
 pub(crate) use self::publisher::{Publisher, board_frame};
 pub(crate) use self::roster::Life;
-use self::schedule::Schedule;
+pub(crate) use self::schedule::Schedule;
 use crate::files::Root;
 use crate::sensors::{self, Sensor};
 use crate::{lock, monotonic_ns};

@@ -12,7 +12,6 @@ use tegralens_protocol::{
 
 use super::latest::{Latest, News};
 use crate::history::History;
-use crate::monotonic_ns;
 
 const MAX_LOGGED_PROBLEMS: usize = 256;
 
@@ -61,7 +60,7 @@ impl Publisher {
         let values = self.readings.pending_values();
         let readings = self.readings.finish()?;
         if news.has_other_board || readings.as_ref().is_some_and(Frame::starts_segment) {
-            append(board_frame(latest, self.history.run_id)?, 0);
+            append(board_frame(latest, self.history.run_id, now_ns, now_ns)?, 0);
         }
         readings.into_iter().for_each(|frame| append(frame, values));
         if news.has_table {
@@ -74,8 +73,9 @@ impl Publisher {
     }
 }
 
-/// The board as of now, with both clocks read together. Nothing else uses the wall clock.
-pub(crate) fn board_frame(latest: &Latest, run_id: u64) -> Result<Frame, EncodeError> {
-    let wall_clock_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
-    Board { run_id, wall_clock_ns, ..latest.board.clone() }.to_frame(monotonic_ns())
+/// The board as it is now, with the wall clock counted back to `time_ns`. Nothing else uses the wall clock.
+pub(crate) fn board_frame(latest: &Latest, run_id: u64, time_ns: u64, now_ns: u64) -> Result<Frame, EncodeError> {
+    let wall_now_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
+    let wall_clock_ns = wall_now_ns.saturating_sub(now_ns as i64 - time_ns as i64);
+    Board { run_id, wall_clock_ns, ..latest.board.clone() }.to_frame(time_ns)
 }

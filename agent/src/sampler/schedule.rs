@@ -52,7 +52,7 @@ impl Slot {
 }
 
 /// It owns its sensor while that is read.
-pub(super) struct Job {
+pub(crate) struct Job {
     slot: usize,
     /// How often its sensor had been built anew.
     generation: u64,
@@ -60,17 +60,17 @@ pub(super) struct Job {
     read: Read,
 }
 
-pub(super) type Answer = (Job, Result<Sample, Gap>);
+pub(crate) type Answer = (Job, Result<Sample, Gap>);
 
 impl Job {
     /// This may block.
-    pub(super) fn run(mut self) -> Answer {
+    pub(crate) fn run(mut self) -> Answer {
         let sample = catch_unwind(AssertUnwindSafe(|| (self.read)(self.tick)));
         (self, sample.map_err(|_| Gap::new(GapCause::Failed, "its reader crashed; please report this")))
     }
 }
 
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     root: Arc<Root>,
     shared: Arc<Shared>,
     slots: Vec<Slot>,
@@ -80,13 +80,13 @@ pub(super) struct Schedule {
     queue: VecDeque<Job>,
     /// Each with its time and its slot.
     answers: Vec<(u64, usize, Result<Sample, Gap>)>,
-    pub(super) latest: Arc<Mutex<Latest>>,
+    pub(crate) latest: Arc<Mutex<Latest>>,
     /// Without one this is a single look, and every sensor is read on every tick.
     publisher: Option<Publisher>,
 }
 
 impl Schedule {
-    pub(super) fn new(
+    pub(crate) fn new(
         sensors: &[Sensor],
         root: Arc<Root>,
         period: Duration,
@@ -117,7 +117,7 @@ impl Schedule {
         self.slots.iter_mut().for_each(|slot| slot.answers = 0);
     }
 
-    pub(super) fn tick_if_due(&mut self, now_ns: u64) {
+    pub(crate) fn tick_if_due(&mut self, now_ns: u64) {
         let Some(delay_ns) = now_ns.checked_sub(self.next_tick_ns) else { return };
         // Ticks that a stall has cost are not made up for in a burst.
         let missed = delay_ns / self.period_ns;
@@ -154,15 +154,15 @@ impl Schedule {
         is_any_busy
     }
 
-    pub(super) fn has_jobs(&self) -> bool {
+    pub(crate) fn has_jobs(&self) -> bool {
         !self.queue.is_empty()
     }
 
-    pub(super) fn next_job(&mut self) -> Option<Job> {
+    pub(crate) fn next_job(&mut self) -> Option<Job> {
         self.queue.pop_front()
     }
 
-    pub(super) fn take(&mut self, (job, answer): Answer, now_ns: u64) {
+    pub(crate) fn take(&mut self, (job, answer): Answer, now_ns: u64) {
         let slot = &mut self.slots[job.slot];
         if job.generation == slot.generation {
             (slot.read, slot.answers) = (Some(job.read), slot.answers.saturating_add(1));
@@ -173,7 +173,7 @@ impl Schedule {
     }
 
     /// Passes on the answers that have come. One that tells of a failure brings new jobs.
-    pub(super) fn publish(&mut self, now_ns: u64) {
+    pub(crate) fn publish(&mut self, now_ns: u64) {
         if self.answers.is_empty() {
             return;
         }

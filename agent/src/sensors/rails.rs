@@ -2,24 +2,11 @@
 
 use std::sync::Arc;
 
-use tegralens_protocol::{Gap, GapCause, Metric, metric};
+use tegralens_protocol::{Gap, GapCause, Metric, metric, rails};
 
 use super::pace::Search;
 use super::{Read, Sample, Shared, hwmon};
 use crate::files::{Files, Source};
-
-/// The rails that make up a module's total, by generation. The first set of which the board has one rail applies.
-const TOTALS: [&[&str]; 5] = [
-    // Thor. It includes the carrier board, and the other rails miss a third of it.
-    &["VIN"],
-    // TX1, TX2, and the NX and Nano modules from Xavier on.
-    &["VDD_IN"],
-    &["POM_5V_IN"],
-    // AGX Orin. VDDQ_VDD2_1V8AO is within VIN_SYS_5V0.
-    &["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"],
-    // AGX Xavier.
-    &["GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"],
-];
 
 /// Volts, amperes and watts all stay under a thousand. An idle rail can read a little below zero.
 const THOUSANDTHS: std::ops::RangeInclusive<i64> = -1000..=1_000_000;
@@ -114,7 +101,7 @@ impl Rails {
     fn total(&self, milliwatts: &[Result<i64, Gap>]) -> Result<i64, Gap> {
         let position = |name: &str| self.rails.iter().position(|rail| rail.name == name);
         let absent = |reason: String| self.unnamed.clone().unwrap_or_else(|| Gap::new(GapCause::NotOnBoard, reason));
-        let Some(parts) = TOTALS.iter().find(|parts| parts.iter().any(|name| position(name).is_some())) else {
+        let Some(parts) = rails::parts_of_total(|name| position(name).is_some()) else {
             let reason = if self.rails.is_empty() {
                 "there is no power monitor"
             } else {

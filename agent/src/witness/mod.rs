@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 pub use summary::Summary;
 use tegralens_link::Start;
-use tegralens_protocol::recording::Writer;
+use tegralens_protocol::recording::{Syncer, Writer};
 use tegralens_protocol::{Begin, Log, Payload, probe_socket};
 use tokio::sync::oneshot;
 
@@ -95,6 +95,7 @@ struct Tape {
     writer: Writer<File>,
     flushed: Instant,
     _sampler: Sampler,
+    _syncer: Syncer,
 }
 
 impl Tape {
@@ -103,12 +104,12 @@ impl Tape {
             (Duration::from_secs_f64(DEFAULT_RATE_HZ.recip()), Publisher::quiet(Arc::clone(history)));
         let began_ns = monotonic_ns();
         let sampler = Sampler::start(&sensors::ALL, Arc::new(Root::new(root)), period, Some(publisher))?;
-        let board = sampler::board_frame(&lock(&sampler.latest), history.run_id)?;
-        let mut writer = Writer::new(file)?;
+        let board = sampler::board_frame(&lock(&sampler.latest), history.run_id, began_ns, monotonic_ns())?;
+        let (syncer, mut writer) = (Syncer::start(&file)?, Writer::new(file)?);
         writer.write(&board)?;
         writer.write(&Begin.to_frame(began_ns)?)?;
         writer.flush().context("cannot write the recording. Choose another place")?;
-        Ok(Self { writer, flushed: Instant::now(), _sampler: sampler })
+        Ok(Self { writer, flushed: Instant::now(), _sampler: sampler, _syncer: syncer })
     }
 }
 
@@ -138,7 +139,7 @@ impl Reader {
     }
 
     fn read(&mut self) {
-        let frames = self.cursors.each_mut().map(|cursor| std::iter::from_fn(|| cursor.try_next()).collect::<Vec<_>>());
+        let frames = self.cursors.each_mut().map(|cursor| cursor.take_waiting().collect::<Vec<_>>());
         frames.iter().flatten().for_each(|frame| self.summary.take(frame));
         let Some(tape) = self.tape.as_mut().filter(|_| self.written.is_ok()) else { return };
         self.written = frames.iter().flatten().try_for_each(|frame| tape.writer.write(frame));

@@ -4,7 +4,7 @@
 //! 2. The agent checks the secret. Until then it has sent nothing but TLS.
 //! 3. The agent answers with [`Welcome`] and a `Board` frame, and ends its side.
 //! 4. The agent opens a one-way stream for each log.
-//! 5. For each change of the tracing mode, the viewer opens a two-way stream, sends `SetTracing` and ends it.
+//! 5. The viewer may make [`requests`](crate::requests), two at a time.
 
 use bincode::{Decode, Encode};
 use tegralens_protocol::{Kind, Payload, Position};
@@ -28,6 +28,8 @@ pub enum Start {
         /// The last frame received of each log.
         positions: [Position; 2],
     },
+    /// Nowhere: it only has requests.
+    Never,
 }
 
 #[derive(Encode, Decode)]

@@ -1,18 +1,26 @@
 //! The QUIC link between an agent and its viewers. Internal to tegralens: its Rust interface may change at any time.
 
+mod dialer;
+mod door;
+mod error;
+mod fetcher;
 mod handshake;
 mod identity;
+mod requests;
 mod runtime;
 mod server;
 mod ticket;
 mod tls;
 mod viewer;
 
+pub use error::LinkError;
+pub use fetcher::{Fetcher, Wait};
 pub use handshake::{Close, Start};
 pub use identity::{Fingerprint, Identity, IdentityError, Secret};
+pub use requests::{BoxFile, Fetch, Inventory, Request};
 pub use server::{Caller, FrameSender, Listener, Viewer};
 pub use ticket::{Ticket, TicketError};
-pub use viewer::{Event, LinkError, Subscription};
+pub use viewer::{Event, Subscription};
 
 /// The agent's UDP port, unless it is told another.
 pub const DEFAULT_PORT: u16 = 7470;

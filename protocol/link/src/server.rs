@@ -2,27 +2,28 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tegralens_protocol::{Frame, Log, Payload, Position, SetTracing};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tegralens_protocol::{Frame, Log, Payload, Position};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::door::Door;
 use crate::handshake::{Hello, Welcome};
 use crate::runtime::QuietRuntime;
-use crate::{Close, Identity, Secret, Start, tls};
+use crate::{Close, Identity, Request, Secret, Start, tls};
 
-/// Each holds some tens of KiB for at most the idle timeout.
-const MAX_CALLERS: usize = 32;
-
-/// A hello or an order takes under 100 bytes.
+/// A hello or a request takes under 100 bytes.
 const MAX_REQUEST_BYTES: usize = 1024;
+
+/// Above that of kernels, which is 0.
+const READINGS_PRIORITY: i32 = 1;
 
 /// A bound UDP port. It needs a tokio runtime.
 pub struct Listener {
     endpoint: quinn::Endpoint,
-    caller_places: Arc<Semaphore>,
+    door: Mutex<Door>,
 }
 
 impl Listener {
@@ -30,7 +31,7 @@ impl Listener {
     pub fn bind(address: SocketAddr, identity: &Identity) -> io::Result<Self> {
         let (server, socket) = (tls::server_config(identity)?, std::net::UdpSocket::bind(address)?);
         let endpoint = quinn::Endpoint::new(Default::default(), Some(server), socket, Arc::new(QuietRuntime))?;
-        Ok(Self { endpoint, caller_places: Arc::new(Semaphore::new(MAX_CALLERS)) })
+        Ok(Self { endpoint, door: Mutex::default() })
     }
 
     /// The address with the port that was really given.
@@ -42,12 +43,13 @@ impl Listener {
     pub async fn accept(&self) -> Option<Caller> {
         loop {
             let incoming = self.endpoint.accept().await?;
-            let is_crowded = self.caller_places.available_permits() < MAX_CALLERS / 2;
-            if is_crowded && !incoming.remote_address_validated() {
+            let connections = self.endpoint.open_connections();
+            let mut door = self.door.lock().unwrap_or_else(PoisonError::into_inner);
+            if door.is_crowded(connections) && !incoming.remote_address_validated() {
                 // Forged sender addresses cannot answer this, so they never take the last places.
                 drop(incoming.retry());
-            } else if let Ok(place) = Arc::clone(&self.caller_places).try_acquire_owned() {
-                return Some(Caller { incoming, _place: place });
+            } else if let Some(evicted) = door.admit(incoming.remote_address().ip(), connections) {
+                return Some(Caller { incoming, evicted });
             } else {
                 incoming.refuse();
             }
@@ -64,7 +66,7 @@ impl Listener {
 /// Someone who has not yet shown the secret.
 pub struct Caller {
     incoming: quinn::Incoming,
-    _place: OwnedSemaphorePermit,
+    evicted: oneshot::Receiver<()>,
 }
 
 impl Caller {
@@ -84,7 +86,11 @@ impl Caller {
             connection.close(refusal.code(), b"");
             None
         };
-        timeout(tls::IDLE_TIMEOUT, handshake).await.ok()?
+        tokio::select! {
+            biased;
+            ended = timeout(tls::IDLE_TIMEOUT, handshake) => ended.ok()?,
+            _ = self.evicted => None,
+        }
     }
 }
 
@@ -105,23 +111,25 @@ impl Viewer {
         board: &Frame,
     ) -> io::Result<[FrameSender; 2]> {
         let welcome = Welcome { run_id, positions }.to_frame(board.time_ns()).map_err(io::Error::other)?;
-        // Dropped when done, since a viewer may have only one two-way stream at a time.
+        // Dropped when done, since a viewer may have only two two-way streams at a time.
         let mut answer = self.answer.take().ok_or(io::ErrorKind::AlreadyExists)?;
         answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
         answer.finish()?;
         let streams = [self.connection.open_uni().await?, self.connection.open_uni().await?];
-        streams[Log::Readings as usize].set_priority(1)?;
+        streams[Log::Readings as usize].set_priority(READINGS_PRIORITY)?;
         Ok(streams.map(FrameSender))
     }
 
-    /// The next change of the tracing mode that it asks for, until the connection has ended.
-    pub async fn next_order(&self) -> Option<SetTracing> {
+    /// Its next request and the stream for the answer, until the connection has ended.
+    pub async fn next_request(&self) -> Option<(Request, FrameSender)> {
         loop {
-            let (_, mut request) = self.connection.accept_bi().await.ok()?;
-            let bytes = request.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
+            let (answer, mut question) = self.connection.accept_bi().await.ok()?;
+            let bytes = question.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
             // Anything else is from a later viewer.
-            if let Ok(order) = Frame::from_bytes(&bytes).and_then(|frame| SetTracing::from_frame(&frame)) {
-                return Some(order);
+            if let Some(request) = Request::parse(&bytes) {
+                // A stream that the viewer has stopped already fails at the first write.
+                drop(answer.set_priority(READINGS_PRIORITY + 1));
+                return Some((request, FrameSender(answer)));
             }
         }
     }
@@ -132,12 +140,17 @@ impl Viewer {
     }
 }
 
-/// The stream of one log.
+/// The stream of one log, or of one answer. Dropping it ends the stream after what was sent.
 pub struct FrameSender(pub(crate) quinn::SendStream);
 
 impl FrameSender {
     /// Waits while the viewer is behind.
     pub async fn send(&mut self, frame: &Frame) -> io::Result<()> {
-        Ok(self.0.write_all(frame.as_bytes()).await?)
+        self.send_bytes(frame.as_bytes()).await
+    }
+
+    /// The same for a piece of a file.
+    pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        Ok(self.0.write_all(bytes).await?)
     }
 }

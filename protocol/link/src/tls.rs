@@ -53,13 +53,13 @@ pub(crate) fn server_config(identity: &Identity) -> io::Result<quinn::ServerConf
     let mut transport = transport();
     transport
         .ack_frequency_config(Some(at_once))
-        .max_concurrent_bidi_streams(1_u8.into())
+        .max_concurrent_bidi_streams(2_u8.into())
         .max_concurrent_uni_streams(0_u8.into())
         // A stranger can make the agent hold no more than this.
         .stream_receive_window(4096_u16.into())
         .receive_window(4096_u16.into())
-        // More than both streams can take, so that unread kernels never hold up a reading.
-        .send_window(3 * u64::from(STREAM_WINDOW_BYTES));
+        // More than all streams can take, so that unread kernels never hold up a reading.
+        .send_window(4 * u64::from(STREAM_WINDOW_BYTES));
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     config.transport_config(Arc::new(transport)).max_incoming(64).incoming_buffer_size(16 << 10);

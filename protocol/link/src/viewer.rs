@@ -1,77 +1,20 @@
 //! The viewer's end: connects, hands over frames, and after a break resumes where it was.
 
+use std::convert::Infallible;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
-use quinn::{Connection, ConnectionError, Endpoint, RecvStream};
-use tegralens_protocol::{DecodeError, Frame, FrameSplitter, Payload, SetTracing};
+use quinn::{Connection, RecvStream};
+use tegralens_protocol::{Frame, FrameSplitter, Log, SetTracing};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 
-use crate::handshake::{Hello, Welcome};
-use crate::tls::{self, PinnedKey};
-use crate::{Close, Start, Ticket};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-
-/// A welcome and a board frame take a few hundred bytes.
-const MAX_ANSWER_BYTES: usize = 64 << 10;
+use crate::dialer::{Dialer, RETRY_PAUSE, ask};
+use crate::error::broken;
+use crate::handshake::Welcome;
+use crate::requests::Preview;
+use crate::{LinkError, Start, Ticket};
 
 const MAX_WAITING_ORDERS: usize = 16;
-
-/// Why there is no connection. Each message names the fix.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LinkError {
-    /// Tried again.
-    #[error(
-        "cannot find the address of {0}. Check the host name in the ticket, or put the board's IP address in its place"
-    )]
-    UnknownHost(String),
-    /// Tried again.
-    #[error(
-        "no answer from {0}. Check that the board is reachable, that `tegralens-agent serve` runs on it, \
-         and that no firewall blocks that UDP port"
-    )]
-    Unreachable(String),
-    /// Final. The secret was not sent.
-    #[error(
-        "the agent at {0} has another key than the ticket names: it is another board, or was set up anew. \
-         If you expected that, get a new ticket with `tegralens-agent ticket` on the board"
-    )]
-    AnotherKey(String),
-    /// Final.
-    #[error(
-        "the agent refused the ticket: it has been rotated. Get the current one with `tegralens-agent ticket` on the board"
-    )]
-    WrongSecret,
-    /// Final.
-    #[error(
-        "what answers at {0} does not speak this version of tegralens. Check the port, and use one release at both ends"
-    )]
-    Incompatible(String),
-    /// Tried again.
-    #[error("the agent has as many viewers as it takes. Close another window or recorder")]
-    Busy,
-    /// Tried again.
-    #[error("the agent was stopped. Start it again with `tegralens-agent serve`")]
-    AgentStopped,
-    /// Tried again.
-    #[error("the agent sent what cannot be read ({0}). Use one release at both ends")]
-    Malformed(#[from] DecodeError),
-    /// Tried again.
-    #[error("the connection failed: {0}. Check the network")]
-    Broken(String),
-}
-
-impl LinkError {
-    /// Whether trying again with the same ticket is pointless.
-    pub fn is_final(&self) -> bool {
-        matches!(self, Self::AnotherKey(_) | Self::WrongSecret | Self::Incompatible(_))
-    }
-}
 
 /// What a [`Subscription`] reports.
 #[derive(Debug)]
@@ -80,6 +23,8 @@ pub enum Event {
     Connected,
     /// The next frame of one of the logs.
     Frame(Frame),
+    /// One of the newest frames of the readings log, while older ones are still on their way. It comes again in its turn.
+    Preview(Frame),
     /// An attempt failed or the connection ended. Another attempt follows unless the error is final.
     Disconnected(LinkError),
 }
@@ -97,17 +42,14 @@ impl Subscription {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
         let (orders, mut waiting_orders) = mpsc::channel(MAX_WAITING_ORDERS);
-        let mut follower = Follower { ticket, start, handle, endpoint: None, attempts: 0 };
+        let mut follower = Follower { dialer: Dialer::new(ticket), start, handle };
         let thread = std::thread::Builder::new().name("link".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
                     () = follower.follow(&mut waiting_orders) => {}
                     _ = stopped => {}
                 }
-                if let Some(endpoint) = follower.endpoint {
-                    endpoint.close(Close::Leaving.code(), b"");
-                    drop(timeout(Duration::from_millis(100), endpoint.wait_idle()).await);
-                }
+                follower.dialer.say_goodbye().await;
             });
             // A name lookup cannot be cancelled, and is not worth waiting for.
             runtime.shutdown_background();
@@ -130,21 +72,16 @@ impl Drop for Subscription {
 }
 
 struct Follower<H> {
-    ticket: Ticket,
+    dialer: Dialer,
     /// Kept just after the last frame that was handed over.
     start: Start,
     handle: H,
-    endpoint: Option<Endpoint>,
-    attempts: usize,
 }
 
 impl<H: FnMut(Event)> Follower<H> {
     async fn follow(&mut self, orders: &mut mpsc::Receiver<SetTracing>) {
         loop {
-            let error = match self.connect().await {
-                Ok(connection) => self.receive_until_error(&connection, orders).await,
-                Err(error) => error,
-            };
+            let Err(error) = self.follow_one_connection(orders).await;
             let is_final = error.is_final();
             (self.handle)(Event::Disconnected(error));
             if is_final {
@@ -154,114 +91,59 @@ impl<H: FnMut(Event)> Follower<H> {
         }
     }
 
-    async fn connect(&mut self) -> Result<Connection, LinkError> {
-        let name = &self.ticket.address;
-        let mut addresses: Vec<_> = tokio::net::lookup_host(name).await.into_iter().flatten().collect();
-        // IPv4 first, which is what agents listen on by default; later attempts go round the others.
-        addresses.sort_by_key(SocketAddr::is_ipv6);
-        let address = *addresses
-            .get(self.attempts % addresses.len().max(1))
-            .ok_or_else(|| LinkError::UnknownHost(name.clone()))?;
-        self.attempts += 1;
-
-        let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let endpoint = self.endpoint.insert(Endpoint::client(SocketAddr::new(any, 0)).map_err(broken)?);
-        let pin = Arc::new(PinnedKey::new(self.ticket.fingerprint));
-        let config = tls::client_config(Arc::clone(&pin)).map_err(broken)?;
-        match endpoint.connect_with(config, address, "tegralens").map_err(broken)?.await {
-            Ok(connection) => Ok(connection),
-            Err(_) if pin.met_another_key() => Err(LinkError::AnotherKey(name.clone())),
-            Err(error) => Err(self.explain(error)),
-        }
-    }
-
-    async fn receive_until_error(
+    async fn follow_one_connection(
         &mut self,
-        connection: &Connection,
         orders: &mut mpsc::Receiver<SetTracing>,
-    ) -> LinkError {
+    ) -> Result<Infallible, LinkError> {
+        let (connection, Welcome { run_id, positions }, board) = self.dialer.dial(self.start).await?;
         while orders.try_recv().is_ok() {}
-        let Err(error) = tokio::select! {
-            // First, so that the hello takes the first stream.
-            biased;
-            ended = self.receive(connection) => ended,
-            ended = send_orders(connection, orders) => ended,
-        };
-        match connection.close_reason() {
-            Some(reason) if !matches!(error, LinkError::Malformed(_)) => self.explain(reason),
-            _ => {
-                connection.close(Close::Malformed.code(), b"");
-                error
-            }
-        }
-    }
-
-    async fn receive(&mut self, connection: &Connection) -> Result<std::convert::Infallible, LinkError> {
-        let mut answer = ask(connection, &Hello { secret: self.ticket.secret, start: self.start }).await?;
-        let mut greeting = FrameSplitter::default();
-        greeting.push(&answer.read_to_end(MAX_ANSWER_BYTES).await.map_err(broken)?);
-        let (welcome, board) =
-            greeting.pop()?.zip(greeting.pop()?).ok_or(DecodeError::Malformed("the welcome is cut"))?;
-        let Welcome { run_id, positions } = Welcome::from_frame(&welcome)?;
         self.start = Start::Resume { run_id, positions };
-        self.attempts -= 1;
         (self.handle)(Event::Connected);
         (self.handle)(Event::Frame(board));
+        let ended = tokio::select! {
+            ended = self.receive(&connection) => ended,
+            ended = send_orders(&connection, orders) => ended,
+        };
+        ended.map_err(|error| self.dialer.give_up(&connection, error))
+    }
 
-        // QUIC shows a stream only once it has data, which the second may not have for hours.
-        let mut readings = LogStream::default();
+    async fn receive(&mut self, connection: &Connection) -> Result<Infallible, LinkError> {
+        let mut preview = Some(LogStream::of(ask(connection, &Preview).await?));
+        let mut readings = LogStream::of(connection.accept_uni().await.map_err(broken)?);
+        // QUIC shows a stream only once it has data, which this one may not have for hours.
         let mut activity = LogStream::default();
-        readings.stream = Some(connection.accept_uni().await.map_err(broken)?);
+        let (mut previewed, mut newest_reading) = (None, None);
         loop {
-            let splitter = tokio::select! {
+            tokio::select! {
                 biased;
-                filled = readings.fill(connection) => filled.map(|()| &mut readings.splitter)?,
-                filled = activity.fill(connection) => filled.map(|()| &mut activity.splitter)?,
+                filled = readings.fill(connection) => filled?,
+                Some(filled) = async { Some(preview.as_mut()?.fill(connection).await) } => drop(preview.take_if(|_| filled.is_err())),
+                filled = activity.fill(connection) => filled?,
             };
-            while let Some(frame) = splitter.pop()? {
+            while let Some(frame) =
+                readings.splitter.pop()?.map_or_else(|| activity.splitter.pop(), |it| Ok(Some(it)))?
+            {
                 if let (Start::Resume { positions, .. }, Some(position)) = (&mut self.start, frame.position()) {
                     positions[frame.log() as usize] = position;
+                    newest_reading = Some(positions[Log::Readings as usize].sequence);
                 }
                 (self.handle)(Event::Frame(frame));
             }
+            while let Some(frame) = preview.as_mut().map(|it| it.splitter.pop()).transpose()?.flatten() {
+                previewed = frame.position().map(|position| position.sequence);
+                (self.handle)(Event::Preview(frame));
+            }
+            preview.take_if(|_| previewed.is_some() && newest_reading >= previewed);
             // Lets the connection acknowledge and take in readings while a backlog of kernels is worked off.
             tokio::task::yield_now().await;
         }
     }
-
-    fn explain(&self, error: ConnectionError) -> LinkError {
-        let address = self.ticket.address.clone();
-        match error {
-            ConnectionError::TimedOut => LinkError::Unreachable(address),
-            ConnectionError::ApplicationClosed(close) => match close.error_code {
-                code if code == Close::WrongSecret.code() => LinkError::WrongSecret,
-                code if code == Close::Busy.code() => LinkError::Busy,
-                code if code == Close::Malformed.code() => LinkError::Incompatible(address),
-                _ => LinkError::AgentStopped,
-            },
-            ConnectionError::ConnectionClosed(close) => match u64::from(close.error_code) {
-                // The range in which QUIC carries TLS alerts.
-                0x100..0x200 => LinkError::Incompatible(address),
-                _ if close.error_code == quinn::TransportErrorCode::CONNECTION_REFUSED => LinkError::Busy,
-                _ => broken(close.error_code),
-            },
-            ConnectionError::VersionMismatch => LinkError::Incompatible(address),
-            other => broken(other),
-        }
-    }
-}
-
-async fn ask(connection: &Connection, request: &impl Payload) -> Result<RecvStream, LinkError> {
-    let (mut question, answer) = connection.open_bi().await.map_err(broken)?;
-    question.write_all(request.to_frame(0).map_err(broken)?.as_bytes()).await.map_err(broken)?;
-    question.finish().map_err(broken)?;
-    Ok(answer)
 }
 
 async fn send_orders(
     connection: &Connection,
     orders: &mut mpsc::Receiver<SetTracing>,
-) -> Result<std::convert::Infallible, LinkError> {
+) -> Result<Infallible, LinkError> {
     while let Some(order) = orders.recv().await {
         ask(connection, &order).await?;
     }
@@ -275,6 +157,10 @@ struct LogStream {
 }
 
 impl LogStream {
+    fn of(stream: RecvStream) -> Self {
+        Self { stream: Some(stream), ..Self::default() }
+    }
+
     /// Moves the next bytes into the splitter. Nothing is lost if it is cancelled.
     async fn fill(&mut self, connection: &Connection) -> Result<(), LinkError> {
         let stream = match &mut self.stream {
@@ -286,10 +172,6 @@ impl LogStream {
         self.splitter.push(&buffer[..read_bytes]);
         Ok(())
     }
-}
-
-fn broken(error: impl std::fmt::Display) -> LinkError {
-    LinkError::Broken(tegralens_protocol::text::printable(&error.to_string()))
 }
 
 #[cfg(test)]

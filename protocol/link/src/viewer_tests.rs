@@ -1,10 +1,16 @@
 //! Both ends on loopback, with one of them misbehaving.
 
-use tegralens_protocol::{Board, Log, Position};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use quinn::{ConnectionError, Endpoint};
+use tegralens_protocol::{Board, DecodeError, Payload, Position};
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::{Identity, Listener};
+use crate::handshake::Hello;
+use crate::tls::{self, PinnedKey};
+use crate::{Close, Identity, Listener};
 
 fn listen() -> (Listener, Ticket) {
     let identity = Identity::generate().unwrap();
@@ -77,4 +83,25 @@ async fn an_agent_with_another_key_never_hears_the_secret() {
     assert!(listener.accept().await.unwrap().authenticate(ticket.secret).await.is_none());
     assert!(matches!(events.recv().await, Some(Event::Disconnected(LinkError::AnotherKey(_)))));
     assert!(events.recv().await.is_none(), "it does not try again");
+}
+
+#[tokio::test]
+async fn a_hundred_callers_who_say_nothing_do_not_keep_a_viewer_out() {
+    let (listener, ticket) = listen();
+    let (address, secret, (viewers, mut let_in)) = (listener.address().unwrap(), ticket.secret, mpsc::channel(1));
+    tokio::spawn(async move {
+        while let Some(caller) = listener.accept().await {
+            let viewers = viewers.clone();
+            tokio::spawn(async move { viewers.send(caller.authenticate(secret).await?).await.ok() });
+        }
+    });
+    let (endpoint, mut silent) = (Endpoint::client((Ipv4Addr::LOCALHOST, 0).into()).unwrap(), Vec::new());
+    for _ in 0..100 {
+        let config = tls::client_config(Arc::new(PinnedKey::new(ticket.fingerprint))).unwrap();
+        silent.push(endpoint.connect_with(config, address, "x").unwrap().await.unwrap());
+    }
+    let (_subscription, mut events) = subscribe(&ticket);
+    let _viewer = let_in.recv().await.unwrap();
+    assert!(events.try_recv().is_err(), "its first attempt was refused");
+    assert!(silent.iter().filter(|connection| connection.close_reason().is_none()).count() <= 32);
 }

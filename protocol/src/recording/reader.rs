@@ -1,7 +1,7 @@
 //! Reads recordings by one forward scan, whole or damaged.
 //!
 //! The `mcap` crate cannot go on past damage. This reader steps over it, byte by byte, to the next chunk whose
-//! checksum is right. A record is an opcode, a u64 length and a body; a chunk's body is laid out as [`Chunk`] reads it.
+//! checksum is right. A record is an opcode, a u64 length and a body.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -9,18 +9,19 @@ use std::io::{self, Read};
 use mcap::MAGIC;
 use mcap::records::op;
 
+use super::chunk::{Chunk, Content, take_string};
+use super::{MAX_RECORD_BYTES, PROFILE};
 use crate::Frame;
-use crate::frame::frame_length;
 
 const RECORD_HEAD_BYTES: usize = 9;
 
-/// Channel, sequence number and two times.
-const MESSAGE_HEAD_BYTES: usize = 22;
-
-/// Our chunks hold 1 MiB and one more frame. The margin is for files that other MCAP tools rewrote.
-const MAX_RECORD_BYTES: usize = 16 << 20;
-
 const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// How far into a file with a wrong start a sound chunk is looked for.
+const MAX_LOST_START_BYTES: u64 = 4 << 20;
+
+/// What may be unpacked or summed in vain for each byte that is passed. It keeps a search linear in any file.
+const WASTE_PER_BYTE: u64 = 64;
 
 /// Why nothing at all can be read from a file.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +37,7 @@ pub enum OpenError {
     #[error("it is an MCAP file, but not one that tegralens recorded; open it with the program that made it")]
     Foreign,
     /// It comes from a later release.
-    #[error("it has the format {0:?}, and this release reads {PROFILE:?}; upgrade tegralens", PROFILE = super::PROFILE)]
+    #[error("it has the format {0:?}, and this release reads {PROFILE:?}; upgrade tegralens")]
     Newer(String),
 }
 
@@ -48,6 +49,8 @@ pub struct Damage {
     pub skipped_bytes: u64,
     /// The file lacks its end: its writer was killed or is still at work, or the file was cut.
     pub unfinished: bool,
+    /// The checksums over the whole file fail. Without skipped bytes, the damage lies outside the frames.
+    pub altered: bool,
 }
 
 /// Gives the frames of a recording in the order in which they were written.
@@ -55,45 +58,65 @@ pub struct Reader<R> {
     input: R,
     buffer: Vec<u8>,
     offset: usize,
+    unpacker: zstd::bulk::Decompressor<'static>,
     frames: VecDeque<Frame>,
+    /// Of the last chunk that defined a channel.
+    is_own_channel: Option<bool>,
     /// Just after damage, only a checksum proves that a record starts here.
     searching: bool,
+    spare_waste_bytes: u64,
+    /// Of the data so far or, after its end, of the summary.
+    section: crc32fast::Hasher,
+    sound_sections: u8,
     damage: Damage,
 }
 
 impl<R: Read> Reader<R> {
     /// Checks that `input` is a recording.
     pub fn new(input: R) -> Result<Self, OpenError> {
-        let damage = Damage { skipped_bytes: 0, unfinished: true };
-        let mut reader =
-            Self { input, buffer: Vec::new(), offset: 0, frames: VecDeque::new(), searching: false, damage };
-        if reader.peek(MAGIC.len())? != Some(MAGIC) {
-            return Err(OpenError::NotMcap);
+        let mut reader = Self {
+            input,
+            buffer: Vec::new(),
+            offset: 0,
+            unpacker: zstd::bulk::Decompressor::new()?,
+            frames: VecDeque::new(),
+            is_own_channel: None,
+            searching: false,
+            spare_waste_bytes: 4 * MAX_RECORD_BYTES as u64,
+            section: crc32fast::Hasher::new(),
+            sound_sections: 0,
+            damage: Damage { unfinished: true, ..Damage::default() },
+        };
+        let Some(refusal) = reader.judge_start()? else { return Ok(reader) };
+        // The start has no checksum, so a chunk overrules it. With the start, the first chunk may be gone too.
+        reader.searching = true;
+        while reader.frames.is_empty() && reader.damage.skipped_bytes < MAX_LOST_START_BYTES && reader.step()? {}
+        if reader.is_own_channel != Some(false) && !reader.frames.is_empty() { Ok(reader) } else { Err(refusal) }
+    }
+
+    /// What speaks against the magic and the profile, if that could be damage.
+    fn judge_start(&mut self) -> Result<Option<OpenError>, OpenError> {
+        if self.peek(MAGIC.len())? != Some(MAGIC) {
+            return Ok(Some(OpenError::NotMcap));
         }
-        reader.offset += MAGIC.len();
+        self.pass(MAGIC.len());
         // A cut or garbled header is damage like any other, which the scan then meets.
-        if let Some((op::HEADER, mut body)) = reader.peek_record()?
-            && let Some(profile) = take_string(&mut body)
-            && profile != super::PROFILE.as_bytes()
-        {
-            let version = profile.strip_prefix(b"tegralens/").ok_or(OpenError::Foreign)?;
-            return Err(OpenError::Newer(format!("tegralens/{}", String::from_utf8_lossy(version))));
+        let Some((op::HEADER, mut body)) = self.peek_record()? else { return Ok(None) };
+        let Some(profile) = take_string(&mut body).filter(|profile| *profile != PROFILE.as_bytes()) else {
+            return Ok(None);
+        };
+        let is_version = |version: &[u8]| !version.is_empty() && version.iter().all(u8::is_ascii_digit);
+        if !profile.strip_prefix(b"tegralens/").is_some_and(is_version) {
+            return Ok(Some(OpenError::Foreign));
         }
-        Ok(reader)
+        let newer = OpenError::Newer(String::from_utf8_lossy(&profile[..profile.len().min(32)]).into_owned());
+        let wrong_bits: u32 = profile.iter().zip(PROFILE.bytes()).map(|(one, other)| (one ^ other).count_ones()).sum();
+        if wrong_bits <= 1 { Ok(Some(newer)) } else { Err(newer) }
     }
 
     /// The next frame that is intact.
     pub fn next_frame(&mut self) -> io::Result<Option<Frame>> {
-        while self.frames.is_empty() && self.peek(1)?.is_some() {
-            if let Some(record_bytes) = self.read_record()? {
-                self.offset += record_bytes;
-                self.searching = false;
-            } else {
-                self.offset += 1;
-                self.damage.skipped_bytes += 1;
-                self.searching = true;
-            }
-        }
+        while self.frames.is_empty() && self.step()? {}
         Ok(self.frames.pop_front())
     }
 
@@ -102,28 +125,78 @@ impl<R: Read> Reader<R> {
         self.damage
     }
 
+    /// Passes one record or some damage, unless the file has ended.
+    fn step(&mut self) -> io::Result<bool> {
+        if self.peek(1)?.is_none() {
+            return Ok(false);
+        }
+        let record_bytes = self.read_record()?;
+        self.searching = record_bytes.is_none();
+        let passed_bytes = record_bytes.unwrap_or_else(|| {
+            let rest = &self.buffer[self.offset + 1..];
+            1 + rest.iter().position(|&byte| byte == op::CHUNK || byte == MAGIC[0]).unwrap_or(rest.len())
+        });
+        self.damage.skipped_bytes += if self.searching { passed_bytes as u64 } else { 0 };
+        self.pass(passed_bytes);
+        Ok(true)
+    }
+
+    fn pass(&mut self, bytes: usize) {
+        let passed = &self.buffer[self.offset..][..bytes];
+        // The data's checksum ends before the record that holds it, and the summary's within it.
+        match (passed.split_last_chunk(), passed[0], bytes) {
+            (Some((summed, checksum)), opcode @ op::DATA_END, 13)
+            | (Some((summed, checksum)), opcode @ op::FOOTER, 29) => {
+                self.section.update(if opcode == op::FOOTER { summed } else { &[] });
+                let found = std::mem::take(&mut self.section).finalize();
+                // A writer may leave it out.
+                let is_sound = [0, found].contains(&u32::from_le_bytes(*checksum));
+                self.sound_sections = self.sound_sections.saturating_add(is_sound.into());
+            }
+            _ => self.section.update(passed),
+        }
+        self.offset += bytes;
+        self.spare_waste_bytes = self.spare_waste_bytes.saturating_add(WASTE_PER_BYTE * bytes as u64);
+    }
+
     /// Takes in the record that starts here and gives its length, unless none does.
     fn read_record(&mut self) -> io::Result<Option<usize>> {
         if self.peek(MAGIC.len())? == Some(MAGIC) {
             self.damage.unfinished = self.peek(MAGIC.len() + 1)?.is_some();
+            self.damage.altered = self.sound_sections != 2;
             return Ok(Some(MAGIC.len()));
         }
-        let searching = self.searching;
         let Some((opcode, body)) = self.peek_record()? else { return Ok(None) };
         let record_bytes = RECORD_HEAD_BYTES + body.len();
         // Also whatever the opcode says: else one wrong bit there would hide a chunk, and nobody would be told.
-        let chunk = Chunk::parse(body);
-        if let Some(frames) = chunk.as_ref().and_then(Chunk::frames) {
-            self.frames = frames;
+        if let Some(Content { frames, is_own_channel }) = self.open_chunk(record_bytes) {
+            (self.frames, self.is_own_channel) = (frames, is_own_channel.or(self.is_own_channel));
             return Ok(Some(record_bytes));
         }
-        if searching || opcode == op::CHUNK || !(op::HEADER..=op::DATA_END).contains(&opcode) {
+        if self.searching || opcode == op::CHUNK || !(op::HEADER..=op::DATA_END).contains(&opcode) {
             return Ok(None);
         }
-        // A record that holds no frames has no checksum. Its length is believed if something sound follows it.
+        // A record that holds no frames has no checksum. Its length is believed if it hides no chunk, and something
+        // sound follows it.
         let next = self.peek(record_bytes + MAGIC.len())?.map(|bytes| &bytes[record_bytes..]);
         let followed = next.is_none_or(|next| next == MAGIC || next[5..] == [0; 3] && next[0] != 0);
-        Ok((followed && opcode != op::MESSAGE).then_some(record_bytes))
+        Ok((followed && opcode != op::MESSAGE && !self.may_hide_chunk(record_bytes)).then_some(record_bytes))
+    }
+
+    fn open_chunk(&mut self, record_bytes: usize) -> Option<Content> {
+        let chunk = Chunk::parse(&self.buffer[self.offset..][RECORD_HEAD_BYTES..record_bytes])?;
+        let spare_bytes = self.spare_waste_bytes.checked_sub(chunk.plain_bytes.max(record_bytes) as u64)?;
+        let content = chunk.content(&mut self.unpacker);
+        if content.is_none() {
+            self.spare_waste_bytes = spare_bytes;
+        }
+        content
+    }
+
+    fn may_hide_chunk(&self, record_bytes: usize) -> bool {
+        const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+
+        self.buffer[self.offset..][..record_bytes].windows(4).any(|bytes| bytes == ZSTD_MAGIC)
     }
 
     fn peek_record(&mut self) -> io::Result<Option<(u8, &[u8])>> {
@@ -151,69 +224,4 @@ impl<R: Read> Reader<R> {
         }
         Ok(self.buffer.get(self.offset..self.offset + count))
     }
-}
-
-struct Chunk<'a> {
-    plain_bytes: usize,
-    checksum: u32,
-    is_compressed: bool,
-    records: &'a [u8],
-}
-
-impl<'a> Chunk<'a> {
-    fn parse(mut body: &'a [u8]) -> Option<Self> {
-        let _first_and_last_time: [u8; 16] = take(&mut body)?;
-        let plain_bytes = take_length(&mut body).filter(|&bytes| bytes <= MAX_RECORD_BYTES)?;
-        let checksum = u32::from_le_bytes(take(&mut body)?);
-        let is_compressed = match take_string(&mut body)? {
-            b"zstd" => true,
-            b"" => false,
-            _ => return None,
-        };
-        let stored_bytes = take_length(&mut body)?;
-        (stored_bytes == body.len() && plain_bytes > 0).then_some(Self {
-            plain_bytes,
-            checksum,
-            is_compressed,
-            records: body,
-        })
-    }
-
-    fn frames(&self) -> Option<VecDeque<Frame>> {
-        let plain = if self.is_compressed {
-            zstd::bulk::decompress(self.records, self.plain_bytes).ok()?
-        } else {
-            self.records.to_vec()
-        };
-        if crc32fast::hash(&plain) != self.checksum {
-            return None;
-        }
-        let mut rest = plain.as_slice();
-        let mut frames = VecDeque::new();
-        while let Some([opcode]) = take(&mut rest) {
-            let length = take_length(&mut rest)?;
-            let body = rest.split_off(..length)?;
-            if opcode == op::MESSAGE {
-                let mut message = body.get(MESSAGE_HEAD_BYTES..)?;
-                while !message.is_empty() {
-                    let length = frame_length(message).ok()??;
-                    frames.push_back(Frame::from_bytes(message.split_off(..length)?).ok()?);
-                }
-            }
-        }
-        Some(frames)
-    }
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}
-
-fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    u64::from_le_bytes(take(bytes)?).try_into().ok()
-}
-
-fn take_string<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = u32::from_le_bytes(take(bytes)?) as usize;
-    bytes.split_off(..length)
 }

@@ -35,7 +35,7 @@ impl<W: Write> Writer<W> {
             .emit_chunk_indexes(false)
             .create(NoSeek::new(output))
             .map_err(io_from_mcap)?;
-        let channel = mcap.add_channel(0, "frames", "tegralens-frames", &BTreeMap::new()).map_err(io_from_mcap)?;
+        let channel = mcap.add_channel(0, "frames", super::ENCODING, &BTreeMap::new()).map_err(io_from_mcap)?;
         Ok(Self { mcap, channel, pending: Vec::new(), pending_ns: 0 })
     }
 

@@ -58,7 +58,7 @@ fn claimed_sizes_are_refused_before_they_are_allocated() {
         DecodeError::Oversized(MAX_PAYLOAD_BYTES + 1)
     );
     let endless_list = [253, 255, 255, 255, 255, 255, 0, 0, 0];
-    for kind in [Kind::ACTIVITY, Kind::READINGS, Kind::PROCESSES] {
+    for kind in [Kind::ACTIVITY, Kind::READINGS, Kind::PROCESSES, Kind::DIGEST, Kind::REMARK] {
         assert!(Decoder::default().decode(&forged(kind, 2, &endless_list)).is_err());
     }
 }
@@ -82,18 +82,45 @@ fn a_file_cut_at_any_byte_gives_the_frames_before_the_cut_and_says_so() {
 }
 
 #[test]
-fn a_wrong_bit_costs_at_most_its_chunk_and_never_goes_unsaid() {
+fn any_wrong_bit_costs_at_most_its_chunk_and_never_goes_unsaid() {
     let frames = golden::frames();
     let file = golden::recording(&frames);
-    // Before this lie the magic and the profile, without which a file is refused.
-    for at in 32..file.len() {
+    for bit in 0..8 * file.len() {
         let mut changed = file.clone();
-        changed[at] ^= 1 << (at % 8);
-        let (survivors, damage) = read(&changed).unwrap();
+        changed[bit / 8] ^= 1 << (bit % 8);
+        let (survivors, damage) = read(&changed).unwrap_or_else(|| panic!("refused for bit {bit}"));
         assert!(survivors.iter().all(|frame| frames.contains(frame)));
-        assert!(
-            survivors == frames || survivors.len() == frames.len() - 1 && damage.skipped_bytes > 0,
-            "bit flipped at {at}"
-        );
+        let is_told = survivors.len() == frames.len() - 1 && damage.skipped_bytes > 0;
+        assert!(is_told || survivors == frames && damage != Damage::default(), "bit {bit}: {damage:?}");
     }
+}
+
+#[test]
+fn zeros_cost_only_the_chunks_that_they_cover() {
+    let frames = golden::frames();
+    let file = golden::recording(&frames);
+    let frames_before = |length: usize| read(&file[..length.clamp(8, file.len())]).unwrap().0.len();
+    for start in (0..file.len() - 512).step_by(16) {
+        let mut changed = file.clone();
+        changed[start..start + 512].fill(0);
+        let (survivors, damage) = read(&changed).unwrap();
+        let untouched = frames[..frames_before(start)].iter().chain(frames.iter().skip(frames_before(start + 512) + 1));
+        assert!(untouched.into_iter().all(|frame| survivors.contains(frame)), "zeros from {start}");
+        assert_ne!(damage, Damage::default());
+    }
+    let (survivors, damage) = read(&[&file[..], &[0; 4096]].concat()).unwrap();
+    assert_eq!((survivors, damage.skipped_bytes), (frames, 4096));
+}
+
+#[test]
+fn a_file_of_false_chunks_is_searched_once_and_the_true_ones_after_it_are_found() {
+    const CLAIMED_BYTES: u64 = 1 << 20;
+
+    // Each claims the next MiB. Summing them all would take 100 GiB.
+    let lengths = [CLAIMED_BYTES + 40, 0, 0, CLAIMED_BYTES].map(u64::to_le_bytes).concat();
+    let false_chunk = [&[6][..], &lengths, &[1; 4], &[0; 4], &CLAIMED_BYTES.to_le_bytes()].concat();
+    let frames = golden::frames();
+    let file = golden::recording(&frames);
+    let changed = [&file[..8], &false_chunk.repeat(100_000), &[0; 2 << 20], &file[8..]].concat();
+    assert_eq!(read(&changed).unwrap().0, frames);
 }

@@ -94,7 +94,43 @@ pub(crate) fn frames() -> Vec<Frame> {
     }
     frames.extend(other_sorts_of_work(&mut stamper, end_ns));
     frames.push(stamper.stamp(Log::Activity, memory(end_ns).to_frame(end_ns).unwrap(), 0));
+    frames.extend(black_box_work(&mut stamper, launch, end_ns));
+    frames.push(Remark { text: "All values are made up.".into(), is_loss: false }.to_frame(end_ns).unwrap());
     frames
+}
+
+/// Three executions summed up, and again as a close-up.
+fn black_box_work(stamper: &mut Stamper, launch: Launch, end_ns: u64) -> [Frame; 2] {
+    let mut activity = ActivityEncoder::default();
+    let operation =
+        Operation { queue: Queue::default(), graph: 0, work: Work::Kernel { name: activity.name("summed"), launch } };
+    let from_ns = START_NS + 6_000_000;
+    for (start_ns, duration_ns) in [(0, 100_000), (200_000, 700_000), (1_000_000, 200_000)] {
+        activity.push(&operation, from_ns + start_ns, from_ns + start_ns + duration_ns, 0);
+    }
+    let sum = Sum {
+        operation: 0,
+        count: 3,
+        total_ns: 1_000_000,
+        min_ns: 100_000,
+        max_ns: 700_000,
+        longest_age_ns: 300_000,
+        bytes: 0,
+    };
+    let period = Period {
+        from_ns,
+        to_ns: from_ns + 1_200_000,
+        busy_ns: 1_000_000,
+        sent_ns: [end_ns; 2],
+        weight: None,
+        sums: vec![sum],
+    };
+    let digest =
+        Digest { names: vec!["summed".into()], operations: vec![operation], periods: vec![period], records: 3 };
+    [
+        stamper.stamp(Log::Activity, digest.to_frame(end_ns).unwrap(), 3),
+        stamper.stamp(Log::Activity, activity.finish(end_ns).unwrap().unwrap(), 0).into_close_up(),
+    ]
 }
 
 fn status() -> ProbeStatus {

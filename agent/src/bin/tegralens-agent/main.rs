@@ -18,7 +18,7 @@ use tegralens_agent::doctor::Diagnosis;
 use tegralens_agent::places::Places;
 use tegralens_agent::preflight::Preflight;
 use tegralens_agent::status::Status;
-use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, capture, control};
+use tegralens_agent::{Agent, BlackBoxOptions, Config, DEFAULT_RATE_HZ, capture, control};
 use tegralens_link::DEFAULT_PORT;
 use tegralens_protocol::TraceMode;
 use tegralens_protocol::text::printable;
@@ -47,6 +47,12 @@ enum Command {
         /// Samples a second, from 1 to 200
         #[arg(long, value_name = "HZ", value_parser = parse_rate, default_value_t = DEFAULT_RATE_HZ)]
         rate: f64,
+        /// Keep recordings of the recent past on the board, within this size, such as 256MiB; `tegralens pull` fetches them
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        black_box: Option<u64>,
+        /// Keep every kernel in the black box, and not only totals by the second. That can be gigabytes a day
+        #[arg(long, requires = "black_box")]
+        black_box_all_kernels: bool,
     },
     /// Print the running agent's ticket, which lets a viewer in
     Ticket {
@@ -93,6 +99,13 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (1.0..=200.0).contains(rate)).ok_or("give a number from 1 to 200")
 }
 
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes
+        .filter(|&bytes| bytes >= BlackBoxOptions::MIN_SIZE_BYTES)
+        .ok_or("write it like 256MiB or 2GB, and give at least 256KiB")
+}
+
 fn main() -> ExitCode {
     match execute(Arguments::parse()) {
         Ok(code) => code,
@@ -116,8 +129,9 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
 
     let mut stdout = std::io::stdout();
     match command {
-        Command::Serve { listen, rate } => {
-            let agent = Agent::start(&Config { root, places, listen, rate_hz: rate, keeps_identity: true })?;
+        Command::Serve { listen, rate, black_box, black_box_all_kernels: keeps_all_kernels } => {
+            let black_box = black_box.map(|size_bytes| BlackBoxOptions { size_bytes, keeps_all_kernels });
+            let agent = Agent::start(&Config { root, places, listen, rate_hz: rate, keeps_identity: true, black_box })?;
             eprintln!("Sampling at {rate} Hz and serving on UDP {}.", agent.address());
             // Anything but a terminal may be a log.
             if stdout.is_terminal() {

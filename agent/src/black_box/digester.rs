@@ -1,0 +1,235 @@
+//! Sums up the activity log by program, second and name, and thins the programs' memory curves likewise.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tegralens_protocol::{
+    ActivityBatch, CudaMemory, Decoder, Digest, Frame, MemoryLevel, Message, NameId, Operation, Payload, Period,
+    Source, Sum, Work,
+};
+
+const SECOND_NS: u64 = 1_000_000_000;
+
+// Of one program between two syncs, and ten times what a large model needs. The rest is counted as lost.
+const MAX_SUMS: usize = 4096;
+const MAX_NAME_BYTES: usize = 256 << 10;
+
+/// More than can connect between two syncs. Each that has ended leaves with the next.
+const MAX_PROGRAMS: usize = 1024;
+
+/// A probe announces itself far more often. The frame that told of its end may have been missed.
+const MAX_SILENCE_NS: u64 = 30 * SECOND_NS;
+
+/// What makes executions one row of a report.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Kernel(String),
+    Copy(u8),
+    Memset,
+    Graph(u32),
+}
+
+/// One name in the digest that is being made.
+struct Row {
+    max_ns: u64,
+    /// In the period with this number, counted from 1: the index of its sum, and the end of its longest execution.
+    last_sum: (usize, usize, u64),
+}
+
+#[derive(Default)]
+struct Draft {
+    digest: Digest,
+    indexes: HashMap<Key, usize>,
+    rows: Vec<Row>,
+    /// The rows by the open segment's operation ids, filled in on first use.
+    slots: Vec<Option<usize>>,
+    sums: usize,
+    name_bytes: usize,
+}
+
+#[derive(Default)]
+struct Program {
+    /// The last, with its time.
+    source: Option<(Source, u64)>,
+    memory: Option<CudaMemory>,
+    draft: Draft,
+    busy_until_ns: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Digester {
+    decoder: Decoder,
+    programs: BTreeMap<u32, Program>,
+    lost: u64,
+}
+
+impl Digester {
+    pub(super) fn take(&mut self, frame: &Frame) {
+        // The intake has decoded it already, and a loss would show in the next one's tally.
+        let Ok(decoded) = self.decoder.decode(frame) else { return };
+        self.lost = self.lost.saturating_add(decoded.lost);
+        let has_room = self.programs.len() < MAX_PROGRAMS || self.programs.contains_key(&frame.source());
+        let program = (has_room && frame.source() != 0).then(|| self.programs.entry(frame.source()).or_default());
+        match (decoded.message, program) {
+            (Message::Source(source), Some(program)) => program.source = Some((source, frame.time_ns())),
+            (Message::CudaMemory(memory), Some(program)) => program.add_memory(memory),
+            (Message::Activity(batch), Some(program)) => {
+                self.lost = self.lost.saturating_add(program.add(frame, &batch))
+            }
+            (Message::Activity(batch), None) => self.lost = self.lost.saturating_add(batch.spans.len() as u64),
+            _ => {}
+        }
+    }
+
+    /// Each frame with its source, and with what it adds to the tally.
+    pub(super) fn finish(&mut self, now_ns: u64) -> Vec<(u32, Frame, u64)> {
+        let mut frames = Vec::new();
+        self.programs.retain(|&id, program| {
+            let mut push = |frame: Result<Frame, _>, records: u64| match frame {
+                Ok(frame) => frames.push((id, frame, records)),
+                Err(_) => self.lost = self.lost.saturating_add(records),
+            };
+            let Some((source, told_ns)) = &program.source else {
+                self.lost = self.lost.saturating_add(program.draft.digest.records);
+                return false;
+            };
+            push(Source { ended: false, ..source.clone() }.to_frame(now_ns), 0);
+            program.memory.take().into_iter().for_each(|memory| push(memory.to_frame(now_ns), 0));
+            program.draft.end_period();
+            let Draft { digest, .. } = std::mem::take(&mut program.draft);
+            if digest.records > 0 {
+                push(digest.to_frame(now_ns), digest.records);
+            }
+            let has_ended = source.ended || now_ns > told_ns + MAX_SILENCE_NS;
+            if has_ended {
+                push(Source { ended: true, ..source.clone() }.to_frame(now_ns), 0);
+            }
+            !has_ended
+        });
+        if let Some((_, _, records)) = frames.last_mut() {
+            *records = records.saturating_add(std::mem::take(&mut self.lost));
+        }
+        frames
+    }
+}
+
+impl Program {
+    /// Of each second the peak and the last level remain. Failures are events too, so none is lost with the rest.
+    fn add_memory(&mut self, mut memory: CudaMemory) {
+        let CudaMemory { mut levels, mut failures, .. } = self.memory.take().unwrap_or_default();
+        levels.append(&mut memory.levels);
+        for second in levels.chunk_by(|one, next| one.time_ns / SECOND_NS == next.time_ns / SECOND_NS) {
+            let peak = second.iter().copied().max_by_key(MemoryLevel::total_bytes);
+            memory.levels.extend(peak.into_iter().chain(second.last().copied()));
+        }
+        memory.levels.dedup();
+        memory.levels.drain(..memory.levels.len().saturating_sub(CudaMemory::MAX_LEVELS));
+        failures.append(&mut memory.failures);
+        memory.failures = failures.split_off(failures.len().saturating_sub(CudaMemory::MAX_FAILURES));
+        self.memory = Some(memory);
+    }
+
+    /// Gives how many found no room.
+    fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>) -> u64 {
+        let (draft, sent_ns) = (&mut self.draft, frame.time_ns());
+        if frame.starts_segment() {
+            draft.slots.clear();
+        }
+        draft.slots.resize(batch.operations.len(), None);
+        let mut spans: Vec<_> =
+            batch.spans.iter().filter(|it| batch.operations[it.operation].work.is_on_gpu()).collect();
+        spans.sort_unstable_by_key(|span| span.start_ns);
+
+        // A close-up begins with a segment, and so covers whole periods.
+        let goes_on = |period: &Period| {
+            !frame.starts_segment()
+                && period.sent_ns[0] / SECOND_NS == sent_ns / SECOND_NS
+                && period.weight == batch.weight
+        };
+        let Some(first) = spans.first().filter(|_| draft.sums < MAX_SUMS) else { return spans.len() as u64 };
+        if !draft.digest.periods.last().is_some_and(goes_on) {
+            draft.end_period();
+            let period =
+                Period { from_ns: first.start_ns, sent_ns: [sent_ns; 2], weight: batch.weight, ..Period::default() };
+            draft.digest.periods.push(period);
+            draft.sums += 1;
+        }
+        let mut lost = 0;
+        for span in spans {
+            let (operation, duration_ns) = (&batch.operations[span.operation], span.end_ns - span.start_ns);
+            draft.slots[span.operation] = draft.slots[span.operation].or_else(|| draft.row(operation, batch.names));
+            let is_added =
+                draft.slots[span.operation].and_then(|row| draft.add(row, operation, duration_ns, span.end_ns));
+            lost += u64::from(is_added.is_none());
+            let Some(period) = draft.digest.periods.last_mut() else { continue };
+            (period.from_ns, period.to_ns) = (period.from_ns.min(span.start_ns), period.to_ns.max(span.end_ns));
+            period.busy_ns += span.end_ns.saturating_sub(span.start_ns.max(self.busy_until_ns));
+            period.sent_ns[1] = sent_ns;
+            self.busy_until_ns = self.busy_until_ns.max(span.end_ns);
+        }
+        lost
+    }
+}
+
+impl Draft {
+    fn row(&mut self, operation: &Operation, names: &[String]) -> Option<usize> {
+        let key = match operation.work {
+            Work::Kernel { name, .. } => Key::Kernel(names[name.0 as usize].clone()),
+            Work::Copy { direction, .. } => Key::Copy(direction),
+            Work::Memset { .. } => Key::Memset,
+            _ => Key::Graph(operation.graph),
+        };
+        if let Some(&row) = self.indexes.get(&key) {
+            return Some(row);
+        }
+        if self.rows.len() >= MAX_SUMS || self.name_bytes >= MAX_NAME_BYTES {
+            return None;
+        }
+        let mut operation = *operation;
+        if let (Key::Kernel(text), Work::Kernel { name, .. }) = (&key, &mut operation.work) {
+            *name = NameId(self.digest.names.len() as u32);
+            self.digest.names.push(text.clone());
+            self.name_bytes += text.len();
+        }
+        self.digest.operations.push(operation);
+        self.rows.push(Row { max_ns: 0, last_sum: (0, 0, 0) });
+        Some(*self.indexes.entry(key).or_insert(self.rows.len() - 1))
+    }
+
+    /// To the last period.
+    fn add(&mut self, index: usize, operation: &Operation, duration_ns: u64, end_ns: u64) -> Option<()> {
+        let (number, row) = (self.digest.periods.len(), &mut self.rows[index]);
+        let period = self.digest.periods.last_mut()?;
+        if row.last_sum.0 != number {
+            self.sums = Some(self.sums + 1).filter(|&sums| sums <= MAX_SUMS)?;
+            row.last_sum = (number, period.sums.len(), 0);
+            period.sums.push(Sum { operation: index as u32, min_ns: u64::MAX, ..Sum::default() });
+        }
+        let (sum, times) = (&mut period.sums[row.last_sum.1], u64::from(period.weight.unwrap_or(1)));
+        sum.count += times;
+        sum.total_ns = sum.total_ns.saturating_add(duration_ns.saturating_mul(times));
+        sum.min_ns = sum.min_ns.min(duration_ns);
+        if duration_ns >= sum.max_ns {
+            (sum.max_ns, row.last_sum.2) = (duration_ns, end_ns);
+        }
+        if let Work::Copy { bytes, .. } | Work::Memset { bytes } = operation.work {
+            sum.bytes = sum.bytes.saturating_add(bytes.saturating_mul(times));
+        }
+        if duration_ns > row.max_ns {
+            row.max_ns = duration_ns;
+            let known = std::mem::replace(&mut self.digest.operations[index], *operation).work;
+            if let (Work::Kernel { name: known, .. }, Work::Kernel { name, .. }) =
+                (known, &mut self.digest.operations[index].work)
+            {
+                *name = known;
+            }
+        }
+        self.digest.records += 1;
+        Some(())
+    }
+
+    /// Only now is it known what the ages count back from.
+    fn end_period(&mut self) {
+        let Some(Period { to_ns, sums, .. }) = self.digest.periods.last_mut() else { return };
+        sums.iter_mut().for_each(|sum| sum.longest_age_ns = *to_ns - self.rows[sum.operation as usize].last_sum.2);
+    }
+}

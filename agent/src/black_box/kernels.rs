@@ -1,0 +1,125 @@
+//! What the black box keeps of the activity log: digests, and close-ups of the seconds around a failure.
+//!
+//! That is a log of its own, with its own numbers, so that what it leaves out on purpose is no loss to a reader.
+
+use std::collections::HashSet;
+
+use tegralens_protocol::{Frame, Kind, LEAD_IN_NS, Log, Position};
+
+use super::BlackBoxOptions;
+use super::digester::Digester;
+use crate::history::{Cursor, History};
+
+const BEFORE_FAILURE_NS: u64 = 5_000_000_000;
+const AFTER_FAILURE_NS: u64 = 3_000_000_000;
+
+/// A program that fails all day must not wear the card, nor push out the readings. ResNet-50 takes 2 MB a close-up.
+const MAX_CREDIT_BYTES: u64 = 16 << 20;
+
+/// Spent credit is back after this long.
+const REFILL_NS: u64 = 6 * 3600 * 1_000_000_000;
+
+struct CloseUp {
+    cursor: Cursor,
+    until_ns: u64,
+    /// The sources whose segment has been kept from its start.
+    joined: HashSet<u32>,
+}
+
+pub(super) struct Kernels {
+    cursor: Cursor,
+    /// `None` if the log is kept as it is.
+    digester: Option<Digester>,
+    position: Position,
+    /// It stays when it is over, in case the next one can go on from it.
+    close_up: Option<CloseUp>,
+    max_credit_bytes: u64,
+    /// When all credit is back.
+    repaid_ns: u64,
+}
+
+impl Kernels {
+    pub(super) fn new(cursor: Cursor, options: BlackBoxOptions, now_ns: u64) -> Self {
+        Self {
+            cursor,
+            digester: (!options.keeps_all_kernels).then(Digester::default),
+            position: Position::default(),
+            close_up: None,
+            max_credit_bytes: (options.size_bytes / 4).min(MAX_CREDIT_BYTES),
+            repaid_ns: now_ns,
+        }
+    }
+
+    fn byte_cost_ns(&self) -> u64 {
+        REFILL_NS / self.max_credit_bytes
+    }
+
+    fn credit_bytes(&self, now_ns: u64) -> u64 {
+        self.max_credit_bytes.saturating_sub(self.repaid_ns.saturating_sub(now_ns) / self.byte_cost_ns())
+    }
+
+    /// Gives whether it is the first of a run of failures.
+    pub(super) fn note_failure(&mut self, history: &History, time_ns: u64) -> bool {
+        let since_ns = time_ns.saturating_sub(BEFORE_FAILURE_NS + LEAD_IN_NS);
+        // Where the credit is short, the last moments matter most, and some is left for what follows.
+        let cursor = history.cursor_within(Log::Activity, since_ns, self.credit_bytes(time_ns) / 4 * 3);
+        let is_first = !self.is_in_close_up(time_ns);
+        let last = self.close_up.take().filter(|last| last.cursor.position.sequence >= cursor.position.sequence);
+        let (cursor, joined) = last.map_or((cursor, HashSet::new()), |last| (last.cursor, last.joined));
+        self.close_up = Some(CloseUp { cursor, joined, until_ns: time_ns + AFTER_FAILURE_NS });
+        is_first
+    }
+
+    pub(super) fn is_in_close_up(&self, now_ns: u64) -> bool {
+        self.close_up.as_ref().is_some_and(|close_up| now_ns <= close_up.until_ns)
+    }
+
+    /// No segment may reach into it from the file before.
+    pub(super) fn begin_file(&mut self) {
+        self.close_up.iter_mut().for_each(|close_up| close_up.joined.clear());
+    }
+
+    /// Gives what is to be written, and whether that is all up to now, as it is with `must_flush`.
+    pub(super) fn take(&mut self, now_ns: u64, must_flush: bool) -> (Vec<Frame>, bool) {
+        let new = self.cursor.take_waiting();
+        let Some(digester) = &mut self.digester else { return (new.collect(), must_flush) };
+        new.for_each(|frame| digester.take(&frame));
+
+        // A close-up comes after the digest that has its work.
+        let close_ups = self.close_ups(now_ns);
+        let Some(digester) = self.digester.as_mut().filter(|_| must_flush || !close_ups.is_empty()) else {
+            return (Vec::new(), false);
+        };
+        let mut stamp = |source: u32, frame: Frame, records: u64| {
+            self.position =
+                Position { sequence: self.position.sequence + 1, tally: self.position.tally.saturating_add(records) };
+            frame.stamped(Log::Activity, source, self.position)
+        };
+        let mut frames: Vec<_> =
+            digester.finish(now_ns).into_iter().map(|(source, frame, records)| stamp(source, frame, records)).collect();
+        frames.extend(close_ups.into_iter().map(|frame| stamp(frame.source(), frame, 0).into_close_up()));
+        (frames, true)
+    }
+
+    fn close_ups(&mut self, now_ns: u64) -> Vec<Frame> {
+        let (credit_bytes, mut spent_bytes, mut frames) = (self.credit_bytes(now_ns), 0, Vec::new());
+        let is_on = self.is_in_close_up(now_ns);
+        let Some(CloseUp { cursor, joined, .. }) = self.close_up.as_mut().filter(|_| is_on) else { return frames };
+        while cursor.position.sequence < self.cursor.position.sequence
+            && let Some(frame) = cursor.try_next()
+        {
+            let bytes = frame.as_bytes().len() as u64;
+            if frame.kind() == Kind::MISSED || spent_bytes + bytes > credit_bytes {
+                joined.clear();
+                continue;
+            }
+            joined.extend(frame.starts_segment().then_some(frame.source()));
+            if frame.kind() == Kind::SOURCE || frame.kind() == Kind::ACTIVITY && joined.contains(&frame.source()) {
+                spent_bytes += bytes;
+                frames.push(frame);
+            }
+        }
+        self.repaid_ns = self.repaid_ns.max(now_ns) + spent_bytes * self.byte_cost_ns();
+        frames
+    }
+}

@@ -1,0 +1,85 @@
+//! What a viewer may ask once it is let in. Each request is one frame on a two-way stream of its own.
+
+use bincode::{Decode, Encode};
+use tegralens_protocol::{Frame, Kind, Payload, SetTracing};
+
+/// Answered with the readings log from its newest segment on, until the viewer stops the stream.
+#[derive(Encode, Decode)]
+pub(crate) struct Preview;
+
+/// Answered with an [`Inventory`].
+#[derive(Encode, Decode)]
+pub(crate) struct List;
+
+/// One file of the black box.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct BoxFile {
+    /// When it begins, on the black box's own clock. That runs only while an agent does, and is never set.
+    pub box_ms: u64,
+    /// Of the agent that wrote it.
+    pub run_id: u64,
+    /// Its length when it was listed.
+    pub bytes: u64,
+}
+
+/// What the black box holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Inventory {
+    /// The present, on its clock.
+    pub now_ms: u64,
+    /// The oldest first.
+    pub files: Vec<BoxFile>,
+    /// Why nothing is being written, with the fix.
+    pub problem: Option<String>,
+}
+
+/// Answered with the file's bytes up to its listed length, or with fewer if it has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Fetch {
+    /// As it was listed.
+    pub file: BoxFile,
+    /// How much of it the viewer has.
+    pub from_byte: u64,
+}
+
+/// Any of them.
+#[derive(Debug)]
+pub enum Request {
+    /// It has no answer.
+    SetTracing(SetTracing),
+    /// The newest readings, ahead of their turn.
+    Preview,
+    /// What the black box holds.
+    List,
+    /// One of its files.
+    Fetch(Fetch),
+}
+
+impl Request {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let frame = Frame::from_bytes(bytes).ok()?;
+        match frame.kind() {
+            Kind::SET_TRACING => SetTracing::from_frame(&frame).ok().map(Self::SetTracing),
+            Kind::PREVIEW => Some(Self::Preview),
+            Kind::LIST => Some(Self::List),
+            Kind::FETCH => Fetch::from_frame(&frame).ok().map(Self::Fetch),
+            _ => None,
+        }
+    }
+}
+
+impl Payload for Preview {
+    const KIND: Kind = Kind::PREVIEW;
+}
+
+impl Payload for List {
+    const KIND: Kind = Kind::LIST;
+}
+
+impl Payload for Inventory {
+    const KIND: Kind = Kind::INVENTORY;
+}
+
+impl Payload for Fetch {
+    const KIND: Kind = Kind::FETCH;
+}
