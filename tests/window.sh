@@ -24,7 +24,7 @@ expect_colour() {
 shoot() {
     local picture=$pictures/$1.png colour=$2
     shift 2
-    timeout 120 "$bin/tegralens" "$@" --screenshot "$picture"
+    timeout 120 "$bin/tegralens" "$@" --screenshot "$picture" --force
     expect_colour "$picture" "$colour"
 }
 
@@ -33,6 +33,7 @@ shoot start $button
 shoot local $memory local
 shoot demo $gpu demo
 shoot recording $gpu "$repository/gui/assets/demo.mcap"
+shoot log $gpu "$repository/tests/tegrastats/orin.log"
 WINIT_X11_SCALE_FACTOR=2 shoot hidpi $gpu "$repository/tests/fixtures/jax.mcap" --view kernels
 [[ $(identify -format %wx%h "$pictures/hidpi.png") == 2560x1440 ]]
 

@@ -1,32 +1,32 @@
-//! The laptop's commands.
+//! The laptop's command line.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use tegralens_link::Ticket;
-use tegralens_model::{Report, Store};
+use tegralens_model::Format;
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::boards::Boards;
-use crate::recorder::{self, Progress, Recorder};
-use crate::source::{self, Source};
-use crate::switch;
+use crate::draft::Existing;
+use crate::pull::Pull;
+use crate::recorder::Recorder;
+use crate::source::{self, InputFile, Source};
 use crate::window::{self, WindowArguments};
+use crate::{commands, switch};
 
 /// Shows what a Jetson's memory, GPU and CUDA kernels are doing, live
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
-    /// What to open in the window: a ticket, a remembered board's name or a recording
+    /// What to open in the window: a ticket, a remembered board's name, a recording or a tegrastats log
     #[arg(value_name = "SOURCE")]
     sources: Vec<OsString>,
     #[command(flatten)]
@@ -46,32 +46,48 @@ enum Command {
     Record {
         /// A ticket, or a remembered board's name
         board: String,
-        /// The recording to write, usually NAME.mcap
-        #[arg(long, short, value_name = "FILE")]
-        output: PathBuf,
+        #[command(flatten)]
+        output: OutputArguments,
         /// Stop after this long, such as 30s or 5m [default: at Ctrl-C]
         #[arg(long, value_parser = parse_duration)]
         duration: Option<Duration>,
-        /// Replace the file if it exists
-        #[arg(long)]
-        force: bool,
     },
-    /// Print a recording's metrics, processes, events and kernels
+    /// Fetch a board's black box, or a span of it, as one recording
+    Pull {
+        /// A ticket, or a remembered board's name
+        board: String,
+        #[command(flatten)]
+        output: OutputArguments,
+        /// Begin this long ago, such as 1h. Only time in which the agent ran counts [default: with the oldest]
+        #[arg(long, value_name = "T", value_parser = parse_duration)]
+        since: Option<Duration>,
+        /// End this long ago [default: now]
+        #[arg(long, value_name = "T", value_parser = parse_duration)]
+        until: Option<Duration>,
+    },
+    /// Print the metrics, processes, events and kernels of a recording or a tegrastats log
     Report {
-        /// A recording
-        file: PathBuf,
+        #[command(flatten)]
+        input: InputArguments,
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// Leave out what comes before this time since the beginning, such as 10s
-        #[arg(long, value_name = "T", value_parser = parse_duration)]
-        from: Option<Duration>,
-        /// Leave out what comes after this time since the beginning
-        #[arg(long, value_name = "T", value_parser = parse_duration)]
-        to: Option<Duration>,
         /// Leave out autotuning's own kernels, such as XLA's redzone_checker
         #[arg(long)]
         hide_tuning: bool,
+    },
+    /// Write a recording or a tegrastats log for a spreadsheet or for Perfetto
+    Export {
+        #[command(flatten)]
+        input: InputArguments,
+        /// What to write
+        #[arg(long, value_enum)]
+        format: ExportFormat,
+        /// What a CSV file holds [default: metrics]
+        #[arg(long, value_enum)]
+        table: Option<Table>,
+        #[command(flatten)]
+        output: OutputArguments,
     },
     /// List a board's traced programs, or change what they record
     Trace {
@@ -87,6 +103,76 @@ enum Command {
         #[arg(long, requires = "mode")]
         nvtx: bool,
     },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ExportFormat {
+    /// A table, safe to open in a spreadsheet
+    Csv,
+    /// A JSON trace with kernels, ranges and counters, for ui.perfetto.dev
+    Perfetto,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Table {
+    /// A row for each moment, and a column for each metric
+    Metrics,
+    /// A row for each kernel, copy, call and range
+    Kernels,
+}
+
+#[derive(clap::Args)]
+struct OutputArguments {
+    /// The file to write
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace it if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LogArguments {
+    /// The time between the samples of a tegrastats log that has no times, such as 500ms [default: 1s]
+    #[arg(long, value_name = "T", value_parser = parse_interval)]
+    pub(crate) interval: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+struct InputArguments {
+    /// A recording or a tegrastats log
+    file: PathBuf,
+    /// Leave out what comes before this time since the beginning, such as 10s
+    #[arg(long, value_name = "T", value_parser = parse_duration)]
+    from: Option<Duration>,
+    /// Leave out what comes after this time since the beginning
+    #[arg(long, value_name = "T", value_parser = parse_duration)]
+    to: Option<Duration>,
+    #[command(flatten)]
+    logs: LogArguments,
+}
+
+impl InputArguments {
+    /// The file, and the span since its beginning.
+    fn split(self) -> (InputFile, RangeInclusive<i64>) {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+            exit_with_conflict("--from must not be later than --to");
+        }
+        let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
+        let clip_ns = self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds);
+        (InputFile { path: self.file, interval: self.logs.interval }, clip_ns)
+    }
+}
+
+fn exit_with_conflict(message: &str) -> ! {
+    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}
+
+/// A whole number alone is milliseconds to tegrastats and seconds to our other flags, so it is neither here.
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let interval = parse_duration(text).ok().filter(|_| text.parse::<u64>().is_err());
+    let is_sound = |interval: &Duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(interval);
+    interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
 }
 
 fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
@@ -134,70 +220,35 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
         #[cfg(target_os = "linux")]
         Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window),
         Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window),
-        Some(Command::Record { board, output, duration, force }) => record(
-            &Recorder {
-                ticket: source::ticket_of(&board, &boards)?,
-                path: output,
-                duration,
-                replaces: force,
-                notes: None,
-            },
-            &boards,
-        ),
-        Some(Command::Report { file, json, from, to, hide_tuning }) => report(&file, json, from, to, hide_tuning),
+        Some(Command::Record { board, output: OutputArguments { output: path, force: replaces }, duration }) => {
+            let ticket = source::ticket_of(&board, &boards)?;
+            commands::record(&Recorder { ticket, path, duration, replaces, notes: None }, &boards)
+        }
+        Some(Command::Pull { board, output: OutputArguments { output: path, force }, since, until }) => {
+            if since.is_some_and(|since| since <= until.unwrap_or_default()) {
+                exit_with_conflict("--since must be longer ago than --until, and than now");
+            }
+            let (ticket, existing) = (source::ticket_of(&board, &boards)?, Existing::allowed(&path, force)?);
+            commands::pull(&Pull { ticket, since, until: until.unwrap_or_default(), path, existing }, &boards)
+        }
+        Some(Command::Report { input, json, hide_tuning }) => {
+            let (file, clip_ns) = input.split();
+            commands::report(&file, clip_ns, json, hide_tuning)
+        }
+        Some(Command::Export { input, format, table, output: OutputArguments { output, force } }) => {
+            let format = match (format, table) {
+                (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
+                (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
+                (ExportFormat::Perfetto, None) => Format::Perfetto,
+                (ExportFormat::Perfetto, Some(_)) => {
+                    exit_with_conflict("--table is for --format csv; a trace has both")
+                }
+            };
+            let (file, clip_ns) = input.split();
+            commands::export(&file, clip_ns, format, &output, Existing::allowed(&output, force)?)
+        }
         Some(Command::Trace { board, mode, pid, nvtx }) => {
             switch::trace(source::ticket_of(&board, &boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
         }
     }
-}
-
-fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()> {
-    let stop = Arc::new(AtomicBool::new(false));
-    let on_signal = Arc::clone(&stop);
-    // Relaxed, like the recorder's load: the flag guards no other memory.
-    ctrlc::set_handler(move || on_signal.store(true, Ordering::Relaxed))?;
-
-    let path = printable(&recorder.path.display().to_string());
-    let store = recorder.run(&stop, |progress| match progress {
-        Progress::Started(board) => {
-            if let Err(error) = boards.remember(&board.name, &recorder.ticket) {
-                eprintln!("tegralens: {error:#}");
-            }
-            eprintln!("Recording {} to {path}. Ctrl-C stops.", board.title());
-        }
-        Progress::Interrupted(error) => eprintln!("Reconnecting: {error}."),
-        Progress::Resumed => eprintln!("Connected again."),
-    })?;
-    store.loss_notices().iter().for_each(|notice| eprintln!("Warning: {notice}"));
-    eprintln!("Saved {path}: {}.", recorder::summary(&store));
-    Ok(())
-}
-
-fn report(
-    file: &Path,
-    json: bool,
-    from: Option<Duration>,
-    to: Option<Duration>,
-    hides_tuning: bool,
-) -> anyhow::Result<()> {
-    if from.zip(to).is_some_and(|(from, to)| from > to) {
-        Arguments::command()
-            .error(clap::error::ErrorKind::ArgumentConflict, "--from must not be later than --to")
-            .exit();
-    }
-    let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
-    let mut store = Store::for_totals(from.map_or(i64::MIN, nanoseconds)..=to.map_or(i64::MAX, nanoseconds));
-    let mut reader = source::open_recording(file, &Arc::default())?;
-    while let Some(frame) = reader.next_frame().with_context(|| format!("cannot read {}", file.display()))? {
-        store.ingest(&frame);
-    }
-    store.note_damage(reader.damage());
-    ensure!(
-        store.span_ns().is_some() || from.or(to).is_none(),
-        "the recording has nothing between --from and --to. Without them, the report gives its length"
-    );
-
-    let report = Report::of(&store, hides_tuning);
-    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

@@ -10,6 +10,20 @@ pub(crate) enum Existing {
     Keep,
 }
 
+impl Existing {
+    /// For a command. It fails at once where the work would be in vain.
+    pub(crate) fn allowed(path: &Path, force: bool) -> anyhow::Result<Self> {
+        let is_free = force || path.symlink_metadata().is_err();
+        anyhow::ensure!(is_free, "{} exists. Choose another name, or add --force to replace it", path.display());
+        Ok(if force { Self::Replace } else { Self::Keep })
+    }
+}
+
+/// Whether writing the one would replace the other.
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
 /// A new file is private unless `is_shared`; one that is replaced keeps its permissions, and a link stays a link.
 pub(crate) fn write<T>(
     path: &Path,

@@ -4,9 +4,13 @@
 
 mod boards;
 mod cli;
+mod commands;
 mod draft;
 #[cfg(target_os = "linux")]
 mod local;
+mod output;
+mod progress;
+mod pull;
 mod recorder;
 mod session;
 mod settings;

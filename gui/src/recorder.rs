@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
 use tegralens_model::{Category, Store};
-use tegralens_protocol::recording::Writer;
+use tegralens_protocol::recording::{Syncer, Writer};
 use tegralens_protocol::{Begin, Board, Frame, Payload};
+
+use crate::draft::Existing;
 
 /// What a killed recorder loses at most. Each flush ends a chunk, which costs about 100 bytes and some compression.
 const FLUSH_PERIOD: Duration = Duration::from_secs(1);
@@ -41,10 +43,7 @@ impl Recorder {
     /// The first connection must succeed, and no file is touched until it has. After it, breaks are waited out.
     pub(crate) fn run(&self, stop: &AtomicBool, mut report: impl FnMut(Progress<'_>)) -> anyhow::Result<Store> {
         let shown = self.path.display();
-        ensure!(
-            self.replaces || !self.path.exists(),
-            "{shown} exists. Choose another name, or add --force to replace it"
-        );
+        let existing = Existing::allowed(&self.path, self.replaces)?;
         let (sender, events) = mpsc::sync_channel(QUEUED_FRAMES);
         let _subscription =
             Subscription::start(self.ticket.clone(), Start::Now, move |event| drop(sender.send(event)))?;
@@ -52,9 +51,14 @@ impl Recorder {
         let events = events;
 
         let board = first_frame(&events, stop)?;
-        let file = if self.replaces { File::create(&self.path) } else { File::create_new(&self.path) };
+        let file = if existing == Existing::Replace { File::create(&self.path) } else { File::create_new(&self.path) };
         let file = file.map_err(|error| anyhow!("cannot create {shown}: {error}. Choose another place"))?;
-        let unwritable = |error| anyhow!("cannot write {shown}: {error}. What was written before can be opened");
+        let unwritable = |error| {
+            anyhow!(
+                "cannot write {shown}: {error}. What was written before can be opened; make room, or record to another disk"
+            )
+        };
+        let _syncer = Syncer::start(&file)?;
         let mut output =
             Output { writer: Writer::new(file).map_err(unwritable)?, store: Store::for_totals(i64::MIN..=i64::MAX) };
         for frame in [&board, &Begin.to_frame(board.time_ns())?] {

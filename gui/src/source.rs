@@ -2,16 +2,22 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tegralens_link::Ticket;
-use tegralens_protocol::recording::Reader;
+use tegralens_model::{Input, Store};
+use tegralens_protocol::Frame;
+use tegralens_protocol::recording::Damage;
 
 use crate::boards::Boards;
-use crate::session::Progress;
+use crate::progress::Progress;
+
+/// What recordings and logs are usually called. Their content decides how they are read.
+pub(crate) const EXTENSIONS: [&str; 4] = ["mcap", "log", "txt", "gz"];
 
 pub(crate) enum Source {
     Board(Ticket),
@@ -25,10 +31,11 @@ impl Source {
     /// A file beats a remembered board of the same name.
     pub(crate) fn resolve(word: &OsStr, boards: &Boards) -> anyhow::Result<Self> {
         let path = Path::new(word);
+        let has_extension = path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known));
         match word.to_str() {
             Some(text)
                 if !path.is_file()
-                    && (Ticket::is_intended_by(text) || !text.contains(['/', '\\']) && !text.ends_with(".mcap")) =>
+                    && (Ticket::is_intended_by(text) || !text.contains(['/', '\\']) && !has_extension) =>
             {
                 Ok(Self::Board(ticket_of(text, boards)?))
             }
@@ -54,14 +61,69 @@ pub(crate) fn ticket_of(text: &str, boards: &Boards) -> anyhow::Result<Ticket> {
     )
 }
 
-pub(crate) fn open_recording(path: &Path, progress: &Arc<Progress>) -> anyhow::Result<Reader<impl Read + use<>>> {
-    let shown = path.display().to_string();
-    ensure!(
-        path.exists() || !Ticket::is_intended_by(&shown),
-        "that is a ticket, not a file. Record first: `tegralens record TICKET --output FILE`"
-    );
-    ensure!(!path.is_dir(), "{shown} is a directory. Name a recording, which is an .mcap file");
-    let file = File::open(path).map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}. Check the path"))?;
-    let length_bytes = file.metadata().map_or(0, |metadata| metadata.len());
-    Reader::new(progress.watch(file, length_bytes)).with_context(|| format!("cannot open {shown}"))
+/// A recording or a tegrastats log.
+#[derive(Clone, Debug)]
+pub(crate) struct InputFile {
+    pub(crate) path: PathBuf,
+    /// Between a log's samples, where it has no times.
+    pub(crate) interval: Option<Duration>,
+}
+
+impl InputFile {
+    pub(crate) fn open(&self, progress: &Arc<Progress>) -> anyhow::Result<Input> {
+        let (path, shown) = (&self.path, self.path.display().to_string());
+        ensure!(
+            path.exists() || !Ticket::is_intended_by(&shown),
+            "that is a ticket, not a file. Record first: `tegralens record TICKET --output FILE`"
+        );
+        ensure!(
+            !path.is_dir(),
+            "{shown} is a directory. Name a recording, which is an .mcap file, or a tegrastats log"
+        );
+        let file = File::open(path).map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}. Check the path"))?;
+        let length_bytes = file.metadata().map_or(0, |metadata| metadata.len());
+        Input::new(progress.watch(file, length_bytes), self.interval).with_context(|| format!("cannot open {shown}"))
+    }
+
+    /// Gives each of its frames to `take`.
+    pub(crate) fn read(
+        &self,
+        progress: &Arc<Progress>,
+        mut take: impl FnMut(&Frame) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Damage> {
+        let mut input = self.open(progress)?;
+        while let Some(frame) = input.next_frame().with_context(|| format!("cannot read {}", self.path.display()))? {
+            take(&frame)?;
+        }
+        Ok(input.damage())
+    }
+
+    /// The totals of what lies in `clip_ns` since its beginning. It is read on a second thread.
+    pub(crate) fn totals(&self, clip_ns: RangeInclusive<i64>) -> anyhow::Result<Store> {
+        /// Frames of readings are small, and a thread is slow to wake.
+        const FRAMES_AT_ONCE: usize = 256;
+        const BYTES_AT_ONCE: usize = 256 << 10;
+
+        let ((sender, batches), mut store) = (mpsc::sync_channel(4), Store::for_totals(clip_ns));
+        let read = move || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let damage = self.read(&Arc::default(), |frame| {
+                batch.push(frame.clone());
+                bytes += frame.as_bytes().len();
+                if batch.len() >= FRAMES_AT_ONCE || bytes >= BYTES_AT_ONCE {
+                    sender.send(std::mem::take(&mut batch))?;
+                    bytes = 0;
+                }
+                Ok(())
+            });
+            sender.send(batch).map_err(anyhow::Error::from).and(damage)
+        };
+        let damage = std::thread::scope(|scope| {
+            let reader = scope.spawn(read);
+            batches.into_iter().flatten().for_each(|frame: Frame| store.ingest(&frame));
+            reader.join().ok().context("the reader crashed; please report this")?
+        })?;
+        store.note_damage(damage);
+        Ok(store)
+    }
 }

@@ -76,8 +76,9 @@ fn files_that_are_no_recording() {
     let with_profile = |profile: &[u8; 11]| [&golden[..21], profile, &golden[32..]].concat();
     let cases = [
         (Vec::new(), "not a tegralens recording", "tegralens record"),
-        (b"RAM 1273/7620MB".to_vec(), "not a tegralens recording", "tegralens record"),
-        (with_profile(b"ros2-bagged"), "not one that tegralens recorded", "the program that made it"),
+        (b"Mem: 7620 1273".to_vec(), "no tegrastats sample", "tegrastats --logfile"),
+        (b"RAM 1273/7620MB".to_vec(), "samples are all cut", "add a line end"),
+        (with_profile(b"ros2-bagged")[..51].to_vec(), "not one that tegralens recorded", "the program that made it"),
         (with_profile(b"tegralens/2"), "\"tegralens/2\"", "upgrade"),
     ];
     for (content, cause, fix) in cases {

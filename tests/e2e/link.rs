@@ -60,6 +60,7 @@ fn a_recording_goes_on_across_a_killed_agent_whose_ticket_stays_the_same() {
     assert!(recorder.terminate().success());
     let report = rig.report("run.mcap");
     assert_eq!((report["metrics"]["gpu.load"]["min"].as_f64(), report["complete"].as_bool()), (Some(12.5), Some(true)));
+    assert_eq!(report["events"].as_array().unwrap().iter().filter(|it| it["kind"] == "agent_restart").count(), 1);
 }
 
 #[test]

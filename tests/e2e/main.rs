@@ -1,17 +1,22 @@
 //! The real binaries, over real QUIC on loopback, on board trees.
 #![allow(clippy::unwrap_used)]
 
+mod backfill;
 mod bad_files;
 mod bad_input;
+mod black_box;
 mod boards;
 mod capture;
 mod dumps;
 mod events;
+mod export;
 mod ledger;
 mod link;
 mod readings;
+mod recordings;
 mod relay;
 mod stored;
+mod tegrastats;
 mod tracing;
 
 const ORIN: &str = "agx-orin-r36";

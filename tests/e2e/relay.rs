@@ -1,16 +1,30 @@
-//! A UDP relay on loopback that can be cut.
+//! A UDP relay on loopback that can be cut, lossy or thin.
 
-use std::net::UdpSocket;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tegralens_link::Ticket;
+
+/// What a thin link queues before it drops.
+const MAX_QUEUE: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Weather {
+    /// Of the packets in each direction.
+    pub(crate) loss: f64,
+    /// Each packet is held for up to so long, and so overtaken.
+    pub(crate) jitter: Duration,
+    /// From the agent.
+    pub(crate) bytes_per_second: Option<u32>,
+}
 
 pub(crate) struct Relay {
     /// The agent's ticket with the relay's address.
     pub(crate) ticket: String,
-    is_cut: Arc<AtomicBool>,
+    /// With how many bytes from the agent it has let through.
+    state: Arc<Mutex<(Weather, usize)>>,
 }
 
 impl Relay {
@@ -18,25 +32,49 @@ impl Relay {
     pub(crate) fn to(ticket: &str) -> Self {
         let mut ticket: Ticket = ticket.parse().unwrap();
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        let agent = std::mem::replace(&mut ticket.address, socket.local_addr().unwrap().to_string()).parse().unwrap();
-        let is_cut = Arc::new(AtomicBool::new(false));
-        let alive = Arc::downgrade(&is_cut);
+        let agent: SocketAddr =
+            std::mem::replace(&mut ticket.address, socket.local_addr().unwrap().to_string()).parse().unwrap();
+        let state = Arc::new(Mutex::new((Weather::default(), 0)));
+        let alive = Arc::downgrade(&state);
         std::thread::spawn(move || {
-            let (mut packet, mut viewer) = ([0; 65_536], agent);
-            while let Some(is_cut) = alive.upgrade() {
-                if let Ok((bytes, from)) = socket.recv_from(&mut packet)
-                    && !is_cut.load(Ordering::SeqCst)
-                {
+            let (mut packet, mut viewer, mut random) = ([0; 65_536], agent, fastrand::Rng::with_seed(1));
+            let (mut held, mut free_from) = (BTreeMap::<_, (Vec<u8>, SocketAddr)>::new(), Instant::now());
+            while let Some(state) = alive.upgrade() {
+                socket.set_read_timeout(Some(Duration::from_millis(if held.is_empty() { 100 } else { 1 }))).unwrap();
+                let (received, now) = (socket.recv_from(&mut packet), Instant::now());
+                let (weather, passed_bytes) = &mut *state.lock().unwrap();
+                if let Some((bytes, from)) = received.ok().filter(|_| random.f64() >= weather.loss) {
                     viewer = if from == agent { viewer } else { from };
-                    drop(socket.send_to(&packet[..bytes], if from == agent { viewer } else { agent }));
+                    let rate = weather.bytes_per_second.filter(|_| from == agent);
+                    let sent = rate.map_or(now, |rate| free_from.max(now) + Duration::from_secs(bytes as u64) / rate);
+                    if rate.is_none() || free_from < now + MAX_QUEUE {
+                        free_from = free_from.max(sent);
+                        *passed_bytes += if from == agent { bytes } else { 0 };
+                        let to = if from == agent { viewer } else { agent };
+                        held.insert(sent + weather.jitter.mul_f64(random.f64()), (packet[..bytes].to_vec(), to));
+                    }
+                }
+                for (_, (packet, to)) in held.extract_if(..=now, |_, _| true) {
+                    drop(socket.send_to(&packet, to));
                 }
             }
         });
-        Self { ticket: ticket.reveal(), is_cut }
+        Self { ticket: ticket.reveal(), state }
+    }
+
+    pub(crate) fn set(&self, weather: Weather) {
+        self.state.lock().unwrap().0 = weather;
     }
 
     pub(crate) fn set_cut(&self, is_cut: bool) {
-        self.is_cut.store(is_cut, Ordering::SeqCst);
+        self.set(Weather { loss: is_cut.into(), ..Weather::default() });
+    }
+
+    pub(crate) fn set_rate(&self, bytes_per_second: u32) {
+        self.set(Weather { bytes_per_second: Some(bytes_per_second), ..Weather::default() });
+    }
+
+    pub(crate) fn passed_bytes(&self) -> usize {
+        self.state.lock().unwrap().1
     }
 }

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 pub use busy::BusyOrin;
 pub use rig::{Rig, Running, error_of, output_of, status_of};
+use tegralens_protocol::Frame;
+use tegralens_protocol::recording::Reader;
 pub use tree::{boards, expectations};
 pub use watcher::{Seen, Watcher};
 pub use workload::Workload;
@@ -20,6 +22,12 @@ pub use workload::Workload;
 /// A path within `tests/`.
 pub fn asset(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// All that are intact.
+pub fn frames_of(recording: &Path) -> Vec<Frame> {
+    let mut reader = Reader::new(std::fs::File::open(recording).unwrap()).unwrap();
+    std::iter::from_fn(|| reader.next_frame().unwrap()).collect()
 }
 
 /// Polls until `holds`. The limit only turns a hang into a failure.

@@ -47,6 +47,7 @@ impl Watcher {
             match event {
                 Event::Connected => seen.connections += 1,
                 Event::Disconnected(error) => seen.errors.push(error),
+                Event::Preview(frame) => seen.store.preview(&frame),
                 Event::Frame(frame) => {
                     seen.store.ingest(&frame);
                     seen.frames.push((frame, crate::monotonic_ns()));

@@ -123,6 +123,8 @@ impl Scribe {
     fn open(&mut self, now_ns: u64) -> io::Result<OpenFile> {
         let begin_ns = self.synced.1 + 1;
         let box_ms = self.box_ms(begin_ns);
+        self.shelf.make_directory()?;
+        self.shelf.check_room(self.problem.is_some())?;
         let mut writer = Writer::new(self.shelf.create(box_ms, self.history.run_id)?)?;
         let board = sampler::board_frame(&lock(&self.latest), self.history.run_id, begin_ns, now_ns);
         for frame in [board, Begin.to_frame(begin_ns)] {
@@ -138,8 +140,8 @@ impl Scribe {
     }
 
     fn write(&mut self, now_ns: u64, is_due: bool) -> io::Result<()> {
+        let mut must_sync = is_due || self.file.is_none();
         let mut file = self.file.take().map_or_else(|| self.open(now_ns), Ok)?;
-        let mut must_sync = is_due;
         // After a pause there may be more than one file's worth.
         while file.new_bytes < 2 * self.file_bytes()
             && let Some(frame) = file.readings.try_next()
@@ -166,7 +168,7 @@ impl Scribe {
             (self.synced, self.due_ns) = (self.written, now_ns + SYNC_PERIOD_NS);
         }
         self.file = Some(file);
-        let room = if has_flushed { self.shelf.check_room() } else { Ok(()) };
+        let room = if has_flushed { self.shelf.check_room(false) } else { Ok(()) };
         if is_full || room.is_err() { self.close().and(room) } else { Ok(()) }
     }
 

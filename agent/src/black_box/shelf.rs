@@ -87,21 +87,24 @@ impl Shelf {
         })
     }
 
-    /// Fails while the disk is nearly full: the rest is for the board's own work.
-    pub(super) fn check_room(&self) -> io::Result<()> {
+    /// Fails while the disk is nearly full: the rest is for the board's own work. To end a pause takes a quarter more,
+    /// so that a disk at the limit does not make it flicker.
+    pub(super) fn check_room(&self, is_paused: bool) -> io::Result<()> {
         const MAX_RESERVE_BYTES: u64 = 256 << 20;
 
         let [free_bytes, all_bytes] = (self.gauge)(&self.directory)?;
-        let is_nearly_full = free_bytes < MAX_RESERVE_BYTES.min(all_bytes / 20);
+        let is_nearly_full = free_bytes < MAX_RESERVE_BYTES.min(all_bytes / 20) / 4 * (4 + u64::from(is_paused));
         if is_nearly_full { Err(io::Error::new(ErrorKind::StorageFull, "the disk is nearly full")) } else { Ok(()) }
+    }
+
+    pub(super) fn make_directory(&self) -> io::Result<()> {
+        self.directory.parent().map_or(Ok(()), crate::places::create_directory)?;
+        // Command lines are in it.
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)
     }
 
     /// A new file, which is after all others even if `box_ms` is not.
     pub(super) fn create(&self, box_ms: u64, run_id: u64) -> io::Result<Tape> {
-        self.directory.parent().map_or(Ok(()), crate::places::create_directory)?;
-        // Command lines are in it.
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
-        self.check_room()?;
         let older = VecDeque::from(self.list());
         let box_ms = older.back().map_or(box_ms, |last| box_ms.max(last.box_ms + 1));
         let path = self.path(&BoxFile { box_ms, run_id, bytes: 0 });

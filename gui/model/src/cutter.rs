@@ -2,12 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use tegralens_protocol::{Begin, Board, EncodeError, Excerpt, Frame, Kind, Log, Payload, SEGMENT_NS};
+use tegralens_protocol::{Begin, Board, EncodeError, Excerpt, Frame, Kind, LEAD_IN_NS, Log, Payload};
 
 use crate::timeline::Runs;
-
-/// A segment that is open at the beginning started at most so long before it.
-const LEAD_IN_NS: i64 = SEGMENT_NS as i64 + 2_000_000_000;
 
 /// A probe has sent a kernel by this long after its end.
 const LEAD_OUT_NS: i64 = 2_000_000_000;
@@ -25,6 +22,8 @@ enum Stage {
 pub struct Cutter {
     range_ns: RangeInclusive<i64>,
     runs: Runs,
+    /// By log: how much later than that its data has come in this source.
+    lateness_ns: [i64; 2],
     /// The source's latest board, and the time of that frame.
     board: Option<(Board, u64)>,
     /// What to add to the times of its run, unless that is over before the span.
@@ -35,8 +34,16 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    pub(crate) fn new(range_ns: RangeInclusive<i64>, runs: Runs) -> Self {
-        Self { range_ns, runs, board: None, offset_ns: None, stages: [Stage::Before; 2], first_ns: [None; 2] }
+    pub(crate) fn new(range_ns: RangeInclusive<i64>, runs: Runs, lateness_ns: [i64; 2]) -> Self {
+        Self {
+            range_ns,
+            runs,
+            lateness_ns,
+            board: None,
+            offset_ns: None,
+            stages: [Stage::Before; 2],
+            first_ns: [None; 2],
+        }
     }
 
     /// Whether the frames so far had anything for the span.
@@ -49,7 +56,7 @@ impl Cutter {
         self.first_ns[log as usize].is_none_or(|first_ns| first_ns > *self.range_ns.start())
     }
 
-    /// Notes are left out: [`Store::note_frames`](crate::Store::note_frames) has them as they are now.
+    /// Notes and remarks are left out: [`Store::closing_frames`](crate::Store::closing_frames) has them.
     pub fn take(&mut self, frame: &Frame) -> Result<Vec<Frame>, EncodeError> {
         let (from_ns, to_ns) = (*self.range_ns.start(), *self.range_ns.end());
         if let Some(board) = (frame.kind() == Kind::BOARD).then(|| Board::from_frame(frame).ok()).flatten() {
@@ -63,12 +70,12 @@ impl Cutter {
         // A greeting, and the notice of a hole, bear the time at which they were sent.
         if frame.position().is_some() && frame.kind() != Kind::MISSED {
             match stage {
-                _ if time_ns > to_ns + LEAD_OUT_NS => *stage = Stage::After,
-                Stage::Before if time_ns >= from_ns - LEAD_IN_NS => *stage = Stage::Within,
+                _ if time_ns > to_ns + LEAD_OUT_NS + self.lateness_ns[frame.log() as usize] => *stage = Stage::After,
+                Stage::Before if time_ns >= from_ns - LEAD_IN_NS as i64 => *stage = Stage::Within,
                 _ => {}
             }
         }
-        if *stage != Stage::Within || [Kind::BEGIN, Kind::EXCERPT, Kind::NOTE].contains(&frame.kind()) {
+        if *stage != Stage::Within || [Kind::BEGIN, Kind::EXCERPT, Kind::NOTE, Kind::REMARK].contains(&frame.kind()) {
             return Ok(Vec::new());
         }
         let has_begun = self.has_begun();

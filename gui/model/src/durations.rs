@@ -1,5 +1,7 @@
 //! Statistics of any number of durations in bounded memory.
 
+use tegralens_protocol::Sum;
+
 /// Durations that agree in their leading ten bits share a bucket, so a percentile is off by at most 0.1%.
 const SIGNIFICANT_BITS: u32 = 10;
 
@@ -21,6 +23,8 @@ pub struct Durations {
     pub min_ns: u64,
     /// The longest.
     pub max_ns: u64,
+    /// Whether some came only as sums, so that their spread is unknown.
+    pub has_sums: bool,
     counted: Counts,
     /// The latest, each as its bucket and, above those bits, how many times.
     waiting: Vec<u32>,
@@ -61,6 +65,14 @@ impl Durations {
         }
     }
 
+    pub(crate) fn add_sum(&mut self, sum: &Sum) {
+        self.min_ns = if self.count == 0 { sum.min_ns } else { self.min_ns.min(sum.min_ns) };
+        self.max_ns = self.max_ns.max(sum.max_ns);
+        self.count += sum.count;
+        self.total_ns = self.total_ns.saturating_add(sum.total_ns);
+        self.has_sums = true;
+    }
+
     #[inline(never)]
     fn count_waiting(&mut self) {
         let Counts { first, counts } = &mut self.counted;
@@ -95,17 +107,17 @@ impl Durations {
         if octaves(self.max_ns) > 0.0 { (octaves(duration_ns) / octaves(self.max_ns)).clamp(0.0, 1.0) } else { 0.5 }
     }
 
-    /// The least duration that `percent` of all do not exceed.
-    pub fn percentile_ns(&self, percent: u64) -> u64 {
-        let mut buckets: Vec<_> = self.buckets().collect();
+    /// The least duration that `percent` of all do not exceed, if that is known.
+    pub fn percentile_ns(&self, percent: u64) -> Option<u64> {
+        let mut buckets: Vec<_> = self.buckets().filter(|_| !self.has_sums).collect();
         buckets.sort_by_key(|(bucket, _)| *bucket);
-        let rank = (self.count * percent).div_ceil(100);
+        let rank = self.count.saturating_mul(percent).div_ceil(100);
         let mut seen = 0;
         let bucket = buckets.into_iter().find(|&(_, count)| {
             seen += count;
             seen >= rank
         });
-        bucket.map_or(0, |(bucket, _)| middle_ns(bucket).clamp(self.min_ns, self.max_ns))
+        bucket.map(|(bucket, _)| middle_ns(bucket).clamp(self.min_ns, self.max_ns))
     }
 }
 
@@ -134,7 +146,7 @@ mod tests {
             );
             for percent in [50, 99] {
                 let expected_ns = exact[(length * percent).div_ceil(100) - 1];
-                assert!(durations.percentile_ns(percent as u64).abs_diff(expected_ns) <= expected_ns / 1000);
+                assert!(durations.percentile_ns(percent as u64).unwrap().abs_diff(expected_ns) <= expected_ns / 1000);
             }
         }
     }

@@ -64,6 +64,10 @@ impl Holes {
             pause_ns.map(|pause_ns| pause_ns.max(log.last_pause_ns.map_or(0, |last_ns| last_ns / 4 * 3)));
     }
 
+    pub(crate) fn last_data_ns(&self, log: Log) -> Option<i64> {
+        self.0[log as usize].last_data_ns
+    }
+
     pub(crate) fn within(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
         let holes = &self.0[log as usize].holes;
         let later = &holes[holes.partition_point(|hole| hole.range_ns.end() < range_ns.start())..];

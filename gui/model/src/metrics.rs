@@ -22,6 +22,10 @@ impl Metrics {
         Some(&self.series[*self.indexes.get(name)?])
     }
 
+    pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Series> {
+        Some(&mut self.series[*self.indexes.get(name)?])
+    }
+
     pub(crate) fn by_name(&self) -> impl Iterator<Item = &Series> {
         self.indexes.values().map(|&index| &self.series[index])
     }

@@ -3,12 +3,14 @@
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::{Board, Decoder, Frame, Log, Message, Note, Payload, event};
+use tegralens_protocol::text::{cut, printable};
+use tegralens_protocol::{Board, Decoder, Event, Frame, Log, Message, Note, Payload, ReadingsBatch, Remark, event};
 
 use crate::holes::Holes;
 use crate::index::keep_within;
 use crate::metrics::Metrics;
-use crate::timeline::Timeline;
+use crate::preview::Preview;
+use crate::timeline::{Runs, Timeline};
 use crate::{Activity, Cutter, Events, Hole, Notes, Processes, Series, Unpacked, notes};
 
 /// For a report, which keeps readings only to match them with programs.
@@ -16,6 +18,9 @@ const TOTALS_BUDGET_BYTES: usize = 256 << 20;
 
 /// So many readings, kernels or bytes of other frames, some 4 MiB in the store, lie between two looks at the budget.
 const ITEMS_BETWEEN_CHECKS: usize = 256 << 10;
+
+const MAX_REMARKS: usize = 16;
+const MAX_REMARK_BYTES: usize = 1024;
 
 /// All that should be in a store and is not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -46,7 +51,13 @@ pub struct Store {
     notes: Notes,
     holes: Holes,
     losses: Losses,
-    is_unfinished: bool,
+    damage: Damage,
+    remarks: Vec<Remark>,
+    preview: Preview,
+    /// Of a new run, until its first frame in a log. Its greeting may have come long after its start.
+    mark: Option<Event>,
+    /// By log: the longest that data has come after its time, where that is by design.
+    lateness_ns: [i64; 2],
     budget_bytes: usize,
     unchecked_items: usize,
     /// By log: before this time, only summaries remain.
@@ -85,7 +96,11 @@ impl Store {
             notes: Notes::new(),
             holes: Holes::default(),
             losses: Losses::default(),
-            is_unfinished: false,
+            damage: Damage::default(),
+            remarks: Vec::new(),
+            preview: Preview::default(),
+            mark: None,
+            lateness_ns: [0; 2],
             budget_bytes,
             unchecked_items: 0,
             detail_from_ns: [None; 2],
@@ -102,6 +117,16 @@ impl Store {
     /// The same for a source that another thread decodes.
     pub fn ingest_unpacked(&mut self, unpacked: Unpacked) {
         unpacked.open(|frame, decoded| self.take(frame, decoded));
+    }
+
+    /// Shows a frame of the readings log that has come ahead of its turn.
+    pub fn preview(&mut self, frame: &Frame) {
+        self.preview.take(frame, &mut self.metrics, &mut self.timeline);
+    }
+
+    /// How much time a backfill still has to cover.
+    pub fn backfill_ns(&self) -> Option<i64> {
+        self.preview.lag_ns(self.holes.last_data_ns(Log::Readings)?)
     }
 
     fn take(&mut self, frame: &Frame, decoded: Option<(Message<'_>, u64)>) {
@@ -129,6 +154,7 @@ impl Store {
         // The first frame of a new boot is not on the axis yet, and a note may be of any run.
         match &message {
             Message::Note(note) => return self.add_note(note, frame.time_ns()),
+            Message::Remark(remark) => return self.add_remark(remark),
             Message::Board(board) => self.note_board(board.clone(), frame.time_ns()),
             Message::Readings(batch) => self.unchecked_items += batch.readings.len(),
             Message::Activity(batch) => self.unchecked_items += batch.spans.len(),
@@ -137,18 +163,21 @@ impl Store {
         self.timeline.note_frame(frame.time_ns());
         let time_ns = self.timeline.axis_from_board(frame.time_ns());
         let is_kept = self.timeline.keeps(time_ns);
-        let has_readings = matches!(message, Message::Readings(_));
-        if is_kept && (lost > 0 || has_readings && self.holes.ends_silence(time_ns)) {
-            self.note_hole(frame.log(), time_ns, lost);
+        if let Some(mark) = self.mark.take_if(|_| frame.position().is_some()).filter(|_| is_kept) {
+            self.events.add(time_ns, mark);
+        }
+        let readings = if let Message::Readings(batch) = &message { Some(batch) } else { None };
+        let first_reading = readings.and_then(|batch| batch.readings.first());
+        let first_ns = first_reading.map_or(time_ns, |first| self.timeline.axis_from_board(first.time_ns).min(time_ns));
+        if self.timeline.keeps(first_ns) && (lost > 0 || readings.is_some() && self.holes.ends_silence(first_ns)) {
+            self.note_hole(frame.log(), first_ns, lost);
         }
         // What a probe lost itself was kernels. Any other loss may have taken levels of memory too.
         let lost_in_probe = if let Message::Activity(batch) = &message { batch.lost } else { 0 };
         if frame.log() == Log::Activity && (lost > lost_in_probe || matches!(message, Message::Missed(_))) {
             self.activity.note_hole();
         }
-        if has_readings || matches!(message, Message::Activity(_)) {
-            self.holes.note_data(frame.log(), time_ns);
-        }
+        self.note_data(frame, &message, first_ns..=time_ns);
         match message {
             Message::Excerpt(excerpt) => self.timeline.end_after(excerpt.length_ns),
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
@@ -180,11 +209,40 @@ impl Store {
                 }
             }
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
-            Message::Activity(batch) => {
-                self.activity.add(frame.source(), frame.starts_segment(), &batch, &mut self.timeline)
-            }
+            Message::Activity(batch) => self.activity.add(frame, &batch, &mut self.timeline),
+            Message::Digest(digest) => self.activity.add_digest(frame.source(), &digest, &mut self.timeline),
             Message::Unknown => self.losses.unknown_frames += 1,
             _ => {}
+        }
+    }
+
+    /// `range_ns` goes from the frame's first reading, if it has any, to its own time.
+    fn note_data(&mut self, frame: &Frame, message: &Message<'_>, range_ns: RangeInclusive<i64>) {
+        let (log, (first_ns, time_ns)) = (frame.log(), range_ns.into_inner());
+        let lateness_ns = match message {
+            Message::Readings(ReadingsBatch { readings, .. }) => {
+                for row in readings.chunk_by(|one, next| one.time_ns == next.time_ns) {
+                    self.holes.note_data(log, self.timeline.axis_from_board(row[0].time_ns));
+                }
+                time_ns - first_ns
+            }
+            Message::Activity(_) if frame.is_close_up() => self.holes.last_data_ns(log).map_or(0, |it| it - time_ns),
+            Message::Activity(_) => return self.holes.note_data(log, time_ns),
+            Message::Digest(digest) => {
+                self.holes.note_data(log, time_ns);
+                digest.periods.first().map_or(0, |period| time_ns - self.timeline.axis_from_board(period.to_ns))
+            }
+            _ => return,
+        };
+        self.lateness_ns[log as usize] = self.lateness_ns[log as usize].max(lateness_ns);
+    }
+
+    /// Where there is no room, one that tells of a loss still makes the whole incomplete.
+    fn add_remark(&mut self, Remark { text, is_loss }: &Remark) {
+        let remark = Remark { text: printable(cut(text, MAX_REMARK_BYTES)), is_loss: *is_loss };
+        match self.remarks.contains(&remark) {
+            false if self.remarks.len() < MAX_REMARKS => self.remarks.push(remark),
+            is_known => self.losses.malformed_frames += u64::from(!is_known),
         }
     }
 
@@ -217,9 +275,10 @@ impl Store {
         Note { run_id, text: text.to_owned() }.to_frame(board_ns).ok()
     }
 
-    /// The notes in a span of time, for the end of a recording.
-    pub fn note_frames(&self, range_ns: RangeInclusive<i64>) -> Vec<Frame> {
-        self.notes.range(range_ns).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text)).collect()
+    /// The notes in a span of time and the remarks, for the end of a recording.
+    pub fn closing_frames(&self, range_ns: RangeInclusive<i64>) -> Vec<Frame> {
+        let notes = self.notes.range(range_ns).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text));
+        notes.chain(self.remarks.iter().filter_map(|remark| remark.to_frame(0).ok())).collect()
     }
 
     /// What the user has remarked.
@@ -229,7 +288,11 @@ impl Store {
 
     /// For a recording of one span, from the frames that filled this store.
     pub fn cutter(&self, range_ns: RangeInclusive<i64>) -> Cutter {
-        Cutter::new(range_ns, self.timeline.runs.clone())
+        Cutter::new(range_ns, self.runs(), self.lateness_ns)
+    }
+
+    pub(crate) fn runs(&self) -> Runs {
+        self.timeline.runs.clone()
     }
 
     /// Where a log lacks data in a span of time.
@@ -243,8 +306,8 @@ impl Store {
     }
 
     fn note_board(&mut self, board: Board, time_ns: u64) {
-        self.timeline.note_board(self.board.as_ref(), &board, time_ns);
-        if self.board.as_ref().is_some_and(|earlier| earlier.run_id != board.run_id) {
+        if let Some(mark) = self.timeline.note_board(self.board.as_ref(), &board, time_ns) {
+            (self.mark, self.preview) = (Some(mark), Preview::default());
             self.activity.end_run();
             self.metrics.all_mut().for_each(Series::interrupt);
         }
@@ -253,7 +316,7 @@ impl Store {
 
     /// Notes what was wrong with the recording that the frames came from.
     pub fn note_damage(&mut self, damage: Damage) {
-        (self.losses.damaged_bytes, self.is_unfinished) = (damage.skipped_bytes, damage.unfinished);
+        (self.losses.damaged_bytes, self.damage) = (damage.skipped_bytes, damage);
     }
 
     /// The board as it last described itself.
@@ -313,7 +376,9 @@ impl Store {
 
     /// Whether all of the source could be read. Data that was lost before it was stored does not count here.
     pub fn is_complete(&self) -> bool {
-        !self.is_unfinished && self.losses.damaged_bytes == 0 && self.losses.malformed_frames == 0
+        self.damage == Damage::default()
+            && self.losses.malformed_frames == 0
+            && !self.remarks.iter().any(|it| it.is_loss)
     }
 
     /// One sentence for each kind of loss that there was.
@@ -326,14 +391,21 @@ impl Store {
             (malformed_frames, "frames could not be decoded."),
             (damaged_bytes, "bytes of the file are damaged and were skipped."),
         ];
-        let unfinished =
-            self.is_unfinished.then(|| "The recording has no end: it was cut, or is still being written.".to_owned());
-        counted
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}"))
-            .chain(unfinished)
-            .collect()
+        let Damage { unfinished, altered, .. } = self.damage;
+        let of_file = [
+            (unfinished, "The recording has no end: it was cut, or is still being written."),
+            (altered && damaged_bytes == 0, "The file is damaged, though not within its data."),
+        ];
+        let counted = counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let of_file = of_file.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
+        counted.chain(of_file).chain(self.remarks.iter().filter(|it| it.is_loss).map(|it| it.text.clone())).collect()
+    }
+
+    /// What else there is to know of how the data came about, safe to print.
+    pub fn remarks(&self) -> Vec<String> {
+        let summed = "The black box has summed kernels up by the second, and kept single ones only around failures.";
+        let remarks = self.remarks.iter().filter(|it| !it.is_loss).map(|it| it.text.clone());
+        remarks.chain(self.activity.has_digests().then(|| summed.to_owned())).collect()
     }
 }
 

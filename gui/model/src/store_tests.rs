@@ -151,7 +151,7 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
             assert_eq!(ended, 0);
             continue;
         }
-        let part = fill(Store::default(), cut.into_iter().chain(whole.note_frames(range_ns.clone())));
+        let part = fill(Store::default(), cut.into_iter().chain(whole.closing_frames(range_ns.clone())));
         assert_eq!(counts(&part).iter().map(|(.., count)| count).sum::<u64>(), ended, "{range_ns:?}");
         assert_eq!(part.losses(), Losses::default());
         // A recording that begins in a later boot has that boot's clock.

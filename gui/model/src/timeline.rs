@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use tegralens_protocol::Board;
+use tegralens_protocol::{Board, Event, event};
 
 /// Keeps axis times far from overflow, whatever a file claims.
 const MAX_OFFSET_NS: i64 = 1 << 61;
@@ -93,8 +93,10 @@ impl Timeline {
         self.origin_ns.filter(|&origin_ns| self.length_ns.is_some() && axis_ns < origin_ns && self.keeps(origin_ns))
     }
 
-    /// After a reboot the monotonic clock starts again, so the new boot is placed after all that is known.
-    pub(crate) fn note_board(&mut self, earlier: Option<&Board>, board: &Board, board_ns: u64) {
+    /// After a reboot the monotonic clock starts again, so the new boot is placed after all that is known. Gives the
+    /// event that marks a new run.
+    pub(crate) fn note_board(&mut self, earlier: Option<&Board>, board: &Board, board_ns: u64) -> Option<Event> {
+        let mut mark = earlier.filter(|it| it.run_id != board.run_id).map(|_| Event::new(event::AGENT_RESTART, ""));
         if let Some((earlier, (anchor_ns, anchor_wall_ns))) = earlier.zip(self.anchor)
             && earlier.run_id != board.run_id
             && (earlier.boot_id != board.boot_id || self.axis_from_board(board_ns) < anchor_ns)
@@ -104,9 +106,10 @@ impl Timeline {
             let by_wall_clock = (0..MAX_BELIEVED_PAUSE_NS)
                 .contains(&wall_pause_ns)
                 .then(|| anchor_ns + wall_pause_ns - board_ns as i64);
-            let boot_ns =
-                by_wall_clock.filter(|&boot_ns| boot_ns >= known_until_ns).unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS);
-            self.offset_ns = boot_ns.min(MAX_OFFSET_NS);
+            let boot_ns = by_wall_clock.filter(|&boot_ns| boot_ns >= known_until_ns);
+            self.offset_ns = boot_ns.unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS).min(MAX_OFFSET_NS);
+            let detail = if boot_ns.is_some() { "" } else { "its clock cannot tell for how long it was off" };
+            mark = Some(Event::new(event::REBOOT, detail));
         }
         if earlier.is_none_or(|earlier| earlier.run_id != board.run_id) {
             let from_ns = earlier.map_or(i64::MIN, |_| (self.newest_frame_ns + 1).max(self.offset_ns));
@@ -114,6 +117,7 @@ impl Timeline {
             self.runs.0.drain(..self.runs.0.len().saturating_sub(MAX_RUNS));
         }
         self.anchor = Some((self.axis_from_board(board_ns), board.wall_clock_ns));
+        mark
     }
 
     fn since_origin_ns(&self, axis_ns: i64) -> i64 {

@@ -93,6 +93,8 @@ impl Unpacker {
                 Message::Events(events) => Content::Whole(Message::Events(events)),
                 Message::Source(source) => Content::Whole(Message::Source(source)),
                 Message::CudaMemory(memory) => Content::Whole(Message::CudaMemory(memory)),
+                Message::Digest(digest) => Content::Whole(Message::Digest(digest)),
+                Message::Remark(remark) => Content::Whole(Message::Remark(remark)),
                 Message::Missed(missed) => Content::Whole(Message::Missed(missed)),
                 Message::Begin => Content::Whole(Message::Begin),
                 Message::Excerpt(excerpt) => Content::Whole(Message::Excerpt(excerpt)),

@@ -1,12 +1,11 @@
-//! The two threads that fill a session's store from a recording, at once or at the recording's own pace.
+//! The two threads that fill a session's store from a file, at once or at the file's own pace.
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-use tegralens_model::Unpacker;
-use tegralens_protocol::recording::Reader;
+use tegralens_model::{Input, Unpacker};
 
 use super::{Session, State};
 
@@ -14,7 +13,7 @@ use super::{Session, State};
 const QUEUED_FRAMES: usize = 24;
 
 /// They end with the file, or when the session is closed.
-pub(super) fn start(mut reader: Reader<impl Read + Send + 'static>, session: &Session) -> io::Result<()> {
+pub(super) fn start(mut reader: Input, session: &Session) -> io::Result<()> {
     let (sender, decoded) = mpsc::sync_channel(QUEUED_FRAMES);
     let decoder = Builder::new().name("decoder".into()).spawn(move || {
         let mut unpacker = Unpacker::default();

@@ -1,7 +1,6 @@
 //! One open source: its store, the thread that fills it, and what is being written from it.
 
 mod feed;
-mod progress;
 mod recording;
 mod saving;
 
@@ -13,16 +12,15 @@ use anyhow::Context;
 // Its mutex is fair, so a thread that reads a file at full speed cannot starve the window.
 use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::{Event, Start, Subscription, Ticket};
-use tegralens_model::{Backlog, Store};
-use tegralens_protocol::recording::Reader;
+use tegralens_model::{Backlog, Input, Store};
 use tegralens_protocol::{Frame, SetTracing};
 
-pub(crate) use self::progress::Progress;
 use self::recording::Recording;
 use self::saving::Saver;
-pub(crate) use self::saving::{Saved, SpanOrder};
+pub(crate) use self::saving::{Content, Order, Saved};
 use crate::boards::{self, Boards};
-use crate::source::{self, Source};
+use crate::progress::Progress;
+use crate::source::{InputFile, Source};
 
 static DEMO: &[u8] = include_bytes!("../../assets/demo.mcap");
 
@@ -35,6 +33,8 @@ pub(crate) struct Opener {
     pub(crate) boards: Boards,
     /// For each session.
     pub(crate) budget_bytes: usize,
+    /// Between the samples of a tegrastats log that has no times.
+    pub(crate) interval: Option<Duration>,
     pub(crate) wake: Wake,
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Session {
     wake: Wake,
     /// Of a live source.
     pub(crate) ticket: Option<Ticket>,
-    /// Of a recording.
+    /// Of a recording or a log.
     pub(crate) path: Option<PathBuf>,
     pub(crate) loading: Arc<Progress>,
     pub(crate) saver: Saver,
@@ -98,13 +98,15 @@ impl Opener {
             Source::Board(ticket) => self.connect(ticket, Some(self.boards.clone())),
             Source::Recording(path) => {
                 let label = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-                let session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
-                feed::start(source::open_recording(&path, &session.loading)?, &session)?;
+                let mut session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
+                let input = InputFile { path, interval: self.interval }.open(&session.loading)?;
+                session.saver.writes_notes = input.is_plain_recording();
+                feed::start(input, &session)?;
                 Ok(session)
             }
             Source::Demo => {
                 let session = self.session("Demo".into(), State::Replaying, None);
-                feed::start(Reader::new(DEMO)?, &session)?;
+                feed::start(Input::new(DEMO, None)?, &session)?;
                 Ok(session)
             }
             #[cfg(target_os = "linux")]
@@ -130,7 +132,11 @@ impl Opener {
         }));
         Session {
             label,
-            saver: Saver::new(Arc::clone(&shared), path.clone(), self.wake.clone()),
+            saver: Saver::new(
+                Arc::clone(&shared),
+                path.clone().map(|path| InputFile { path, interval: self.interval }),
+                self.wake.clone(),
+            ),
             shared,
             wake: self.wake.clone(),
             ticket: None,
@@ -156,6 +162,7 @@ impl Opener {
                     shared.keep(&frame);
                     shared.store.ingest(&frame);
                 }
+                Event::Preview(frame) => shared.store.preview(&frame),
                 Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
                 Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
             }
@@ -196,7 +203,7 @@ impl Session {
     /// For a file made from it: its name and the time, without an extension.
     pub(crate) fn file_stem(&self) -> String {
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace([':', '-'], "");
-        format!("{}-{time}", boards::plain_name(self.label().trim_end_matches(".mcap")))
+        format!("{}-{time}", boards::plain_name(self.label().trim_end_matches(".mcap").trim_end_matches(".log")))
     }
 
     /// An empty text removes the note. The change also goes to the file that is open or being recorded.

@@ -54,7 +54,8 @@ impl Recording {
         // Relaxed, like the recorder's load: the flag guards no other memory.
         self.stop.store(true, Ordering::Relaxed);
         let outcome = self.thread.take().and_then(|thread| thread.join().ok());
-        Ok(Saved { path: self.path.clone(), summary: outcome.context("the recorder crashed; please report this")?? })
+        let summary = outcome.context("the recorder crashed; please report this")??;
+        Ok(Saved { path: self.path.clone(), summary, is_recording: true })
     }
 }
 

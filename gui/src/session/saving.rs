@@ -1,29 +1,40 @@
-//! Writes a span as a recording of its own, and notes into the recording that is open. One thread does one at a time.
+//! Writes the files that the window is asked for, and notes into the recording that is open. One thread does one at a time.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufWriter;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use parking_lot::Mutex;
-use tegralens_model::Store;
-use tegralens_protocol::recording::{Damage, Writer};
+use tegralens_link::Ticket;
+use tegralens_model::{Export, Format};
+use tegralens_protocol::recording::Damage;
 use tegralens_protocol::{Frame, Log, Note, Payload};
 
-use super::{Progress, Shared, Wake};
+use super::{Shared, Wake};
 use crate::draft::{self, Existing};
-use crate::{recorder, source};
+use crate::output::Output;
+use crate::progress::Progress;
+use crate::pull::{Pull, Pulled};
+use crate::recorder;
+use crate::source::InputFile;
 
 /// Copied at once from the backlog, for which the window must wait.
 const FRAMES_PER_LOCK: usize = 2048;
 
-pub(crate) struct SpanOrder {
-    pub(crate) range_ns: RangeInclusive<i64>,
+pub(crate) enum Content {
+    /// Without a format, as a recording.
+    Span(Option<Format>, RangeInclusive<i64>),
+    /// From so long ago, or all of it.
+    BlackBox(Ticket, Option<Duration>),
+}
+
+pub(crate) struct Order {
+    pub(crate) content: Content,
     pub(crate) path: PathBuf,
     pub(crate) existing: Existing,
 }
@@ -31,6 +42,7 @@ pub(crate) struct SpanOrder {
 pub(crate) struct Saved {
     pub(crate) path: PathBuf,
     pub(crate) summary: String,
+    pub(crate) is_recording: bool,
 }
 
 /// Saved notes are not worth a message.
@@ -42,33 +54,43 @@ type NoteEdits = BTreeMap<(u64, u64), Frame>;
 /// Dropping it completes all that was asked for.
 pub(crate) struct Saver {
     shared: Arc<Mutex<Shared>>,
-    /// The recording that is open.
-    file: Option<PathBuf>,
+    /// The one that is open.
+    file: Option<InputFile>,
+    /// Whether that is a recording, which can take them.
+    pub(crate) writes_notes: bool,
     wake: Wake,
     /// Kept after they are written, so that an edit that failed is tried again with the next.
     edits: NoteEdits,
     has_new_edits: bool,
-    waiting: Option<SpanOrder>,
+    waiting: Option<Order>,
     running: Option<(Arc<Progress>, Receiver<Outcome>)>,
 }
 
 impl Saver {
-    pub(super) fn new(shared: Arc<Mutex<Shared>>, file: Option<PathBuf>, wake: Wake) -> Self {
-        Self { shared, file, wake, edits: NoteEdits::new(), has_new_edits: false, waiting: None, running: None }
+    pub(super) fn new(shared: Arc<Mutex<Shared>>, file: Option<InputFile>, wake: Wake) -> Self {
+        Self {
+            shared,
+            file,
+            writes_notes: false,
+            wake,
+            edits: NoteEdits::new(),
+            has_new_edits: false,
+            waiting: None,
+            running: None,
+        }
     }
 
     pub(super) fn note_edit(&mut self, frame: Frame) {
-        if let Some(key) = note_key(&frame).filter(|_| self.file.is_some()) {
+        if let Some(key) = note_key(&frame).filter(|_| self.writes_notes) {
             self.edits.insert(key, frame);
             self.has_new_edits = true;
         }
     }
 
-    pub(crate) fn save_span(&mut self, order: SpanOrder) -> anyhow::Result<()> {
+    pub(crate) fn save(&mut self, order: Order) -> anyhow::Result<()> {
         ensure!(self.waiting.is_none(), "two files are being saved already. Try again when one is done");
-        let is_source =
-            self.file.as_ref().is_some_and(|file| file.canonicalize().ok() == order.path.canonicalize().ok());
-        ensure!(!is_source || !order.path.exists(), "that is the recording that is open. Choose another name");
+        let is_source = self.file.as_ref().is_some_and(|file| draft::is_same_file(&file.path, &order.path));
+        ensure!(!is_source, "that is the recording that is open. Choose another name");
         self.waiting = Some(order);
         Ok(())
     }
@@ -94,7 +116,7 @@ impl Saver {
         let (shared, file, progress) = (Arc::clone(&self.shared), self.file.clone(), Arc::<Progress>::default());
         let watched = Arc::clone(&progress);
         let work: Box<dyn FnOnce() -> Outcome + Send> = if let Some(order) = self.waiting.take() {
-            Box::new(move || write_span(&shared, file.as_deref(), order, &watched).map(Some))
+            Box::new(move || carry_out(&shared, file.as_ref(), order, &watched).map(Some))
         } else if let Some(file) = file.filter(|_| std::mem::take(&mut self.has_new_edits)) {
             let edits = self.edits.clone();
             Box::new(move || write_notes(&file, &edits, &watched).map(|()| None))
@@ -133,42 +155,6 @@ fn note_key(frame: &Frame) -> Option<(u64, u64)> {
     Note::from_frame(frame).ok().map(|note| (note.run_id, frame.time_ns()))
 }
 
-/// Ends a chunk for each second, as the recorder does, so that damage costs no more than in the original.
-struct Output<'a> {
-    writer: Writer<BufWriter<&'a File>>,
-    flushed_ns: u64,
-}
-
-impl<'a> Output<'a> {
-    fn new(file: &'a File) -> std::io::Result<Self> {
-        Ok(Self { writer: Writer::new(BufWriter::new(file))?, flushed_ns: 0 })
-    }
-
-    fn write(&mut self, frame: &Frame) -> std::io::Result<()> {
-        if frame.time_ns().abs_diff(self.flushed_ns) >= 1_000_000_000 {
-            self.flushed_ns = frame.time_ns();
-            self.writer.flush()?;
-        }
-        self.writer.write(frame)
-    }
-
-    fn finish(self) -> std::io::Result<()> {
-        std::io::Write::flush(&mut self.writer.finish()?)
-    }
-}
-
-fn read_file(
-    file: &Path,
-    progress: &Arc<Progress>,
-    mut take: impl FnMut(&Frame) -> anyhow::Result<()>,
-) -> anyhow::Result<Damage> {
-    let mut reader = source::open_recording(file, progress)?;
-    while let Some(frame) = reader.next_frame()? {
-        take(&frame)?;
-    }
-    Ok(reader.damage())
-}
-
 fn read_backlog(
     shared: &Mutex<Shared>,
     progress: &Progress,
@@ -186,57 +172,79 @@ fn read_backlog(
     Ok(())
 }
 
-fn write_span(
+fn read_source(
     shared: &Mutex<Shared>,
-    source: Option<&Path>,
-    SpanOrder { range_ns, path, existing }: SpanOrder,
+    file: Option<&InputFile>,
+    progress: &Arc<Progress>,
+    take: impl FnMut(&Frame) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    match file {
+        Some(file) => file.read(progress, take).map(drop),
+        None => read_backlog(shared, progress, take),
+    }
+}
+
+fn carry_out(
+    shared: &Mutex<Shared>,
+    source: Option<&InputFile>,
+    Order { content, path, existing }: Order,
     progress: &Arc<Progress>,
 ) -> anyhow::Result<Saved> {
-    let (mut cutter, notes) = {
-        let store = &shared.lock().store;
-        (store.cutter(range_ns.clone()), store.note_frames(range_ns))
-    };
-    let mut written = Store::for_totals(i64::MIN..=i64::MAX);
-    let fill = |file: &File| {
-        let mut output = Output::new(file)?;
-        let take = |frame: &Frame| {
-            Ok(cutter.take(frame)?.iter().try_for_each(|frame| {
-                written.ingest(frame);
-                output.write(frame)
-            })?)
-        };
-        match source {
-            Some(source) => drop(read_file(source, progress, take)?),
-            None => read_backlog(shared, progress, take)?,
+    let (format, range_ns) = match content {
+        Content::Span(format, range_ns) => (format, range_ns),
+        Content::BlackBox(ticket, since) => {
+            let pull = Pull { ticket, since, until: Duration::ZERO, path, existing };
+            let Pulled { store, problem } = pull.run(progress, |_| {})?;
+            let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
+            return Ok(Saved { path: pull.path, summary: recorder::summary(&store) + &problem, is_recording: true });
         }
-        ensure!(cutter.has_begun(), "the data of that span is no longer there. Select a later one");
-        notes.iter().try_for_each(|note| output.write(note))?;
-        Ok(output.finish()?)
     };
-    draft::write(&path, existing, true, fill).with_context(|| format!("cannot save {}", path.display()))?;
+    let (mut cutter, closing_frames) = {
+        let store = &shared.lock().store;
+        (store.cutter(range_ns.clone()), store.closing_frames(range_ns.clone()))
+    };
+    const GONE: &str = "the data of that span is no longer there. Select a later one";
+    let fill = |file: &File| {
+        let Some(format) = format else {
+            let mut output = Output::new(file)?;
+            read_source(shared, source, progress, |frame| {
+                Ok(cutter.take(frame)?.iter().try_for_each(|it| output.write(it))?)
+            })?;
+            ensure!(cutter.has_begun(), GONE);
+            closing_frames.iter().try_for_each(|frame| output.write(frame))?;
+            return Ok(recorder::summary(&output.finish()?));
+        };
+        let mut export = Export::new(format, &shared.lock().store, range_ns, file)?;
+        // The cutter only tells how far back the frames reach.
+        read_source(shared, source, progress, |frame| Ok(cutter.take(frame).map(|_| export.take(frame))??))?;
+        ensure!(cutter.has_begun(), GONE);
+        Ok(export.finish()?)
+    };
+    let summary =
+        draft::write(&path, existing, true, fill).with_context(|| format!("cannot save {}", path.display()))?;
 
     let is_short =
         |log| cutter.starts_late(log) && shared.lock().backlog.as_ref().is_some_and(|it| it.has_evicted(log));
     let lack = if Log::ALL.into_iter().any(is_short) { ", without its start, which had left memory" } else { "" };
-    Ok(Saved { path, summary: recorder::summary(&written) + lack })
+    Ok(Saved { path, summary: summary + lack, is_recording: format.is_none() })
 }
 
-fn write_notes(path: &Path, edits: &NoteEdits, progress: &Arc<Progress>) -> anyhow::Result<()> {
+fn write_notes(source: &InputFile, edits: &NoteEdits, progress: &Arc<Progress>) -> anyhow::Result<()> {
     let fill = |file: &File| {
         let mut output = Output::new(file)?;
-        let damage = read_file(path, progress, |frame| {
+        let damage = source.read(progress, |frame| {
             if note_key(frame).is_none_or(|key| !edits.contains_key(&key)) {
-                output.write(frame)?;
+                output.copy(frame)?;
             }
             Ok(())
         })?;
         // A copy would hide the damage, or cut a recorder off from its file.
         ensure!(damage == Damage::default(), "it is damaged, or still being written");
         let mut kept = edits.values().filter(|frame| Note::from_frame(frame).is_ok_and(|note| !note.text.is_empty()));
-        kept.try_for_each(|note| output.writer.write(note))?;
-        Ok(output.finish()?)
+        kept.try_for_each(|note| output.copy(note))?;
+        Ok(output.finish().map(drop)?)
     };
-    draft::write(path, Existing::Replace, true, fill).map_err(|error| {
-        anyhow!("the notes are not saved in {}: {error:#}. Save writes a copy that has them", path.display())
+    draft::write(&source.path, Existing::Replace, true, fill).map_err(|error| {
+        anyhow!("the notes are not saved in {}: {error:#}. Save writes a copy that has them", source.path.display())
     })
 }

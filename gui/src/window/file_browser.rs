@@ -24,7 +24,8 @@ impl FileBrowser {
         let paths = std::fs::read_dir(&wanted.directory).into_iter().flatten().flatten().map(|entry| entry.path());
         let entries = paths.filter_map(|path| {
             let (name, is_directory) = (printable(&path.file_name()?.to_string_lossy()), path.is_dir());
-            let is_wanted = is_directory || path.extension().is_some_and(|it| it == wanted.extension);
+            let is_wanted =
+                is_directory || path.extension().is_some_and(|it| wanted.extensions().iter().any(|known| it == *known));
             (!name.starts_with('.') && is_wanted).then_some((is_directory, name, path))
         });
         let mut entries: Vec<_> = entries.take(MAX_ENTRIES).collect();

@@ -23,6 +23,11 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
+    /// Of the files that are listed.
+    pub(super) fn extensions(&self) -> &[&'static str] {
+        if self.stem.is_some() { std::slice::from_ref(&self.extension) } else { &crate::source::EXTENSIONS }
+    }
+
     /// Adds the extension to a name for saving that lacks it. Nobody has agreed to replace a file of that new name.
     pub(super) fn completed(&self, path: &Path, existing: Existing) -> Outcome {
         if self.stem.is_none() || path.extension().is_some_and(|it| it.eq_ignore_ascii_case(self.extension)) {
@@ -50,7 +55,7 @@ impl FileDialog {
             return Self::Own(FileBrowser::new(wanted));
         }
         let dialog = rfd::AsyncFileDialog::new().set_title(wanted.title).set_directory(&wanted.directory);
-        let dialog = dialog.add_filter(format!("*.{}", wanted.extension), &[wanted.extension]);
+        let dialog = dialog.add_filter(format!("*.{}", wanted.extensions().join(", *.")), wanted.extensions());
         let (started, context, (sender, answer)) = (Instant::now(), context.clone(), mpsc::channel());
         // Made on this thread, as macOS demands, and awaited on another, so that the plots keep moving.
         let choice: std::pin::Pin<Box<dyn Future<Output = _> + Send>> = match &wanted.stem {

@@ -24,8 +24,10 @@ impl Headless {
     pub fn open(source: &std::ffi::OsStr) -> anyhow::Result<Self> {
         let boards = Boards::in_directory(None);
         let source = Source::resolve(source, &boards)?;
-        let mut app =
-            App::new(Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, wake: Arc::new(drop) }, ".".into());
+        let mut app = App::new(
+            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, interval: None, wake: Arc::new(drop) },
+            ".".into(),
+        );
         app.open(source)?;
         let context = egui::Context::default();
         theme::apply(&context);

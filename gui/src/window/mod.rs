@@ -37,6 +37,7 @@ use self::app::App;
 pub use self::headless::Headless;
 use self::screenshot::Screenshot;
 use crate::boards::Boards;
+use crate::cli::LogArguments;
 use crate::draft::Existing;
 use crate::session::{Opener, Wake};
 use crate::settings::{Page, Theme};
@@ -63,6 +64,11 @@ pub(crate) struct WindowArguments {
     /// Save the window as a PNG once it has data, and exit
     #[arg(long, value_name = "FILE")]
     screenshot: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "screenshot")]
+    force: bool,
+    #[command(flatten)]
+    logs: LogArguments,
 }
 
 fn parse_budget(text: &str) -> Result<usize, &'static str> {
@@ -76,10 +82,14 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
     let to_wake = Arc::clone(&context);
     let wake: Wake =
         Arc::new(move |delay| to_wake.get().into_iter().for_each(|context| context.request_repaint_after(delay)));
-    let mut app = App::new(Opener { boards, budget_bytes: arguments.memory, wake }, recording_directory());
+    let mut app = App::new(
+        Opener { boards, budget_bytes: arguments.memory, interval: arguments.logs.interval, wake },
+        recording_directory(),
+    );
     let (exit_with, saved) = mpsc::channel();
     if let Some(path) = arguments.screenshot {
-        (app.screenshot, app.exit_with) = (Some(Screenshot::new(path, Existing::Replace)), Some(exit_with));
+        let existing = Existing::allowed(&path, arguments.force)?;
+        (app.screenshot, app.exit_with) = (Some(Screenshot::new(path, existing)), Some(exit_with));
         app.keeper.stop_writing();
     }
     if sources.is_empty() {

@@ -80,8 +80,8 @@ impl SessionView {
     }
 
     fn note_editor_at(&self, time_ns: i64) -> NoteEditor {
-        let fate = match (&self.session.path, &self.session.recording) {
-            (Some(_), _) => "It is saved in this recording.",
+        let fate = match (self.session.saver.writes_notes, &self.session.recording) {
+            (true, _) => "It is saved in this recording.",
             (_, Some(_)) => {
                 "It goes into the running recording, if that has this moment, and into any span that you save."
             }

@@ -7,7 +7,8 @@ use super::scene::Request;
 use super::theme::Palette;
 use super::timeline::axis;
 use super::{theme, widgets};
-use crate::session::{Progress, Session, Shared, State};
+use crate::progress::Progress;
+use crate::session::{Session, Shared, State};
 
 /// More are in the report; these would fill the window.
 const MAX_PROBLEMS_SHOWN: usize = 2;
@@ -91,6 +92,16 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
         Some(store.loss_notices().into_iter().chain(undrawn).collect::<Vec<_>>().join(" ")).filter(|it| !it.is_empty());
     for message in shared.warning.iter().cloned().chain(losses).chain(problems.take(MAX_PROBLEMS_SHOWN)) {
         widgets::notice_ui(ui, palette.warning, &message, |_| {});
+    }
+    if let Some(lag_ns) = store.backfill_ns() {
+        let text = format!(
+            "The newest readings are live. The {} before them are still on their way.",
+            axis::time_label(lag_ns, 1_000_000_000)
+        );
+        widgets::notice_ui(ui, palette.accent, &text, |_| {});
+    }
+    if let remarks @ [_, ..] = &store.remarks()[..] {
+        ui.label(RichText::new(remarks.join(" ")).small().weak());
     }
     let summarized = Log::ALL.into_iter().zip(["readings", "kernels"]).filter_map(|(log, what)| {
         Some(format!(

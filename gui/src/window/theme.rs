@@ -176,7 +176,8 @@ impl Palette {
         match event.kind.as_str() {
             _ if event.is_failure() => self.error,
             event::OVER_CURRENT | event::THERMAL_THROTTLE => self.warning,
-            event::POWER_MODE => self.accent,
+            event::BLACK_BOX_PAUSED | event::REBOOT | event::AGENT_RESTART => self.warning,
+            event::POWER_MODE | event::BLACK_BOX_RESUMED => self.accent,
             _ => self.weak,
         }
     }

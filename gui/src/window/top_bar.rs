@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use egui::{Button, Label, Popup, RichText, Ui};
+use tegralens_model::Format;
 
 use super::app::{Action, Saving};
 use super::inspector::programs;
@@ -32,6 +33,7 @@ pub(super) fn ui(ui: &mut Ui, view: Option<&SessionView>, settings: &mut Setting
             let Some(view) = view else {
                 return drop(widgets::left_ui(ui, |ui| ui.label(widgets::title(ui, "tegralens"))));
             };
+            export_ui(ui, view, actions);
             save_ui(ui, view, actions);
             // Here it moves nothing that the user is about to click.
             if let Some(progress) = view.session.saver.progress() {
@@ -84,6 +86,35 @@ fn save_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
         ] {
             let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text(why_not);
             actions.extend(button.clicked().then_some(Action::Save(saving)));
+        }
+        if view.session.ticket.is_some() {
+            ui.separator();
+            ui.weak("From the board's black box");
+            for (label, minutes) in [
+                ("The last 10 minutes…", Some(10)),
+                ("The last hour…", Some(60)),
+                ("The last day…", Some(1440)),
+                ("All that it holds…", None),
+            ] {
+                let saving = Saving::BlackBox(minutes.map(Duration::from_mins));
+                actions.extend(ui.button(label).clicked().then_some(Action::Save(saving)));
+            }
+        }
+    });
+}
+
+fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
+    ui.menu_button("Export", |ui| {
+        let store = &view.session.lock().store;
+        let (has_data, has_work) = (store.span_ns().is_some(), !store.activity().totals().is_empty());
+        ui.weak(if view.focus.span_ns.is_some() { "The selection" } else { "All, since nothing is selected" });
+        for (format, label, is_possible) in [
+            (Format::MetricsCsv, "Metrics as CSV…", has_data),
+            (Format::KernelsCsv, "Kernels as CSV…", has_work),
+            (Format::Perfetto, "A trace for Perfetto…", has_data),
+        ] {
+            let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text("There are none yet");
+            actions.extend(button.clicked().then_some(Action::Save(Saving::Export(format))));
         }
     });
 }

@@ -83,3 +83,33 @@ impl Payload for Inventory {
 impl Payload for Fetch {
     const KIND: Kind = Kind::FETCH;
 }
+
+#[cfg(test)]
+mod tests {
+    use tegralens_protocol::Position;
+
+    use super::*;
+    use crate::handshake::{Hello, Welcome};
+    use crate::{Identity, Start};
+
+    const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/golden/1");
+
+    #[test]
+    fn todays_frames_are_the_golden_ones() {
+        let identity = Identity::from_text(&std::fs::read_to_string(format!("{GOLDEN}/identity")).unwrap()).unwrap();
+        let (run_id, positions) = (7, [Position { sequence: 1, tally: 2 }, Position { sequence: 3, tally: 400 }]);
+        let file = BoxFile { box_ms: 60_000, run_id, bytes: 4096 };
+        let starts = [Start::Oldest, Start::Now, Start::Resume { run_id, positions }, Start::Never];
+        let others = [
+            Welcome { run_id, positions }.to_frame(1),
+            Preview.to_frame(0),
+            List.to_frame(0),
+            Inventory { now_ms: 90_000, files: vec![file], problem: Some("why".into()) }.to_frame(1),
+            Fetch { file, from_byte: 100 }.to_frame(0),
+        ];
+        let frames =
+            starts.map(|start| Hello { secret: identity.secret(), start }.to_frame(0)).into_iter().chain(others);
+        let bytes: Vec<_> = frames.flat_map(|frame| frame.unwrap().as_bytes().to_vec()).collect();
+        assert_eq!(bytes, std::fs::read(format!("{GOLDEN}/link-frames.bin")).unwrap());
+    }
+}

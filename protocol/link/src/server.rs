@@ -20,6 +20,9 @@ const MAX_REQUEST_BYTES: usize = 1024;
 /// Above that of kernels, which is 0.
 const READINGS_PRIORITY: i32 = 1;
 
+/// A backlog of readings must hold up neither the welcome nor a preview.
+const ANSWER_PRIORITY: i32 = 2;
+
 /// A bound UDP port. It needs a tokio runtime.
 pub struct Listener {
     endpoint: quinn::Endpoint,
@@ -113,6 +116,7 @@ impl Viewer {
         let welcome = Welcome { run_id, positions }.to_frame(board.time_ns()).map_err(io::Error::other)?;
         // Dropped when done, since a viewer may have only two two-way streams at a time.
         let mut answer = self.answer.take().ok_or(io::ErrorKind::AlreadyExists)?;
+        answer.set_priority(ANSWER_PRIORITY)?;
         answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
         answer.finish()?;
         let streams = [self.connection.open_uni().await?, self.connection.open_uni().await?];
@@ -128,7 +132,7 @@ impl Viewer {
             // Anything else is from a later viewer.
             if let Some(request) = Request::parse(&bytes) {
                 // A stream that the viewer has stopped already fails at the first write.
-                drop(answer.set_priority(READINGS_PRIORITY + 1));
+                drop(answer.set_priority(ANSWER_PRIORITY));
                 return Some((request, FrameSender(answer)));
             }
         }

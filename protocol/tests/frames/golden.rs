@@ -1,4 +1,4 @@
-//! One frame of each kind that a recording can hold, as format 1 has them.
+//! One frame of each kind, as format 1 has them.
 
 use tegralens_protocol::recording::{Reader, Writer};
 use tegralens_protocol::*;
@@ -6,6 +6,7 @@ use tegralens_protocol::*;
 use crate::Stamper;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/recording.mcap");
+const FRAMES_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/frames.bin");
 const START_NS: u64 = 1_000_000_000_000;
 const TICK_NS: u64 = 100_000_000;
 
@@ -94,16 +95,28 @@ pub(crate) fn frames() -> Vec<Frame> {
     }
     frames.extend(other_sorts_of_work(&mut stamper, end_ns));
     frames.push(stamper.stamp(Log::Activity, memory(end_ns).to_frame(end_ns).unwrap(), 0));
-    frames.extend(black_box_work(&mut stamper, launch, end_ns));
+    frames
+}
+
+/// Those, and the kinds that only a black box, an import or a probe's socket has.
+pub(crate) fn all_frames() -> Vec<Frame> {
+    let (mut frames, end_ns) = (frames(), START_NS + 3 * TICK_NS);
+    let mut stamper = Stamper([Position::default(), frames.last().unwrap().position().unwrap()]);
+    frames.extend(black_box_work(&mut stamper, end_ns));
     frames.push(Remark { text: "All values are made up.".into(), is_loss: false }.to_frame(end_ns).unwrap());
+    frames.push(status().to_frame(end_ns).unwrap());
+    frames.push(SetTracing { pid: Some(4242), tracing: status().tracing }.to_frame(end_ns).unwrap());
     frames
 }
 
 /// Three executions summed up, and again as a close-up.
-fn black_box_work(stamper: &mut Stamper, launch: Launch, end_ns: u64) -> [Frame; 2] {
+fn black_box_work(stamper: &mut Stamper, end_ns: u64) -> [Frame; 2] {
     let mut activity = ActivityEncoder::default();
-    let operation =
-        Operation { queue: Queue::default(), graph: 0, work: Work::Kernel { name: activity.name("summed"), launch } };
+    let operation = Operation {
+        queue: Queue::default(),
+        graph: 0,
+        work: Work::Kernel { name: activity.name("summed"), launch: Launch::default() },
+    };
     let from_ns = START_NS + 6_000_000;
     for (start_ns, duration_ns) in [(0, 100_000), (200_000, 700_000), (1_000_000, 200_000)] {
         activity.push(&operation, from_ns + start_ns, from_ns + start_ns + duration_ns, 0);
@@ -194,12 +207,10 @@ pub(crate) fn recording(frames: &[Frame]) -> Vec<u8> {
     writer.finish().unwrap()
 }
 
-#[test]
-fn todays_frames_are_those_of_the_golden_recording() {
-    let mut reader = Reader::new(std::fs::File::open(FILE).unwrap()).unwrap();
+fn assert_are_todays(golden: Vec<Frame>, todays: Vec<Frame>) {
     let (mut golden_decoder, mut decoder) = (Decoder::default(), Decoder::default());
-    for frame in frames() {
-        let golden = reader.next_frame().unwrap().unwrap();
+    assert_eq!(golden.len(), todays.len());
+    for (golden, frame) in golden.into_iter().zip(todays) {
         assert_eq!(
             format!("{:?}", decoder.decode(&frame).unwrap()),
             format!("{:?}", golden_decoder.decode(&golden).unwrap())
@@ -208,11 +219,27 @@ fn todays_frames_are_those_of_the_golden_recording() {
         let is_compressed = golden.as_bytes()[6] & 1 == 1;
         assert!(is_compressed || frame == golden, "{frame:?} is not {golden:?}");
     }
-    assert_eq!((reader.next_frame().unwrap(), reader.damage()), (None, Default::default()));
 }
 
 #[test]
-#[ignore = "makes the golden file of a new format version"]
-fn write_the_golden_recording() {
-    std::io::Write::write_all(&mut std::fs::File::create_new(FILE).unwrap(), &recording(&frames())).unwrap();
+fn todays_frames_are_those_of_the_golden_recording() {
+    let mut reader = Reader::new(std::fs::File::open(FILE).unwrap()).unwrap();
+    assert_are_todays(std::iter::from_fn(|| reader.next_frame().unwrap()).collect(), frames());
+    assert_eq!(reader.damage(), Default::default());
+}
+
+#[test]
+fn todays_frames_are_the_golden_frames() {
+    let mut splitter = FrameSplitter::default();
+    splitter.push(&std::fs::read(FRAMES_FILE).unwrap());
+    assert_are_todays(std::iter::from_fn(|| splitter.pop().unwrap()).collect(), all_frames());
+}
+
+#[test]
+#[ignore = "makes the golden files of a new format version"]
+fn write_the_golden_files() {
+    let stream = all_frames().iter().flat_map(Frame::as_bytes).copied().collect();
+    for (path, bytes) in [(FRAMES_FILE, stream), (FILE, recording(&frames()))] {
+        std::io::Write::write_all(&mut std::fs::File::create_new(path).unwrap(), &bytes).unwrap();
+    }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tegralens_protocol::recording::{Reader, Writer};
+use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{
     Board, Decoder, Frame, Log, Message, Metric, Payload, Position, Process, ProcessTable, ProcessesEncoder,
     ReadingsEncoder,
 };
+use tegralens_tests::frames_of;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -16,11 +17,6 @@ const PLAIN_READING_BYTES: usize = 18;
 
 /// A u64 start, and a u32 each for the duration, the launch shape's id and the correlation id.
 const PLAIN_KERNEL_BYTES: usize = 20;
-
-pub(crate) fn frames_of(recording: &Path) -> Vec<Frame> {
-    let mut reader = Reader::new(std::fs::File::open(recording).unwrap()).unwrap();
-    std::iter::from_fn(|| reader.next_frame().unwrap()).collect()
-}
 
 /// On the wire, and on disk with a flush each second as the recorder has it.
 fn wire_and_disk_bytes(frames: &[Frame]) -> [f64; 2] {

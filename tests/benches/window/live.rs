@@ -29,7 +29,7 @@ fn serve(frames: Vec<Frame>) -> Ticket {
         for frame in &frames {
             streams[frame.log() as usize].send(frame).await.unwrap();
         }
-        viewer.next_order().await;
+        while viewer.next_request().await.is_some() {}
     };
     std::thread::spawn(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve));
     ticket.recv().unwrap()

@@ -115,6 +115,10 @@ impl Tallies {
         }
     }
 
+    pub(super) fn into_vec(self) -> Vec<Tally> {
+        self.all
+    }
+
     #[cold]
     fn add_new(&mut self, tally: Tally) {
         let totals = tally.longest.totals as usize;

@@ -59,12 +59,25 @@ pub struct Busy {
 impl Busy {
     /// Adds the starts and ends of one frame. With a `weight` they are a sample of the time since the last.
     pub(super) fn add(&mut self, spans: &[(i64, i64)], weight: Option<u32>) {
-        /// After a longer silence the program has paused, or was not traced.
-        const MAX_SAMPLE_GAP_NS: i64 = 1_000_000_000;
-
         let mut new: Vec<_> =
             spans.iter().map(|&(start_ns, end_ns)| Stretch { start_ns, end_ns, busy_ns: end_ns - start_ns }).collect();
         merge(&mut new);
+        self.add_stretches(new, weight);
+    }
+
+    /// The same for a span of time of which only the busy part's length is known.
+    pub(super) fn add_summed(&mut self, range_ns: &RangeInclusive<i64>, busy_ns: u64, weight: Option<u32>) {
+        // What lies before the known end was not counted in it.
+        let start_ns =
+            self.stretches.last().map_or(i64::MIN, |known| known.end_ns).clamp(*range_ns.start(), *range_ns.end());
+        let (end_ns, busy_ns) = (*range_ns.end(), (busy_ns as i64).min(range_ns.end() - start_ns));
+        self.add_stretches(vec![Stretch { start_ns, end_ns, busy_ns }], weight);
+    }
+
+    fn add_stretches(&mut self, mut new: Vec<Stretch>, weight: Option<u32>) {
+        /// After a longer silence the program has paused, or was not traced.
+        const MAX_SAMPLE_GAP_NS: i64 = 1_000_000_000;
+
         let Some((&first, &last)) = new.first().zip(new.last()) else { return };
         self.has_ended = false;
         if let Some(weight) = weight {

@@ -2,11 +2,13 @@
 
 mod bar;
 mod busy;
+mod digests;
 mod fold;
 mod lane;
 #[cfg(test)]
 mod lane_tests;
 mod origins;
+mod periods;
 mod program;
 mod span;
 mod stack;
@@ -21,10 +23,11 @@ pub use lane::{Lane, Place};
 pub use program::{HeldMemory, Program};
 pub use span::{Snapshot, SpanStatistics};
 pub use stack::Stack;
-use tegralens_protocol::{ActivityBatch, CudaMemory, Launch, Operation, Source, TraceMode, Work};
+use tegralens_protocol::{ActivityBatch, CudaMemory, Frame, Launch, Operation, Source, TraceMode, Work};
 pub use totals::{Category, GpuWork, Totals};
 
 use self::origins::Origins;
+use self::periods::Periods;
 use self::table::Table;
 use self::totals::AllTotals;
 use crate::Series;
@@ -92,6 +95,7 @@ pub struct Activity {
     keeps_bars: bool,
     /// What calls and ranges launched, as bars that end where the call does. They are only ever added up.
     launched: Forest<Bar>,
+    periods: Periods,
     /// How many executions it has taken in.
     pub revision: u64,
     /// When the latest of them ended.
@@ -134,7 +138,7 @@ impl Activity {
 
     /// For statistics on another thread. It copies only each lane's newest bars.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { lanes: self.lanes().to_vec(), launched: self.launched.clone() }
+        Snapshot { lanes: self.lanes().to_vec(), launched: self.launched.clone(), periods: self.periods.clone() }
     }
 
     /// The index of the lane that has `bar`, unless that has left memory.
@@ -238,18 +242,13 @@ impl Activity {
         self.programs.entries[source.program].add_memory(memory, timeline);
     }
 
-    pub(crate) fn add(
-        &mut self,
-        source_id: u32,
-        starts_segment: bool,
-        batch: &ActivityBatch<'_>,
-        timeline: &mut Timeline,
-    ) {
-        let Some(mut source) = self.take_source(source_id) else {
+    pub(crate) fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>, timeline: &mut Timeline) {
+        let Some(mut source) = self.take_source(frame.source()) else {
             self.unsorted += batch.spans.len() as u64;
             return;
         };
-        if starts_segment {
+        let is_summed = frame.is_close_up() && self.periods.cover(source.program, frame.time_ns());
+        if frame.starts_segment() {
             source.destinations.clear();
         }
         source.destinations.resize(batch.operations.len(), None);
@@ -277,9 +276,11 @@ impl Activity {
             let (totals, detail) = (destination.totals as u32, destination.detail_index);
             let weight = batch.weight.filter(|_| is_on_gpu).unwrap_or(0);
             let bar = Bar { start_ns, end_ns, totals, detail, correlation: span.correlation, weight };
-            self.count(destination, &bar);
+            if !(is_summed && is_on_gpu) {
+                self.count(destination, &bar);
+                on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
+            }
             source.origins.iter_mut().for_each(|origins| self.tie(destination, &bar, origins));
-            on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
             match destination.lane {
                 Some(lane) => self.lanes.entries[lane].bars.push(bar),
                 None => self.undrawn += 1,
@@ -289,18 +290,13 @@ impl Activity {
         program.busy.add(&on_gpu, batch.weight);
         program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
         self.revision += batch.spans.len() as u64;
-        self.keep_open(source_id, source);
+        self.keep_open(frame.source(), source);
     }
 
     #[inline(always)]
     fn count(&mut self, destination: &Destination, bar: &Bar) {
         let totals = &mut self.totals.table.entries[destination.totals];
-        if bar.duration_ns() >= totals.durations.max_ns {
-            totals.longest = Some(*bar);
-            if let Detail::Launch(device, launch) = destination.detail {
-                totals.longest_launch = Some((device, launch));
-            }
-        }
+        totals.note_if_longest(bar, &destination.detail);
         if let Detail::Bytes(bytes) = destination.detail {
             totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(bar.times()));
         }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::bar::{self, Bar, Crowd, Tallies, Tally};
 use super::lane::Lane;
+use super::periods::Periods;
 use super::totals::GpuWork;
 use crate::Durations;
 use crate::index::{Direction, Forest, LEAF_ITEMS, Part};
@@ -16,6 +17,7 @@ const MAX_BARS_READ: u64 = 4 << 20;
 pub struct Snapshot {
     pub(super) lanes: Vec<Lane>,
     pub(super) launched: Forest<Bar>,
+    pub(super) periods: Periods,
 }
 
 /// What ended in a span of time, by the index of its totals.
@@ -53,6 +55,7 @@ impl Snapshot {
     pub fn statistics(&self, range_ns: &RangeInclusive<i64>, examined: Option<usize>) -> SpanStatistics {
         let mut statistics = SpanStatistics::default();
         statistics.uncounted = self.lanes.iter().map(|lane| tally(&lane.bars, range_ns, &mut statistics.tallies)).sum();
+        statistics.uncounted += self.periods.tally(range_ns, &mut statistics.tallies);
         tally(&self.launched, range_ns, &mut statistics.launched);
         if let Some(totals) = examined.filter(|&totals| statistics.tally(totals).is_some()) {
             let mut readable = 0;

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use tegralens_protocol::kernel_names::{Class, Label};
 use tegralens_protocol::{Launch, Operation, Work};
 
+use super::Detail;
 use super::bar::{Bar, Tally};
 use super::table::Table;
 use crate::Durations;
@@ -82,6 +83,17 @@ impl Totals {
     pub fn tally(&self) -> Option<Tally> {
         let Durations { count, total_ns, min_ns, .. } = self.durations;
         Some(Tally { count, total_ns, min_ns, longest: self.longest?, is_estimate: self.is_estimate })
+    }
+
+    /// Comes before the execution is added to the durations.
+    #[inline(always)]
+    pub(super) fn note_if_longest(&mut self, bar: &Bar, detail: &Detail) {
+        if bar.duration_ns() >= self.durations.max_ns {
+            self.longest = Some(*bar);
+            if let Detail::Launch(device, launch) = *detail {
+                self.longest_launch = Some((device, launch));
+            }
+        }
     }
 
     /// Whether it is one of the kernels that the switch for tuning hides.

@@ -246,8 +246,8 @@ impl WorkRow {
             mean_ns: totals.tally().map(|tally| tally.mean_ns()),
             min_ns: if_any(durations.min_ns),
             max_ns: if_any(durations.max_ns),
-            p50_ns: if_any(durations.percentile_ns(50)),
-            p99_ns: if_any(durations.percentile_ns(99)),
+            p50_ns: durations.percentile_ns(50),
+            p99_ns: durations.percentile_ns(99),
             particulars,
             program: totals.program,
         }

@@ -33,8 +33,8 @@ pub struct Report {
     notes: Vec<NoteRow>,
     #[serde(flatten)]
     gpu: GpuReport,
-    #[serde(skip)]
-    notices: Vec<String>,
+    warnings: Vec<String>,
+    remarks: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -191,7 +191,8 @@ impl Report {
             forgotten_events: store.events().forgotten,
             notes: notes.collect(),
             gpu: GpuReport::of(store, hides_tuning),
-            notices: store.loss_notices(),
+            warnings: store.loss_notices(),
+            remarks: store.remarks(),
         }
     }
 
@@ -250,9 +251,8 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "{}: {:.1} s", self.board.title, self.duration_s)?;
-        for notice in &self.notices {
-            writeln!(out, "Warning: {notice}")?;
-        }
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
+        self.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
         self.write_metrics(out)?;
         self.write_processes(out)?;
         self.write_events(out)?;

@@ -1,5 +1,6 @@
 //! One metric over time.
 
+mod ahead;
 mod lines;
 mod point;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use std::ops::RangeInclusive;
 
 use tegralens_protocol::Gap;
 
+use self::ahead::Ahead;
 use self::lines::Lines;
 use self::point::{Extremes, Point};
 use crate::index::{Direction, Forest, Forgetful, Found, Item, Part, RUN_ITEMS};
@@ -29,6 +31,7 @@ pub struct Series {
     pub is_level: bool,
     points: Forest<Point>,
     last: Option<Point>,
+    ahead: Ahead,
     count: u64,
     min: f64,
     max: f64,
@@ -71,6 +74,14 @@ impl Series {
         let point = (self.last.map_or(time_ns, |(last_ns, _)| time_ns.max(last_ns)), value);
         self.points.push(point);
         self.last = Some(point);
+        self.ahead.drop_until(point.0);
+    }
+
+    /// A reading, or a gap, from a preview.
+    pub(crate) fn push_ahead(&mut self, time_ns: i64, value: Option<f64>) {
+        if self.last.is_some_and(|(last_ns, _)| last_ns < time_ns) {
+            self.ahead.push((time_ns, value.unwrap_or(f64::NAN)));
+        }
     }
 
     pub(crate) fn forest(&mut self) -> &mut dyn Forgetful {
@@ -134,7 +145,8 @@ impl Series {
 
     /// The last value at or before `time_ns`, unless a gap has begun since. Where old detail has gone, it is a mean.
     pub fn value_at(&self, time_ns: i64) -> Option<f64> {
-        Some(self.point_until(time_ns)?.1).filter(|value| !value.is_nan())
+        let ahead = self.ahead.value_at(time_ns, self.last?.0);
+        ahead.or_else(|| Some(self.point_until(time_ns)?.1)).filter(|value| !value.is_nan())
     }
 
     /// The unbroken lines to draw in `range_ns`, with one more point on either side. A value holds until the next.
@@ -179,7 +191,8 @@ impl Series {
                 false
             },
         );
-        lines.end_line_at(if self.is_level { to_ns } else { to_ns.min(reached_ns.saturating_add(MAX_HOLD_NS)) });
-        lines.finish()
+        let held_ns = reached_ns.saturating_add(MAX_HOLD_NS).min(self.ahead.first_ns());
+        lines.end_line_at(if self.is_level { to_ns } else { to_ns.min(held_ns) });
+        lines.finish().into_iter().chain(self.ahead.lines(&range_ns, bucket_ns)).collect()
     }
 }

@@ -1,9 +1,11 @@
-//! What the user can ask of the window: opening, closing, recording and saving.
+//! What the user can ask of the window: opening, closing, recording, saving, exporting and fetching.
 
-use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tegralens_model::Format;
 
 use super::{App, Message};
-use crate::session::{Saved, SpanOrder, State};
+use crate::session::{Content, Order, Saved, State};
 use crate::source::Source;
 use crate::window::file_dialog::{FileDialog, Outcome, Wanted};
 use crate::window::screenshot::Screenshot;
@@ -16,6 +18,10 @@ pub(crate) enum Saving {
     Selection,
     All,
     Picture,
+    /// The selection, or without one all.
+    Export(Format),
+    /// From so long ago, or all of it.
+    BlackBox(Option<Duration>),
 }
 
 pub(crate) enum Action {
@@ -37,7 +43,7 @@ pub(crate) enum Action {
 pub(super) enum Purpose {
     Open,
     /// Of the session with this id.
-    Span(u64, RangeInclusive<i64>),
+    File(u64, Content),
     Picture,
 }
 
@@ -48,7 +54,9 @@ impl App {
             Action::Show(index) => (self.current, self.start_screen) = (index, None),
             Action::Close(index) => self.close(index),
             Action::Start => self.start_screen = Some(StartScreen::default()),
-            Action::AskForFile => self.ask(context, Purpose::Open, "Open a recording", "mcap", None),
+            Action::AskForFile => {
+                self.ask(context, Purpose::Open, "Open a recording or a tegrastats log", "mcap", None)
+            }
             Action::Save(saving) => self.ask_where_to_save(context, saving),
             Action::ToggleRecording if self.views[self.current].session.recording.is_some() => {
                 self.stop_recording(self.current)
@@ -143,9 +151,10 @@ impl App {
 
     fn tell_of(&mut self, saved: anyhow::Result<Saved>) {
         match saved {
-            Ok(Saved { path, summary }) => {
-                self.keeper.settings.note_file(&path);
-                self.tell(Message::Saved(format!("Saved {}: {summary}", path.display()), Some(path)));
+            Ok(Saved { path, summary, is_recording }) => {
+                let (text, recording) = (format!("Saved {}: {summary}", path.display()), is_recording.then_some(path));
+                recording.iter().for_each(|path| self.keeper.settings.note_file(path));
+                self.tell(Message::Saved(text, recording));
             }
             Err(error) => self.report(Err(error)),
         }
@@ -172,13 +181,25 @@ impl App {
     fn ask_where_to_save(&mut self, context: &egui::Context, saving: Saving) {
         let Some(view) = self.shown().map(|current| &self.views[current]) else { return };
         let (stem, whole_ns) = (Some(view.session.file_stem()), view.session.lock().store.span_ns());
-        match (saving, view.focus.span_ns.clone().filter(|_| saving == Saving::Selection), whole_ns) {
-            (Saving::Picture, ..) => self.ask(context, Purpose::Picture, "Save the window as a PNG", "png", stem),
-            (_, Some(span_ns), _) => {
-                self.ask(context, Purpose::Span(view.id, span_ns), "Save the selection", "mcap", stem)
+        let selection_ns = view.focus.span_ns.clone().filter(|_| saving != Saving::All);
+        let (title, format) = match (saving, selection_ns.is_some()) {
+            (Saving::Picture, _) => {
+                return self.ask(context, Purpose::Picture, "Save the window as a PNG", "png", stem);
             }
-            (_, _, Some(whole_ns)) => self.ask(context, Purpose::Span(view.id, whole_ns), "Save all", "mcap", stem),
-            _ => {}
+            (Saving::BlackBox(since), _) => {
+                let Some(ticket) = view.session.ticket.clone() else { return };
+                let purpose = Purpose::File(view.id, Content::BlackBox(ticket, since));
+                return self.ask(context, purpose, "Fetch the black box", "mcap", stem.map(|stem| stem + "-black-box"));
+            }
+            (Saving::Export(format), true) => ("Export the selection", Some(format)),
+            (Saving::Export(format), false) => ("Export all", Some(format)),
+            (_, true) => ("Save the selection", None),
+            (_, false) => ("Save all", None),
+        };
+        if let Some(range_ns) = selection_ns.or(whole_ns) {
+            let stem = stem.map(|stem| if format == Some(Format::KernelsCsv) { stem + "-kernels" } else { stem });
+            let purpose = Purpose::File(view.id, Content::Span(format, range_ns));
+            self.ask(context, purpose, title, format.map_or("mcap", Format::extension), stem);
         }
     }
 
@@ -191,9 +212,9 @@ impl App {
                 anyhow::bail!("that file is being recorded to. Choose another name")
             }
             Purpose::Picture => self.screenshot = Some(Screenshot::new(path, existing)),
-            Purpose::Span(id, range_ns) => {
+            Purpose::File(id, content) => {
                 let view = self.views.iter_mut().find(|view| view.id == id);
-                view.map(|view| view.session.saver.save_span(SpanOrder { range_ns, path, existing })).transpose()?;
+                view.map(|view| view.session.saver.save(Order { content, path, existing })).transpose()?;
             }
         }
         Ok(())

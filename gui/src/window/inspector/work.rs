@@ -101,12 +101,12 @@ fn durations_ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize, bar: Option<&B
         }
         None => (Some(&scene.store.activity().totals()[index].durations), false),
     };
-    if durations.is_none() && is_sample && !scene.is_counting {
+    if durations.map_or(is_sample && !scene.is_counting, |durations| durations.has_sums) {
         ui.label(RichText::new("Only summaries of them remain, so there is no histogram.").small().weak());
     } else {
         histogram::ui(ui, durations, bar.map(Bar::duration_ns));
     }
-    let percentile = |percent| marked(is_sample, &duration_or_dash(durations.map(|it| it.percentile_ns(percent))));
+    let percentile = |percent| marked(is_sample, &duration_or_dash(durations.and_then(|it| it.percentile_ns(percent))));
     let total = marked(tally.is_estimate, &duration_or_dash(Some(tally.total_ns)));
     ui.spacing_mut().item_spacing.x = 18.0;
     ui.columns_const(|[left, right]| {

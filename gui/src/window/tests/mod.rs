@@ -16,7 +16,7 @@ use egui::{Key, Pos2, pos2};
 use egui_kittest::Harness;
 use egui_kittest::kittest::Queryable;
 use tegralens_agent::places::Places;
-use tegralens_agent::{Agent, Config};
+use tegralens_agent::{Agent, BlackBoxOptions, Config};
 use tegralens_model::Store;
 
 use super::app::App;
@@ -24,7 +24,7 @@ use super::session_view::SessionView;
 use super::theme;
 use crate::boards::Boards;
 use crate::session::Opener;
-use crate::source::Source;
+use crate::source::{InputFile, Source};
 
 const DEMO: &str = "../gui/assets/demo.mcap";
 const GOLDEN: &str = "golden/1/recording.mcap";
@@ -39,10 +39,21 @@ fn copy_of(name: &str, directory: &Path) -> PathBuf {
     copy
 }
 
+fn frames_of(path: &Path) -> Vec<tegralens_protocol::Frame> {
+    let (file, mut frames) = (InputFile { path: path.to_owned(), interval: None }, Vec::new());
+    let take = |frame: &tegralens_protocol::Frame| {
+        frames.push(frame.clone());
+        Ok(())
+    };
+    assert_eq!(file.read(&Arc::default(), take).unwrap(), Default::default());
+    frames
+}
+
 fn agent(directory: &Path) -> Agent {
     let places = Places { state_directory: Some(directory.join("agent")) };
+    let black_box = Some(BlackBoxOptions { size_bytes: 1 << 20, keeps_all_kernels: false });
     let listen = "127.0.0.1:0".parse().unwrap();
-    Agent::start(&Config { root: "/".into(), places, listen, rate_hz: 50.0, keeps_identity: false }).unwrap()
+    Agent::start(&Config { root: "/".into(), places, listen, rate_hz: 50.0, keeps_identity: false, black_box }).unwrap()
 }
 
 impl Window {
@@ -50,7 +61,7 @@ impl Window {
     fn new(directory: &Path) -> Self {
         let boards = Boards::in_directory(Some(directory.join("config")));
         let mut app = App::new(
-            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, wake: Arc::new(drop) },
+            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, interval: None, wake: Arc::new(drop) },
             directory.into(),
         );
         app.reopen_boards();
@@ -153,7 +164,9 @@ impl Window {
     fn name_the_file(&mut self, name: &str) {
         self.0
             .get_all_by_role(Role::TextInput)
-            .find(|field| field.value().is_some_and(|it| it.ends_with(".mcap")))
+            .find(|field| {
+                field.value().is_some_and(|it| [".mcap", ".csv", ".json"].iter().any(|end| it.ends_with(end)))
+            })
             .unwrap()
             .focus();
         self.0.key_press_modifiers(egui::Modifiers::COMMAND, Key::A);

@@ -7,9 +7,8 @@ fn wait_until_saved(window: &mut Window) {
 }
 
 fn notes_in(path: &Path) -> Vec<String> {
-    let (mut reader, mut store) = (crate::source::open_recording(path, &Arc::default()).unwrap(), Store::default());
-    std::iter::from_fn(|| reader.next_frame().unwrap()).for_each(|frame| store.ingest(&frame));
-    assert_eq!(reader.damage(), Default::default());
+    let mut store = Store::default();
+    frames_of(path).iter().for_each(|frame| store.ingest(frame));
     store.notes().values().cloned().collect()
 }
 
@@ -59,11 +58,7 @@ fn a_note_is_changed_and_removed_in_the_file_and_nothing_else_changes() {
     let directory = tempfile::tempdir().unwrap();
     let mut window = Window::on_copy_of(GOLDEN, directory.path());
     let path = window.view().session.path.clone().unwrap();
-    let frames = || {
-        let mut reader = crate::source::open_recording(&path, &Arc::default()).unwrap();
-        std::iter::from_fn(|| reader.next_frame().unwrap()).collect::<Vec<_>>()
-    };
-    let before = frames();
+    let before = frames_of(&path);
     window.pin_a_note("first");
     window.pin_a_note(", then more");
     wait_until_saved(&mut window);
@@ -71,7 +66,7 @@ fn a_note_is_changed_and_removed_in_the_file_and_nothing_else_changes() {
     window.click("Note…");
     window.click("Remove");
     drop(window);
-    assert_eq!(frames(), before);
+    assert_eq!(frames_of(&path), before);
 }
 
 #[test]
@@ -112,4 +107,62 @@ fn a_long_load_shows_its_progress_and_keeps_what_it_had_when_cancelled() {
     go_on.send(()).unwrap();
     window.wait_for("Partly loaded");
     assert!(window.shows("Timeline") && window.store(|store| (1.0..20.0).contains(&store.duration_s())));
+}
+
+#[test]
+fn a_selection_is_exported_as_the_tables_count_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let span_ns = window.select(0.6, 0.62);
+    let count = window.store(|store| {
+        let statistics = store.activity().snapshot().statistics(&span_ns, None);
+        (0..store.activity().totals().len()).filter_map(|index| statistics.tally(index)).map(|it| it.count).sum::<u64>()
+    });
+    for (label, name) in
+        [("Metrics as CSV…", "a.csv"), ("Kernels as CSV…", "b.csv"), ("A trace for Perfetto…", "c.json")]
+    {
+        window.click("Export");
+        window.click(label);
+        window.name_the_file(name);
+        window.press(Key::Enter);
+        window.wait_for(&format!("{name}: "));
+    }
+    let read = |name| std::fs::read_to_string(directory.path().join(name)).unwrap();
+    assert!(read("a.csv").starts_with("time_s,wall_clock,") && !window.shows("Open it"));
+    assert_eq!([read("b.csv").lines().count() - 1, read("c.json").matches(r#""ph":"X""#).count()], [count as usize; 2]);
+}
+
+#[test]
+fn a_log_opens_as_a_recording_does_and_a_note_never_changes_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of("tegrastats/nano-terminal.log", directory.path());
+    let (path, saved) = (window.view().session.path.clone().unwrap(), directory.path().join("saved.mcap"));
+    let before = std::fs::read(&path).unwrap();
+    assert!(window.shows("The log has no times") && window.shows("Track Memory"));
+    window.pin_a_note("why");
+    window.click("Save");
+    window.click("All as a recording…");
+    window.name_the_file("saved.mcap");
+    window.press(Key::Enter);
+    window.wait_for("Saved ");
+    let store = InputFile { path: saved.clone(), interval: None }.totals(i64::MIN..=i64::MAX).unwrap();
+    assert_eq!((store.remarks(), store.series("gpu.load").unwrap().count()), (window.store(Store::remarks), 2));
+    drop(window);
+    assert_eq!((std::fs::read(&path).unwrap(), notes_in(&saved)), (before, vec!["why".to_owned()]));
+}
+
+#[test]
+fn the_black_box_is_fetched_and_opened() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = agent(directory.path());
+    let (ticket, _running) = (agent.ticket(), agent.spawn().unwrap());
+    let mut window = Window::on(Source::Board(ticket), directory.path());
+    window.wait_for("Track Memory");
+    window.click("Save");
+    window.click("The last hour…");
+    window.press(Key::Enter);
+    window.wait_for("-black-box.mcap: ");
+    window.click("Open it");
+    window.wait_until("the black box", |window| window.0.state().views.len() == 2 && window.shows("Recorded"));
+    assert!(window.store(|store| store.is_complete() && store.series("memory.used").is_some()));
 }

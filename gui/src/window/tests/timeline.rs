@@ -25,8 +25,7 @@ fn a_dragged_span_is_what_the_tables_show_and_what_a_report_of_it_counts() {
 
     let (span_ns, zero_ns) = (window.select(0.62, 0.45), window.store(Store::zero_ns).unwrap());
     let mut clipped = Store::for_totals(span_ns.start() - zero_ns..=span_ns.end() - zero_ns);
-    let mut reader = crate::source::open_recording(&copy_of(DEMO, directory.path()), &Arc::default()).unwrap();
-    std::iter::from_fn(|| reader.next_frame().unwrap()).for_each(|frame| clipped.ingest(&frame));
+    frames_of(&copy_of(DEMO, directory.path())).iter().for_each(|frame| clipped.ingest(frame));
     assert!(window.shows(&format!("{} kernels", grouped(clipped.activity().gpu_work(false).count))));
     let load = clipped.series("gpu.load").unwrap().min_mean_max().unwrap()[1];
     assert!(window.shows(&format!("Mean GPU load {load:.1}%")) && window.shows(&format!("GPU, mean {load:.1}%")));

@@ -14,13 +14,17 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn set(&self, done: u64, total: u64) {
+    pub(crate) fn set(&self, done: u64, total: u64) {
         self.done.store(done, Relaxed);
         self.total.store(total, Relaxed);
     }
 
     pub(crate) fn fraction(&self) -> f32 {
         (self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32).min(1.0)
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.total.load(Relaxed)
     }
 
     pub(crate) fn cancel(&self) {

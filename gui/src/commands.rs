@@ -1,0 +1,126 @@
+//! What the commands that need no window do and print.
+
+use std::io::{IsTerminal, Write};
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, ensure};
+use tegralens_link::Ticket;
+use tegralens_model::{Export, Format, Report, Store};
+use tegralens_protocol::Board;
+use tegralens_protocol::text::{printable, size_or_dash};
+
+use crate::boards::Boards;
+use crate::draft::{self, Existing};
+use crate::progress::Progress;
+use crate::pull::{Pull, Pulled};
+use crate::recorder::{self, Recorder};
+use crate::source::InputFile;
+
+const WHOLE_NS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+
+const NOTHING_BETWEEN: &str =
+    "the recording has nothing between --from and --to. Without them, the report gives its length";
+
+fn remember(boards: &Boards, board: &Board, ticket: &Ticket) {
+    if let Err(error) = boards.remember(&board.name, ticket) {
+        eprintln!("tegralens: {error:#}");
+    }
+}
+
+fn tell_of_saved(store: &Store, path: &Path, summary: &str) {
+    store.loss_notices().iter().for_each(|notice| eprintln!("Warning: {notice}"));
+    store.remarks().iter().for_each(|remark| eprintln!("{remark}"));
+    eprintln!("Saved {}: {summary}.", printable(&path.display().to_string()));
+}
+
+/// Ctrl-C cancels it, so that no draft is left behind.
+fn cancellable() -> anyhow::Result<Arc<Progress>> {
+    let progress = Arc::<Progress>::default();
+    let on_signal = Arc::clone(&progress);
+    ctrlc::set_handler(move || on_signal.cancel())?;
+    Ok(progress)
+}
+
+pub(crate) fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let on_signal = Arc::clone(&stop);
+    // Relaxed, like the recorder's load: the flag guards no other memory.
+    ctrlc::set_handler(move || on_signal.store(true, Ordering::Relaxed))?;
+
+    let path = printable(&recorder.path.display().to_string());
+    let store = recorder.run(&stop, |progress| match progress {
+        recorder::Progress::Started(board) => {
+            remember(boards, board, &recorder.ticket);
+            eprintln!("Recording {} to {path}. Ctrl-C stops.", board.title());
+        }
+        recorder::Progress::Interrupted(error) => eprintln!("Reconnecting: {error}."),
+        recorder::Progress::Resumed => eprintln!("Connected again."),
+    })?;
+    tell_of_saved(&store, &recorder.path, &recorder::summary(&store));
+    Ok(())
+}
+
+pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
+    // A terminal's line is overwritten. A log gets a line for each tenth.
+    let (step, end) = if std::io::stderr().is_terminal() { (1, '\r') } else { (10, '\n') };
+    let (progress, mut shown_percent) = (cancellable()?, 0);
+    let Pulled { store, problem } = pull.run(&progress, |error| {
+        error.into_iter().for_each(|error| eprintln!("Reconnecting: {error}."));
+        let percent = (100.0 * progress.fraction()) as u32 / step * step;
+        if std::mem::replace(&mut shown_percent, percent) != percent {
+            eprint!("Fetched {percent}% of {}{end}", size_or_dash(Some(progress.total())));
+        }
+    })?;
+    store.board().into_iter().for_each(|board| remember(boards, board, &pull.ticket));
+    problem.into_iter().for_each(|problem| eprintln!("Warning: the black box has paused: {problem}."));
+    tell_of_saved(&store, &pull.path, &recorder::summary(&store));
+    Ok(())
+}
+
+pub(crate) fn report(
+    file: &InputFile,
+    clip_ns: RangeInclusive<i64>,
+    json: bool,
+    hides_tuning: bool,
+) -> anyhow::Result<()> {
+    let store = file.totals(clip_ns.clone())?;
+    ensure!(store.span_ns().is_some() || clip_ns == WHOLE_NS, NOTHING_BETWEEN);
+    let report = Report::of(&store, hides_tuning);
+    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+/// The file is read twice: first for its columns and its time axis.
+pub(crate) fn export(
+    file: &InputFile,
+    clip_ns: RangeInclusive<i64>,
+    format: Format,
+    path: &Path,
+    existing: Existing,
+) -> anyhow::Result<()> {
+    ensure!(
+        !draft::is_same_file(&file.path, path),
+        "that would replace the file that is read. Choose another --output"
+    );
+    let store = file.totals(WHOLE_NS)?;
+    ensure!(file.path.is_file(), "a pipe cannot be read twice, as an export needs. Save it to a file first");
+    let (whole_ns, zero_ns) =
+        store.span_ns().zip(store.zero_ns()).context("it holds no data. Record for some seconds")?;
+    let range_ns = clip_ns.start().saturating_add(zero_ns)..=clip_ns.end().saturating_add(zero_ns);
+    ensure!(range_ns.start() <= whole_ns.end() && whole_ns.start() <= range_ns.end(), NOTHING_BETWEEN);
+    ensure!(
+        format != Format::KernelsCsv || !store.activity().totals().is_empty(),
+        "it holds no kernels. Trace a program with `tegralens-agent run` while you record, or export --table metrics"
+    );
+    let progress = cancellable()?;
+    let summary = draft::write(path, existing, true, |output| {
+        let mut export = Export::new(format, &store, range_ns, output)?;
+        file.read(&progress, |frame| Ok(export.take(frame)?))?;
+        Ok(export.finish()?)
+    });
+    tell_of_saved(&store, path, &summary.with_context(|| format!("cannot save {}", path.display()))?);
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! Bad links, through a relay, and bad neighbours.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tegralens_link::{Identity, LinkError, Ticket};
+use tegralens_protocol::{Kind, Log, Payload, ProbeStatus};
+use tegralens_tests::{Rig, Seen, Watcher, asset, frames_of, wait_until};
+
+use crate::relay::{Relay, Weather};
+use crate::{GPU_LOAD_FILE, ORIN};
+
+const OUTAGE: Duration = Duration::from_secs(60);
+
+fn reading_numbers(seen: &Seen) -> Vec<u64> {
+    let of_readings = seen.frames.iter().filter(|(frame, _)| frame.log() == Log::Readings);
+    of_readings.filter_map(|(frame, _)| Some(frame.position()?.sequence)).collect()
+}
+
+/// Each frame came once and in order, and the store has counted each value once.
+#[track_caller]
+fn assert_has_every_reading(seen: &Seen) {
+    let numbers = reading_numbers(seen);
+    assert!(numbers.iter().copied().eq(1..=numbers.len() as u64));
+    let last = seen.frames.iter().rev().find_map(|(it, _)| it.position().filter(|_| it.log() == Log::Readings));
+    assert_eq!(seen.store.all_series().map(|series| series.count()).sum::<u64>(), last.unwrap().tally);
+    assert_eq!((seen.store.losses().readings, seen.store.holes(Log::Readings, &(0..=i64::MAX))), (0, &[][..]));
+}
+
+fn wait_for_load(rig: &Rig, watcher: &Watcher, permille: u32) {
+    rig.set(GPU_LOAD_FILE, &format!("{permille}\n"));
+    watcher.wait_until(|seen| seen.value("gpu.load") == Some(f64::from(permille) / 10.0));
+}
+
+/// Sends the demo's kernels over and over, about a MB a second, while `meanwhile` runs.
+fn flood(rig: &Rig, meanwhile: impl FnOnce()) {
+    let (demo, is_over) = (frames_of(&asset("../gui/assets/demo.mcap")), AtomicBool::new(false));
+    let mut probe = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+    probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let kernels = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).cycle();
+            for frame in kernels.take_while(|_| !is_over.load(Ordering::SeqCst)) {
+                probe.write_all(frame.as_bytes()).unwrap();
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(meanwhile));
+        is_over.store(true, Ordering::SeqCst);
+        outcome.unwrap();
+    });
+}
+
+/// Both in one test, so that the minute is waited once.
+#[test]
+fn a_minute_of_outage_loses_no_reading() {
+    std::thread::scope(|scope| {
+        scope.spawn(the_newest_readings_come_before_the_gap_is_filled);
+        scope.spawn(what_the_history_no_longer_has_comes_from_the_black_box);
+    });
+}
+
+fn the_newest_readings_come_before_the_gap_is_filled() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) = rig.serve();
+    let relay = Relay::to(&ticket);
+    let watcher = Watcher::new(&relay.ticket);
+    wait_for_load(&rig, &watcher, 500);
+    relay.set_cut(true);
+    std::thread::sleep(OUTAGE);
+    rig.set(GPU_LOAD_FILE, "999\n");
+    relay.set_rate(6000);
+
+    let highest = |seen: &Seen| seen.store.series("gpu.load").unwrap().min_mean_max().unwrap()[2];
+    watcher.wait_until(|seen| seen.value("gpu.load") == Some(99.9));
+    {
+        let seen = watcher.seen();
+        let (lag_ns, now_ns) = (seen.store.backfill_ns().unwrap(), *seen.store.span_ns().unwrap().end());
+        assert!(highest(&seen) == 50.0 && lag_ns > 20_000_000_000);
+        assert_eq!(seen.store.value_at("gpu.load", now_ns - lag_ns + 5_000_000_000), None, "still on its way");
+    }
+    relay.set_cut(false);
+    watcher.wait_until(|seen| highest(seen) == 99.9 && seen.store.backfill_ns().is_none());
+    assert_has_every_reading(&watcher.seen());
+}
+
+fn what_the_history_no_longer_has_comes_from_the_black_box() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) =
+        rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", "200", "--black-box", "4MB"]));
+    let relay = Relay::to(&ticket);
+    let watcher = Watcher::new(&relay.ticket);
+    wait_for_load(&rig, &watcher, 500);
+    relay.set_cut(true);
+    std::thread::sleep(OUTAGE);
+    let reached = reading_numbers(&watcher.seen()).len() as u64;
+    wait_until(|| {
+        let newcomer = Watcher::new(&ticket);
+        newcomer.wait_until(|seen| !reading_numbers(seen).is_empty());
+        let has_left = reading_numbers(&newcomer.seen())[0] > reached + 1;
+        std::thread::sleep(Duration::from_secs(u64::from(!has_left)));
+        has_left
+    });
+    rig.set(GPU_LOAD_FILE, "999\n");
+    relay.set_cut(false);
+    watcher.wait_until(|seen| seen.store.series("gpu.load").unwrap().min_mean_max().unwrap()[2] == 99.9);
+    assert_has_every_reading(&watcher.seen());
+}
+
+#[test]
+fn a_fifth_of_all_packets_lost_and_the_rest_reordered_loses_no_reading() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) = rig.serve();
+    let relay = Relay::to(&ticket);
+    relay.set(Weather { loss: 0.2, jitter: Duration::from_millis(150), bytes_per_second: None });
+    let watcher = Watcher::new(&relay.ticket);
+    watcher.wait_until(|seen| reading_numbers(seen).len() > 150);
+    wait_for_load(&rig, &watcher, 999);
+    assert_has_every_reading(&watcher.seen());
+}
+
+#[test]
+fn on_a_thin_link_readings_stay_live_and_the_loss_of_kernels_is_counted() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) = rig.serve();
+    let relay = Relay::to(&ticket);
+    relay.set_rate(60_000);
+    let watcher = Watcher::new(&relay.ticket);
+    flood(&rig, || {
+        watcher.wait_until(|seen| seen.store.losses().kernels > 0);
+        // The stream of kernels has half a MiB waiting.
+        let (operations, before_bytes) = (watcher.seen().operations(), relay.passed_bytes());
+        wait_for_load(&rig, &watcher, 999);
+        assert!(relay.passed_bytes() - before_bytes < 256 << 10);
+        watcher.wait_until(|seen| seen.operations() > operations);
+    });
+    let seen = watcher.seen();
+    assert_has_every_reading(&seen);
+    assert!(seen.store.loss_notices()[0].contains("kernels or other traced operations were lost"));
+}
+
+#[test]
+fn a_stalled_viewer_and_a_crowd_without_the_secret_disturb_no_other() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) = rig.serve();
+    let (good, stalled) = (Watcher::new(&ticket), Watcher::new(&ticket));
+    [&good, &stalled].into_iter().for_each(|watcher| wait_for_load(&rig, watcher, 100));
+    let stall = stalled.seen();
+    let guess = Ticket { secret: Identity::generate().unwrap().secret(), ..ticket.parse().unwrap() }.reveal();
+    flood(&rig, || {
+        let crowd: Vec<_> = (0..100).map(|_| Watcher::new(&guess)).collect();
+        wait_for_load(&rig, &good, 200);
+        wait_for_load(&rig, &Watcher::new(&ticket), 300);
+        crowd.iter().for_each(|it| {
+            it.wait_until(|seen| seen.errors.contains(&LinkError::WrongSecret) && seen.frames.is_empty())
+        });
+        good.wait_until(|seen| seen.operations() > 500_000);
+    });
+    let seen = good.seen();
+    assert_has_every_reading(&seen);
+    assert_eq!((seen.connections, seen.store.losses()), (1, Default::default()));
+    drop(seen);
+    drop(stall);
+    wait_for_load(&rig, &stalled, 400);
+    assert_has_every_reading(&stalled.seen());
+}
