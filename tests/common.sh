@@ -17,8 +17,9 @@ wait_until() {
     return 1
 }
 
+# shellcheck disable=SC2120 # Its flags are optional.
 start_agent() {
-    "${agent[@]}" serve --listen 127.0.0.1:0 &
+    "${agent[@]}" serve --listen 127.0.0.1:0 "$@" &
     wait_until "${agent[@]}" ticket
 }
 

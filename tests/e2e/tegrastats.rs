@@ -1,5 +1,6 @@
 //! tegrastats logs through the real command: our own samples, and those that users have published.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
@@ -64,27 +65,25 @@ fn published_logs_give_what_is_expected() {
 }
 
 #[test]
-fn a_log_has_the_names_that_the_agent_gives_on_its_board() {
-    let cases = [
-        ("orin.log", "agx-orin-r36", "power.NC swap.cached"),
-        ("nano-terminal.log", "nano-r32", "iram.total iram.used swap.cached"),
-        ("xavier-script.log", "agx-xavier-r35", "mts.background mts.foreground"),
-        ("thor.log", "agx-thor-r38", ""),
-    ];
-    let names = |json: &Value| -> Vec<String> {
-        ["metrics", "unavailable"].iter().flat_map(|key| json[key].as_object().unwrap().keys().cloned()).collect()
-    };
-    let found = cases.map(|(log, board, _)| {
-        let rig = Rig::new(board);
-        let (of_log, of_board) = (names(&rig.report(asset("tegrastats").join(log))), names(&rig.status()));
-        // A tree's counters stand still, so it gives no CPU load.
-        of_log
+fn a_log_has_the_names_that_the_agent_gives() {
+    let names = |json: Value| {
+        ["metrics", "unavailable"]
+            .map(|key| json[key].as_object().unwrap().clone())
             .into_iter()
-            .filter(|name| !of_board.contains(name) && !name.starts_with("cpu."))
-            .collect::<Vec<_>>()
-            .join(" ")
-    });
-    assert_eq!(found, cases.map(|(.., only_in_log)| only_in_log));
+            .flatten()
+            .map(|(name, _)| name)
+    };
+    let of_boards: BTreeSet<_> =
+        tegralens_tests::boards().iter().flat_map(|board| names(Rig::new(board).status())).collect();
+    let logs = ["orin.log", "nano-terminal.log", "xavier-script.log", "thor.log"];
+    let of_logs: BTreeSet<_> =
+        logs.iter().flat_map(|log| names(Rig::new(ORIN).report(asset("tegrastats").join(log)))).collect();
+    // A tree's counters stand still, so it gives no CPU load.
+    let only_in_logs: Vec<_> = of_logs.difference(&of_boards).filter(|name| !name.starts_with("cpu.")).collect();
+    assert_eq!(
+        only_in_logs,
+        ["iram.total", "iram.used", "mts.background", "mts.foreground", "power.NC", "swap.cached"]
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod busy;
+mod made_up;
 mod rig;
 mod tree;
 mod watcher;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use busy::BusyOrin;
+pub use made_up::{MadeUpBoard, TICK_NS};
 pub use rig::{Rig, Running, error_of, output_of, status_of};
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Reader;

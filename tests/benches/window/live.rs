@@ -7,8 +7,8 @@ use tegralens::Headless;
 use tegralens_link::{Event, Identity, Listener, Start, Subscription, Ticket};
 use tegralens_protocol::{Frame, Log};
 
-use crate::source::MadeUpBoard;
 use crate::{frames, resident_bytes, spread};
+use tegralens_tests::MadeUpBoard;
 
 const KERNELS_PER_SECOND: u64 = 2_000_000;
 const TICKS: usize = 500;

@@ -8,7 +8,6 @@ mod frames;
 mod idle;
 mod live;
 mod recorded;
-mod source;
 
 use std::time::Duration;
 

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tegralens::Headless;
-use tegralens_protocol::recording::{Reader, Writer};
+use tegralens_protocol::recording::Reader;
 use tegralens_protocol::{Decoder, Log, Message, Span};
+use tegralens_tests::MadeUpBoard;
 
-use crate::source::{MadeUpBoard, TICK_NS};
 use crate::{frames, resident_bytes, spread};
 
 const SELECTIONS: usize = 200;
@@ -16,7 +16,7 @@ const FRAME_PERIOD: Duration = Duration::from_millis(200);
 
 pub(crate) fn measure(seconds: u64, kernels_per_second: u64) {
     let file = tempfile::Builder::new().suffix(".mcap").tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let kernels = write(file.path(), seconds, kernels_per_second) as f64;
+    let kernels = MadeUpBoard::new(kernels_per_second).record(file.path(), seconds) as f64;
     let megabytes = file.path().metadata().unwrap().len() as f64 / 1e6;
     println!("{:.1} million kernels and {seconds} s of 100 metrics, in {megabytes:.0} MB", kernels / 1e6);
 
@@ -41,19 +41,6 @@ pub(crate) fn measure(seconds: u64, kernels_per_second: u64) {
     measure_selections(&window);
     drop(window);
     measure_baseline(file.path(), kernels);
-}
-
-/// Gives the number of kernels.
-fn write(path: &Path, seconds: u64, kernels_per_second: u64) -> u64 {
-    let mut board = MadeUpBoard::new(kernels_per_second);
-    let mut writer = Writer::new(std::io::BufWriter::new(std::fs::File::create(path).unwrap())).unwrap();
-    writer.write(&MadeUpBoard::greeting()).unwrap();
-    for _ in 0..seconds {
-        (0..1_000_000_000 / TICK_NS).flat_map(|_| board.tick()).for_each(|frame| writer.write(&frame).unwrap());
-        writer.flush().unwrap();
-    }
-    writer.finish().unwrap().into_inner().unwrap();
-    board.kernels()
 }
 
 /// The window draws meanwhile, at the pace that it has for a load.

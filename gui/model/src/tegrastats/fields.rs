@@ -195,6 +195,10 @@ impl Parser<'_> {
             // Another program's words, on the same line.
             engine if engine.bytes().any(|byte| byte.is_ascii_lowercase()) => None,
             engine => {
+                // Thor alone numbers its first codecs. They share one clock, which is what the agent reads.
+                if ["NVENC0", "NVDEC0"].contains(&engine) {
+                    self.set(Column::EngineClock("video"), clock)?;
+                }
                 let is_load_off = clock == Value::Off && self.columns.find(Column::EngineLoad(engine)).is_some();
                 let load = if is_load_off { load.max(Value::Off) } else { load };
                 self.set_both([Column::EngineLoad(engine), Column::EngineClock(engine)], [load, clock])

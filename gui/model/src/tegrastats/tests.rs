@@ -58,7 +58,10 @@ fn each_form_of_field_gives_its_metrics() {
             "MSENC 716 NVDEC0_FREQ @314 NVDLA1 off",
             "engine.nvenc.clock=716000000 engine.nvdec.clock=314000000 engine.dla1.clock=Asleep",
         ),
-        ("VIC_FREQ 25%@115 NVDLA0_LOAD 7%", "engine.vic.load=25 engine.vic.clock=115000000 engine.dla0.load=7"),
+        (
+            "VIC_FREQ 25%@115 NVDLA0_LOAD 7% NVENC0_FREQ @314",
+            "engine.vic.load=25 engine.vic.clock=115000000 engine.dla0.load=7 engine.video.clock=314000000",
+        ),
         ("MTS fg 1% bg 2% EDP limit 1912", "mts.foreground=1 mts.background=2 edp.cpu_clock_limit=1912000000"),
         ("CV0@-256C AO@-0.5C PMIC@100C", "temperature.cv0=Asleep temperature.ao=-0.5 temperature.pmic-die=NotOnBoard"),
         (

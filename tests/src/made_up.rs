@@ -1,17 +1,21 @@
 //! The frames of a made-up board: three traced programs, 100 metrics at 10 Hz that all move, 40 processes, and events.
 
 use tegralens_protocol::metric::{self, Band};
+use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{
     ActivityEncoder, Board, Event, Events, Frame, Log, Metric, Payload, Position, Process, ProcessTable,
     ProcessesEncoder, ReadingsEncoder, Source, event,
 };
-use tegralens_tests::Workload;
 
-pub(crate) const TICK_NS: u64 = 100_000_000;
+use crate::Workload;
+
+/// Between two readings.
+pub const TICK_NS: u64 = 100_000_000;
 const START_NS: u64 = 86_400_000_000_000;
 const METRICS: usize = 100;
 
-pub(crate) struct MadeUpBoard {
+/// See the module.
+pub struct MadeUpBoard {
     random: fastrand::Rng,
     /// With the middle of their raw values, and how far those stray.
     metrics: Vec<(Metric, i64, i64)>,
@@ -49,7 +53,8 @@ fn metrics() -> Vec<(Metric, i64, i64)> {
 }
 
 impl MadeUpBoard {
-    pub(crate) fn new(kernels_per_second: u64) -> Self {
+    /// With so many kernels from all programs together.
+    pub fn new(kernels_per_second: u64) -> Self {
         let workload = Workload::default();
         let program =
             |(index, name): (u64, _)| (workload.started(name, START_NS + index * 100_000), ActivityEncoder::default());
@@ -65,16 +70,18 @@ impl MadeUpBoard {
         }
     }
 
-    pub(crate) fn greeting() -> Frame {
+    /// What comes before its first tick.
+    pub fn greeting() -> Frame {
         Board { name: "made-up".into(), ..Board::default() }.to_frame(START_NS).unwrap()
     }
 
-    pub(crate) fn kernels(&self) -> u64 {
+    /// How many it has run.
+    pub fn kernels(&self) -> u64 {
         self.programs.iter().map(|(workload, _)| workload.kernels).sum()
     }
 
     /// The frames of the next tenth of a second.
-    pub(crate) fn tick(&mut self) -> Vec<Frame> {
+    pub fn tick(&mut self) -> Vec<Frame> {
         self.tick += 1;
         let time_ns = START_NS + self.tick * TICK_NS + self.random.u64(..200_000);
         let mut frames: Vec<_> = self.readings(time_ns).into_iter().map(|(frame, items)| (0, frame, items)).collect();
@@ -93,6 +100,18 @@ impl MadeUpBoard {
             frame.stamped(log, source, *position)
         };
         frames.into_iter().map(stamp).collect()
+    }
+
+    /// Writes a recording, and gives the number of kernels.
+    pub fn record(mut self, path: &std::path::Path, seconds: u64) -> u64 {
+        let mut writer = Writer::new(std::io::BufWriter::new(std::fs::File::create(path).unwrap())).unwrap();
+        writer.write(&Self::greeting()).unwrap();
+        for _ in 0..seconds {
+            (0..1_000_000_000 / TICK_NS).flat_map(|_| self.tick()).for_each(|frame| writer.write(&frame).unwrap());
+            writer.flush().unwrap();
+        }
+        writer.finish().unwrap().into_inner().unwrap();
+        self.kernels()
     }
 
     fn readings(&mut self, time_ns: u64) -> Vec<(Frame, u64)> {

@@ -1,0 +1,30 @@
+//! What any local program may send to the probe's socket. All that the agent passes on or keeps must decode.
+#![no_main]
+
+use std::time::Duration;
+
+use tegralens_agent::BlackBoxOptions;
+use tegralens_agent::stepper::Stepper;
+use tegralens_fuzz::{frames_of_file, mended_frames, use_frames};
+use tegralens_protocol::{Frame, Kind, Payload, ProbeStatus};
+
+/// That of the golden frames.
+const NOW_NS: u64 = 1_000_300_000_000;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let directory = tempfile::tempdir().unwrap();
+    let options = BlackBoxOptions { size_bytes: 8 << 20, keeps_all_kernels: false };
+    let mut stepper = Stepper::new(directory.path(), directory.path().into(), options, Duration::from_secs(1), NOW_NS);
+    let mut frames = mended_frames(bytes);
+    // The others end the connection at once, which the unmended bytes try.
+    frames.retain(|it| [Kind::PROBE_STATUS, Kind::ACTIVITY, Kind::CUDA_MEMORY, Kind(999)].contains(&it.kind()));
+    frames.insert(0, ProbeStatus::default().to_frame(NOW_NS).unwrap());
+    for (pid, bytes) in [(1, frames.iter().flat_map(Frame::as_bytes).copied().collect()), (2, bytes.to_vec())] {
+        let _ = stepper.hear_probe(pid, &bytes, NOW_NS).unwrap();
+    }
+    let passed_on = stepper.write(NOW_NS);
+    let file = std::fs::read_dir(directory.path().join("black-box")).unwrap().next().unwrap().unwrap();
+    for frames in [passed_on, frames_of_file(&std::fs::read(file.path()).unwrap())] {
+        assert_eq!(use_frames(&frames).losses().malformed_frames, 0);
+    }
+});

@@ -1,0 +1,20 @@
+//! Any file as a recording and as a black box's, and as damage in front of a sound recording's chunks.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use tegralens_fuzz::{frames_of_file, use_frames};
+use tegralens_model::Splicer;
+use tegralens_protocol::Frame;
+
+const GOLDEN: &[u8] = include_bytes!("../../../golden/1/recording.mcap");
+const HEADER_BYTES: usize = 51;
+
+static GOLDEN_FRAMES: LazyLock<Vec<Frame>> = LazyLock::new(|| frames_of_file(GOLDEN));
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    use_frames(&frames_of_file(bytes));
+    Splicer::new(100..=900).splice(0, bytes, 0, |_| Ok(())).unwrap();
+    let (header, chunks) = GOLDEN.split_at(HEADER_BYTES);
+    assert!(frames_of_file(&[header, bytes, chunks].concat()).ends_with(&GOLDEN_FRAMES));
+});

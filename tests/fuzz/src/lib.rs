@@ -1,0 +1,52 @@
+//! What the targets share: whatever is decoded must also survive all that the laptop does with it.
+
+use std::hint::black_box;
+
+use tegralens_model::{Export, Format, Input, Report, Store};
+use tegralens_protocol::Frame;
+
+const ENVELOPE_BYTES: usize = 36;
+
+/// Cuts `bytes` into frames, and mends each length that overruns them, so that more mutations reach a payload.
+pub fn mended_frames(mut bytes: &[u8]) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    while let Some(room) = bytes.len().checked_sub(ENVELOPE_BYTES) {
+        let length = room.min(u16::from_le_bytes([bytes[0], bytes[1]]).into());
+        let (frame, rest) = bytes.split_at(ENVELOPE_BYTES + length);
+        frames.extend(Frame::from_bytes(&[&(length as u32).to_le_bytes(), &frame[4..]].concat()));
+        bytes = rest;
+    }
+    frames
+}
+
+/// As far as they can be read.
+pub fn frames_of_file(bytes: &[u8]) -> Vec<Frame> {
+    let mut input = Input::new(std::io::Cursor::new(bytes.to_vec()), None).ok();
+    std::iter::from_fn(|| input.as_mut()?.next_frame().ok()?).collect()
+}
+
+/// Stores, reports, draws, cuts and exports them.
+pub fn use_frames(frames: &[Frame]) -> Store {
+    let mut store = Store::default();
+    for frame in frames {
+        store.preview(frame);
+        store.ingest(frame);
+    }
+    black_box(Report::of(&store, false).to_string());
+    let Some(span_ns) = store.span_ns() else { return store };
+    let bucket_ns = (span_ns.end() - span_ns.start()) / 64 + 1;
+    store.all_series().for_each(|series| drop(black_box(series.lines(span_ns.clone(), bucket_ns))));
+    store.activity().lanes().iter().for_each(|lane| drop(black_box(lane.fold(&span_ns, bucket_ns))));
+    store.activity().programs().iter().for_each(|it| drop(black_box(it.busy.curve(span_ns.clone(), bucket_ns, &[]))));
+    black_box(store.activity().snapshot().statistics(&span_ns, Some(0)));
+
+    let mut cutter = store.cutter(span_ns.clone());
+    let format = [Format::MetricsCsv, Format::KernelsCsv, Format::Perfetto][frames.len() % 3];
+    let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
+    for frame in frames {
+        cutter.take(frame).unwrap();
+        export.take(frame).unwrap();
+    }
+    export.finish().unwrap();
+    store
+}
