@@ -131,6 +131,12 @@ impl History {
     }
 }
 
+/// Stands in for the frames after `from`, up to `to`.
+pub(crate) fn missed(log: Log, from: Position, to: Position, time_ns: u64) -> Option<Frame> {
+    let missed = Missed { frames: to.sequence - from.sequence, items: to.tally.saturating_sub(from.tally) };
+    Some(missed.to_frame(time_ns).ok()?.stamped(log, 0, to))
+}
+
 /// One reader's place in one log.
 pub(crate) struct Cursor {
     log: Log,
@@ -159,9 +165,7 @@ impl Cursor {
             None => {
                 let leaps = self.leaps_after.is_some_and(|sequence| sequence < self.position.sequence);
                 let index = if leaps { ring.index_of_newest_segment() } else { 0 };
-                let (from, to) = (self.position, ring.position_before(index));
-                let missed = Missed { frames: to.sequence - from.sequence, items: to.tally.saturating_sub(from.tally) };
-                missed.to_frame(ring.entries.get(index)?.time_ns).ok()?.stamped(self.log, 0, to)
+                missed(self.log, self.position, ring.position_before(index), ring.entries.get(index)?.time_ns)?
             }
         };
         self.position = frame.position()?;
@@ -216,6 +220,21 @@ mod tests {
         assert_eq!(missed, Missed { frames: 100_000 - kept, items: 3 * (100_000 - kept) });
         assert!(frames.iter().map(|frame| frame.as_bytes().len()).sum::<usize>() <= CAPACITY_BYTES[1]);
         assert_eq!(drain(&mut readings).iter().map(Frame::kind).collect::<Vec<_>>(), [Kind::BOARD; 10]);
+    }
+
+    #[test]
+    fn a_leaping_cursor_starts_with_the_oldest_and_after_falling_off_goes_on_with_the_newest_segment() {
+        let history = History::new(1);
+        let mut cursor = history.cursor(Log::Activity, Start::Oldest, 0).leaping();
+        for expected_frames in [1 + MAX_FRAMES, 1 + 12] {
+            append(&history, Log::Activity, 0..10_000);
+            let segment = tegralens_protocol::ProcessesEncoder::default().encode(0, &Default::default()).unwrap();
+            history.append(Log::Activity, 0, segment, 3);
+            append(&history, Log::Activity, 0..10);
+            let frames = drain(&mut cursor);
+            let missed = Missed::from_frame(&frames[0]).unwrap();
+            assert_eq!((frames.len(), missed.items), (expected_frames, 3 * (10_012 - expected_frames as u64)));
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use crate::black_box::Access;
-use crate::history::{Cursor, History};
+use crate::history::{self, Cursor, History};
 use crate::intake::Probes;
 use crate::sampler::{self, Latest};
 use crate::{lock, monotonic_ns};
@@ -90,7 +90,11 @@ impl Audience {
                     shelf.readings_after(run_id, sequence).all(|it| found.blocking_send(it).is_ok())
                 });
                 while let Some(frame) = frames.recv().await {
-                    cursor.position = frame.position()?;
+                    let (from, to) = (cursor.position, frame.position()?);
+                    let is_next = to.sequence == from.sequence + 1;
+                    let frame =
+                        if is_next { frame } else { history::missed(Log::Readings, from, to, frame.time_ns())? };
+                    cursor.position = to;
                     sender.send(&frame).await.ok()?;
                 }
             }

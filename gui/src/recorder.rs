@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail};
 use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
 use tegralens_model::{Category, Store};
 use tegralens_protocol::recording::{Syncer, Writer};
-use tegralens_protocol::{Begin, Board, Frame, Payload};
+use tegralens_protocol::{Begin, Board, Frame, Kind, Payload, Remark};
 
 use crate::draft::Existing;
 
@@ -18,6 +18,12 @@ use crate::draft::Existing;
 const FLUSH_PERIOD: Duration = Duration::from_secs(1);
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
+
+/// How long a recorder that is told to stop waits for a gap to be filled.
+const BACKFILL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Readings come at least each second.
+const NOTABLE_LACK: Duration = Duration::from_secs(3);
 
 /// When the disk is slower than the link, the rest waits in the agent's history.
 const QUEUED_FRAMES: usize = 64;
@@ -88,17 +94,30 @@ impl Recorder {
         mut report: impl FnMut(Progress<'_>),
     ) -> std::io::Result<Option<LinkError>> {
         let started = Instant::now();
-        let mut flushed = started;
-        let mut is_connected = true;
-        while !is_set(stop) && self.duration.is_none_or(|duration| started.elapsed() < duration) {
+        let (mut flushed, mut heard, mut is_connected) = (started, started, true);
+        // The times of the newest frame of the readings log that is known of, and of the last that was written.
+        let (mut newest_ns, mut written_ns, mut ending) = (0, 0, None);
+        loop {
+            if is_set(stop) || self.duration.is_some_and(|duration| started.elapsed() >= duration) {
+                let (asked, until_ns) = *ending.get_or_insert((Instant::now(), newest_ns));
+                if written_ns >= until_ns || !is_connected || asked.elapsed() >= BACKFILL_PATIENCE {
+                    break;
+                }
+            }
             match events.recv_timeout(POLL_PERIOD) {
-                Ok(Event::Frame(frame)) => output.write(&frame)?,
+                Ok(Event::Frame(frame)) => {
+                    output.write(&frame)?;
+                    if frame.kind() == Kind::READINGS {
+                        (heard, written_ns) = (Instant::now(), frame.time_ns());
+                    }
+                }
+                Ok(Event::Preview(frame)) if frame.kind() == Kind::READINGS => newest_ns = frame.time_ns(),
                 Ok(Event::Disconnected(error)) if error.is_final() => return Ok(Some(error)),
                 Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => {
                     report(Progress::Interrupted(&error))
                 }
                 Ok(Event::Connected) => {
-                    is_connected = true;
+                    (is_connected, newest_ns) = (true, 0);
                     report(Progress::Resumed);
                 }
                 _ => {}
@@ -113,6 +132,12 @@ impl Recorder {
             if let Event::Frame(frame) = event {
                 output.write(&frame)?;
             }
+        }
+        let lack = heard.elapsed().max(Duration::from_nanos(newest_ns.saturating_sub(written_ns)));
+        if lack >= NOTABLE_LACK {
+            let text =
+                format!("The last {} s before the recording was stopped never came from the board.", lack.as_secs());
+            output.write(&Remark { text, is_loss: false }.to_frame(0).map_err(std::io::Error::other)?)?;
         }
         self.write_notes(output).map(|()| None)
     }

@@ -7,6 +7,8 @@ use crate::frame::MAX_TIME_NS;
 use crate::payload::ensure;
 use crate::{DecodeError, Frame, Kind, Operation, Payload};
 
+const MAX_SUMS: usize = 16_384;
+
 /// The executions of one name in one [`Period`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Sum {
@@ -24,6 +26,11 @@ pub struct Sum {
     pub longest_age_ns: u64,
     /// What they moved, if they are copies or memsets.
     pub bytes: u64,
+}
+
+impl Sum {
+    /// Far above a second of the fastest storm. It keeps counts from overflowing.
+    pub const MAX_COUNT: u64 = 1 << 30;
 }
 
 /// The work in the batches that a probe sent within a second.
@@ -56,23 +63,15 @@ pub struct Digest {
     pub records: u64,
 }
 
-impl Digest {
-    /// The most sums in a frame.
-    pub const MAX_SUMS: usize = 16_384;
-}
-
 impl Payload for Digest {
     const KIND: Kind = Kind::DIGEST;
 }
 
 pub(crate) fn decode(frame: &Frame) -> Result<Digest, DecodeError> {
-    /// Far above a second of the fastest storm. It keeps counts from overflowing.
-    const MAX_COUNT: u64 = 1 << 30;
-
     let digest = Digest::from_frame(frame)?;
     let Digest { names, operations, periods, records } = &digest;
     let sums: usize = periods.iter().map(|period| period.sums.len().max(1)).sum();
-    let is_small = sums.max(operations.len()).max(names.len()) <= Digest::MAX_SUMS;
+    let is_small = sums.max(operations.len()).max(names.len()) <= MAX_SUMS;
     ensure(is_small && *records <= MAX_LOST_PER_BATCH, "it holds too many operations")?;
     ensure(names.iter().all(|name| name.len() <= MAX_NAME_BYTES), "its names are too long")?;
     let is_named = |it: &Operation| it.work.is_on_gpu() && it.work.names().all(|name| (name.0 as usize) < names.len());
@@ -83,7 +82,7 @@ pub(crate) fn decode(frame: &Frame) -> Result<Digest, DecodeError> {
         ensure(weight.is_none_or(|weight| (1..=MAX_WEIGHT).contains(&weight)), "its weight is out of range")?;
         let is_sound = |sum: &Sum| {
             (sum.operation as usize) < operations.len()
-                && (1..=MAX_COUNT).contains(&sum.count)
+                && (1..=Sum::MAX_COUNT).contains(&sum.count)
                 && sum.min_ns <= sum.max_ns
                 && sum.max_ns.saturating_add(sum.longest_age_ns) <= length_ns
         };

@@ -126,3 +126,15 @@ fn no_command_replaces_a_file_unless_forced() {
         error_of(&mut rig.laptop(&["export", "run.mcap", "--format", "csv", "-o", "./run.mcap", "--force"]));
     assert!(onto_itself.contains("would replace the file that is read"));
 }
+
+#[test]
+fn a_recording_that_ends_during_an_outage_says_so() {
+    let rig = Rig::new(ORIN);
+    let (_agent, ticket) = rig.serve();
+    let relay = crate::relay::Relay::to(&ticket);
+    let recorder = rig.record(&relay.ticket, "run.mcap");
+    relay.set_cut(true);
+    std::thread::sleep(Duration::from_secs(5));
+    assert!(recorder.terminate().success());
+    assert!(rig.report("run.mcap")["remarks"][0].as_str().unwrap().ends_with("never came from the board."));
+}

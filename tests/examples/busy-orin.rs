@@ -8,7 +8,7 @@ use tegralens_tests::{BusyOrin, Rig};
 
 fn main() {
     let rig = Rig::new("agx-orin-r36");
-    let (_agent, ticket) = rig.serve();
+    let (_agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--black-box", "64MiB"]));
     let mut board = BusyOrin::new(&rig, !std::env::args().any(|argument| argument == "--untraced"));
     println!("{ticket}");
     let input = std::thread::spawn(|| std::io::stdin().lines().count());

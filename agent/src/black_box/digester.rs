@@ -205,7 +205,7 @@ impl Draft {
             period.sums.push(Sum { operation: index as u32, min_ns: u64::MAX, ..Sum::default() });
         }
         let (sum, times) = (&mut period.sums[row.last_sum.1], u64::from(period.weight.unwrap_or(1)));
-        sum.count += times;
+        sum.count = Some(sum.count + times).filter(|&count| count <= Sum::MAX_COUNT)?;
         sum.total_ns = sum.total_ns.saturating_add(duration_ns.saturating_mul(times));
         sum.min_ns = sum.min_ns.min(duration_ns);
         if duration_ns >= sum.max_ns {

@@ -109,6 +109,11 @@ pub struct Processes {
 }
 
 impl Processes {
+    /// Whether the source has listed none, as a tegrastats log never does.
+    pub fn is_empty(&self) -> bool {
+        self.by_pid_and_name.is_empty()
+    }
+
     /// Gives the pids that have just become large enough to matter.
     pub(crate) fn add(&mut self, time_ns: i64, table: ProcessTable) -> Vec<u32> {
         self.make_room();

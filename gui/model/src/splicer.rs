@@ -87,7 +87,7 @@ impl Splicer {
             ),
             (
                 !has_broken_off && *damaged_bytes > 0,
-                format!("{damaged_bytes} bytes of the black box are damaged, as by a power cut."),
+                format!("{damaged_bytes} bytes of the black box are damaged, as by a power cut or a full disk."),
             ),
         ];
         losses

@@ -403,7 +403,7 @@ impl Store {
 
     /// What else there is to know of how the data came about, safe to print.
     pub fn remarks(&self) -> Vec<String> {
-        let summed = "The black box has summed kernels up by the second, and kept single ones only around failures.";
+        let summed = "The black box has summed kernels up by the second, and kept single ones, calls and ranges only around failures.";
         let remarks = self.remarks.iter().filter(|it| !it.is_loss).map(|it| it.text.clone());
         remarks.chain(self.activity.has_digests().then(|| summed.to_owned())).collect()
     }

@@ -64,6 +64,7 @@ pub(crate) struct Saver {
     has_new_edits: bool,
     waiting: Option<Order>,
     running: Option<(Arc<Progress>, Receiver<Outcome>)>,
+    is_fetching: bool,
 }
 
 impl Saver {
@@ -77,6 +78,7 @@ impl Saver {
             has_new_edits: false,
             waiting: None,
             running: None,
+            is_fetching: false,
         }
     }
 
@@ -115,6 +117,7 @@ impl Saver {
     fn start_next(&mut self) {
         let (shared, file, progress) = (Arc::clone(&self.shared), self.file.clone(), Arc::<Progress>::default());
         let watched = Arc::clone(&progress);
+        self.is_fetching = self.waiting.as_ref().is_some_and(|order| matches!(order.content, Content::BlackBox(..)));
         let work: Box<dyn FnOnce() -> Outcome + Send> = if let Some(order) = self.waiting.take() {
             Box::new(move || carry_out(&shared, file.as_ref(), order, &watched).map(Some))
         } else if let Some(file) = file.filter(|_| std::mem::take(&mut self.has_new_edits)) {
@@ -131,9 +134,10 @@ impl Saver {
         self.running = Some((progress, outcome));
     }
 
-    /// Waits for all that was asked for.
+    /// Waits for all that was asked for. Only a fetch is cancelled: it may take hours, and the board keeps its data.
     pub(crate) fn finish(&mut self) {
         loop {
+            self.progress().filter(|_| self.is_fetching).into_iter().for_each(Progress::cancel);
             if let Some(Ok(Err(error))) = self.running.take().map(|(_, outcome)| outcome.recv()) {
                 eprintln!("tegralens: {}", tegralens_protocol::text::printable(&format!("{error:#}")));
             }

@@ -25,7 +25,8 @@ impl StartScreen {
                 actions.extend(ui.button("Replay the demo").clicked().then_some(Action::Open(Source::Demo)));
                 #[cfg(target_os = "linux")]
                 actions.extend(ui.button("Watch this machine").clicked().then_some(Action::Open(Source::ThisMachine)));
-                actions.extend(ui.button("Open a recording…").clicked().then_some(Action::AskForFile));
+                actions
+                    .extend(ui.button("Open a recording or a tegrastats log…").clicked().then_some(Action::AskForFile));
             });
         });
     }

@@ -33,6 +33,8 @@ fn provider() -> Arc<CryptoProvider> {
 fn transport() -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport.max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT.as_millis() as u32).into()));
+    // With QUIC's 333 ms, a handshake would get only two more tries within the idle timeout.
+    transport.initial_rtt(Duration::from_millis(100));
     transport.datagram_receive_buffer_size(None);
     transport
 }

@@ -180,7 +180,7 @@ impl<R: Read> Reader<R> {
         // sound follows it.
         let next = self.peek(record_bytes + MAGIC.len())?.map(|bytes| &bytes[record_bytes..]);
         let followed = next.is_none_or(|next| next == MAGIC || next[5..] == [0; 3] && next[0] != 0);
-        Ok((followed && opcode != op::MESSAGE && !self.may_hide_chunk(record_bytes)).then_some(record_bytes))
+        Ok((followed && opcode != op::MESSAGE && !self.may_hide_chunk(record_bytes)?).then_some(record_bytes))
     }
 
     fn open_chunk(&mut self, record_bytes: usize) -> Option<Content> {
@@ -193,10 +193,14 @@ impl<R: Read> Reader<R> {
         content
     }
 
-    fn may_hide_chunk(&self, record_bytes: usize) -> bool {
+    /// Whether one seems to start within the record.
+    fn may_hide_chunk(&mut self, record_bytes: usize) -> io::Result<bool> {
+        const CHUNK_HEAD_BYTES: usize = 53;
         const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
-        self.buffer[self.offset..][..record_bytes].windows(4).any(|bytes| bytes == ZSTD_MAGIC)
+        self.peek(record_bytes + CHUNK_HEAD_BYTES + ZSTD_MAGIC.len())?;
+        let places = self.buffer[self.offset..].windows(ZSTD_MAGIC.len()).skip(CHUNK_HEAD_BYTES);
+        Ok(places.take(record_bytes).any(|bytes| bytes == ZSTD_MAGIC))
     }
 
     fn peek_record(&mut self) -> io::Result<Option<(u8, &[u8])>> {

@@ -113,6 +113,16 @@ fn zeros_cost_only_the_chunks_that_they_cover() {
 }
 
 #[test]
+fn a_false_record_of_any_length_hides_no_chunk() {
+    let frames = golden::frames();
+    let file = golden::recording(&frames);
+    let (header, chunks) = file.split_at(51);
+    for length in 0..400_u64 {
+        assert_eq!(read(&[header, &[1], &length.to_le_bytes(), chunks].concat()).unwrap().0, frames, "{length}");
+    }
+}
+
+#[test]
 fn a_file_of_false_chunks_is_searched_once_and_the_true_ones_after_it_are_found() {
     const CLAIMED_BYTES: u64 = 1 << 20;
 

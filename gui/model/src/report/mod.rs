@@ -209,7 +209,9 @@ impl Report {
     }
 
     fn write_processes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "\n{:>8}  {:>15}  {:>15}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
+        if !self.processes.is_empty() {
+            writeln!(out, "\n{:>8}  {:>15}  {:>15}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
+        }
         for row in self.processes.iter().take(PROCESSES_IN_TEXT) {
             let container = row.container.as_ref().map(|container| format!(" in {container}")).unwrap_or_default();
             let exited = if row.sizes.exited { ", exited" } else { "" };

@@ -51,8 +51,10 @@ impl Tables {
         let mut list = self.chosen.get(&page).copied().unwrap_or(match page {
             Page::Overview if has_kernels => List::GpuWork,
             Page::Kernels => List::GpuWork,
-            Page::Overview | Page::Memory => List::Processes,
-            Page::Power => List::Metrics,
+            Page::Overview | Page::Memory if !(scene.is_at_rest && scene.store.processes().is_empty()) => {
+                List::Processes
+            }
+            _ => List::Metrics,
         });
         ui.horizontal(|ui| {
             for (choice, label) in LISTS {

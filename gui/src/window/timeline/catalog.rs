@@ -68,6 +68,10 @@ pub(super) fn log(key: &str) -> Log {
 /// `None` for the lanes, and for a track that is not shown for want of data.
 pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track + 'a>> {
     let track: Box<dyn Track> = match key {
+        // A tegrastats log knows only how much is used.
+        "ledger" if scene.store.series(Band::Free.metric_name()).is_none() => {
+            Box::new(Plot::new(curves("memory", scene, axis)?))
+        }
         "ledger" => Box::new(Ledger::new(scene)),
         "gpu_memory" => Box::new(GpuMemory::new(scene)),
         _ => Box::new(Plot::new(curves(key, scene, axis)?)),
