@@ -21,27 +21,34 @@ const OFF_STEP: u64 = 130;
 
 #[derive(Debug, Default)]
 pub(crate) struct BitWriter {
-    pub(crate) bytes: Vec<u8>,
+    bytes: Vec<u8>,
+    /// What does not fill eight bytes yet.
+    rest: u128,
     bits: usize,
 }
 
 impl BitWriter {
+    pub(crate) fn into_bytes(mut self) -> Vec<u8> {
+        self.bytes.extend_from_slice(&self.rest.to_le_bytes()[..(self.bits % 64).div_ceil(8)]);
+        self.bytes
+    }
+
     /// The lowest `bits` of `value`, at most 63.
     #[inline]
     fn put(&mut self, value: u64, bits: u32) {
-        let (start, shift) = (self.bits / 8, self.bits % 8);
-        let begun = self.bytes.get(start).copied().unwrap_or(0);
-        let word = u128::from(value & ((1 << bits) - 1)) << shift | u128::from(begun);
+        let used = self.bits % 64;
+        self.rest |= u128::from(value & ((1 << bits) - 1)) << used;
         self.bits += bits as usize;
-        self.bytes.truncate(start);
-        self.bytes.extend_from_slice(&word.to_le_bytes());
-        self.bytes.truncate(self.bits.div_ceil(8));
+        if used + bits as usize >= 64 {
+            self.bytes.extend_from_slice(&(self.rest as u64).to_le_bytes());
+            self.rest >>= 64;
+        }
     }
 
     /// As many zeros as `value` has bits below its highest, a one, and those bits.
+    #[inline]
     fn put_gamma(&mut self, value: u64) {
-        self.put(1 << value.ilog2(), value.ilog2() + 1);
-        self.put(value, value.ilog2());
+        self.put((2 * value + 1) << value.ilog2(), 2 * value.ilog2() + 1);
     }
 }
 
@@ -70,11 +77,13 @@ impl<'a> BitReader<'a> {
     #[inline]
     fn take(&mut self, bits: u32) -> Result<u64, DecodeError> {
         ensure(self.bits + bits as usize <= 8 * self.bytes.len(), "its values are cut short")?;
-        let value = self.peek() & ((1 << bits) - 1);
+        let word = if bits == 1 { u64::from(self.bytes[self.bits / 8] >> (self.bits % 8)) } else { self.peek() };
+        let value = word & ((1 << bits) - 1);
         self.bits += bits as usize;
         Ok(value)
     }
 
+    #[inline]
     fn take_gamma(&mut self) -> Result<u64, DecodeError> {
         let zeros = self.peek().trailing_zeros();
         ensure(zeros <= OFF_STEP.ilog2(), "a value's length is out of range")?;
@@ -92,24 +101,26 @@ pub(crate) struct Track {
 }
 
 impl Track {
+    #[inline]
     pub(crate) fn write(&mut self, raw: i64, output: &mut BitWriter) {
         let change = raw.wrapping_sub(self.last_raw);
         output.put(u64::from(change != 0), 1);
         if change == 0 {
             return;
         }
-        let mut step = i64::from(self.step.max(1));
-        if change % step != 0 {
+        let (steps, rest) =
+            if self.step > 1 { (change / i64::from(self.step), change % i64::from(self.step)) } else { (change, 0) };
+        if rest != 0 {
             output.put_gamma(OFF_STEP);
-            step = 1;
         }
-        let folded = residual((change / step) as u64, 0);
+        let folded = residual(if rest == 0 { steps } else { change } as u64, 0);
         let length = u64::from(folded.ilog2()) + 1;
         output.put_gamma(1 + residual(length, self.last_length));
         output.put(folded, folded.ilog2());
         self.advance(change, length);
     }
 
+    #[inline]
     pub(crate) fn read(&mut self, input: &mut BitReader<'_>) -> Result<i64, DecodeError> {
         if input.take(1)? == 1 {
             let (step, code) = match input.take_gamma()? {
@@ -142,23 +153,24 @@ impl Track {
 mod tests {
     use super::*;
 
-    fn coded(values: &[i64]) -> BitWriter {
+    fn coded_bits(values: &[i64]) -> usize {
         let (mut track, mut output) = (Track::default(), BitWriter::default());
         values.iter().for_each(|&raw| track.write(raw, &mut output));
-        let (mut track, mut input) = (Track::default(), BitReader::new(&output.bytes));
+        let (bits, bytes) = (output.bits, output.into_bytes());
+        let (mut track, mut input) = (Track::default(), BitReader::new(&bytes));
         assert!(values.iter().all(|&raw| track.read(&mut input) == Ok(raw)));
-        output
+        bits
     }
 
     #[test]
     fn the_widest_swings_come_back() {
-        assert!(coded(&[i64::MIN, -1, i64::MAX, 0, 0, 1, i64::MIN, i64::MIN + 1, 1 << 40, 3 << 40]).bits < 1000);
+        assert!(coded_bits(&[i64::MIN, -1, i64::MAX, 0, 0, 1, i64::MIN, i64::MIN + 1, 1 << 40, 3 << 40]) < 1000);
     }
 
     #[test]
     fn a_still_value_takes_one_bit_and_a_step_of_a_clock_three() {
         let settled = [768_000, 844_800, 768_000, 844_800];
-        let bits_after = |raw| coded(&[&settled[..], &[raw]].concat()).bits - coded(&settled).bits;
+        let bits_after = |raw| coded_bits(&[&settled[..], &[raw]].concat()) - coded_bits(&settled);
         assert_eq!([844_800, 921_600].map(bits_after), [1, 3]);
     }
 }

@@ -183,13 +183,12 @@ impl ReadingsEncoder {
         self.pending_values = 0;
         let rows = self.rows.drain(..).map(|row| {
             let (mut present, mut values) = (Vec::new(), BitWriter::default());
-            values.bytes.reserve(2 * row.raws.len() + 16);
             for (id, raw) in row.raws.into_iter().enumerate().filter_map(|(id, raw)| Some((id, raw?))) {
                 present.resize(id / 8 + 1, 0);
                 present[id / 8] |= 1 << (id % 8);
                 self.states[id].track.write(raw, &mut values);
             }
-            WireRow { age_ns: time_ns - row.time_ns, gaps: row.gaps, present, values: values.bytes }
+            WireRow { age_ns: time_ns - row.time_ns, gaps: row.gaps, present, values: values.into_bytes() }
         });
         let wire = Wire { new_metrics: std::mem::take(&mut self.new_metrics), rows: rows.collect() };
         let encoded = payload::encode(Kind::READINGS, self.segment.is_new(), time_ns, &wire, Planes::default());
@@ -198,6 +197,19 @@ impl ReadingsEncoder {
         }
         encoded.map(Some)
     }
+}
+
+/// The lowest first.
+fn set_bits(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let (mut next_byte, mut rest) = (0, 0_u8);
+    std::iter::from_fn(move || {
+        while rest == 0 {
+            (rest, next_byte) = (*bytes.get(next_byte)?, next_byte + 1);
+        }
+        let bit = rest.trailing_zeros() as usize;
+        rest &= rest - 1;
+        Some(8 * (next_byte - 1) + bit)
+    })
 }
 
 /// What a decoder knows of the current segment.
@@ -229,7 +241,7 @@ impl ReadingsSegment {
                 readings.push(Reading { metric: id as usize, time_ns, value: Err(gap) });
             }
             let mut values = BitReader::new(&row.values);
-            for id in (0..row.present.len() * 8).filter(|id| (row.present[id / 8] >> (id % 8)) & 1 == 1) {
+            for id in set_bits(&row.present) {
                 ensure(readings.len() < MAX_READINGS_PER_BATCH, TOO_MANY)?;
                 let track = self.tracks.get_mut(id).ok_or(DecodeError::Malformed(UNDEFINED))?;
                 let raw = track.read(&mut values)?;

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tegralens_agent::BlackBoxOptions;
 use tegralens_agent::stepper::Stepper;
 use tegralens_model::Store;
+use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{ActivityEncoder, CudaMemory, FailedAllocation, Frame, Kind, MemoryLevel, Payload};
-use tegralens_tests::{Rig, Running, Workload, error_of, frames_of, output_of, wait_until};
+use tegralens_tests::{BusyOrin, Rig, Running, Workload, error_of, frames_of, output_of, wait_until};
 
 use crate::relay::Relay;
 use crate::{GPU_LOAD_FILE, ORIN};
@@ -133,6 +134,30 @@ fn it_stays_within_its_size_and_at_each_moment_lacks_under_five_seconds() {
     let [first, last] = [loads("min").next().unwrap(), loads("max").next_back().unwrap()];
     assert!(first > 10.0, "the oldest files have gone");
     assert!((loads("count").sum::<f64>() - 20.0 * (last - first)).abs() <= 2.01, "each reading is shown by one file");
+}
+
+#[test]
+fn a_day_of_all_sensors_at_ten_hertz_takes_under_100_mb_here_and_in_a_recording() {
+    const SECONDS: u64 = 60;
+
+    let (rig, options) = (Rig::new(ORIN), BlackBoxOptions { size_bytes: 64 << 20, keeps_all_kernels: false });
+    let mut stepper =
+        Stepper::new(&rig.path("root"), rig.path("state"), options, Duration::from_millis(100), SECOND_NS);
+    let (mut board, mut writer) = (BusyOrin::new(&rig, false), Writer::new(Vec::new()).unwrap());
+    for second in 1..=SECONDS {
+        for now_ns in (0..10).map(|tenth| second * SECOND_NS + tenth * SECOND_NS / 10) {
+            board.step();
+            stepper.sample(now_ns);
+            stepper.write(now_ns).iter().for_each(|frame| writer.write(frame).unwrap());
+        }
+        writer.flush().unwrap();
+    }
+    drop(stepper);
+    let (file, report) = (&files(&rig)[0], rig.report(&files(&rig)[0]));
+    assert!(report["metrics"].as_object().unwrap().len() > 80 && report["duration_s"].as_f64() > Some(56.0));
+    for bytes in [file.metadata().unwrap().len(), writer.finish().unwrap().len() as u64] {
+        assert!(bytes * 86_400 / SECONDS < 100_000_000, "{bytes}");
+    }
 }
 
 #[test]

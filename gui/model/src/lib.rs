@@ -4,6 +4,7 @@
 
 mod activity;
 mod backlog;
+mod caveats;
 mod cutter;
 mod durations;
 mod events;
@@ -29,6 +30,7 @@ pub use activity::{
     SpanStatistics, Stack, Tally, Totals,
 };
 pub use backlog::Backlog;
+pub use caveats::Losses;
 pub use cutter::Cutter;
 pub use durations::Durations;
 pub use events::{Events, TimedEvent};
@@ -41,5 +43,5 @@ pub use processes::{History, Processes, SpanUsage};
 pub use report::Report;
 pub use series::Series;
 pub use splicer::Splicer;
-pub use store::{Losses, Store};
+pub use store::Store;
 pub use unpacker::{Unpacked, Unpacker};

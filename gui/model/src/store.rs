@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::text::{cut, printable};
-use tegralens_protocol::{Board, Decoder, Event, Frame, Log, Message, Note, Payload, ReadingsBatch, Remark, event};
+use tegralens_protocol::{Board, Decoder, Event, Frame, Log, Message, Note, Payload, ReadingsBatch, event};
 
+use crate::caveats::{Caveats, Losses};
 use crate::holes::Holes;
 use crate::index::keep_within;
 use crate::metrics::Metrics;
@@ -18,24 +18,6 @@ const TOTALS_BUDGET_BYTES: usize = 256 << 20;
 
 /// So many readings, kernels or bytes of other frames, some 4 MiB in the store, lie between two looks at the budget.
 const ITEMS_BETWEEN_CHECKS: usize = 256 << 10;
-
-const MAX_REMARKS: usize = 16;
-const MAX_REMARK_BYTES: usize = 1024;
-
-/// All that should be in a store and is not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-pub struct Losses {
-    /// Kernels, copies and memsets, and calls and ranges too.
-    pub kernels: u64,
-    /// Values of metrics.
-    pub readings: u64,
-    /// Frames of kinds that only a later release knows.
-    pub unknown_frames: u64,
-    /// Frames that could not be decoded.
-    pub malformed_frames: u64,
-    /// Bytes of a recording that were stepped over.
-    pub damaged_bytes: u64,
-}
 
 /// One board's or one recording's data. Times are nanoseconds on one axis, which is the board's monotonic clock
 /// until the board reboots.
@@ -51,8 +33,7 @@ pub struct Store {
     notes: Notes,
     holes: Holes,
     losses: Losses,
-    damage: Damage,
-    remarks: Vec<Remark>,
+    caveats: Caveats,
     preview: Preview,
     /// Of a new run, until its first frame in a log. Its greeting may have come long after its start.
     mark: Option<Event>,
@@ -96,8 +77,7 @@ impl Store {
             notes: Notes::new(),
             holes: Holes::default(),
             losses: Losses::default(),
-            damage: Damage::default(),
-            remarks: Vec::new(),
+            caveats: Caveats::default(),
             preview: Preview::default(),
             mark: None,
             lateness_ns: [0; 2],
@@ -154,7 +134,9 @@ impl Store {
         // The first frame of a new boot is not on the axis yet, and a note may be of any run.
         match &message {
             Message::Note(note) => return self.add_note(note, frame.time_ns()),
-            Message::Remark(remark) => return self.add_remark(remark),
+            Message::Remark(remark) => {
+                return self.losses.malformed_frames += u64::from(!self.caveats.add_remark(remark));
+            }
             Message::Board(board) => self.note_board(board.clone(), frame.time_ns()),
             Message::Readings(batch) => self.unchecked_items += batch.readings.len(),
             Message::Activity(batch) => self.unchecked_items += batch.spans.len(),
@@ -237,15 +219,6 @@ impl Store {
         self.lateness_ns[log as usize] = self.lateness_ns[log as usize].max(lateness_ns);
     }
 
-    /// Where there is no room, one that tells of a loss still makes the whole incomplete.
-    fn add_remark(&mut self, Remark { text, is_loss }: &Remark) {
-        let remark = Remark { text: printable(cut(text, MAX_REMARK_BYTES)), is_loss: *is_loss };
-        match self.remarks.contains(&remark) {
-            false if self.remarks.len() < MAX_REMARKS => self.remarks.push(remark),
-            is_known => self.losses.malformed_frames += u64::from(!is_known),
-        }
-    }
-
     fn note_hole(&mut self, log: Log, time_ns: i64, lost: u64) {
         self.holes.add(log, time_ns, lost);
         if log == Log::Activity {
@@ -278,7 +251,7 @@ impl Store {
     /// The notes in a span of time and the remarks, for the end of a recording.
     pub fn closing_frames(&self, range_ns: RangeInclusive<i64>) -> Vec<Frame> {
         let notes = self.notes.range(range_ns).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text));
-        notes.chain(self.remarks.iter().filter_map(|remark| remark.to_frame(0).ok())).collect()
+        notes.chain(self.caveats.remarks.iter().filter_map(|remark| remark.to_frame(0).ok())).collect()
     }
 
     /// What the user has remarked.
@@ -316,7 +289,7 @@ impl Store {
 
     /// Notes what was wrong with the recording that the frames came from.
     pub fn note_damage(&mut self, damage: Damage) {
-        (self.losses.damaged_bytes, self.damage) = (damage.skipped_bytes, damage);
+        (self.losses.damaged_bytes, self.caveats.damage) = (damage.skipped_bytes, damage);
     }
 
     /// The board as it last described itself.
@@ -376,36 +349,18 @@ impl Store {
 
     /// Whether all of the source could be read. Data that was lost before it was stored does not count here.
     pub fn is_complete(&self) -> bool {
-        self.damage == Damage::default()
-            && self.losses.malformed_frames == 0
-            && !self.remarks.iter().any(|it| it.is_loss)
+        self.caveats.is_whole() && self.losses.malformed_frames == 0
     }
 
     /// One sentence for each kind of loss that there was.
     pub fn loss_notices(&self) -> Vec<String> {
-        let Losses { kernels, readings, unknown_frames, malformed_frames, damaged_bytes } = self.losses();
-        let counted = [
-            (kernels, "kernels or other traced operations were lost, so the totals are too low."),
-            (readings, "readings were lost."),
-            (unknown_frames, "frames come from a later release and were skipped. Upgrade tegralens to see them."),
-            (malformed_frames, "frames could not be decoded."),
-            (damaged_bytes, "bytes of the file are damaged and were skipped."),
-        ];
-        let Damage { unfinished, altered, .. } = self.damage;
-        let of_file = [
-            (unfinished, "The recording has no end: it was cut, or is still being written."),
-            (altered && damaged_bytes == 0, "The file is damaged, though not within its data."),
-        ];
-        let counted = counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
-        let of_file = of_file.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
-        counted.chain(of_file).chain(self.remarks.iter().filter(|it| it.is_loss).map(|it| it.text.clone())).collect()
+        self.caveats.loss_notices(self.losses())
     }
 
     /// What else there is to know of how the data came about, safe to print.
     pub fn remarks(&self) -> Vec<String> {
         let summed = "The black box has summed kernels up by the second, and kept single ones, calls and ranges only around failures.";
-        let remarks = self.remarks.iter().filter(|it| !it.is_loss).map(|it| it.text.clone());
-        remarks.chain(self.activity.has_digests().then(|| summed.to_owned())).collect()
+        self.caveats.texts(false).chain(self.activity.has_digests().then(|| summed.to_owned())).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 mod feed;
 mod recording;
 mod saving;
+mod writing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use tegralens_protocol::{Frame, SetTracing};
 
 use self::recording::Recording;
 use self::saving::Saver;
-pub(crate) use self::saving::{Content, Order, Saved};
+pub(crate) use self::writing::{Content, Order, Saved};
 use crate::boards::{self, Boards};
 use crate::progress::Progress;
 use crate::source::{InputFile, Source};

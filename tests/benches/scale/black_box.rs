@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use tegralens_protocol::{ActivityEncoder, Frame, Payload};
-use tegralens_tests::{BusyOrin, Rig, Workload, cpu_ns, frames_of, monotonic_ns};
+use tegralens_tests::{BusyOrin, Rig, Workload, cpu_ns, frames_of, monotonic_ns, output_of};
 
 const LENGTH: Duration = Duration::from_secs(60);
+const PERIOD_NS: u64 = 100_000_000;
 const KILLS: usize = 12;
 
 fn files(rig: &Rig) -> Vec<std::fs::DirEntry> {
@@ -30,6 +31,10 @@ pub(crate) fn measure() {
 
 fn run(label: &str, flags: &[&str], kernels_per_second: u64) {
     let rig = Rig::new("agx-orin-r36");
+    // Else the access times of the tree's files would count as the agent's writes.
+    let tree = tempfile::tempdir_in("/dev/shm").unwrap();
+    output_of(std::process::Command::new("mv").arg(rig.path("root")).arg(tree.path()));
+    std::os::unix::fs::symlink(tree.path().join("root"), rig.path("root")).unwrap();
     let (agent, _) = rig.start(rig.agent(&["serve", "--listen", "127.0.0.1:0"]).args(flags));
     let (process, mut board) = (Process::new(agent.0.id() as i32).unwrap(), BusyOrin::new(&rig, false));
     let (mut workload, mut encoder) =
@@ -37,25 +42,25 @@ fn run(label: &str, flags: &[&str], kernels_per_second: u64) {
     let mut probe = (kernels_per_second > 0).then(|| UnixStream::connect(rig.path("state/probe.sock")).unwrap());
     probe.iter_mut().for_each(|probe| probe.write_all(workload.status.to_frame(1).unwrap().as_bytes()).unwrap());
     // Close-ups have a limit of their own, so the tree's failures go elsewhere.
-    std::fs::rename(rig.path("root/dev/kmsg"), rig.path("kmsg")).unwrap();
+    std::fs::rename(rig.path("root/dev/kmsg"), rig.path("root/kmsg")).unwrap();
     std::os::unix::fs::symlink("/dev/null", rig.path("root/dev/kmsg")).unwrap();
 
-    let started = Instant::now();
+    let (started, before_bytes) = (Instant::now(), process.io().unwrap().write_bytes);
     while started.elapsed() < LENGTH {
         board.step();
         if let Some(probe) = &mut probe {
             let frames = workload.run(&mut encoder, kernels_per_second, monotonic_ns());
             frames.iter().for_each(|(frame, _)| probe.write_all(frame.as_bytes()).unwrap());
         }
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(Duration::from_nanos(PERIOD_NS));
     }
     let (share, peak_mib) = (
         100.0 * cpu_ns(&process) as f64 / LENGTH.as_nanos() as f64,
         process.status().unwrap().vmhwm.unwrap() as f64 / 1024.0,
     );
     let file_bytes = files(&rig).iter().map(|file| file.metadata().unwrap().len()).sum();
-    let [files, disk] =
-        [file_bytes, process.io().unwrap().write_bytes].map(|bytes| bytes as f64 / LENGTH.as_secs_f64() * 0.0864);
+    let [files, disk] = [file_bytes, process.io().unwrap().write_bytes - before_bytes]
+        .map(|bytes| bytes as f64 / LENGTH.as_secs_f64() * 0.0864);
     println!("{label:<58}{share:>10.2}{peak_mib:>10.1}{files:>14.0}{disk:>14.0}");
 }
 
@@ -70,12 +75,12 @@ fn kill() {
         let killed_ns = monotonic_ns();
         drop((recorder, agent));
         for (worst_ns, file) in worst_ns.iter_mut().zip([rig.path("run.mcap"), files(&rig)[0].path()]) {
-            *worst_ns =
-                killed_ns.saturating_sub(frames_of(&file).iter().map(Frame::time_ns).max().unwrap()).max(*worst_ns);
+            let first_lost_ns = PERIOD_NS + frames_of(&file).iter().map(Frame::time_ns).max().unwrap();
+            *worst_ns = killed_ns.saturating_sub(first_lost_ns).max(*worst_ns);
         }
     }
     let [recorder, black_box] = worst_ns.map(|worst_ns| worst_ns as f64 / 1e9);
     println!(
-        "From the last reading on disk to the kill, the worst of {KILLS}: recorder {recorder:.2} s, black box {black_box:.2} s"
+        "From the first reading that was lost to the kill, the worst of {KILLS}: recorder {recorder:.2} s, black box {black_box:.2} s"
     );
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use procfs::process::Process;
+use tegralens::Headless;
 use tegralens_tests::{MadeUpBoard, Rig, output_of};
 
 /// Three hours at 10 Hz.
@@ -39,6 +40,14 @@ pub(crate) fn measure() {
             |file, flags: &[&'static str]| [&["export", file, "--force", "--output", "out"][..], flags].concat();
         run("report of a tegrastats log", log_bytes, &["report", "log"]);
         run("the same, gzipped, by its unpacked size", log_bytes, &["report", "log.gz"]);
+        let open = |_| {
+            let (started, window) = (Instant::now(), Headless::open(rig.path("log").as_os_str()).unwrap());
+            while window.is_loading() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            started.elapsed()
+        };
+        print_row("the log into the window", times, log_bytes, (0..3).map(open).min().unwrap(), None);
         run("the log to CSV", log_bytes, &export("log", &["--format", "csv"]));
 
         MadeUpBoard::new(10_000).record(&rig.path("run"), times * USUAL_SECONDS);

@@ -8,7 +8,7 @@ pub(super) const MAX_COLUMNS: usize = 512;
 pub(super) const MAX_NAME_BYTES: usize = 32;
 
 /// Which metric a field is, and what its raw values count.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(super) enum Column<'a> {
     /// In KiB.
     Size(&'static str),
@@ -27,10 +27,11 @@ pub(super) enum Column<'a> {
     Rail(&'a str),
 }
 
-impl<'a> Column<'a> {
-    /// One that borrows nothing, unless the name is too long.
-    fn key(self) -> Option<[u8; MAX_NAME_BYTES + 2]> {
-        let (shape, name) = match &self {
+impl Column<'_> {
+    /// A number for its shape, and its name.
+    #[inline(always)]
+    fn key(&self) -> (u8, &[u8]) {
+        match self {
             Self::Size(name) | Self::Count(name) | Self::Load(name) | Self::Clock(name) => (0, name.as_bytes()),
             Self::CoreLoad(core) => (1, std::slice::from_ref(core)),
             Self::CoreClock(core) => (2, std::slice::from_ref(core)),
@@ -38,10 +39,7 @@ impl<'a> Column<'a> {
             Self::EngineClock(name) => (4, name.as_bytes()),
             Self::Zone(name) => (5, name.as_bytes()),
             Self::Rail(name) => (6, name.as_bytes()),
-        };
-        let mut key = [shape; MAX_NAME_BYTES + 2];
-        key.get_mut(2..2 + name.len())?.copy_from_slice(name);
-        Some(key)
+        }
     }
 
     fn metric(self) -> Metric {
@@ -84,33 +82,57 @@ fn zone(name: &str) -> String {
     known.to_ascii_lowercase()
 }
 
+/// One way in which a log has spelt a metric.
+struct Spelling {
+    shape: u8,
+    name: Box<[u8]>,
+    metric: usize,
+    /// The spelling that followed it last. Lines seldom differ in their fields, so this saves most lookups.
+    next: usize,
+}
+
 #[derive(Default)]
 pub(super) struct Columns {
     pub(super) metrics: Vec<Metric>,
-    /// Several spellings may be one metric.
-    indexes: HashMap<[u8; MAX_NAME_BYTES + 2], usize>,
+    spellings: Vec<Spelling>,
+    /// Of the spellings, by shape and name.
+    indexes: [HashMap<Box<[u8]>, usize>; 7],
+    last: usize,
 }
 
 impl Columns {
     pub(super) fn find(&self, column: Column<'_>) -> Option<usize> {
-        self.indexes.get(&column.key()?).copied()
+        let (shape, name) = column.key();
+        self.indexes[usize::from(shape)].get(name).map(|&index| self.spellings[index].metric)
     }
 
     /// `None` past the limits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_or_add(&mut self, column: Column<'_>) -> Option<usize> {
-        self.find(column).or_else(|| self.add(column))
+        let (shape, name) = column.key();
+        let is_it = |&next: &usize| self.spellings[next].shape == shape && self.spellings[next].name.iter().eq(name);
+        self.last =
+            self.spellings.get(self.last).map(|last| last.next).filter(is_it).or_else(|| self.look_up(column))?;
+        Some(self.spellings[self.last].metric)
     }
 
     #[cold]
-    fn add(&mut self, column: Column<'_>) -> Option<usize> {
-        let key = column.key().filter(|_| self.indexes.len() < MAX_COLUMNS)?;
-        let metric = column.metric();
-        let index = self.metrics.iter().position(|known| known.name == metric.name).unwrap_or_else(|| {
-            self.metrics.push(metric);
-            self.metrics.len() - 1
-        });
-        self.indexes.insert(key, index);
+    fn look_up(&mut self, column: Column<'_>) -> Option<usize> {
+        let (shape, name) = column.key();
+        let index = self.indexes[usize::from(shape)].get(name).copied().unwrap_or(self.spellings.len());
+        if index == self.spellings.len() {
+            let metric = (index < MAX_COLUMNS && name.len() <= MAX_NAME_BYTES).then(|| column.metric())?;
+            let known = self.metrics.iter().position(|known| known.name == metric.name);
+            self.spellings.push(Spelling {
+                shape,
+                name: name.into(),
+                metric: known.unwrap_or(self.metrics.len()),
+                next: 0,
+            });
+            self.metrics.extend(known.is_none().then_some(metric));
+            self.indexes[usize::from(shape)].insert(name.into(), index);
+        }
+        self.spellings[self.last].next = index;
         Some(index)
     }
 }

@@ -81,7 +81,7 @@ fn sizes(text: &str) -> Option<[i64; 2]> {
 
 /// `off`, `716`, `7%`, `@314`, `25%@115` or `0%@[305,305]`. Of several clusters' clocks the highest counts.
 fn load_and_clock(text: &str) -> Option<[Value; 2]> {
-    let text = text.trim_end_matches("^C");
+    let text = without_suffix(text, "^C");
     if text == "off" {
         return Some([Value::Absent, Value::Off]);
     }
@@ -93,6 +93,11 @@ fn load_and_clock(text: &str) -> Option<[Value; 2]> {
         rest = after.trim_start_matches([',', ']']);
     }
     (rest.is_empty() && [load, clock] != [Value::Absent; 2]).then_some([load, clock])
+}
+
+/// Several times quicker than `trim_end_matches`, which sets up a search.
+fn without_suffix<'a>(text: &'a str, suffix: &str) -> &'a str {
+    text.strip_suffix(suffix).unwrap_or(text)
 }
 
 fn is_name(text: &str) -> bool {
@@ -109,11 +114,13 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     /// Of two fields with one name the larger counts.
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, column: Column<'_>, value: Value) -> Option<()> {
         if value != Value::Absent {
             let index = self.columns.find_or_add(column)?;
-            self.row.resize(self.columns.metrics.len(), Value::Absent);
+            if index >= self.row.len() {
+                self.row.resize(index + 1, Value::Absent);
+            }
             self.row[index] = self.row[index].max(value);
         }
         Some(())
@@ -182,12 +189,12 @@ impl Parser<'_> {
     /// `920/920`, `5542mW/5542mW`, or with a third. Only the first is of the moment.
     fn rail(&mut self, name: &str, value: &str) -> Option<()> {
         let (milliwatts, rest) = signed(value)?;
-        let (_, unit) = signed(rest.trim_start_matches("mW").strip_prefix('/')?)?;
+        let (_, unit) = signed(rest.strip_prefix("mW").unwrap_or(rest).strip_prefix('/')?)?;
         kibibytes_in(unit).is_none().then(|| self.set(Column::Rail(name), Value::Raw(milliwatts)))?
     }
 
     fn clocked(&mut self, name: &str, [load, clock]: [Value; 2]) -> Option<()> {
-        match name.trim_end_matches("_FREQ").trim_end_matches("_LOAD") {
+        match without_suffix(without_suffix(name, "_FREQ"), "_LOAD") {
             "EMC" => self.set_both([Column::Load(metric::EMC_LOAD), Column::Clock(metric::EMC_CLOCK)], [load, clock]),
             "GR3D" => self.set_both([Column::Load(metric::GPU_LOAD), Column::Clock(metric::GPU_CLOCK)], [load, clock]),
             // A second cluster of the same GPU.

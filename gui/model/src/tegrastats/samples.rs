@@ -89,11 +89,9 @@ impl<R: BufRead> Samples<R> {
     /// A line may hold several: in JSON, or where one was cut and the next run appended.
     fn search_line(&mut self, ending: Ending) {
         let Self { lines, finder, found, columns, skipped } = self;
-        if finder.find(&lines.line).is_none() {
-            return;
-        }
         if !lines.line.is_ascii() {
             // No-break spaces come from web pages. Nothing else outside ASCII matters.
+            lines.line.dedup_by(|next, kept| !next.is_ascii() && !kept.is_ascii());
             lines.line.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b' ');
         }
         let line = str::from_utf8(&lines.line).unwrap_or_default();

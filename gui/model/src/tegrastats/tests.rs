@@ -43,7 +43,8 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn all_figures(store: &Store) -> String {
-    store.all_series().map(|it| format!("{} {} {:?}\n", it.name, it.count(), it.min_mean_max())).collect()
+    let rows = store.all_series().map(|it| format!("{} {} {:?}\n", it.name, it.count(), it.min_mean_max()));
+    format!("{:?}{}", points(store), rows.collect::<String>())
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn however_a_log_was_saved_it_reads_the_same() {
     let forms = [
         windows.clone().into(),
         log.replace('\n', "\r").into(),
-        log.replace(" VDD", "\u{a0}VDD").into(),
+        log.replace(' ', "\u{a0}").into(),
         format!("\u{feff}{log}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),

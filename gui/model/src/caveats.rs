@@ -1,0 +1,68 @@
+//! What is missing from a store or was assumed for it, and how that is put to the user.
+
+use tegralens_protocol::Remark;
+use tegralens_protocol::recording::Damage;
+use tegralens_protocol::text::{cut, printable};
+
+const MAX_REMARKS: usize = 16;
+const MAX_REMARK_BYTES: usize = 1024;
+
+/// All that should be in a store and is not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Losses {
+    /// Kernels, copies and memsets, and calls and ranges too.
+    pub kernels: u64,
+    /// Values of metrics.
+    pub readings: u64,
+    /// Frames of kinds that only a later release knows.
+    pub unknown_frames: u64,
+    /// Frames that could not be decoded.
+    pub malformed_frames: u64,
+    /// Bytes of a recording that were stepped over.
+    pub damaged_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Caveats {
+    pub(crate) damage: Damage,
+    pub(crate) remarks: Vec<Remark>,
+}
+
+impl Caveats {
+    /// Gives whether there was room for it.
+    pub(crate) fn add_remark(&mut self, Remark { text, is_loss }: &Remark) -> bool {
+        let remark = Remark { text: printable(cut(text, MAX_REMARK_BYTES)), is_loss: *is_loss };
+        if !self.remarks.contains(&remark) && self.remarks.len() < MAX_REMARKS {
+            self.remarks.push(remark.clone());
+        }
+        self.remarks.contains(&remark)
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.damage == Damage::default() && self.texts(true).next().is_none()
+    }
+
+    /// Of the remarks that tell of a loss, or of the others.
+    pub(crate) fn texts(&self, is_loss: bool) -> impl Iterator<Item = String> {
+        self.remarks.iter().filter(move |remark| remark.is_loss == is_loss).map(|remark| remark.text.clone())
+    }
+
+    pub(crate) fn loss_notices(&self, losses: Losses) -> Vec<String> {
+        let Losses { kernels, readings, unknown_frames, malformed_frames, damaged_bytes } = losses;
+        let counted = [
+            (kernels, "kernels or other traced operations were lost, so the totals are too low."),
+            (readings, "readings were lost."),
+            (unknown_frames, "frames come from a later release and were skipped. Upgrade tegralens to see them."),
+            (malformed_frames, "frames could not be decoded."),
+            (damaged_bytes, "bytes of the file are damaged and were skipped."),
+        ];
+        let Damage { unfinished, altered, .. } = self.damage;
+        let of_file = [
+            (unfinished, "The recording has no end: it was cut, or is still being written."),
+            (altered && damaged_bytes == 0, "The file is damaged, though not within its data."),
+        ];
+        let counted = counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let of_file = of_file.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
+        counted.chain(of_file).chain(self.texts(true)).collect()
+    }
+}

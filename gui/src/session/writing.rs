@@ -1,0 +1,147 @@
+//! Writes a span, an export or a black box to a new file, and notes into the recording that is open.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use parking_lot::Mutex;
+use tegralens_link::Ticket;
+use tegralens_model::{Export, Format};
+use tegralens_protocol::recording::Damage;
+use tegralens_protocol::{Frame, Log, Note, Payload};
+
+use super::Shared;
+use crate::draft::{self, Existing};
+use crate::output::Output;
+use crate::progress::Progress;
+use crate::pull::{Pull, Pulled};
+use crate::recorder;
+use crate::source::InputFile;
+
+/// Copied at once from the backlog, for which the window must wait.
+const FRAMES_PER_LOCK: usize = 2048;
+
+const GONE: &str = "the data of that span is no longer there. Select a later one";
+
+pub(crate) enum Content {
+    /// Without a format, as a recording.
+    Span(Option<Format>, RangeInclusive<i64>),
+    /// From so long ago, or all of it.
+    BlackBox(Ticket, Option<Duration>),
+}
+
+pub(crate) struct Order {
+    pub(crate) content: Content,
+    pub(crate) path: PathBuf,
+    pub(crate) existing: Existing,
+}
+
+pub(crate) struct Saved {
+    pub(crate) path: PathBuf,
+    pub(crate) summary: String,
+    pub(crate) is_recording: bool,
+}
+
+/// By run and time.
+pub(super) type NoteEdits = BTreeMap<(u64, u64), Frame>;
+
+pub(super) fn note_key(frame: &Frame) -> Option<(u64, u64)> {
+    Note::from_frame(frame).ok().map(|note| (note.run_id, frame.time_ns()))
+}
+
+fn read_backlog(
+    shared: &Mutex<Shared>,
+    progress: &Progress,
+    mut take: impl FnMut(&Frame) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut next, end) = (0, shared.lock().backlog.as_ref().map_or(0, |backlog| backlog.arrivals()));
+    while next < end {
+        ensure!(!progress.is_cancelled(), "it was cancelled");
+        let frames =
+            shared.lock().backlog.as_ref().map(|backlog| backlog.read(next, FRAMES_PER_LOCK)).unwrap_or_default();
+        frames.iter().try_for_each(|(_, frame)| take(frame))?;
+        next = frames.last().map_or(end, |(number, _)| number + 1);
+        progress.set(next, end);
+    }
+    Ok(())
+}
+
+fn read_source(
+    shared: &Mutex<Shared>,
+    file: Option<&InputFile>,
+    progress: &Arc<Progress>,
+    take: impl FnMut(&Frame) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    match file {
+        Some(file) => file.read(progress, take).map(drop),
+        None => read_backlog(shared, progress, take),
+    }
+}
+
+pub(super) fn carry_out(
+    shared: &Mutex<Shared>,
+    source: Option<&InputFile>,
+    Order { content, path, existing }: Order,
+    progress: &Arc<Progress>,
+) -> anyhow::Result<Saved> {
+    let (format, range_ns) = match content {
+        Content::Span(format, range_ns) => (format, range_ns),
+        Content::BlackBox(ticket, since) => {
+            let pull = Pull { ticket, since, until: Duration::ZERO, path, existing };
+            let Pulled { store, problem } = pull.run(progress, |_| {})?;
+            let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
+            return Ok(Saved { path: pull.path, summary: recorder::summary(&store) + &problem, is_recording: true });
+        }
+    };
+    let (mut cutter, closing_frames) = {
+        let store = &shared.lock().store;
+        (store.cutter(range_ns.clone()), store.closing_frames(range_ns.clone()))
+    };
+    let fill = |file: &File| {
+        let Some(format) = format else {
+            let mut output = Output::new(file)?;
+            read_source(shared, source, progress, |frame| {
+                Ok(cutter.take(frame)?.iter().try_for_each(|it| output.write(it))?)
+            })?;
+            ensure!(cutter.has_begun(), GONE);
+            closing_frames.iter().try_for_each(|frame| output.write(frame))?;
+            return Ok(recorder::summary(&output.finish()?));
+        };
+        let mut export = Export::new(format, &shared.lock().store, range_ns, file)?;
+        // The cutter only tells how far back the frames reach.
+        read_source(shared, source, progress, |frame| Ok(cutter.take(frame).map(|_| export.take(frame))??))?;
+        ensure!(cutter.has_begun(), GONE);
+        Ok(export.finish()?)
+    };
+    let summary =
+        draft::write(&path, existing, true, fill).with_context(|| format!("cannot save {}", path.display()))?;
+
+    let is_short =
+        |log| cutter.starts_late(log) && shared.lock().backlog.as_ref().is_some_and(|it| it.has_evicted(log));
+    let lack = if Log::ALL.into_iter().any(is_short) { ", without its start, which had left memory" } else { "" };
+    Ok(Saved { path, summary: summary + lack, is_recording: format.is_none() })
+}
+
+pub(super) fn write_notes(source: &InputFile, edits: &NoteEdits, progress: &Arc<Progress>) -> anyhow::Result<()> {
+    let fill = |file: &File| {
+        let mut output = Output::new(file)?;
+        let damage = source.read(progress, |frame| {
+            if note_key(frame).is_none_or(|key| !edits.contains_key(&key)) {
+                output.copy(frame)?;
+            }
+            Ok(())
+        })?;
+        // A copy would hide the damage, or cut a recorder off from its file.
+        ensure!(damage == Damage::default(), "it is damaged, or still being written");
+        let mut kept = edits.values().filter(|frame| Note::from_frame(frame).is_ok_and(|note| !note.text.is_empty()));
+        kept.try_for_each(|note| output.copy(note))?;
+        Ok(output.finish().map(drop)?)
+    };
+    draft::write(&source.path, Existing::Replace, true, fill).map_err(|error| {
+        anyhow!("the notes are not saved in {}: {error:#}. Save writes a copy that has them", source.path.display())
+    })
+}
