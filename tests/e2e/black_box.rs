@@ -163,7 +163,8 @@ fn a_day_of_all_sensors_at_ten_hertz_takes_under_100_mb_here_and_in_a_recording(
 #[test]
 fn kernels_are_summed_exactly_and_kept_singly_only_around_a_failure() {
     let rig = Rig::new(ORIN);
-    let mut boot = Boot::new(&rig, "first", 64 << 20, false);
+    // So small that the close-up is more than a file's worth.
+    let mut boot = Boot::new(&rig, "first", 1200 << 10, false);
     boot.trace(&mut Workload::default().started("detector", boot.now_ns), 50, &[29, 34]);
     boot.run(4);
     let (_agent, ticket) = rig.start(&mut serve(&rig));

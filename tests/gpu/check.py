@@ -56,6 +56,26 @@ def resnet_beside_torch_profiler(rig: Rig) -> Claims:
     yield "NVML sees no less", max(row["peak_gpu_bytes"] or 0 for row in report["processes"]) >= held_bytes
 
 
+def black_box(rig: Rig) -> Claims:
+    rig.serve("--black-box", "256MiB")
+    laptop, pulled, table = rig.binaries / "tegralens", rig.path / "pulled.mcap", rig.path / "kernels.csv"
+
+    def pull() -> Json:
+        output_of(laptop, "pull", rig.ticket, "--force", "--output", pulled)
+        return rig.report(pulled)
+
+    said, live = rig.run("", *RESNET, "plain")
+    expected = {(row["name"], row["count"], row["total_ns"], row["max_ns"]) for row in live["kernels"]}
+    for moment in ["before", "after"]:
+        rows = [row for row in pull()["kernels"] if row["pid"] == said["pid"]]
+        found = {(row["name"], row["count"], row["total_ns"], row["max_ns"]) for row in rows}
+        yield f"{sum(counts(live).values())} kernels' totals match {moment} a failure", expected and found == expected
+        output_of(laptop, "export", pulled, "--format", "csv", "--table", "kernels", "--force", "--output", table)
+        singles = table.read_text().count(",close_up,")
+        yield f"{singles} single ones, in {pulled.stat().st_size} bytes", (singles > 1000) == (moment == "after")
+        rig.run("--trace memory", WORKLOAD, "memory")
+
+
 def torch_profiler_with_share_cupti(rig: Rig) -> Claims:
     theirs, report = rig.run("--share-cupti", *RESNET, "profiled")
     yield f"it gets {sum(theirs.values())} kernels", sum(theirs.values()) >= 300_000
@@ -245,7 +265,7 @@ def main() -> int:
     shared |= {f"switching from {mode}": partial(switching, mode) for mode in ["off", "graphs"]}
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
     alone = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
-    alone += [sigkill, stack_limit, sampled_totals]
+    alone += [black_box, sigkill, stack_limit, sampled_totals]
     passed = []
     for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:
         chosen = [name for name in checks if not arguments.only or any(word in name for word in arguments.only)]

@@ -93,10 +93,10 @@ class Rig:
     def log(self) -> str:
         return (self.path / "log").read_text()
 
-    def serve(self) -> subprocess.Popen[str]:
+    def serve(self, *flags: str) -> subprocess.Popen[str]:
         """Keeps its address when it is started again."""
         address = self.ticket.split("/")[2] if self.ticket else "127.0.0.1:0"
-        agent = self.start(*self.agent, "serve", "--listen", address)
+        agent = self.start(*self.agent, "serve", "--listen", address, *flags)
         wait_until(lambda: self.start(*self.agent, "ticket").wait() == 0)
         self.ticket = output_of(*self.agent, "ticket").strip()
         return agent

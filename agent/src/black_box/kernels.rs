@@ -59,14 +59,14 @@ impl Kernels {
     }
 
     /// Gives whether it is the first of a run of failures.
-    pub(super) fn note_failure(&mut self, history: &History, time_ns: u64) -> bool {
+    pub(super) fn note_failure(&mut self, history: &History, time_ns: u64, now_ns: u64) -> bool {
         let since_ns = time_ns.saturating_sub(BEFORE_FAILURE_NS + LEAD_IN_NS);
         // Where the credit is short, the last moments matter most, and some is left for what follows.
-        let cursor = history.cursor_within(Log::Activity, since_ns, self.credit_bytes(time_ns) / 4 * 3);
-        let is_first = !self.is_in_close_up(time_ns);
+        let cursor = history.cursor_within(Log::Activity, since_ns, self.credit_bytes(now_ns) / 4 * 3);
+        let is_first = !self.is_in_close_up(now_ns);
         let last = self.close_up.take().filter(|last| last.cursor.position.sequence >= cursor.position.sequence);
         let (cursor, joined) = last.map_or((cursor, HashSet::new()), |last| (last.cursor, last.joined));
-        self.close_up = Some(CloseUp { cursor, joined, until_ns: time_ns + AFTER_FAILURE_NS });
+        self.close_up = Some(CloseUp { cursor, joined, until_ns: now_ns + AFTER_FAILURE_NS });
         is_first
     }
 

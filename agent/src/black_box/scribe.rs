@@ -24,8 +24,9 @@ const RETRY_PERIOD_NS: u64 = 5_000_000_000;
 struct OpenFile {
     writer: Writer<Tape>,
     readings: Cursor,
-    /// Without the lead-in, which the file before it has too.
+    /// Without the lead-in, which the file before it has too, and without close-ups.
     new_bytes: u64,
+    close_up_bytes: u64,
 }
 
 pub(crate) struct Scribe {
@@ -132,7 +133,12 @@ impl Scribe {
         }
         self.written = self.synced;
         self.kernels.begin_file();
-        Ok(OpenFile { writer, readings: self.history.cursor(Log::Readings, Start::Now, begin_ns), new_bytes: 0 })
+        Ok(OpenFile {
+            writer,
+            readings: self.history.cursor(Log::Readings, Start::Now, begin_ns),
+            new_bytes: 0,
+            close_up_bytes: 0,
+        })
     }
 
     fn close(&mut self) -> io::Result<()> {
@@ -151,15 +157,22 @@ impl Scribe {
                 self.written = (position.sequence, self.written.1.max(frame.time_ns()));
                 file.new_bytes += frame.as_bytes().len() as u64;
                 // What follows a failure may be the end of the power.
-                must_sync |= tells_of_failure(&frame) && self.kernels.note_failure(&self.history, frame.time_ns());
+                must_sync |=
+                    tells_of_failure(&frame) && self.kernels.note_failure(&self.history, frame.time_ns(), now_ns);
             }
         }
-        let is_full = file.new_bytes >= self.file_bytes() * if self.kernels.is_in_close_up(now_ns) { 2 } else { 1 };
+        // The next file could not go on with a close-up's segments.
+        let is_full = if self.kernels.is_in_close_up(now_ns) {
+            file.new_bytes >= 2 * self.file_bytes()
+        } else {
+            file.new_bytes + file.close_up_bytes >= self.file_bytes()
+        };
         let (frames, has_flushed) = self.kernels.take(now_ns, must_sync || is_full);
         for frame in frames {
             // What cannot fit leaves a hole in the numbers, and so is counted.
-            if file.new_bytes + (frame.as_bytes().len() as u64) < self.shelf.size_bytes / 2 {
-                file.new_bytes += frame.as_bytes().len() as u64;
+            let bytes = frame.as_bytes().len() as u64;
+            if file.new_bytes + file.close_up_bytes + bytes < self.shelf.size_bytes / 2 {
+                *(if frame.is_close_up() { &mut file.close_up_bytes } else { &mut file.new_bytes }) += bytes;
                 file.writer.write(&frame)?;
             }
         }
