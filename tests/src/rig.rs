@@ -100,9 +100,9 @@ impl Rig {
 
     /// Replaces a file of the tree at once, as the kernel would.
     pub fn set(&self, path: &str, content: &str) {
-        std::fs::write(self.path("root/draft"), content).unwrap();
         let path = self.path("root").join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(self.path("root/draft"), content).unwrap();
         std::fs::rename(self.path("root/draft"), path).unwrap();
     }
 
