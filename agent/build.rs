@@ -2,8 +2,12 @@
 
 use std::env;
 use std::error::Error;
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 const PREBUILT_VARIABLE: &str = "TEGRALENS_PROBE_FILE";
 
@@ -22,7 +26,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         None => build_probe()?,
     };
-    println!("cargo::rustc-env=EMBEDDED_PROBE={}", probe.display());
+    // Packed, it takes half a megabyte less of the agent.
+    let packed = File::create(PathBuf::from(env::var("OUT_DIR")?).join("probe.gz"))?;
+    let mut packer = GzEncoder::new(packed, Compression::best());
+    std::io::copy(&mut File::open(probe)?, &mut packer)?;
+    packer.finish()?;
     Ok(())
 }
 

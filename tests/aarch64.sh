@@ -1,15 +1,26 @@
 #!/usr/bin/env bash
-# Cross-builds the agent, and under qemu has it and its probe trace a program for the native viewer.
-# Needs what deploy/build-aarch64.sh needs, qemu-user and an aarch64 C compiler. Usage: aarch64.sh [BINARIES]
+# Under qemu and an old glibc, the aarch64 agent out of its tarball streams a Jetson's tree to the native viewer, and its
+# probe traces a program. Needs deploy/package.sh's files, qemu-user, zig, and in QEMU_LD_PREFIX an aarch64 glibc 2.17.
+# Usage: aarch64.sh [BINARIES]
 # shellcheck source=tests/common.sh
 source "$(dirname "$0")/common.sh"
 cd "$work"
+tar -xzf "$repository"/dist/tegralens-agent-*-aarch64-linux.tar.gz --strip-components=1
+test -e "${QEMU_LD_PREFIX:?}/lib64/libc-2.17.so"
+printf '#!/bin/sh\nexec python3 -m ziglang cc -target aarch64-linux-gnu.2.17 -O1 "$@"\n' >cc && chmod +x cc
+"$bin/unpack-tree" nano-r32 nano
 
-"$repository/deploy/build-aarch64.sh"
-export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
-agent=(qemu-aarch64 "$repository/dist/aarch64/tegralens-agent" "${agent[@]:1}")
-trace_mock_program aarch64-linux-gnu-gcc qemu-aarch64
+for page_bytes in 4096 65536; do
+    emulator=(qemu-aarch64 -p "$page_bytes")
+    agent=("${emulator[@]}" ./tegralens-agent --state-dir "$work/state" --root nano)
+    trace_mock_program ./cc "${emulator[@]}"
+    expect "the tree's GPU load arrives, with pages of $page_bytes bytes" \
+        "$("$bin/tegralens" report run.mcap --json | jq '.metrics["gpu.load"].max')" "$(sed -n 's/^? gpu.load \([0-9.]*\).*/\1/p' "$repository/tests/boards/nano-r32.tree")"
+    kill %% && wait
+done
 
-newest=$(readelf -V "${agent[1]}" "$work/state/libtegralens_probe.so" | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1)
-[[ $newest == GLIBC_2.17 ]] || { echo "the build needs $newest" >&2; exit 1; }
-echo "ok the aarch64 agent ($(stat -c %s "${agent[1]}") bytes) traces a program"
+files=(tegralens-agent state/run/libtegralens_probe.so)
+expect "both need only glibc 2.17" "$(readelf -V "${files[@]}" | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1)" GLIBC_2.17
+expect "both load on 64 KiB pages" "$(readelf -lW "${files[@]}" | awk '$1 == "LOAD" { print $NF }' | sort -u)" 0x10000
+bytes=$(stat -c %s tegralens-agent)
+expect "the agent's $bytes bytes are at most 5 MiB" $((bytes <= 5 << 20)) 1

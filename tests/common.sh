@@ -6,7 +6,26 @@ bin=$(realpath -m "${1:-$repository/target/debug}")
 work=$(mktemp -d)
 export TEGRALENS_CONFIG_DIR=$work/config TEGRALENS_RUNTIME_DIR=$work/run
 agent=("$bin/tegralens-agent" --state-dir "$work/state")
-trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
+clean_up() { :; }
+trap 'clean_up; jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
+set -o errtrace
+trap '((BASH_SUBSHELL > 0)) || echo "${BASH_SOURCE[0]}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
+
+# Usage: expect WHAT FOUND WANTED
+expect() {
+    [[ $2 == "$3" ]] || { printf 'not so: %s\n  found:  %s\n  wanted: %s\n' "$@" >&2 && exit 1; }
+    echo "ok $1"
+}
+
+# Usage: fails_with PATTERN COMMAND…
+fails_with() {
+    local output
+    if output=$("${@:2}" 2>&1) || ! grep -q -- "$1" <<<"$output"; then
+        printf 'no failure with "%s" from: %s\n%s\n' "$1" "${*:2}" "$output" >&2
+        exit 1
+    fi
+    echo "ok $(grep -m 1 -- "$1" <<<"$output")"
+}
 
 wait_until() {
     for _ in $(seq 600); do

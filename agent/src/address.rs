@@ -1,33 +1,76 @@
-//! Which of the board's addresses goes into the ticket.
+//! At which of the board's addresses a laptop can reach it. They are looked up anew each time.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use if_addrs::IfOperStatus;
+use tegralens_link::Ticket;
 
 /// Interfaces that only containers and virtual machines on the board can reach.
-const INNER_PREFIXES: [&str; 6] = ["docker", "br-", "veth", "virbr", "cni", "podman"];
+const INNER_PREFIXES: [&str; 12] =
+    ["docker", "br-", "veth", "virbr", "cni", "podman", "flannel", "cali", "cilium", "lxc", "lxd", "kube-"];
 
-/// The address at which a laptop most likely reaches a socket bound to `bound`. It is asked anew for each ticket.
-pub(crate) fn reachable(bound: SocketAddr) -> SocketAddr {
-    if !bound.ip().is_unspecified() {
-        return bound;
-    }
-    let interfaces = if_addrs::get_if_addrs()
-        .unwrap_or_default()
-        .into_iter()
-        .map(|interface| (interface.name.clone(), interface.ip()));
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    SocketAddr::new(choose(interfaces, &routes), bound.port())
+/// A Jetson's USB bridge. It is there, with a default route, also when no cable is.
+const USB_BRIDGE: &str = "l4tbr0";
+
+/// One address of one interface.
+pub(crate) struct Outlet {
+    pub(crate) name: String,
+    pub(crate) index: u32,
+    pub(crate) ip: IpAddr,
+    pub(crate) has_carrier: bool,
 }
 
-fn choose(interfaces: impl Iterator<Item = (String, IpAddr)>, routes: &str) -> IpAddr {
+/// Those on which a socket that is bound to `bound` hears other machines.
+pub(crate) fn outlets(bound: IpAddr) -> Vec<Outlet> {
+    let table = std::fs::read_to_string("/proc/net/if_inet6").unwrap_or_default();
+    let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(|interface| Outlet {
+        ip: interface.ip(),
+        index: interface.index.unwrap_or_default(),
+        has_carrier: interface.oper_status == IfOperStatus::Up,
+        name: interface.name,
+    });
+    all.filter(|outlet| outlet.serves(bound) && (outlet.ip == bound || !is_passing(outlet.ip, &table))).collect()
+}
+
+impl Outlet {
+    fn serves(&self, bound: IpAddr) -> bool {
+        let is_inner = INNER_PREFIXES.iter().any(|prefix| self.name.starts_with(prefix));
+        let is_covered = bound.is_unspecified() && (bound.is_ipv6() || self.ip.is_ipv4());
+        !self.ip.is_loopback() && (self.ip == bound || is_covered && !is_inner)
+    }
+}
+
+/// Whether it is one of IPv6's temporary addresses, which last a day, or is on its way out.
+fn is_passing(ip: IpAddr, if_inet6: &str) -> bool {
+    const TEMPORARY_OR_DEPRECATED: u32 = 0x01 | 0x20;
+
+    let flags_of = |line: &str| {
+        let mut fields = line.split_ascii_whitespace();
+        let is_its = ip == Ipv6Addr::from_bits(u128::from_str_radix(fields.next()?, 16).ok()?);
+        u32::from_str_radix(fields.nth(3).filter(|_| is_its)?, 16).ok()
+    };
+    if_inet6.lines().find_map(flags_of).is_some_and(|flags| flags & TEMPORARY_OR_DEPRECATED != 0)
+}
+
+/// For a ticket: at least one, and the likeliest first.
+pub(crate) fn reachable(bound: SocketAddr) -> Vec<String> {
+    if !bound.ip().is_unspecified() {
+        return vec![bound.to_string()];
+    }
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    choose(outlets(bound.ip()), &routes).into_iter().map(|ip| SocketAddr::new(ip, bound.port()).to_string()).collect()
+}
+
+fn choose(mut outlets: Vec<Outlet>, routes: &str) -> Vec<IpAddr> {
     let has_default_route =
         |name: &str| routes.lines().any(|route| route.split_ascii_whitespace().take(2).eq([name, "00000000"]));
-    interfaces
-        .filter(|(name, ip)| {
-            ip.is_ipv4() && !ip.is_loopback() && !INNER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        })
-        // A Jetson's USB bridge is there, with a default route, also when no cable is.
-        .min_by_key(|(name, _)| (name == "l4tbr0", !has_default_route(name)))
-        .map_or(Ipv4Addr::LOCALHOST.into(), |(_, ip)| ip)
+    // A link-local address needs a zone, which only the laptop knows.
+    outlets.retain(|outlet| !matches!(outlet.ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    outlets.sort_by_key(|it| (it.ip.is_ipv6(), it.name == USB_BRIDGE, !it.has_carrier, !has_default_route(&it.name)));
+    outlets.dedup_by(|next, one| next.ip.is_ipv6() && one.ip.is_ipv6() && next.name == one.name);
+    // Room for the two by which `deploy` knows the board.
+    let ips: Vec<_> = outlets.into_iter().map(|outlet| outlet.ip).take(Ticket::MAX_ADDRESSES - 2).collect();
+    if ips.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { ips }
 }
 
 #[cfg(test)]
@@ -35,18 +78,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_routed_interface_beats_usb_and_docker() {
+    fn routed_then_others_then_usb_then_ipv6_and_never_docker() {
         let all = [
             ("lo", "127.0.0.1"),
             ("docker0", "172.17.0.1"),
             ("l4tbr0", "192.168.55.1"),
+            ("eth0", "fe80::1"),
+            ("eth0", "2001:db8::1"),
+            ("eth0", "2001:db8::2"),
             ("eth0", "192.0.2.1"),
             ("wlan0", "192.0.2.2"),
         ];
         let routes = "l4tbr0\t00000000\t6437A8C0\neth0\t000200C0\t00000000\nwlan0\t00000000\t010200C0\n";
-        let among = |count| {
-            choose(all.iter().take(count).map(|(name, ip)| (name.to_string(), ip.parse().unwrap())), routes).to_string()
+        let among = |count, bound: &str| {
+            let outlets = all.iter().take(count).map(|(name, ip)| Outlet {
+                name: name.to_string(),
+                index: 0,
+                ip: ip.parse().unwrap(),
+                has_carrier: true,
+            });
+            format!("{:?}", choose(outlets.filter(|outlet| outlet.serves(bound.parse().unwrap())).collect(), routes))
         };
-        assert_eq!([5, 4, 3, 2].map(among), ["192.0.2.2", "192.0.2.1", "192.168.55.1", "127.0.0.1"]);
+        assert_eq!(among(8, "::"), "[192.0.2.2, 192.0.2.1, 192.168.55.1, 2001:db8::1]");
+        assert_eq!(among(7, "0.0.0.0"), "[192.0.2.1, 192.168.55.1]");
+        assert_eq!(among(2, "::"), "[127.0.0.1]");
+    }
+
+    #[test]
+    fn a_temporary_address_is_passing() {
+        let table =
+            "20010db8000000000000000000000001 02 40 00 00 eth0\n20010db8000000000000000000000002 02 40 00 01 eth0\n";
+        let passing = ["2001:db8::1", "2001:db8::2", "192.0.2.1"].map(|ip| is_passing(ip.parse().unwrap(), table));
+        assert_eq!(passing, [false, true, false]);
     }
 }

@@ -32,7 +32,7 @@ const HARMLESS: [&str; 8] = [
 type Entries = BTreeMap<String, Option<Vec<u8>>>;
 
 /// Captures the board under `root` in the new file `output`, and says what it holds.
-pub fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
+pub(crate) fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
     let root = Arc::new(Root::with_journal(root));
     let latest = Sampler::look_once(Arc::clone(&root))?;
     let seen = root.journal.as_ref().map(|journal| std::mem::take(&mut *lock(journal))).unwrap_or_default();

@@ -1,12 +1,13 @@
 //! The socket on which `ticket`, `status` and `trace` ask the running agent: a request, then JSON until the end.
 //!
-//! Its mode is the access check. It is open to root, the agent's owner and the group `tegralens`.
+//! Its mode is the access check. It is open to root, the agent's owner and the group `tegralens`, but not from within a
+//! container: one that is traced has the sockets' directory mounted, and most run as root.
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 use tegralens_protocol::{Frame, Payload, SetTracing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,11 +15,10 @@ use tokio::net::UnixListener;
 
 pub use crate::intake::TracedProgram;
 use crate::places::Places;
-use crate::sockets;
 use crate::status::Status;
+use crate::{accounts, sockets};
 
 pub(crate) const FILE_NAME: &str = "control.sock";
-pub(crate) const GROUP: &str = "tegralens";
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -32,6 +32,7 @@ pub(crate) enum Request {
     Ticket,
     Rotate,
     Status,
+    Age,
     Programs,
     SetTracing(SetTracing),
 }
@@ -43,6 +44,7 @@ impl Request {
             Self::Ticket => b"t".into(),
             Self::Rotate => b"r".into(),
             Self::Status => b"s".into(),
+            Self::Age => b"a".into(),
             Self::Programs => b"p".into(),
             Self::SetTracing(order) => [b"m", order.to_frame(0)?.as_bytes()].concat(),
         })
@@ -53,6 +55,7 @@ impl Request {
             b't' => Some(Self::Ticket),
             b'r' => Some(Self::Rotate),
             b's' => Some(Self::Status),
+            b'a' => Some(Self::Age),
             b'p' => Some(Self::Programs),
             b'm' => {
                 let mut bytes = Vec::new();
@@ -68,13 +71,29 @@ pub(crate) async fn serve(listener: UnixListener, answer: impl Fn(Request) -> an
     loop {
         let mut stream = sockets::accept(&listener).await;
         let exchange = async {
-            let request = Request::read(&mut stream).await?;
-            let reply = request.context("it is older than this command. Restart it").and_then(&answer);
+            let reply = match Request::read(&mut stream).await? {
+                _ if is_in_container(stream.peer_cred()?.pid().unwrap_or(0)) => {
+                    Err(anyhow!("it takes no orders from within a container. Run this on the host"))
+                }
+                Some(request) => answer(request),
+                None => Err(anyhow!("it is older than this command. Restart it")),
+            };
             stream.write_all(&serde_json::to_vec(&reply.map_err(|error| format!("{error:#}")))?).await
         };
         // One at a time, and briefly: a client that has gone or stalls is its own problem.
         drop(tokio::time::timeout(PATIENCE / 5, exchange).await);
     }
+}
+
+/// Whether the process is in a pid namespace below the agent's. One that has gone may have been.
+fn is_in_container(pid: i32) -> bool {
+    let pids_of = |process: &str| {
+        let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        Some(status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_ascii_whitespace().count())
+    };
+    // A peer above the agent's namespace shows as 0. Under another namespace's /proc, nothing can be told.
+    pid != 0 && pids_of("self") == Some(1) && pids_of(&pid.to_string()) != Some(1)
 }
 
 /// The running agent's ticket, after a change of its secret if `rotate`.
@@ -85,6 +104,17 @@ pub fn ticket(places: &Places, rotate: bool) -> anyhow::Result<String> {
 /// What the running agent sees, which may be more than this user can.
 pub fn status(places: &Places) -> anyhow::Result<Status> {
     ask(places, Request::Status)
+}
+
+/// Waits until the running agent has had the two reads of each sensor that a rate needs.
+pub(crate) fn await_readings(places: &Places) -> anyhow::Result<()> {
+    const ENOUGH: Duration = Duration::from_millis(2200);
+
+    let age = Duration::from_millis(ask(places, Request::Age)?);
+    std::thread::sleep(ENOUGH.saturating_sub(age));
+    let has_lasted = Duration::from_millis(ask::<u64>(places, Request::Age)? + 1) >= ENOUGH;
+    anyhow::ensure!(has_lasted, "the agent keeps restarting. `journalctl -u tegralens-agent` says why");
+    Ok(())
 }
 
 /// The programs that have the probe loaded, after passing `order` on to them.
@@ -119,9 +149,9 @@ fn connect(places: &Places) -> anyhow::Result<UnixStream> {
         }
     }
     if was_denied {
-        bail!("the agent belongs to another user. Run this with sudo, or join the group `{GROUP}`");
+        bail!("the agent belongs to another user. Run this with sudo, or join the group `{}`", accounts::SERVICE);
     }
     bail!(
-        "no agent is running. Start one with `tegralens-agent serve`; if it has a --state-dir, give the same one here"
+        "no agent is running. Start its service, or `tegralens-agent serve`; if it has a --state-dir, give the same one here"
     )
 }

@@ -43,15 +43,17 @@ struct Check {
 }
 
 /// What `doctor` prints.
-pub struct Diagnosis {
+pub(crate) struct Diagnosis {
     title: String,
     checks: Vec<Check>,
     needs_root: bool,
+    /// Whether the running agent has read the sources, and not this process.
+    is_agents: bool,
 }
 
 impl Diagnosis {
     /// Judges the sources by what they gave.
-    pub fn of(status: &Status, preflight: &Preflight) -> Self {
+    pub(crate) fn of(status: &Status, is_agents: bool, preflight: &Preflight) -> Self {
         let source_of =
             |name: &str| SOURCES.iter().position(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
         let checks = SOURCES.iter().enumerate().map(|(index, (source, _))| {
@@ -70,7 +72,7 @@ impl Diagnosis {
         }
         let needs_root =
             status.unavailable.keys().any(|name| matches!(status.gap(name), Some((GapCause::NeedsRoot, _))));
-        Self { title: status.board.title(), checks, needs_root }
+        Self { title: status.board.title(), checks, needs_root, is_agents }
     }
 }
 
@@ -137,7 +139,7 @@ fn identity(status: &Status) -> [Check; 3] {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{}\n", self.title)?;
+        writeln!(out, "{}{}\n", self.title, if self.is_agents { ", as the running agent reads it" } else { "" })?;
         for Check { source, verdict, notes } in &self.checks {
             writeln!(out, "{source:<23}{}", printable(verdict))?;
             for note in notes.iter().map(|note| printable(note)) {
@@ -156,10 +158,7 @@ impl fmt::Display for Diagnosis {
             }
         }
         if self.needs_root {
-            writeln!(
-                out,
-                "\nFor what needs root: `sudo tegralens-agent serve`, and `sudo tegralens-agent doctor` to check it."
-            )?;
+            writeln!(out, "\nFor what needs root: `sudo tegralens-agent install` makes a service that may read it.")?;
         }
         Ok(())
     }

@@ -2,20 +2,27 @@
 //!
 //! Internal to tegralens: this library is here for the agent's binary and for `tegralens local`.
 
+mod accounts;
 mod address;
+mod announcer;
 mod black_box;
-pub mod capture;
+mod capture;
+pub mod cli;
 pub mod control;
+mod digester;
 // The probe's own search, so that what is said beforehand is what the probe will find.
 #[path = "../probe/src/discovery.rs"]
 mod discovery;
-pub mod doctor;
+mod doctor;
 mod files;
+mod hardware;
 mod history;
 mod intake;
 mod keyring;
 pub mod places;
-pub mod preflight;
+mod ports;
+mod preflight;
+mod prometheus;
 mod sampler;
 mod sensors;
 mod service;

@@ -1,12 +1,17 @@
 //! Where the agent keeps its key, its sockets and its copy of the probe.
 
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rustix::fs::Access;
 use rustix::process::geteuid;
 use tegralens_protocol::probe_socket;
+
+/// Root's and the service's.
+pub(crate) const SYSTEM_STATE: &str = "/var/lib/tegralens";
+pub(crate) const SYSTEM_PROBE: &str = "/usr/local/lib/tegralens";
 
 /// The usual places, or one directory for all of them.
 #[derive(Clone, Debug, Default)]
@@ -18,12 +23,25 @@ pub struct Places {
 impl Places {
     /// The directory of the key and the secret.
     pub fn state(&self) -> anyhow::Result<PathBuf> {
-        self.directory_or("/var/lib/tegralens")
+        let directory = self.directory_or(SYSTEM_STATE)?;
+        // Root would leave files that the service cannot open, and would follow whatever links the service has put there.
+        let is_foreign = self.state_directory.is_none() && directory.metadata().is_ok_and(|it| it.uid() != 0);
+        anyhow::ensure!(
+            !(is_foreign && geteuid().is_root()),
+            "{SYSTEM_STATE} belongs to the service. Start that with `sudo systemctl start tegralens-agent`, \
+             or name another directory with --state-dir"
+        );
+        Ok(directory)
     }
 
     /// The directory of the probe. Root's lies apart from the state, which a service may write.
     pub fn probe(&self) -> anyhow::Result<PathBuf> {
-        self.directory_or("/usr/local/lib/tegralens")
+        self.open_directory().map_or_else(|| self.directory_or(SYSTEM_PROBE), Ok)
+    }
+
+    /// For the probe and the sockets: apart from the key, so that a container can have it mounted.
+    fn open_directory(&self) -> Option<PathBuf> {
+        self.state_directory.as_ref().map(|directory| directory.join("run"))
     }
 
     fn directory_or(&self, for_root: &str) -> anyhow::Result<PathBuf> {
@@ -40,7 +58,7 @@ impl Places {
 
     /// The runtime directory, if it was chosen and so must be told to probes.
     pub fn chosen_runtime(&self) -> Option<PathBuf> {
-        probe_socket::chosen_directory().or_else(|| self.state_directory.clone())
+        probe_socket::chosen_directory().or_else(|| self.open_directory())
     }
 
     /// Where an agent that this user starts puts its sockets.
@@ -53,6 +71,17 @@ impl Places {
                 probe_socket::user_directory(geteuid().as_raw())
             }
         })
+    }
+
+    pub(crate) fn runtime_of_running_agent(&self) -> Option<PathBuf> {
+        let has_agent = |directory: &PathBuf| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok();
+        self.runtimes_to_search().into_iter().find(has_agent)
+    }
+
+    /// That of the running agent, or else the one where the next is expected.
+    pub(crate) fn runtime_in_use(&self) -> PathBuf {
+        let of_stopped_agent = || self.runtimes_to_search().into_iter().find(|directory| directory.is_dir());
+        self.runtime_of_running_agent().or_else(of_stopped_agent).unwrap_or_else(|| self.runtime_to_serve())
     }
 
     /// Where to look for a running agent, in the order in which probes look.

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use crate::discovery;
 
 /// What the probe will find.
-pub struct Preflight {
+pub(crate) struct Preflight {
     /// Whether this is a Tegra, and this user may not trace on it.
-    pub lacks_privilege: bool,
+    pub(crate) lacks_privilege: bool,
     /// The libcupti for a program that brings none, or why there is none and the fix.
-    pub library: Result<PathBuf, String>,
+    pub(crate) library: Result<PathBuf, String>,
 }
 
 impl Preflight {
     /// For this process's user and environment.
-    pub fn check(root: &Path) -> Self {
+    pub(crate) fn check(root: &Path) -> Self {
         let lacks_privilege = discovery::lacks_privilege(root, rustix::process::geteuid().is_root());
         let candidates = discovery::library_candidates();
         let library = candidates.iter().find_map(|candidate| locate(candidate)).ok_or_else(|| {
@@ -25,7 +25,7 @@ impl Preflight {
     }
 
     /// The cause and the fix, if privilege is lacking.
-    pub fn privilege_problem(&self) -> Option<&'static str> {
+    pub(crate) fn privilege_problem(&self) -> Option<&'static str> {
         self.lacks_privilege.then_some(discovery::NEEDS_ROOT)
     }
 }

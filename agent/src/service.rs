@@ -1,16 +1,15 @@
 //! Puts the agent together.
 
-use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use tegralens_link::{Listener, Ticket};
 use tegralens_protocol::probe_socket;
-use tokio::net::UnixListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -18,15 +17,18 @@ use tokio::sync::oneshot;
 use crate::black_box::{self, BlackBox, BlackBoxOptions, Scribe};
 use crate::control::{self, Request};
 use crate::files::Root;
+use crate::hardware::Hardware;
 use crate::history::History;
 use crate::intake::Probes;
 use crate::keyring::Keyring;
 use crate::places::Places;
+use crate::ports::{bind, listen_on_tcp};
+use crate::prometheus::Exporter;
 use crate::sampler::{Publisher, Sampler};
-use crate::sockets::{self, RuntimeDirectory};
+use crate::sockets::RuntimeDirectory;
 use crate::status::Status;
 use crate::viewers::Audience;
-use crate::{address, intake, lock, monotonic_ns, sensors};
+use crate::{accounts, address, announcer, intake, lock, monotonic_ns, sensors};
 
 /// Samples a second, unless the user asks for another rate.
 pub const DEFAULT_RATE_HZ: f64 = 10.0;
@@ -45,6 +47,26 @@ pub struct Config {
     pub keeps_identity: bool,
     /// Unless it keeps none.
     pub black_box: Option<BlackBoxOptions>,
+    /// Whether it can be found by mDNS.
+    pub announces: bool,
+    /// The TCP address of `/metrics`, if there is to be one.
+    pub prometheus: Option<SocketAddr>,
+}
+
+impl Config {
+    /// For an agent within another program: on a free loopback port, and with nothing that outlasts it.
+    pub fn embedded(places: Places) -> Self {
+        Self {
+            root: "/".into(),
+            places,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            rate_hz: DEFAULT_RATE_HZ,
+            keeps_identity: false,
+            black_box: None,
+            announces: false,
+            prometheus: None,
+        }
+    }
 }
 
 /// An agent that samples and has its sockets, but does not answer on them yet.
@@ -53,11 +75,14 @@ pub struct Agent {
     parts: Parts,
     probes: UnixListener,
     control: UnixListener,
+    metrics: Option<(TcpListener, Exporter)>,
 }
 
 struct Parts {
     listener: Listener,
     bound: SocketAddr,
+    announces: bool,
+    started_ns: u64,
     keyring: Keyring,
     history: Arc<History>,
     probes: Arc<Probes>,
@@ -75,15 +100,21 @@ impl Agent {
 
         let state = config.keeps_identity.then(|| config.places.state()).transpose()?;
         let directory = RuntimeDirectory::claim(config.places.runtime_to_serve())?;
-        let keyring = Keyring::open(state.as_deref())?;
-        let listener = Listener::bind(config.listen, &keyring.identity.borrow())
-            .map_err(|error| explain_bind(config.listen, &error))?;
+        let root = Arc::new(Root::new(&config.root));
+        let keyring = match state {
+            Some(state) => Keyring::open(&state, Hardware::read(Arc::clone(&root)))?,
+            None => Keyring::in_memory()?,
+        };
+        let listener =
+            bind(config.listen, ["UDP", "--listen"], |address| Listener::bind(address, &keyring.identity.borrow()))?;
+        let scrapes =
+            config.prometheus.map(|address| bind(address, ["TCP", "--prometheus"], listen_on_tcp)).transpose()?;
         // Any user's program may be traced.
         let probes = directory.listen(probe_socket::FILE_NAME, 0o666, None)?;
-        let control = directory.listen(control::FILE_NAME, 0o660, sockets::group_id(control::GROUP))?;
+        let control = directory.listen(control::FILE_NAME, 0o660, accounts::group_id(accounts::SERVICE))?;
 
         let (history, started_ns) = (Arc::new(History::of_new_run()), monotonic_ns());
-        let (root, period) = (Arc::new(Root::new(&config.root)), Duration::from_secs_f64(config.rate_hz.recip()));
+        let period = Duration::from_secs_f64(config.rate_hz.recip());
         let sampler = Sampler::start(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))))?;
 
         let black_box = config.black_box.map(|options| {
@@ -91,16 +122,33 @@ impl Agent {
             anyhow::Ok(BlackBox::start(Scribe::new(directory, options, Arc::clone(&history), latest, started_ns))?)
         });
         let (black_box, registry) = (black_box.transpose()?, Arc::default());
-        let bound = listener.address()?;
+        let export = || Exporter::start(&history, Arc::clone(&sampler.latest), Arc::clone(&registry));
+        let metrics = scrapes.map(|scrapes| export().map(|exporter| (scrapes, exporter))).transpose()?;
+        let (bound, announces) = (listener.address()?, config.announces);
         drop(entered);
-        let parts =
-            Parts { listener, bound, keyring, history, probes: registry, sampler, black_box, _directory: directory };
-        Ok(Self { runtime, parts, probes, control })
+        let parts = Parts {
+            listener,
+            bound,
+            announces,
+            started_ns,
+            keyring,
+            history,
+            probes: registry,
+            sampler,
+            black_box,
+            _directory: directory,
+        };
+        Ok(Self { runtime, parts, probes, control, metrics })
     }
 
     /// The address that it is bound to.
     pub fn address(&self) -> SocketAddr {
         self.parts.bound
+    }
+
+    /// That of `/metrics`.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref()?.0.local_addr().ok()
     }
 
     /// What a viewer needs.
@@ -130,15 +178,25 @@ impl Agent {
     }
 
     fn serve_until(self, stop: impl Future) {
-        let Self { runtime, parts, probes, control } = self;
+        let Self { runtime, parts, probes, control, metrics } = self;
         let audience = Audience::new(
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
             Arc::clone(&parts.probes),
             parts.black_box.as_ref().map(|black_box| black_box.access.clone()),
             parts.keyring.identity.subscribe(),
+            parts.announces,
         );
         runtime.block_on(async {
+            if let Some((scrapes, exporter)) = metrics {
+                tokio::spawn(exporter.serve(scrapes));
+            }
+            if parts.announces {
+                let (latest, fingerprint) =
+                    (Arc::clone(&parts.sampler.latest), parts.keyring.identity.borrow().fingerprint());
+                let subject = announcer::Subject::new(latest, fingerprint, parts.bound.port());
+                tokio::spawn(announcer::serve(parts.bound.ip(), subject));
+            }
             tokio::select! {
                 () = audience.serve(&parts.listener) => {}
                 () = intake::serve(probes, &parts.history, &parts.probes) => {}
@@ -152,7 +210,8 @@ impl Agent {
 
 impl Parts {
     fn ticket(&self) -> Ticket {
-        Ticket::new(address::reachable(self.bound).to_string(), &self.keyring.identity.borrow())
+        let ticket = Ticket::new(String::new(), &self.keyring.identity.borrow());
+        Ticket { addresses: address::reachable(self.bound), ..ticket }
     }
 
     fn answer(&self, request: Request) -> anyhow::Result<serde_json::Value> {
@@ -164,6 +223,7 @@ impl Parts {
         Ok(match request {
             Request::Ticket | Request::Rotate => self.ticket().reveal().into(),
             Request::Status => serde_json::to_value(Status::of(&lock(&self.sampler.latest)))?,
+            Request::Age => ((monotonic_ns() - self.started_ns) / 1_000_000).into(),
             Request::Programs | Request::SetTracing(_) => serde_json::to_value(self.probes.programs())?,
         })
     }
@@ -178,18 +238,5 @@ impl Drop for RunningAgent {
             drop(stop);
             drop(thread.join());
         }
-    }
-}
-
-fn explain_bind(address: SocketAddr, error: &io::Error) -> anyhow::Error {
-    let port = address.port();
-    match error.kind() {
-        ErrorKind::AddrInUse => anyhow!(
-            "UDP port {port} is in use. Stop what holds it (`ss -ulpn sport = :{port}` tells), or choose another with --listen"
-        ),
-        ErrorKind::AddrNotAvailable => {
-            anyhow!("{} is no address of this machine. Use --listen 0.0.0.0:{port} for all of them", address.ip())
-        }
-        _ => anyhow!("cannot listen on {address}: {error}. Choose another address or port with --listen"),
     }
 }

@@ -52,7 +52,9 @@ impl RuntimeDirectory {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
             rustix::net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
-            let has_group = group.is_some() && std::os::unix::fs::chown(&path, None, group).is_ok();
+            // The service may not call chown, and has the group already.
+            let has_group = group == Some(path.metadata()?.gid())
+                || group.is_some() && std::os::unix::fs::chown(&path, None, group).is_ok();
             let is_private = !has_group && mode & 0o007 == 0;
             std::fs::set_permissions(&path, Permissions::from_mode(if is_private { mode & 0o700 } else { mode }))?;
             rustix::net::listen(&socket, BACKLOG)?;
@@ -62,12 +64,6 @@ impl RuntimeDirectory {
             format!("cannot listen on {}. Name a directory with a shorter path in --state-dir", path.display())
         })
     }
-}
-
-/// The id of a group on this machine.
-pub(crate) fn group_id(name: &str) -> Option<u32> {
-    let groups = std::fs::read_to_string("/etc/group").ok()?;
-    groups.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok())
 }
 
 /// The next connection. A lack of file descriptors or memory is waited out.

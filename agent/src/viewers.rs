@@ -29,6 +29,7 @@ pub(crate) struct Audience {
     probes: Arc<Probes>,
     black_box: Option<Access>,
     identity: watch::Receiver<Identity>,
+    announces: bool,
     places: Arc<Semaphore>,
 }
 
@@ -39,8 +40,9 @@ impl Audience {
         probes: Arc<Probes>,
         black_box: Option<Access>,
         identity: watch::Receiver<Identity>,
+        announces: bool,
     ) -> Self {
-        Self { history, latest, probes, black_box, identity, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
+        Self { history, latest, probes, black_box, identity, announces, places: Arc::new(Semaphore::new(MAX_VIEWERS)) }
     }
 
     pub(crate) async fn serve(&self, listener: &Listener) {
@@ -68,7 +70,7 @@ impl Audience {
         let board = sampler::board_frame(&lock(&self.latest), run_id, now_ns, now_ns).ok()?;
         let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, now_ns));
         let [to_readings, to_activity] =
-            viewer.welcome(run_id, [readings.position, activity.position], &board).await.ok()?;
+            viewer.welcome(run_id, [readings.position, activity.position], self.announces, &board).await.ok()?;
         let takes_logs = viewer.start != Start::Never;
         tokio::select! {
             biased;
@@ -124,7 +126,9 @@ impl Audience {
             Some(black_box) => {
                 black_box.inventory().await.unwrap_or_else(|| none("its disk does not answer. Try again later"))
             }
-            None => none("the agent keeps none. Start it with `tegralens-agent serve --black-box 256MiB`"),
+            None => none(
+                "the agent keeps none. Start it with `tegralens-agent serve --black-box 256MiB`, or set black-box in its configuration",
+            ),
         };
         sender.send(&inventory.to_frame(monotonic_ns()).ok()?).await.ok()
     }

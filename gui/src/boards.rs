@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tegralens_link::Ticket;
 
@@ -21,6 +21,8 @@ struct Stored {
 #[derive(Serialize, Deserialize)]
 struct StoredBoard {
     ticket: String,
+    #[serde(default)]
+    announces: bool,
 }
 
 #[derive(Clone)]
@@ -52,7 +54,7 @@ impl Boards {
             stored
                 .boards
                 .into_iter()
-                .map(|(name, board)| Some((name, board.ticket.parse().ok()?)))
+                .map(|(name, board)| Some((name, Ticket { announces: board.announces, ..board.ticket.parse().ok()? })))
                 .collect::<Option<_>>()
         };
         parse().ok_or_else(|| {
@@ -73,6 +75,19 @@ impl Boards {
         })
     }
 
+    /// Under this name and no other. Another board keeps its name, since its ticket would be lost.
+    pub(crate) fn remember_as(&self, name: &str, ticket: &Ticket) -> anyhow::Result<()> {
+        self.edit("remember", |boards| {
+            ensure!(
+                boards.get(name).is_none_or(|known| known.fingerprint == ticket.fingerprint),
+                "{name} is a board with another key. Choose another name, or first run `tegralens boards forget {name}`"
+            );
+            boards.retain(|_, known| known.fingerprint != ticket.fingerprint);
+            boards.insert(name.to_owned(), ticket.clone());
+            Ok(())
+        })?
+    }
+
     pub(crate) fn forget(&self, name: &str) -> anyhow::Result<()> {
         self.edit("forget", |boards| drop(boards.remove(name)))
     }
@@ -90,7 +105,10 @@ impl Boards {
         let mut boards = before.clone();
         let value = change(&mut boards);
         if boards != before {
-            let boards = boards.into_iter().map(|(name, it)| (name, StoredBoard { ticket: it.reveal() })).collect();
+            let boards = boards
+                .into_iter()
+                .map(|(name, it)| (name, StoredBoard { ticket: it.reveal(), announces: it.announces }))
+                .collect();
             let text = serde_json::to_string_pretty(&Stored { format: FORMAT, boards })? + "\n";
             draft::write(
                 &file_in(directory),
@@ -113,6 +131,13 @@ pub(crate) fn plain_name(host_name: &str) -> String {
     let plain: String =
         host_name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(*letter)).take(64).collect();
     Some(plain.trim_start_matches(['-', '.'])).filter(|name| !name.is_empty()).unwrap_or("board").to_owned()
+}
+
+/// For one that the user chooses.
+pub(crate) fn parse_name(text: &str) -> Result<String, &'static str> {
+    Some(plain_name(text))
+        .filter(|name| name == text)
+        .ok_or("use up to 64 letters, digits, dots, dashes and underscores")
 }
 
 /// Freshly flashed boards all have the same host name.
@@ -148,7 +173,7 @@ mod tests {
     #[test]
     fn format_1_opens() {
         let boards = Boards::in_directory(Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/1")));
-        assert_eq!(boards.list().unwrap()["orin-01"].address, "127.0.0.1:7470");
+        assert_eq!(boards.list().unwrap()["orin-01"].address(), "127.0.0.1:7470");
     }
 
     #[test]

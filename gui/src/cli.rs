@@ -14,13 +14,15 @@ use tegralens_model::Format;
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, Tracing};
 
+use crate::board_list::BoardList;
 use crate::boards::Boards;
+use crate::deploy::Deploy;
 use crate::draft::Existing;
 use crate::pull::Pull;
 use crate::recorder::Recorder;
 use crate::source::{self, InputFile, Source};
 use crate::window::{self, WindowArguments};
-use crate::{commands, switch};
+use crate::{commands, manuals, switch};
 
 /// Shows what a Jetson's memory, GPU and CUDA kernels are doing, live
 #[derive(Parser)]
@@ -37,6 +39,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Install or upgrade the agent on a board over ssh, and remember the board
+    Deploy(Deploy),
+    /// List, add and forget remembered boards
+    Boards(BoardList),
     /// Open the window on this Linux machine's live data
     #[cfg(target_os = "linux")]
     Local(WindowArguments),
@@ -102,6 +108,15 @@ enum Command {
         /// Record NVTX ranges too; `full` always does
         #[arg(long, requires = "mode")]
         nvtx: bool,
+    },
+    /// Write man pages and shell completions, as for ~/.local/share
+    Manuals {
+        /// Where man, bash-completion, zsh and fish are made
+        directory: PathBuf,
+        /// Those of tegralens-agent instead
+        #[cfg(target_os = "linux")]
+        #[arg(long)]
+        agent: bool,
     },
 }
 
@@ -217,6 +232,16 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             let sources = sources.iter().map(|text| Source::resolve(text, &boards)).collect::<Result<_, _>>()?;
             window::open(sources, boards, window)
         }
+        Some(Command::Deploy(deploy)) => match deploy.run(&boards)?.filter(|_| deploy.open) {
+            Some(ticket) => window::open(vec![Source::Board(ticket)], boards, window),
+            None => Ok(()),
+        },
+        Some(Command::Boards(list)) => list.run(&boards),
+        #[cfg(target_os = "linux")]
+        Some(Command::Manuals { directory, agent: true }) => {
+            manuals::write(tegralens_agent::cli::command(), &directory)
+        }
+        Some(Command::Manuals { directory, .. }) => manuals::write(Arguments::command(), &directory),
         #[cfg(target_os = "linux")]
         Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window),
         Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window),

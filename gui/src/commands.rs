@@ -52,8 +52,8 @@ pub(crate) fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()>
 
     let path = printable(&recorder.path.display().to_string());
     let store = recorder.run(&stop, |progress| match progress {
-        recorder::Progress::Started(board) => {
-            remember(boards, board, &recorder.ticket);
+        recorder::Progress::Started(board, ticket) => {
+            remember(boards, board, ticket);
             eprintln!("Recording {} to {path}. Ctrl-C stops.", board.title());
         }
         recorder::Progress::Interrupted(error) => eprintln!("Reconnecting: {error}."),
@@ -67,14 +67,14 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     // A terminal's line is overwritten. A log gets a line for each tenth.
     let (step, end) = if std::io::stderr().is_terminal() { (1, '\r') } else { (10, '\n') };
     let (progress, mut shown_percent) = (cancellable()?, 0);
-    let Pulled { store, problem } = pull.run(&progress, |error| {
+    let Pulled { store, problem, ticket } = pull.run(&progress, |error| {
         error.into_iter().for_each(|error| eprintln!("Reconnecting: {error}."));
         let percent = (100.0 * progress.fraction()) as u32 / step * step;
         if std::mem::replace(&mut shown_percent, percent) != percent {
             eprint!("Fetched {percent}% of {}{end}", size_or_dash(Some(progress.total())));
         }
     })?;
-    store.board().into_iter().for_each(|board| remember(boards, board, &pull.ticket));
+    store.board().into_iter().for_each(|board| remember(boards, board, &ticket));
     problem.into_iter().for_each(|problem| eprintln!("Warning: the black box has paused: {problem}."));
     tell_of_saved(&store, &pull.path, &recorder::summary(&store));
     Ok(())

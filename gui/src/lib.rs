@@ -2,12 +2,16 @@
 //!
 //! Internal to tegralens: this is a library only so that a benchmark can draw the window.
 
+mod board_list;
 mod boards;
 mod cli;
 mod commands;
+mod deploy;
 mod draft;
+mod greeting;
 #[cfg(target_os = "linux")]
 mod local;
+mod manuals;
 mod output;
 mod progress;
 mod pull;

@@ -1,9 +1,7 @@
 //! The agent behind `tegralens local`.
 
-use std::net::Ipv4Addr;
-
 use tegralens_agent::places::Places;
-use tegralens_agent::{Agent, Config, DEFAULT_RATE_HZ, RunningAgent, control};
+use tegralens_agent::{Agent, Config, RunningAgent, control};
 use tegralens_link::Ticket;
 
 /// The ticket of an agent on this machine, and that agent if it runs within this process.
@@ -14,14 +12,6 @@ pub(crate) fn agent() -> anyhow::Result<(Ticket, Option<RunningAgent>)> {
     if let Ok(ticket) = control::ticket(&places, false) {
         return Ok((ticket.parse()?, None));
     }
-    let listen = (Ipv4Addr::LOCALHOST, 0).into();
-    let agent = Agent::start(&Config {
-        root: "/".into(),
-        places,
-        listen,
-        rate_hz: DEFAULT_RATE_HZ,
-        keeps_identity: false,
-        black_box: None,
-    })?;
+    let agent = Agent::start(&Config::embedded(places))?;
     Ok((agent.ticket(), Some(agent.spawn()?)))
 }

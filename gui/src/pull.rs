@@ -34,6 +34,8 @@ pub(crate) struct Pulled {
     pub(crate) store: Store,
     /// Why the black box is not writing, if it is not.
     pub(crate) problem: Option<String>,
+    /// The one to remember.
+    pub(crate) ticket: Ticket,
 }
 
 /// Follows a transfer, and decides how long to go on.
@@ -107,7 +109,7 @@ impl Pull {
             draft::write(&self.path, self.existing, true, fill).with_context(|| format!("cannot save {shown}"))?;
         match broke_off {
             Some(error) => Err(error.context(format!("{shown} holds only the first {:.1} s", store.duration_s()))),
-            None => Ok(Pulled { store, problem }),
+            None => Ok(Pulled { store, problem, ticket: fetcher.ticket().clone() }),
         }
     }
 }

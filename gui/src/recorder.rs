@@ -38,7 +38,8 @@ pub(crate) struct Recorder {
 }
 
 pub(crate) enum Progress<'a> {
-    Started(&'a Board),
+    /// With the ticket to remember.
+    Started(&'a Board, &'a Ticket),
     Interrupted(&'a LinkError),
     Resumed,
 }
@@ -56,7 +57,7 @@ impl Recorder {
         // Dropped before the subscription, whose thread may be waiting to send.
         let events = events;
 
-        let board = first_frame(&events, stop)?;
+        let (ticket, board) = greeting(&events, stop)?;
         let file = if existing == Existing::Replace { File::create(&self.path) } else { File::create_new(&self.path) };
         let file = file.map_err(|error| anyhow!("cannot create {shown}: {error}. Choose another place"))?;
         let unwritable = |error| {
@@ -71,7 +72,7 @@ impl Recorder {
             output.write(frame).map_err(unwritable)?;
         }
         output.writer.flush().map_err(unwritable)?;
-        report(Progress::Started(&Board::from_frame(&board)?));
+        report(Progress::Started(&Board::from_frame(&board)?, &ticket));
 
         let refusal = self.follow(&events, stop, &mut output, report).map_err(unwritable)?;
         let file = output.writer.finish().map_err(unwritable)?;
@@ -116,7 +117,7 @@ impl Recorder {
                 Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => {
                     report(Progress::Interrupted(&error))
                 }
-                Ok(Event::Connected) => {
+                Ok(Event::Connected(_)) => {
                     (is_connected, newest_ns) = (true, 0);
                     report(Progress::Resumed);
                 }
@@ -164,10 +165,13 @@ fn is_set(stop: &AtomicBool) -> bool {
     stop.load(Ordering::Relaxed)
 }
 
-fn first_frame(events: &Receiver<Event>, stop: &AtomicBool) -> anyhow::Result<Frame> {
+/// The ticket to remember, and the `Board` frame.
+fn greeting(events: &Receiver<Event>, stop: &AtomicBool) -> anyhow::Result<(Ticket, Frame)> {
+    let mut reached = None;
     while !is_set(stop) {
         match events.recv_timeout(POLL_PERIOD) {
-            Ok(Event::Frame(frame)) => return Ok(frame),
+            Ok(Event::Connected(ticket)) => reached = Some(ticket),
+            Ok(Event::Frame(frame)) if let Some(ticket) = reached.take() => return Ok((ticket, frame)),
             Ok(Event::Disconnected(error)) => bail!(error),
             _ => {}
         }

@@ -37,7 +37,7 @@ fn wait_for_load(rig: &Rig, watcher: &Watcher, permille: u32) {
 /// Sends the demo's kernels over and over, about a MB a second, while `meanwhile` runs.
 fn flood(rig: &Rig, meanwhile: impl FnOnce()) {
     let (demo, is_over) = (frames_of(&asset("../gui/assets/demo.mcap")), AtomicBool::new(false));
-    let mut probe = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+    let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {

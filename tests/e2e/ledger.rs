@@ -120,7 +120,7 @@ fn without_root_it_adds_up_and_says_what_it_could_not_see() {
     }
     assert!(status["processes"][0]["gpu_bytes"].is_null() && status["metrics"]["engine.vic.clock"].is_number());
     assert!(screen.contains("includes what could not be read: GPU, GPU pool"), "{screen}");
-    assert!(doctor.contains("`sudo tegralens-agent serve`"), "{doctor}");
+    assert!(doctor.contains("`sudo tegralens-agent install`"), "{doctor}");
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_recording_goes_on_across_a_killed_agent_whose_ticket_stays_the_same() {
     drop(agent);
 
     rig.set(GPU_LOAD_FILE, "800\n");
-    let address = ticket.parse::<Ticket>().unwrap().address;
+    let address = ticket.parse::<Ticket>().unwrap().addresses.remove(0);
     let (_agent, ticket_now) = rig.start(&mut rig.agent(&["serve", "--listen", &address]));
     assert_eq!(ticket_now, ticket);
     wait_until(|| rig.report("run.mcap")["metrics"]["gpu.load"]["max"] == 80.0);
@@ -92,6 +92,6 @@ fn a_board_is_remembered_by_name_and_its_secret_stays_in_private_files() {
     for file in ["state/identity", "config/boards.json"] {
         assert_eq!(rig.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
-    assert_eq!(rig.path("state/control.sock").metadata().unwrap().permissions().mode() & 0o007, 0);
+    assert_eq!(rig.path("state/run/control.sock").metadata().unwrap().permissions().mode() & 0o007, 0);
     assert!(!std::fs::read_to_string(rig.path("log")).unwrap().contains("tegralens://"));
 }

@@ -10,6 +10,7 @@ mod capture;
 mod dumps;
 mod events;
 mod export;
+mod fleet;
 mod ledger;
 mod link;
 mod readings;

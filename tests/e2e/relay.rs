@@ -33,7 +33,7 @@ impl Relay {
         let mut ticket: Ticket = ticket.parse().unwrap();
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let agent: SocketAddr =
-            std::mem::replace(&mut ticket.address, socket.local_addr().unwrap().to_string()).parse().unwrap();
+            std::mem::replace(&mut ticket.addresses[0], socket.local_addr().unwrap().to_string()).parse().unwrap();
         let state = Arc::new(Mutex::new((Weather::default(), 0)));
         let alive = Arc::downgrade(&state);
         std::thread::spawn(move || {

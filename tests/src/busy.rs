@@ -27,7 +27,7 @@ impl<'a> BusyOrin<'a> {
     pub fn new(rig: &'a Rig, traces: bool) -> Self {
         let probe = traces.then(|| {
             let workload = Workload::default().started("detector", monotonic_ns());
-            let mut socket = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+            let mut socket = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
             socket.write_all(workload.status.to_frame(monotonic_ns()).unwrap().as_bytes()).unwrap();
             (socket, workload, ActivityEncoder::default())
         });

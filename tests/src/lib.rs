@@ -17,7 +17,7 @@ pub use made_up::{MadeUpBoard, TICK_NS};
 pub use rig::{Rig, Running, error_of, output_of, status_of};
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Reader;
-pub use tree::{boards, expectations};
+pub use tree::{boards, expectations, unpack};
 pub use watcher::{Seen, Watcher};
 pub use workload::Workload;
 

@@ -1,5 +1,7 @@
 //! A temporary directory with a board tree, and the real binaries set up to stay within it.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::OnceLock;
@@ -151,6 +153,29 @@ impl Rig {
         let agent = Running(serve.stderr(log).stdout(Stdio::null()).spawn().unwrap());
         wait_until(|| self.agent(&["ticket"]).output().unwrap().status.success());
         (agent, output_of(&mut self.agent(&["ticket"])).trim().to_owned())
+    }
+
+    /// Sends `request` to the `--prometheus` address of the agent that was started last, and gives the whole answer.
+    pub fn http(&self, request: &str) -> String {
+        let mut stream = TcpStream::connect(self.metrics_address()).unwrap();
+        let mut answer = String::new();
+        stream.write_all(request.as_bytes()).unwrap();
+        // What is refused before it is read whole ends in a reset.
+        drop(stream.read_to_string(&mut answer));
+        answer
+    }
+
+    /// As the agent has logged it.
+    pub fn metrics_address(&self) -> String {
+        let log = std::fs::read_to_string(self.path("agent.log")).unwrap();
+        log.split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned()
+    }
+
+    /// The value of one series at `/metrics`.
+    pub fn scrape(&self, series: &str) -> Option<f64> {
+        let page = self.http("GET /metrics HTTP/1.1\r\n\r\n");
+        page.lines()
+            .find_map(|line| line.strip_prefix("tegralens_")?.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     /// Starts `tegralens record`, and waits until it is connected.

@@ -50,7 +50,8 @@ fn choices(pattern: &str) -> Vec<String> {
     parts.iter().flat_map(|part| choices(&format!("{before}{part}{after}"))).collect()
 }
 
-pub(crate) fn unpack(board: &str, root: &Path) {
+/// Writes its files under `root`.
+pub fn unpack(board: &str, root: &Path) {
     let (tree, mut directory) = (text_of(board), "");
     for entry in tree.split("\n== ").skip(1) {
         let (head, lines) = entry.split_once('\n').unwrap_or((entry, ""));

@@ -7,6 +7,9 @@ use rustix::fs::Access;
 /// Names the libcupti to use when the program has none of its own.
 const LIBRARY_VARIABLE: &str = "TEGRALENS_CUPTI";
 
+/// Names one for a container whose image has none: the host's.
+pub(crate) const FALLBACK_VARIABLE: &str = "TEGRALENS_CUPTI_FALLBACK";
+
 pub(crate) const NEEDS_ROOT: &str = "tracing needs root on this machine. Start the program with `tegralens-agent run --sudo -- COMMAND`, \
      or run its service as root";
 
@@ -33,7 +36,11 @@ pub(crate) fn library_candidates() -> Vec<PathBuf> {
         .into_iter()
         .rev()
         .flat_map(|toolkit| libraries_in_toolkit(&toolkit));
-    preferred.chain(on_search_path).chain(others).collect()
+    preferred
+        .chain(on_search_path)
+        .chain(others)
+        .chain(std::env::var_os(FALLBACK_VARIABLE).map(PathBuf::from))
+        .collect()
 }
 
 /// `fault` is the loader's word on a file that was named or found, and did not load.

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use tegralens_protocol::{Frame, Kind, LEAD_IN_NS, Log, Position};
 
 use super::BlackBoxOptions;
-use super::digester::Digester;
+use crate::digester::Digester;
 use crate::history::{Cursor, History};
 
 const BEFORE_FAILURE_NS: u64 = 5_000_000_000;

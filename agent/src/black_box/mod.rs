@@ -1,6 +1,5 @@
 //! Rotating recordings on the board, which outlast the link, the agent and the power.
 
-mod digester;
 mod kernels;
 mod scribe;
 mod shelf;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
-use tegralens_protocol::{Payload, ProbeStatus, SetTracing};
+use tegralens_protocol::{Payload, ProbeStatus, SetTracing, TraceMode};
 
 use super::allowance::Allowance;
 use crate::{lock, monotonic_ns};
@@ -69,6 +69,12 @@ impl Probes {
             Some(TracedProgram { pid: *pid, tracing, has_problem, lines: status.lines(*pid) })
         };
         lock(&self.by_id).values().filter_map(describe).collect()
+    }
+
+    /// That of each program whose probe has no problem.
+    pub(crate) fn working_modes(&self) -> Vec<TraceMode> {
+        let mode = |entry: &Entry| entry.status.as_ref().filter(|it| it.problem.is_none()).map(|it| it.tracing.mode);
+        lock(&self.by_id).values().filter_map(mode).collect()
     }
 
     /// Has each connection end once what it has sent so far is read.

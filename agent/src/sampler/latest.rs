@@ -17,6 +17,7 @@ struct Known {
     metric: Arc<Metric>,
     outcome: Outcome,
     absences: u32,
+    sum: i64,
 }
 
 #[derive(Default)]
@@ -41,7 +42,12 @@ pub(super) struct News {
 
 impl Latest {
     pub(crate) fn readings(&self) -> impl Iterator<Item = (&Metric, &Result<i64, Gap>)> {
-        self.readings.iter().flatten().filter_map(|known| Some((&*known.metric, known.outcome.as_ref()?)))
+        self.readings_with_sums().map(|(metric, raw, _)| (metric, raw))
+    }
+
+    /// With the sum of all readings so far, which makes a total of a metric that counts since its last reading.
+    pub(crate) fn readings_with_sums(&self) -> impl Iterator<Item = (&Metric, &Result<i64, Gap>, i64)> {
+        self.readings.iter().flatten().filter_map(|known| Some((&*known.metric, known.outcome.as_ref()?, known.sum)))
     }
 
     /// For `status`.
@@ -98,13 +104,14 @@ fn update(
     for (metric, outcome) in readings {
         let position = known[listed..].iter().position(|known| known.metric == metric).map(|offset| listed + offset);
         let position = position.unwrap_or_else(|| {
-            known.push(Known { metric, outcome: None, absences: 0 });
+            known.push(Known { metric, outcome: None, absences: 0, sum: 0 });
             known.len() - 1
         });
         known.swap(listed, position);
         known[listed].absences = 0;
         if let Some(outcome) = outcome {
             emit(&known[listed].metric, &outcome);
+            known[listed].sum = known[listed].sum.saturating_add(*outcome.as_ref().unwrap_or(&0));
             known[listed].outcome = Some(outcome);
         }
         listed += 1;

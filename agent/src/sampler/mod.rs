@@ -14,7 +14,7 @@ use anyhow::Context;
 use self::crew::Crew;
 pub(crate) use self::latest::Latest;
 pub(crate) use self::publisher::{Publisher, board_frame};
-pub(crate) use self::roster::Life;
+pub(crate) use self::roster::{Life, Roster};
 pub(crate) use self::schedule::Schedule;
 use crate::files::Root;
 use crate::sensors::{self, Sensor};

@@ -61,6 +61,8 @@ pub(crate) struct Shared {
     pub(crate) warning: Option<String>,
     /// The board's name among the remembered ones, once it has answered.
     pub(crate) remembered_as: Option<String>,
+    /// The ticket with what the last connection has taught, such as a new address.
+    reached: Option<Ticket>,
     /// How long new data may wait to be drawn. The window lengthens it while that would change little.
     pub(crate) repaint_delay: Duration,
     /// Unless a file has the frames.
@@ -128,6 +130,7 @@ impl Opener {
             state,
             warning: None,
             remembered_as: None,
+            reached: None,
             repaint_delay: Duration::ZERO,
             backlog: path.is_none().then(|| Backlog::new(backlog_bytes)),
         }));
@@ -150,15 +153,20 @@ impl Opener {
         }
     }
 
-    fn connect(&self, ticket: Ticket, mut remember_in: Option<Boards>) -> anyhow::Result<Session> {
-        let mut session = self.session(ticket.address.clone(), State::Connecting, None);
+    fn connect(&self, ticket: Ticket, remember_in: Option<Boards>) -> anyhow::Result<Session> {
+        let mut session = self.session(ticket.address().to_owned(), State::Connecting, None);
         session.ticket = Some(ticket.clone());
         let (shared, wake) = (Arc::clone(&session.shared), self.wake.clone());
-        session.subscription = Some(Subscription::start(ticket.clone(), Start::Oldest, move |event| {
+        let mut to_remember = None;
+        session.subscription = Some(Subscription::start(ticket, Start::Oldest, move |event| {
             let mut shared = shared.lock();
             let before = shared.state.clone();
             match event {
-                Event::Connected => shared.state = State::Live,
+                Event::Connected(ticket) => {
+                    // Only news, so that a board that the user has forgotten stays so.
+                    to_remember = Some(ticket.clone()).filter(|_| shared.reached.as_ref() != Some(&ticket));
+                    (shared.state, shared.reached) = (State::Live, Some(ticket));
+                }
                 Event::Frame(frame) => {
                     shared.keep(&frame);
                     shared.store.ingest(&frame);
@@ -168,7 +176,7 @@ impl Opener {
                 Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
             }
             if let Some(board) = shared.store.board()
-                && let Some(boards) = remember_in.take()
+                && let Some((boards, ticket)) = remember_in.as_ref().zip(to_remember.take())
             {
                 match boards.remember(&board.name, &ticket) {
                     Ok(name) => shared.remembered_as = Some(name),
@@ -188,6 +196,11 @@ impl Opener {
 impl Session {
     pub(crate) fn lock(&self) -> MutexGuard<'_, Shared> {
         self.shared.lock()
+    }
+
+    /// For a second connection to its board.
+    pub(crate) fn current_ticket(&self) -> Option<Ticket> {
+        self.lock().reached.clone().or_else(|| self.ticket.clone())
     }
 
     pub(crate) fn set_tracing(&self, order: SetTracing) {
@@ -217,7 +230,7 @@ impl Session {
     }
 
     pub(crate) fn start_recording(&mut self, directory: &Path) -> anyhow::Result<()> {
-        let ticket = self.ticket.clone().context("only a live board can be recorded")?;
+        let ticket = self.current_ticket().context("only a live board can be recorded")?;
         let mut paths = boards::numbered_names(self.file_stem()).map(|stem| directory.join(stem + ".mcap"));
         let path = paths.find(|path| !path.exists()).unwrap_or_default();
         self.recording = Some(Recording::start(ticket, path, self.wake.clone())?);

@@ -92,7 +92,7 @@ pub(super) fn carry_out(
         Content::Span(format, range_ns) => (format, range_ns),
         Content::BlackBox(ticket, since) => {
             let pull = Pull { ticket, since, until: Duration::ZERO, path, existing };
-            let Pulled { store, problem } = pull.run(progress, |_| {})?;
+            let Pulled { store, problem, .. } = pull.run(progress, |_| {})?;
             let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
             return Ok(Saved { path: pull.path, summary: recorder::summary(&store) + &problem, is_recording: true });
         }

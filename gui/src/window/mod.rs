@@ -9,6 +9,7 @@ mod headless;
 mod help;
 mod inspector;
 mod keeper;
+mod nearby;
 mod note_editor;
 mod scene;
 mod screenshot;

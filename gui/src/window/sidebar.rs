@@ -58,7 +58,7 @@ impl Sidebar<'_> {
         };
         for (name, ticket) in self.remembered.iter().filter(|(_, ticket)| !is_open(ticket)) {
             let response =
-                closed_ui(ui, &printable(name)).on_hover_text(format!("Connect to {}", printable(&ticket.address)));
+                closed_ui(ui, &printable(name)).on_hover_text(format!("Connect to {}", ticket.addresses.join(", ")));
             self.actions.extend(response.clicked().then(|| Action::Open(Source::Board(ticket.clone()))));
             response.context_menu(|ui| {
                 self.actions.extend(ui.button("Forget this board").clicked().then(|| Action::Forget(name.clone())))

@@ -1,8 +1,12 @@
 //! The start screen: paste a ticket, or choose something else to look at.
 
+use std::collections::BTreeMap;
+
 use egui::{Key, TextEdit, Ui};
+use tegralens_link::Ticket;
 
 use super::app::Action;
+use super::nearby::Nearby;
 use super::{theme, widgets};
 use crate::boards::Boards;
 use crate::source::{self, Source};
@@ -12,13 +16,22 @@ pub(super) struct StartScreen {
     typed: String,
     error: Option<String>,
     has_taken_focus: bool,
+    nearby: Nearby,
 }
 
 impl StartScreen {
-    pub(super) fn ui(&mut self, ui: &mut Ui, boards: &Boards, actions: &mut Vec<Action>) {
-        widgets::column_ui(ui, 0.18, |ui| {
+    pub(super) fn ui(
+        &mut self,
+        ui: &mut Ui,
+        boards: &Boards,
+        remembered: &BTreeMap<String, Ticket>,
+        actions: &mut Vec<Action>,
+    ) {
+        widgets::column_ui(ui, 0.12, |ui| {
             ui.heading(egui::RichText::new("Connect to a board").color(theme::palette(ui).strong));
-            actions.extend(self.ticket_ui(ui, boards).map(Action::Open));
+            let pasted = self.ticket_ui(ui, boards).map(|ticket| self.nearby.direct(ticket));
+            let chosen = pasted.or(self.nearby.ui(ui, remembered.values()));
+            actions.extend(chosen.map(|ticket| Action::Open(Source::Board(ticket))));
             ui.add_space(14.0);
             ui.weak("No board at hand?");
             ui.horizontal(|ui| {
@@ -31,14 +44,14 @@ impl StartScreen {
         });
     }
 
-    fn ticket_ui(&mut self, ui: &mut Ui, boards: &Boards) -> Option<Source> {
-        ui.label("Start the agent on the board:");
-        widgets::command_ui(ui, "sudo tegralens-agent serve");
-        ui.label("Paste the ticket that it prints:");
+    fn ticket_ui(&mut self, ui: &mut Ui, boards: &Boards) -> Option<Ticket> {
+        ui.label("Set one up from a terminal on this machine:");
+        widgets::command_ui(ui, "tegralens deploy USER@HOST --open");
+        ui.label("Or paste the ticket of an agent that runs already:");
         let is_submitted = ui.horizontal(|ui| {
             widgets::right_ui(ui, |ui| {
                 let is_clicked = ui.add(egui::Button::new("Connect").selected(true)).clicked();
-                let field = TextEdit::singleline(&mut self.typed).hint_text("tegralens://…").char_limit(1000);
+                let field = TextEdit::singleline(&mut self.typed).hint_text("tegralens://…").char_limit(4096);
                 let field = field.margin(egui::vec2(8.0, 5.0)).background_color(theme::palette(ui).raised);
                 let field = ui.add(field.desired_width(f32::INFINITY));
                 if !std::mem::replace(&mut self.has_taken_focus, true) {
@@ -50,7 +63,7 @@ impl StartScreen {
         if is_submitted.inner {
             // The agent prints the ticket as a command, and people copy whole lines.
             match source::ticket_of(self.typed.trim().trim_start_matches("tegralens "), boards) {
-                Ok(ticket) => return Some(Source::Board(ticket)),
+                Ok(ticket) => return Some(ticket),
                 Err(error) => (self.error, self.has_taken_focus) = (Some(format!("{error:#}")), false),
             }
         }

@@ -119,8 +119,7 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
 /// In place of the whole view.
 pub(super) fn screen_ui(ui: &mut Ui, session: &Session, shared: &Shared, requests: &mut Vec<Request>) {
     let palette = theme::palette(ui);
-    let address =
-        session.ticket.as_ref().map(|ticket| tegralens_protocol::text::printable(&ticket.address)).unwrap_or_default();
+    let address = session.ticket.as_ref().map(|ticket| ticket.address()).unwrap_or_default();
     let (heading, color, text) = match &shared.state {
         State::Connecting => {
             (format!("Connecting to {address}"), palette.strong, "This takes a moment on a good link.")
@@ -144,7 +143,7 @@ pub(super) fn screen_ui(ui: &mut Ui, session: &Session, shared: &Shared, request
             State::Connecting | State::Live | State::Replaying => drop(ui.spinner()),
             State::Loading => drop(ui.horizontal(|ui| progress_ui(ui, "Loading", &session.loading))),
             State::Reconnecting(_) => {
-                widgets::command_ui(ui, "sudo tegralens-agent serve");
+                widgets::command_ui(ui, "sudo systemctl start tegralens-agent");
                 ui.weak("tegralens keeps trying, and shows the board as soon as it answers.");
                 new_ticket_ui(ui, session, requests);
             }

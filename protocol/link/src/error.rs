@@ -15,7 +15,7 @@ pub enum LinkError {
     UnknownHost(String),
     /// Tried again.
     #[error(
-        "no answer from {0}. Check that the board is reachable, that `tegralens-agent serve` runs on it, \
+        "no answer from {0}. Check that the board is reachable, that the agent runs on it, \
          and that no firewall blocks that UDP port"
     )]
     Unreachable(String),
@@ -25,6 +25,9 @@ pub enum LinkError {
          If you expected that, get a new ticket with `tegralens-agent ticket` on the board"
     )]
     AnotherKey(String),
+    /// Tried again: what would be final was met at one address, but the board may be at another.
+    #[error(transparent)]
+    Inconclusive(Box<LinkError>),
     /// Final.
     #[error(
         "the agent refused the ticket: it has been rotated. Get the current one with `tegralens-agent ticket` on the board"
@@ -39,7 +42,7 @@ pub enum LinkError {
     #[error("the agent has as many viewers as it takes. Close another window or recorder")]
     Busy,
     /// Tried again.
-    #[error("the agent was stopped. Start it again with `tegralens-agent serve`")]
+    #[error("the agent was stopped. Start its service again, or `tegralens-agent serve`")]
     AgentStopped,
     /// Tried again.
     #[error("the agent sent what cannot be read ({0}). Use one release at both ends")]

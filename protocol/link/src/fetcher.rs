@@ -45,6 +45,11 @@ impl Fetcher {
         Ok(Self { runtime: Some(runtime), line: Line { dialer: Dialer::new(ticket), connection: None } })
     }
 
+    /// The ticket to remember.
+    pub fn ticket(&self) -> &Ticket {
+        &self.line.dialer.ticket
+    }
+
     /// What the black box holds. An error from `heed` ends the call.
     pub fn list<E: From<LinkError>>(
         &mut self,

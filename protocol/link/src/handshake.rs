@@ -43,6 +43,8 @@ pub(crate) struct Welcome {
     pub(crate) run_id: u64,
     /// Each log's stream starts just after these.
     pub(crate) positions: [Position; 2],
+    /// Whether the agent can be found by mDNS.
+    pub(crate) announces: bool,
 }
 
 impl Payload for Hello {

@@ -19,6 +19,16 @@ impl Fingerprint {
         let digest = ring::digest::digest(&ring::digest::SHA256, public_key);
         Self(std::array::from_fn(|index| digest.as_ref()[index]))
     }
+
+    /// As it is announced.
+    pub fn to_hex(self) -> String {
+        HEXLOWER.encode(&self.0)
+    }
+
+    /// Reads what [`to_hex`](Self::to_hex) wrote.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        HEXLOWER.decode(text.as_bytes()).ok()?.try_into().ok().map(Self)
+    }
 }
 
 /// What a viewer must know. It compares in constant time and never prints.

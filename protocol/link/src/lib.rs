@@ -1,13 +1,17 @@
 //! The QUIC link between an agent and its viewers. Internal to tegralens: its Rust interface may change at any time.
 
+pub mod announcement;
 mod dialer;
 mod door;
 mod error;
 mod fetcher;
 mod handshake;
 mod identity;
+mod race;
 mod requests;
 mod runtime;
+#[cfg(feature = "search")]
+pub mod search;
 mod server;
 mod ticket;
 mod tls;

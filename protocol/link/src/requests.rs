@@ -101,7 +101,7 @@ mod tests {
         let file = BoxFile { box_ms: 60_000, run_id, bytes: 4096 };
         let starts = [Start::Oldest, Start::Now, Start::Resume { run_id, positions }, Start::Never];
         let others = [
-            Welcome { run_id, positions }.to_frame(1),
+            Welcome { run_id, positions, announces: true }.to_frame(1),
             Preview.to_frame(0),
             List.to_frame(0),
             Inventory { now_ms: 90_000, files: vec![file], problem: Some("why".into()) }.to_frame(1),

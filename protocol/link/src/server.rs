@@ -30,10 +30,15 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Binds `address`.
+    /// Binds `address`. `[::]` takes IPv4 too, whatever the system's default.
     pub fn bind(address: SocketAddr, identity: &Identity) -> io::Result<Self> {
-        let (server, socket) = (tls::server_config(identity)?, std::net::UdpSocket::bind(address)?);
-        let endpoint = quinn::Endpoint::new(Default::default(), Some(server), socket, Arc::new(QuietRuntime))?;
+        let socket = socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::DGRAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        let server = tls::server_config(identity)?;
+        let endpoint = quinn::Endpoint::new(Default::default(), Some(server), socket.into(), Arc::new(QuietRuntime))?;
         Ok(Self { endpoint, door: Mutex::default() })
     }
 
@@ -106,14 +111,15 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    /// Says where the streams start, and opens one for each of [`Log::ALL`].
+    /// Says where the streams start and whether the agent `announces` itself, and opens one for each of [`Log::ALL`].
     pub async fn welcome(
         &mut self,
         run_id: u64,
         positions: [Position; 2],
+        announces: bool,
         board: &Frame,
     ) -> io::Result<[FrameSender; 2]> {
-        let welcome = Welcome { run_id, positions }.to_frame(board.time_ns()).map_err(io::Error::other)?;
+        let welcome = Welcome { run_id, positions, announces }.to_frame(board.time_ns()).map_err(io::Error::other)?;
         // Dropped when done, since a viewer may have only two two-way streams at a time.
         let mut answer = self.answer.take().ok_or(io::ErrorKind::AlreadyExists)?;
         answer.set_priority(ANSWER_PRIORITY)?;

@@ -1,7 +1,7 @@
-//! Tickets: `tegralens://HOST:PORT/TOKEN`.
+//! Tickets: `tegralens://HOST:PORT/TOKEN`, or with several addresses `tegralens://HOST:PORT,HOST:PORT/TOKEN`.
 //!
 //! The token is 50 bytes in lower-case base32: the key's fingerprint (32), the secret (16), and the first two bytes of
-//! the SHA-256 of both. The check leaves the address out, so that users can put in another.
+//! the SHA-256 of both. The check leaves the addresses out, so that users can put in others.
 
 use std::str::FromStr;
 
@@ -20,7 +20,9 @@ pub enum TicketError {
     NotATicket,
     /// The part before the token is wrong.
     #[error(
-        "the ticket's address is not HOST:PORT. Copy the whole line that `tegralens-agent ticket` prints on the board"
+        "the ticket's address is not HOST:PORT, or up to {} of those with commas between. \
+         Copy the whole line that `tegralens-agent ticket` prints on the board",
+        Ticket::MAX_ADDRESSES
     )]
     BadAddress,
     /// The end is missing.
@@ -37,8 +39,11 @@ pub enum TicketError {
 /// All that a viewer needs to reach, trust and be let in by one agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    /// `HOST:PORT`, with brackets around an IPv6 address.
-    pub address: String,
+    /// Each is `HOST:PORT`, with brackets around an IPv6 address. The likeliest comes first.
+    pub addresses: Vec<String>,
+    /// Whether the agent has said that it announces itself, and so is looked for when no address answers. It is
+    /// remembered beside a ticket's text, and is no part of that.
+    pub announces: bool,
     /// The key that the agent must prove.
     pub fingerprint: Fingerprint,
     /// What the viewer must send.
@@ -46,9 +51,36 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// More than a board has ports, and few enough to try within two seconds.
+    pub const MAX_ADDRESSES: usize = 8;
+
     /// The ticket of `identity` at `address`.
     pub fn new(address: String, identity: &Identity) -> Self {
-        Self { address, fingerprint: identity.fingerprint(), secret: identity.secret() }
+        Self {
+            addresses: vec![address],
+            announces: false,
+            fingerprint: identity.fingerprint(),
+            secret: identity.secret(),
+        }
+    }
+
+    /// The first, which stands for the board until that has given its name.
+    pub fn address(&self) -> &str {
+        self.addresses.first().map_or("", String::as_str)
+    }
+
+    /// That of the first address.
+    pub fn port(&self) -> u16 {
+        split_address(self.address()).map_or(crate::DEFAULT_PORT, |(_, port)| port)
+    }
+
+    /// Puts `address` first, unless it is none. In a full ticket it replaces the first, which came the same way.
+    pub fn prefer(&mut self, address: String) {
+        if split_address(&address).is_some() {
+            self.addresses.retain(|known| *known != address);
+            self.addresses.drain(..usize::from(self.addresses.len() >= Self::MAX_ADDRESSES));
+            self.addresses.insert(0, address);
+        }
     }
 
     /// Whether `text` was meant as a ticket, right or wrong. Such text must stay out of messages.
@@ -63,8 +95,18 @@ impl Ticket {
     pub fn reveal(&self) -> String {
         let mut token = [self.fingerprint.0.as_slice(), &self.secret.0].concat();
         token.extend(check(&token));
-        format!("{SCHEME}{}/{}", self.address, BASE32_NOPAD.encode(&token).to_ascii_lowercase())
+        format!("{SCHEME}{}/{}", self.addresses.join(","), BASE32_NOPAD.encode(&token).to_ascii_lowercase())
     }
+}
+
+/// The host, without brackets, and the port.
+pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let (host, marks) = bracketed.map_or((host, ".-_"), |host| (host, ".-_:%"));
+    let is_host =
+        (1..=253).contains(&host.len()) && host.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it));
+    Some((host, port.parse().ok().filter(|&port| is_host && port != 0)?))
 }
 
 fn check(bytes: &[u8]) -> [u8; 2] {
@@ -80,11 +122,10 @@ impl FromStr for Ticket {
         let text: String = text.split_whitespace().collect();
         let text = text.trim_matches(['"', '\'', '`', '<', '>', '\u{feff}']);
         let rest = text.strip_prefix(SCHEME).ok_or(TicketError::NotATicket)?;
-        let (address, token) = rest.split_once('/').ok_or(TicketError::Cut(0))?;
+        let (addresses, token) = rest.split_once('/').ok_or(TicketError::Cut(0))?;
 
-        let (host, port) = address.rsplit_once(':').ok_or(TicketError::BadAddress)?;
-        let is_host_character = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte);
-        if host.is_empty() || !host.bytes().all(is_host_character) || !port.parse::<u16>().is_ok_and(|port| port != 0) {
+        let addresses: Vec<_> = addresses.split(',').map(String::from).collect();
+        if addresses.len() > Self::MAX_ADDRESSES || addresses.iter().any(|address| split_address(address).is_none()) {
             return Err(TicketError::BadAddress);
         }
         if token.len() < TOKEN_CHARACTERS {
@@ -95,7 +136,8 @@ impl FromStr for Ticket {
             let (body, _) = bytes.split_last_chunk::<2>().filter(|(body, sum)| check(body) == **sum)?;
             let (fingerprint, secret) = body.split_first_chunk()?;
             Some(Self {
-                address: address.to_owned(),
+                addresses,
+                announces: false,
                 fingerprint: Fingerprint(*fingerprint),
                 secret: Secret(secret.try_into().ok()?),
             })
@@ -108,13 +150,14 @@ impl FromStr for Ticket {
 mod tests {
     use super::*;
 
-    fn ticket(address: &str) -> Ticket {
-        Ticket { address: address.to_owned(), fingerprint: Fingerprint([7; 32]), secret: Secret([9; 16]) }
+    fn ticket(addresses: &str) -> Ticket {
+        let addresses = addresses.split(',').map(String::from).collect();
+        Ticket { addresses, announces: false, fingerprint: Fingerprint([7; 32]), secret: Secret([9; 16]) }
     }
 
     #[test]
     fn survives_folding_and_quotes() {
-        for address in ["192.168.55.1:7470", "orin-01.local:1", "[fe80::1]:7470"] {
+        for address in ["192.168.55.1:7470", "orin-01.local:1", "[fe80::1%eth0]:7470,orin:7470,[::1]:9"] {
             let text = ticket(address).reveal();
             let folded = format!(" '{}\r\n{}'\n", &text[..60], &text[60..]);
             assert_eq!(folded.parse(), Ok(ticket(address)));
@@ -142,7 +185,17 @@ mod tests {
 
     #[test]
     fn bad_addresses_are_named() {
-        for address in ["board", ":7470", "board:0", "board:99999", "bo\x1bard:7470"] {
+        for address in [
+            "board",
+            ":7470",
+            "board:0",
+            "board:99999",
+            "bo\x1bard:7470",
+            "a:1,",
+            "::1:7470",
+            "[::1:7470",
+            &["a:1"; 9].join(","),
+        ] {
             assert_eq!(ticket(address).reveal().parse::<Ticket>(), Err(TicketError::BadAddress));
         }
     }
@@ -152,6 +205,14 @@ mod tests {
         let text = ticket("board:7470").reveal();
         assert!(Ticket::is_intended_by(&text[SCHEME.len()..]));
         assert!(!Ticket::is_intended_by("runs/tegralens.mcap"));
+    }
+
+    #[test]
+    fn a_board_that_keeps_moving_keeps_its_oldest_addresses() {
+        let mut moving = ticket("usb:1,name:1");
+        (1..20).for_each(|port| moving.prefer(format!("new:{port}")));
+        ["name:1", "no address"].into_iter().for_each(|address| moving.prefer(address.into()));
+        assert_eq!(moving, ticket("name:1,new:19,new:5,new:4,new:3,new:2,new:1,usb:1"));
     }
 
     #[test]

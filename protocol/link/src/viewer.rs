@@ -19,8 +19,9 @@ const MAX_WAITING_ORDERS: usize = 16;
 /// What a [`Subscription`] reports.
 #[derive(Debug)]
 pub enum Event {
-    /// The agent let the viewer in. The next event is its `Board` frame, with the board's present time.
-    Connected,
+    /// The agent let the viewer in, and this is the ticket to remember. The next event is its `Board` frame, with the
+    /// board's present time.
+    Connected(Ticket),
     /// The next frame of one of the logs.
     Frame(Frame),
     /// One of the newest frames of the readings log, while older ones are still on their way. It comes again in its turn.
@@ -95,10 +96,10 @@ impl<H: FnMut(Event)> Follower<H> {
         &mut self,
         orders: &mut mpsc::Receiver<SetTracing>,
     ) -> Result<Infallible, LinkError> {
-        let (connection, Welcome { run_id, positions }, board) = self.dialer.dial(self.start).await?;
+        let (connection, Welcome { run_id, positions, .. }, board) = self.dialer.dial(self.start).await?;
         while orders.try_recv().is_ok() {}
         self.start = Start::Resume { run_id, positions };
-        (self.handle)(Event::Connected);
+        (self.handle)(Event::Connected(self.dialer.ticket.clone()));
         (self.handle)(Event::Frame(board));
         let ended = tokio::select! {
             ended = self.receive(&connection) => ended,

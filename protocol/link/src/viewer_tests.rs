@@ -25,6 +25,24 @@ fn subscribe(ticket: &Ticket) -> (Subscription, mpsc::UnboundedReceiver<Event>) 
 }
 
 #[tokio::test]
+async fn the_board_is_reached_behind_a_silent_address_and_a_stranger() {
+    let ((listener, mut ticket), (stranger, _)) = (listen(), listen());
+    let silent = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    ticket.addresses = vec![format!("localhost:{}", ticket.port())];
+    [stranger.address(), silent.local_addr()].into_iter().for_each(|it| ticket.prefer(it.unwrap().to_string()));
+    let (_subscription, mut events) = subscribe(&ticket);
+
+    let secret = ticket.secret;
+    assert!(stranger.accept().await.unwrap().authenticate(secret).await.is_none());
+    let mut viewer = listener.accept().await.unwrap().authenticate(secret).await.unwrap();
+    let _streams = viewer.welcome(1, Default::default(), true, &Board::default().to_frame(1).unwrap()).await.unwrap();
+    let Event::Connected(to_remember) = events.recv().await.unwrap() else {
+        panic!("an address that failed was reported")
+    };
+    assert_eq!(to_remember, Ticket { announces: true, ..ticket });
+}
+
+#[tokio::test]
 async fn oversized_frame_ends_the_connection_and_the_viewer_resumes_after_its_last_frame() {
     let (listener, ticket) = listen();
     let (_subscription, mut events) = subscribe(&ticket);
@@ -32,7 +50,7 @@ async fn oversized_frame_ends_the_connection_and_the_viewer_resumes_after_its_la
     let position = Position { sequence: 8, tally: 80 };
 
     let mut viewer = listener.accept().await.unwrap().authenticate(ticket.secret).await.unwrap();
-    let [mut readings, _activity] = viewer.welcome(42, Default::default(), &board).await.unwrap();
+    let [mut readings, _activity] = viewer.welcome(42, Default::default(), false, &board).await.unwrap();
     readings.send(&board.clone().stamped(Log::Readings, 0, position)).await.unwrap();
     readings.0.write_all(&u32::MAX.to_le_bytes()).await.unwrap();
 

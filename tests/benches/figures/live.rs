@@ -147,7 +147,7 @@ fn full_logs(rig: &Rig) {
     let watcher = Watcher::new(&ticket);
     let demo = tegralens_tests::frames_of(&asset("../gui/assets/demo.mcap"));
     let kernels: Vec<_> = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).collect();
-    let mut probe = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+    let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
 
     let has_evicted = |log| {

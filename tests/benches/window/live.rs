@@ -25,7 +25,7 @@ fn serve(frames: Vec<Frame>) -> Ticket {
         let ticket = Ticket::new(listener.address().unwrap().to_string(), &identity);
         sender.send(ticket.clone()).unwrap();
         let mut viewer = listener.accept().await.unwrap().authenticate(ticket.secret).await.unwrap();
-        let mut streams = viewer.welcome(0, Default::default(), &MadeUpBoard::greeting()).await.unwrap();
+        let mut streams = viewer.welcome(0, Default::default(), false, &MadeUpBoard::greeting()).await.unwrap();
         for frame in &frames {
             streams[frame.log() as usize].send(frame).await.unwrap();
         }

@@ -57,7 +57,7 @@ fn the_probe_finds_a_late_or_restarted_agent_and_counts_what_ran_without_one() {
     let before = watcher.seen().operations();
     agent.terminate();
 
-    let _agent = rig.start(&mut rig.agent(&["serve", "--listen", &ticket.parse::<Ticket>().unwrap().address]));
+    let _agent = rig.start(&mut rig.agent(&["serve", "--listen", ticket.parse::<Ticket>().unwrap().address()]));
     watcher.wait_until(|seen| seen.connections == 2 && seen.store.activity().programs()[0].is_running);
     program.order("kernel late 7 100");
     watcher.wait_until(|seen| seen.operations() == before + 7);

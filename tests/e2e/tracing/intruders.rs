@@ -21,7 +21,7 @@ fn a_malformed_oversized_or_forged_frame_ends_only_that_connection() {
     (malformed[4], malformed[6]) = (Kind::ACTIVITY.0 as u8, 2);
     for bytes in [&[0xff; 4][..], &malformed, forged.as_bytes()] {
         for opening in [&[][..], hello.as_bytes()] {
-            let mut socket = UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+            let mut socket = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
             socket.write_all(&[opening, bytes].concat()).unwrap();
             assert_eq!(socket.read(&mut [0]).unwrap(), 0);
         }
@@ -42,7 +42,7 @@ fn a_flood_of_frames_failures_and_connections_is_held_to_its_rate_and_a_real_pro
     let rig = rig_with_program();
     let (_agent, ticket) = rig.serve();
     let watcher = Watcher::new(&ticket);
-    let connect = || UnixStream::connect(rig.path("state/probe.sock")).unwrap();
+    let connect = || UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     let hello = ProbeStatus { program: "flood".into(), ..Default::default() }.to_frame(1).unwrap();
     let failure = FailedAllocation { time_ns: 1, count: 1, call: "x".into(), asked_bytes: None, error: 2 };
     let (started_ns, has_ended) = (monotonic_ns(), AtomicBool::new(false));

@@ -2,6 +2,7 @@
 
 mod harm;
 mod intruders;
+mod metrics;
 mod modes;
 mod run;
 

@@ -130,7 +130,7 @@ fn env_defaults_to_memory_and_refuses_a_path_that_needs_quoting() {
 fn a_changed_probe_is_replaced_and_root_refuses_one_that_others_can_replace() {
     let rig = Rig::new(ORIN);
     let _agent = rig.serve();
-    let probe = rig.path("state/libtegralens_probe.so");
+    let probe = rig.path("state/run/libtegralens_probe.so");
     std::fs::write(&probe, "something else").unwrap();
     output_of(&mut rig.agent(&["env"]));
     assert!(std::fs::read(&probe).unwrap().starts_with(b"\x7fELF"));

@@ -53,7 +53,11 @@ impl App {
             Action::Open(source) => self.open(source)?,
             Action::Show(index) => (self.current, self.start_screen) = (index, None),
             Action::Close(index) => self.close(index),
-            Action::Start => self.start_screen = Some(StartScreen::default()),
+            Action::Start => {
+                self.start_screen = Some(StartScreen::default());
+                // `deploy` may have added one.
+                self.list_boards()?;
+            }
             Action::AskForFile => {
                 self.ask(context, Purpose::Open, "Open a recording or a tegrastats log", "mcap", None)
             }
@@ -80,7 +84,8 @@ impl App {
         let session = known.map(|index| &self.views[index].session);
         let is_same = match (&source, session) {
             (Source::Board(ticket), Some(session)) => {
-                session.ticket.as_ref() == Some(ticket) && !matches!(session.lock().state, State::Failed(_))
+                let is_its = [session.ticket.clone(), session.current_ticket()].contains(&Some(ticket.clone()));
+                is_its && !matches!(session.lock().state, State::Failed(_))
             }
             _ => false,
         };
@@ -187,7 +192,7 @@ impl App {
                 return self.ask(context, Purpose::Picture, "Save the window as a PNG", "png", stem);
             }
             (Saving::BlackBox(since), _) => {
-                let Some(ticket) = view.session.ticket.clone() else { return };
+                let Some(ticket) = view.session.current_ticket() else { return };
                 let purpose = Purpose::File(view.id, Content::BlackBox(ticket, since));
                 return self.ask(context, purpose, "Fetch the black box", "mcap", stem.map(|stem| stem + "-black-box"));
             }

@@ -176,7 +176,7 @@ impl App {
             panel.show(ui, |ui| Sidebar { views, current: shown, remembered, recent_files, actions }.ui(ui));
         }
         if let Some(start_screen) = &mut self.start_screen {
-            CentralPanel::default().show(ui, |ui| start_screen.ui(ui, &self.opener.boards, actions));
+            CentralPanel::default().show(ui, |ui| start_screen.ui(ui, &self.opener.boards, &self.remembered, actions));
         } else if let Some(view) = self.views.get_mut(self.current) {
             actions.extend(view.ui(ui, settings).into_iter().map(|request| match request {
                 Request::SaveSelection => Action::Save(Saving::Selection),

@@ -109,7 +109,7 @@ fn boards_have_tiles_and_open_again_until_they_are_closed() {
 fn a_refused_ticket_and_a_board_that_does_not_answer_each_say_what_to_do() {
     let directory = tempfile::tempdir().unwrap();
     let agent = agent(directory.path());
-    let stranger = Ticket::new(agent.ticket().address, &Identity::generate().unwrap());
+    let stranger = Ticket::new(agent.ticket().address().to_owned(), &Identity::generate().unwrap());
     let _agent = agent.spawn().unwrap();
     let mut window = Window::on(Source::Board(stranger), directory.path());
     window.wait_for("Refused by 127.0.0.1");
@@ -124,12 +124,31 @@ fn a_refused_ticket_and_a_board_that_does_not_answer_each_say_what_to_do() {
 }
 
 #[test]
+#[ignore = "it sends mDNS, so tests/mdns.sh runs it in a network namespace"]
+fn a_board_on_this_network_is_listed_needs_its_ticket_and_is_then_one_click_away() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::new(directory.path());
+    window.click("Look for boards on this network");
+    window.wait_for("Needs its ticket");
+    assert!(window.shows("orin-01") && window.shows("192.0.2.20") && !window.shows("Nano"));
+    // It has only addresses that the board has left.
+    paste_and_connect(&mut window, &std::env::var("TEGRALENS_ANNOUNCED_TICKET").unwrap());
+    window.wait_until("its tile", |window| window.0.query_by_label("Close orin-01").is_some());
+
+    window.click("Close orin-01");
+    window.click("Look for boards on this network");
+    window.wait_until("its button", |window| window.0.query_by_label("Watch").is_some());
+    window.click("Watch");
+    window.wait_for("Live");
+}
+
+#[test]
 fn the_top_bar_switches_a_live_probe() {
     let directory = tempfile::tempdir().unwrap();
     let agent = agent(directory.path());
     let mut window = Window::on(Source::Board(agent.ticket()), directory.path());
     let _agent = agent.spawn().unwrap();
-    let mut probe = std::os::unix::net::UnixStream::connect(directory.path().join("agent/probe.sock")).unwrap();
+    let mut probe = std::os::unix::net::UnixStream::connect(directory.path().join("agent/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
     window.wait_for("which records no kernels");
     window.0.get_all_by_role(Role::ComboBox).next().unwrap().click();

@@ -52,8 +52,7 @@ fn frames_of(path: &Path) -> Vec<tegralens_protocol::Frame> {
 fn agent(directory: &Path) -> Agent {
     let places = Places { state_directory: Some(directory.join("agent")) };
     let black_box = Some(BlackBoxOptions { size_bytes: 1 << 20, keeps_all_kernels: false });
-    let listen = "127.0.0.1:0".parse().unwrap();
-    Agent::start(&Config { root: "/".into(), places, listen, rate_hz: 50.0, keeps_identity: false, black_box }).unwrap()
+    Agent::start(&Config { rate_hz: 50.0, black_box, ..Config::embedded(places) }).unwrap()
 }
 
 impl Window {

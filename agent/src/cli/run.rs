@@ -3,23 +3,22 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
+use crate::places::Places;
+use crate::preflight::Preflight;
+use crate::witness::Witness;
 use anyhow::{Context, anyhow, bail};
-use tegralens_agent::places::Places;
-use tegralens_agent::preflight::Preflight;
-use tegralens_agent::witness::Witness;
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, probe_socket};
 
-use crate::child::{self, Signals};
-use crate::sudo::{self, Caller};
-use crate::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION};
+use super::child::{self, Signals};
+use super::sudo::{self, Caller};
+use super::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION};
 
 #[derive(clap::Args)]
-pub(crate) struct Run {
+pub(super) struct Run {
     /// What to record at first; `trace` and the window can change it
     #[arg(long, value_name = "MODE", value_parser = variables::mode_parser(), default_value = "kernels")]
     trace: TraceMode,
@@ -47,7 +46,7 @@ fn say(message: &str) {
 }
 
 impl Run {
-    pub(crate) fn execute(&self, places: &Places, root: &Path) -> anyhow::Result<ExitStatus> {
+    pub(super) fn execute(&self, places: &Places, root: &Path) -> anyhow::Result<ExitStatus> {
         let is_elevating = self.sudo && !rustix::process::geteuid().is_root();
         if self.caller.is_none() {
             self.check(root, is_elevating)?;
@@ -100,7 +99,7 @@ impl Run {
         }
         for name in [CUDA_INJECTION, NVTX_INJECTION] {
             if std::env::var_os(name)
-                .is_some_and(|other| !other.is_empty() && !crate::probe_file::is_probe(other.as_ref()))
+                .is_some_and(|other| !other.is_empty() && !super::probe_file::is_probe(other.as_ref()))
             {
                 say(&format!("only one tool can be loaded, so the one in {name} is left out of this run."));
             }
@@ -118,8 +117,7 @@ impl Run {
         arguments.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));
 
         // Root's programs would not look for an agent that the caller runs.
-        let has_agent = |directory: &PathBuf| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok();
-        let agent = places.runtimes_to_search().into_iter().find(has_agent);
+        let agent = places.runtime_of_running_agent();
         sudo::rerun(
             &arguments,
             &self.command,

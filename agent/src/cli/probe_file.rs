@@ -1,24 +1,38 @@
 //! The probe that this binary carries, and its copy on disk.
 
 use std::fs::Permissions;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tegralens_agent::places;
+use flate2::read::GzDecoder;
 
-static PROBE: &[u8] = include_bytes!(env!("EMBEDDED_PROBE"));
+use crate::places::{self, Places, SYSTEM_PROBE};
 
-const FILE_NAME: &str = "libtegralens_probe.so";
+static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.gz"));
+
+pub(super) const FILE_NAME: &str = "libtegralens_probe.so";
+
+pub(super) fn bytes() -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(PACKED).read_to_end(&mut bytes).map(|_| bytes)
+}
 
 /// Whether `path` names some copy of the probe.
-pub(crate) fn is_probe(path: &Path) -> bool {
+pub(super) fn is_probe(path: &Path) -> bool {
     path.ends_with(FILE_NAME)
 }
 
+/// The path of this release's probe. Root's copy is preferred, since each upgrade replaces that.
+pub(super) fn provide(places: &Places) -> anyhow::Result<PathBuf> {
+    let roots = Path::new(SYSTEM_PROBE).join(FILE_NAME);
+    let is_usable = places.state_directory.is_none() && !rustix::process::geteuid().is_root() && is_current(&roots, 0);
+    if is_usable { Ok(roots) } else { install(&places.probe()?) }
+}
+
 /// Makes sure that `directory` has this release's probe, and gives its path.
-pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
+pub(super) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
     let unusable =
         || format!("cannot put the probe into {}. Name another directory with --state-dir", directory.display());
     places::create_directory(directory).with_context(unusable)?;
@@ -28,30 +42,29 @@ pub(crate) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
         refuse_if_others_can_write(&directory)?;
     }
     let path = directory.join(FILE_NAME);
-    if !is_current(&path) {
+    if !is_current(&path, rustix::process::geteuid().as_raw()) {
         replace(&directory, &path).with_context(unusable)?;
     }
     Ok(path)
 }
 
-fn is_current(path: &Path) -> bool {
-    let is_ours = |file: std::fs::Metadata| {
-        file.is_file() && file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o022 == 0
-    };
-    path.symlink_metadata().is_ok_and(is_ours) && std::fs::read(path).is_ok_and(|bytes| bytes == PROBE)
+fn is_current(path: &Path, owner: u32) -> bool {
+    let is_owners = |file: std::fs::Metadata| file.is_file() && file.uid() == owner && file.mode() & 0o022 == 0;
+    path.symlink_metadata().is_ok_and(is_owners)
+        && std::fs::read(path).is_ok_and(|found| bytes().is_ok_and(|it| it == found))
 }
 
 /// By rename: writing into a library that a program has mapped would crash it.
 fn replace(directory: &Path, path: &Path) -> std::io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-    draft.write_all(PROBE)?;
+    draft.write_all(&bytes()?)?;
     draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
     draft.persist(path)?;
     Ok(())
 }
 
 /// Whoever can replace the probe runs code in root's program.
-fn refuse_if_others_can_write(directory: &Path) -> anyhow::Result<()> {
+pub(super) fn refuse_if_others_can_write(directory: &Path) -> anyhow::Result<()> {
     const STICKY: u32 = 0o1000;
 
     for ancestor in directory.ancestors() {
@@ -61,7 +74,7 @@ fn refuse_if_others_can_write(directory: &Path) -> anyhow::Result<()> {
         ensure!(
             metadata.uid() == 0 && is_closed,
             "root will not load the probe from {}, because others can write to {}. \
-             Name a directory that only root can write with --state-dir",
+             Make that root's alone, or name a directory that only root can write with --state-dir",
             directory.display(),
             ancestor.display(),
         );

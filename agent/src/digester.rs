@@ -56,14 +56,14 @@ struct Program {
 }
 
 #[derive(Default)]
-pub(super) struct Digester {
+pub(crate) struct Digester {
     decoder: Decoder,
     programs: BTreeMap<u32, Program>,
     lost: u64,
 }
 
 impl Digester {
-    pub(super) fn take(&mut self, frame: &Frame) {
+    pub(crate) fn take(&mut self, frame: &Frame) {
         // The intake has decoded it already, and a loss would show in the next one's tally.
         let Ok(decoded) = self.decoder.decode(frame) else { return };
         self.lost = self.lost.saturating_add(decoded.lost);
@@ -81,7 +81,7 @@ impl Digester {
     }
 
     /// Each frame with its source, and with what it adds to the tally.
-    pub(super) fn finish(&mut self, now_ns: u64) -> Vec<(u32, Frame, u64)> {
+    pub(crate) fn finish(&mut self, now_ns: u64) -> Vec<(u32, Frame, u64)> {
         let mut frames = Vec::new();
         self.programs.retain(|&id, program| {
             let mut push = |frame: Result<Frame, _>, records: u64| match frame {

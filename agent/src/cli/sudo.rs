@@ -16,13 +16,13 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use nix::sys::signal::Signal;
 
-use crate::child::{self, Signals};
+use super::child::{self, Signals};
 
 /// Linux allows a program about 2 MiB.
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 
 /// `extra` is added to the environment.
-pub(crate) fn rerun(
+pub(super) fn rerun(
     arguments: &[OsString],
     command: &[OsString],
     extra: Option<(&str, OsString)>,
@@ -53,14 +53,14 @@ pub(crate) fn rerun(
 }
 
 /// The user who ran `run --sudo`, as root's side sees them.
-pub(crate) struct Caller {
-    pub(crate) environment: Vec<(OsString, OsString)>,
-    pub(crate) uid_and_gid: (u32, u32),
+pub(super) struct Caller {
+    pub(super) environment: Vec<(OsString, OsString)>,
+    pub(super) uid_and_gid: (u32, u32),
     stream: BufReader<UnixStream>,
 }
 
 impl Caller {
-    pub(crate) fn ask(socket: &Path) -> io::Result<Self> {
+    pub(super) fn ask(socket: &Path) -> io::Result<Self> {
         let stream = UnixStream::connect(socket)?;
         let peer = rustix::net::sockopt::socket_peercred(&stream)?;
         let mut stream = BufReader::new(stream);
@@ -75,7 +75,7 @@ impl Caller {
     }
 
     /// From now on, has this process take the signals that the caller is sent.
-    pub(crate) fn relay_signals(self) -> io::Result<()> {
+    pub(super) fn relay_signals(self) -> io::Result<()> {
         let relay = move || {
             let signals =
                 self.stream.bytes().map_while(Result::ok).filter_map(|number| Signal::try_from(i32::from(number)).ok());

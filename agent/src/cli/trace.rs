@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tegralens_agent::control::{self, TracedProgram};
-use tegralens_agent::places::Places;
+use crate::control::{self, TracedProgram};
+use crate::places::Places;
 use tegralens_protocol::explain::{Switched, trace_verdict};
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
 
@@ -12,9 +12,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const SETTLE: Duration = Duration::from_millis(400);
 
 #[derive(clap::Args)]
-pub(crate) struct Trace {
+pub(super) struct Trace {
     /// The new mode [default: only list the programs]
-    #[arg(value_parser = crate::variables::mode_parser())]
+    #[arg(value_parser = super::variables::mode_parser())]
     mode: Option<TraceMode>,
     /// Only this program [default: all]
     #[arg(long)]
@@ -25,7 +25,7 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    pub(crate) fn execute(&self, places: &Places, out: &mut impl std::io::Write) -> anyhow::Result<()> {
+    pub(super) fn execute(&self, places: &Places, out: &mut impl std::io::Write) -> anyhow::Result<()> {
         let order = self.mode.map(|mode| SetTracing { pid: self.pid, tracing: Tracing { mode, nvtx: self.nvtx } });
         let meant = |order| {
             let mut programs = control::programs(places, order)?;

@@ -19,18 +19,18 @@ const PASSED_ON: [Signal; 7] = [
 ];
 
 /// The signals for the program, which no longer act on this process.
-pub(crate) struct Signals(SignalFd);
+pub(super) struct Signals(SignalFd);
 
 impl Signals {
     /// Must come before any thread is started, since each inherits the mask.
-    pub(crate) fn hold() -> nix::Result<Self> {
+    pub(super) fn hold() -> nix::Result<Self> {
         let set: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
         set.thread_block()?;
         SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC).map(Self)
     }
 
     /// Waits for `child`, and gives `pass_on` each signal that it has not had too.
-    pub(crate) fn wait(&self, child: &mut Child, mut pass_on: impl FnMut(Signal)) -> std::io::Result<ExitStatus> {
+    pub(super) fn wait(&self, child: &mut Child, mut pass_on: impl FnMut(Signal)) -> std::io::Result<ExitStatus> {
         /// A terminal signals its whole foreground group, and a second Ctrl-C makes many programs skip their cleanup.
         const FROM_KERNEL: i32 = 0x80;
 
@@ -56,7 +56,7 @@ impl Signals {
 }
 
 /// Starts `command` with no signal blocked. SIGKILL, which cannot be passed on, takes it along.
-pub(crate) fn spawn(command: &mut Command) -> std::io::Result<Child> {
+pub(super) fn spawn(command: &mut Command) -> std::io::Result<Child> {
     let prepare = || {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
         Ok(SigSet::empty().thread_set_mask()?)
@@ -65,13 +65,13 @@ pub(crate) fn spawn(command: &mut Command) -> std::io::Result<Child> {
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 
-pub(crate) fn signal(child_id: u32, signal: Signal) {
+pub(super) fn signal(child_id: u32, signal: Signal) {
     // It may just have exited.
     let _ = nix::sys::signal::kill(Pid::from_raw(child_id as i32), signal);
 }
 
 /// Ends this process as the program ended.
-pub(crate) fn exit_like(status: ExitStatus) -> ExitCode {
+pub(super) fn exit_like(status: ExitStatus) -> ExitCode {
     let Some(number) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
     if let Ok(signal) = Signal::try_from(number) {
         // This process's core would replace the program's.

@@ -1,0 +1,148 @@
+//! `install` and `uninstall`: the agent as a systemd service. `tegralens deploy` and the package's scripts call these.
+
+mod account;
+mod swap;
+mod system;
+mod uninstall;
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+
+use self::swap::Swap;
+use self::system::{SERVICE, systemctl};
+pub(super) use self::uninstall::Uninstall;
+use super::probe_file;
+use super::settings::{self, Change, Settings};
+use crate::control;
+use crate::places::{Places, SYSTEM_PROBE, SYSTEM_STATE};
+
+pub(super) const DEFAULT_SETTINGS: &str = include_str!("../../../../deploy/service/agent.conf");
+const UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-agent.service");
+
+const SETTINGS: &str = "/etc/tegralens/agent.conf";
+const PROGRAM: &str = "/usr/local/bin/tegralens-agent";
+const UNIT: &str = "/etc/systemd/system/tegralens-agent.service";
+const PACKAGED_PROGRAM: &str = "/usr/bin/tegralens-agent";
+
+#[derive(clap::Args)]
+pub(super) struct Install {
+    /// Also change a line of /etc/tegralens/agent.conf, such as prometheus=7470
+    #[arg(long, value_name = "NAME=VALUE", value_parser = Change::parse)]
+    set: Vec<Change>,
+    /// For the package's scripts, which may run where an image is built, and must not start what the owner has stopped.
+    #[arg(long, hide = true, conflicts_with = "set")]
+    for_package: bool,
+}
+
+/// The connection over which this runs may have dropped, and that must not stop it halfway.
+fn say(progress: &str) {
+    drop(writeln!(std::io::stdout(), "{progress}"));
+}
+
+fn is_packaged() -> bool {
+    let has_unit = |directory| Path::new(directory).join("systemd/system").join(SERVICE).exists();
+    Path::new(PACKAGED_PROGRAM).exists() && ["/lib", "/usr/lib"].into_iter().any(has_unit)
+}
+
+fn prepare_process() -> anyhow::Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "this needs root. Run it with sudo");
+    // The service's user must be able to read what is written, whatever the umask of whoever ran sudo.
+    rustix::process::umask(0o022.into());
+    Ok(())
+}
+
+impl Install {
+    pub(super) fn execute(&self) -> anyhow::Result<()> {
+        prepare_process()?;
+        if self.for_package {
+            return configure_package();
+        }
+        ensure!(
+            system::runs_systemd(),
+            "this board does not run systemd, so there is no service to install. \
+             Have its init system run `tegralens-agent serve --black-box 256MiB --announce`"
+        );
+        let was_running = systemctl(&["is-active", SERVICE]).is_ok();
+        ensure!(
+            was_running || control::ticket(&Places::default(), false).is_err(),
+            "an agent that was started by hand is running. Stop it; if it is root's, the service takes over its key"
+        );
+        let was_enabled = systemctl(&["is-enabled", SERVICE]).is_ok();
+        let had_state = Path::new(SYSTEM_STATE).exists();
+
+        let mut swap = self.stage()?;
+        let is_new = account::create()?;
+        let outcome = swap.apply().and_then(|()| start());
+        let Err(error) = outcome else {
+            say(&format!("The service tegralens-agent {} is running.", env!("CARGO_PKG_VERSION")));
+            return Ok(());
+        };
+        drop(systemctl(&["stop", SERVICE]));
+        if !was_enabled {
+            drop(systemctl(&["disable", SERVICE]));
+        }
+        let restored = swap.undo().and_then(|()| systemctl(&["daemon-reload"])).and_then(|()| {
+            drop(systemctl(&["reset-failed", SERVICE]));
+            (!had_state).then(|| uninstall::remove(SYSTEM_STATE)).transpose()?;
+            is_new.then(uninstall::remove_account).transpose()?;
+            was_running.then(|| systemctl(&["start", SERVICE])).transpose()
+        });
+        match restored {
+            Ok(Some(())) => bail!("{error:#}. The earlier agent is back, and running"),
+            Ok(None) => bail!("{error:#}. The board is as it was"),
+            Err(second) => bail!("{error:#}. Going back failed too: {second:#}"),
+        }
+    }
+
+    /// Writes each file beside its place, so that a full disk or a bad setting changes nothing.
+    fn stage(&self) -> anyhow::Result<Swap> {
+        let path = Path::new(SETTINGS);
+        let old_text = path.exists().then(|| settings::read_text(path)).transpose()?;
+        let start = old_text.clone().unwrap_or_else(|| DEFAULT_SETTINGS.to_owned());
+        let text = self.set.iter().fold(start, |text, change| change.apply(&text));
+        Settings::parse(&text, path)?;
+
+        let mut swap = Swap::default();
+        if is_packaged() {
+            ensure!(
+                std::env::current_exe()? == Path::new(PACKAGED_PROGRAM).canonicalize()?,
+                "this board has the agent from a package. Upgrade that, or remove it first"
+            );
+        } else {
+            let program = std::fs::read("/proc/self/exe").context("cannot read this program's own file")?;
+            swap.stage(PROGRAM.as_ref(), &program, 0o755)?;
+            swap.stage(UNIT.as_ref(), UNIT_TEXT.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
+        }
+        swap.stage(&Path::new(SYSTEM_PROBE).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
+        probe_file::refuse_if_others_can_write(&Path::new(SYSTEM_PROBE).canonicalize()?)?;
+        if old_text.as_ref() != Some(&text) {
+            swap.stage(path, text.as_bytes(), 0o644)?;
+        }
+        Ok(swap)
+    }
+}
+
+fn start() -> anyhow::Result<()> {
+    say("Starting the service.");
+    systemctl(&["daemon-reload"])?;
+    systemctl(&["enable", SERVICE])?;
+    system::restart_and(|| control::await_readings(&Places::default()))
+}
+
+fn configure_package() -> anyhow::Result<()> {
+    // What `deploy` has installed would hide the package's files.
+    let takes_over = Path::new(PROGRAM).exists() && uninstall::remove(UNIT)? | uninstall::remove(PROGRAM)?;
+    let is_new = account::create()? || takes_over;
+    probe_file::install(SYSTEM_PROBE.as_ref())?;
+    let mut outcome = if is_new { systemctl(&["reenable", SERVICE]) } else { Ok(()) };
+    if system::runs_systemd() {
+        let is_wanted = is_new || systemctl(&["is-active", SERVICE]).is_ok();
+        outcome = outcome.and_then(|()| systemctl(&["daemon-reload"]));
+        outcome = outcome.and_then(|()| if is_wanted { system::restart_and(|| Ok(())) } else { Ok(()) });
+    }
+    // A package that stays half configured would hold up every other.
+    outcome.err().into_iter().for_each(|error| super::complain(&error));
+    Ok(())
+}

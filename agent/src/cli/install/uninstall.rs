@@ -1,0 +1,81 @@
+//! Takes away what `install` has put there.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use tegralens_protocol::probe_socket;
+
+use super::system::{self, SERVICE, systemctl};
+use super::{DEFAULT_SETTINGS, PROGRAM, SETTINGS, UNIT, account, is_packaged, prepare_process, say};
+use crate::places::{SYSTEM_PROBE, SYSTEM_STATE};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Uninstall {
+    /// Also delete the key, the black box and the configuration
+    #[arg(long)]
+    purge: bool,
+    /// For the package's scripts. dpkg removes the files that it has brought.
+    #[arg(long, hide = true, conflicts_with = "purge")]
+    for_package: bool,
+}
+
+impl Uninstall {
+    pub(in crate::cli) fn execute(&self) -> anyhow::Result<()> {
+        prepare_process()?;
+        ensure!(
+            self.for_package || !is_packaged(),
+            "this board has the agent from a package. Remove that: `sudo apt remove tegralens-agent`, or purge it"
+        );
+        if systemctl(&["is-active", SERVICE]).is_ok() {
+            systemctl(&["stop", SERVICE])?;
+        }
+        // Each fails where there is nothing to do. A service that waits to restart is not active, but must stop.
+        ["stop", "disable", "reset-failed"].into_iter().for_each(|verb| drop(systemctl(&[verb, SERVICE])));
+        remove(SYSTEM_PROBE)?;
+        remove_account()?;
+        if self.for_package {
+            return Ok(());
+        }
+        remove(UNIT)?;
+        system::runs_systemd().then(|| systemctl(&["daemon-reload"])).transpose()?;
+
+        let directory = Path::new(SETTINGS).parent().unwrap_or(SETTINGS.as_ref());
+        if self.purge {
+            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref()]
+                .into_iter()
+                .try_for_each(|it| remove(it).map(drop))?;
+        } else if std::fs::read(SETTINGS).is_ok_and(|text| text == DEFAULT_SETTINGS.as_bytes()) {
+            remove(SETTINGS)?;
+            drop(std::fs::remove_dir(directory));
+        }
+        // Last, so that this can be run again if it has failed.
+        remove(PROGRAM)?;
+        say("The agent is removed.");
+        for (path, what) in [(SYSTEM_STATE, "Its key and its black box stay"), (SETTINGS, "Your settings stay")] {
+            if Path::new(path).exists() {
+                say(&format!("{what} in {path}, unless you add --purge."));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With what systemd has made for it. The next user to get its id must not get its key.
+pub(super) fn remove_account() -> anyhow::Result<()> {
+    remove(probe_socket::SYSTEM_DIRECTORY)?;
+    if Path::new(SYSTEM_STATE).exists() {
+        system::run("chown", &["-R", "-h", "0:0", &format!("{SYSTEM_STATE}/")])?;
+        drop(std::fs::remove_dir(SYSTEM_STATE));
+    }
+    account::delete()
+}
+
+/// Says whether it was there.
+pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<bool> {
+    let path = path.as_ref();
+    match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
+    }
+}

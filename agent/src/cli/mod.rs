@@ -1,0 +1,138 @@
+//! The board's command line.
+
+mod child;
+mod env;
+mod install;
+mod probe_file;
+mod run;
+mod serve;
+mod settings;
+mod sudo;
+mod trace;
+mod variables;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::{CommandFactory, Parser, Subcommand};
+use tegralens_protocol::text::printable;
+
+use self::settings::BadSetting;
+use crate::doctor::Diagnosis;
+use crate::places::Places;
+use crate::preflight::Preflight;
+use crate::status::Status;
+use crate::{capture, control};
+
+const WRONG_USAGE: u8 = 2;
+
+/// Samples this board's memory, GPU and CUDA kernels, and serves them to tegralens
+#[derive(Parser)]
+#[command(name = "tegralens-agent", version)]
+struct Arguments {
+    /// Where proc, sys, etc, var, run and dev are read [default: /]
+    #[arg(long, global = true, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// One directory for the key, the sockets and the probe, in place of the usual ones
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sample and serve viewers until stopped
+    Serve(serve::Serve),
+    /// Print the running agent's ticket, which lets a viewer in
+    Ticket {
+        /// First replace the secret: earlier tickets stop working, and their viewers are dropped
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Show where the memory is, and the board's load, power and heat; no running agent is needed
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check each source: whether it works, and if not, why and how to fix it
+    Doctor,
+    /// Pack the files that the sensors read, without personal data; unpacked, they work as --root
+    CaptureBoard {
+        /// The tar file to write; it is compressed if its name ends in gz
+        file: PathBuf,
+    },
+    /// Run an unmodified program, trace it, and print its top kernels; no running agent is needed
+    Run(run::Run),
+    /// Print the variables that load the probe, for a systemd unit, a container or a shell
+    Env(env::Env),
+    /// List the programs that have the probe loaded, or change what they record
+    Trace(trace::Trace),
+    /// Install or upgrade this program as a systemd service, and start it; if that fails, all is put back
+    Install(install::Install),
+    /// Remove the service and its program. The key and the black box stay
+    Uninstall(install::Uninstall),
+}
+
+/// Its definition, from which the manual and the completions are made.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+/// Does what the command line says.
+pub fn run() -> ExitCode {
+    execute(Arguments::parse()).unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+            complain(&error);
+        }
+        if error.is::<BadSetting>() { WRONG_USAGE.into() } else { ExitCode::FAILURE }
+    })
+}
+
+fn complain(error: &anyhow::Error) {
+    drop(writeln!(std::io::stderr(), "tegralens-agent: {}", printable(&format!("{error:#}"))));
+}
+
+fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<ExitCode> {
+    let places = Places { state_directory: state_dir.map(std::path::absolute).transpose()? };
+    let has_own_root = root.is_some();
+    let root = root.unwrap_or_else(|| "/".into());
+    ensure!(root.is_dir(), "--root {} is not a directory. Name one that holds proc and sys", root.display());
+
+    let mut stdout = std::io::stdout();
+    match command {
+        Command::Serve(serve) => serve.execute(places, root, &mut stdout)?,
+        Command::Ticket { rotate } => writeln!(stdout, "{}", control::ticket(&places, rotate)?)?,
+        Command::Status { json } => {
+            // The running agent may be reading another root.
+            let from_agent = (!has_own_root).then(|| control::status(&places).ok()).flatten();
+            let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
+            if json {
+                writeln!(stdout, "{}", serde_json::to_string_pretty(&status)?)?;
+            } else {
+                write!(stdout, "{status}")?;
+            }
+        }
+        Command::Doctor => {
+            // What counts is what the service can read from within its sandbox.
+            let ask = || control::await_readings(&places).and_then(|()| control::status(&places)).ok();
+            let from_agent = (!has_own_root).then(ask).flatten();
+            let is_agents = from_agent.is_some();
+            let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
+            write!(stdout, "{}", Diagnosis::of(&status, is_agents, &Preflight::check(&root)))?;
+        }
+        Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
+        Command::Run(run) => return run.execute(&places, &root).map(child::exit_like),
+        Command::Env(env) => write!(stdout, "{}", env.text(&places, &root)?)?,
+        Command::Trace(trace) => trace.execute(&places, &mut stdout)?,
+        Command::Install(_) | Command::Uninstall(_) if has_own_root || places.chosen_runtime().is_some() => {
+            anyhow::bail!("the service has its own places. Leave out --root, --state-dir and TEGRALENS_RUNTIME_DIR")
+        }
+        Command::Install(install) => install.execute()?,
+        Command::Uninstall(uninstall) => uninstall.execute()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

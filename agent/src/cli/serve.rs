@@ -1,0 +1,68 @@
+//! `tegralens-agent serve`.
+
+use std::io::{self, IsTerminal, Stdout, Write};
+use std::net::SocketAddr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixDatagram};
+use std::path::PathBuf;
+
+use tegralens_link::DEFAULT_PORT;
+
+use super::settings::{self, ALL_ADDRESSES, Settings};
+use crate::places::Places;
+use crate::{Agent, BlackBoxOptions, Config, DEFAULT_RATE_HZ};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("sized").multiple(true))]
+pub(super) struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+    /// Read these flags from a file of lines such as `rate = 20`. A flag that is given beats the file
+    #[arg(long, value_name = "FILE", group = "sized")]
+    config: Option<PathBuf>,
+}
+
+impl Serve {
+    pub(super) fn execute(self, places: Places, root: PathBuf, stdout: &mut Stdout) -> anyhow::Result<()> {
+        let from_file = self.config.map(|path| anyhow::Ok(Settings::parse(&settings::read_text(&path)?, &path)?));
+        let settings = self.settings.or(from_file.transpose()?.unwrap_or_default());
+        let (rate_hz, keeps_all_kernels) = (settings.rate.unwrap_or(DEFAULT_RATE_HZ), settings.black_box_all_kernels);
+        let agent = Agent::start(&Config {
+            root,
+            places,
+            listen: settings.listen.unwrap_or(SocketAddr::new(ALL_ADDRESSES, DEFAULT_PORT)),
+            rate_hz,
+            keeps_identity: true,
+            black_box: settings.black_box.map(|size_bytes| BlackBoxOptions { size_bytes, keeps_all_kernels }),
+            announces: settings.announce,
+            prometheus: settings.prometheus,
+        })?;
+        eprintln!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
+        agent.metrics_address().iter().for_each(|address| eprintln!("Prometheus can scrape http://{address}/metrics"));
+        // Anything but a terminal may be a log.
+        if stdout.is_terminal() {
+            let ticket = agent.ticket().reveal();
+            // Quoted, since a shell takes the brackets of IPv6 for a pattern.
+            writeln!(
+                stdout,
+                "On your laptop, run this or paste the ticket into the window:\n\n  tegralens '{ticket}'\n"
+            )?;
+        } else {
+            eprintln!("`tegralens-agent ticket` prints the ticket.");
+        }
+        if let Err(error) = tell_systemd() {
+            eprintln!("tegralens-agent: cannot tell systemd that it is ready: {error}");
+        }
+        Ok(agent.serve_until_signal()?)
+    }
+}
+
+/// So `systemctl start` returns only once the ticket can be had, and fails if it cannot.
+fn tell_systemd() -> io::Result<()> {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match name.as_encoded_bytes().strip_prefix(b"@") {
+        Some(name) => net::SocketAddr::from_abstract_name(name),
+        None => net::SocketAddr::from_pathname(&name),
+    };
+    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address?).map(drop)
+}

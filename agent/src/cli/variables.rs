@@ -1,0 +1,53 @@
+//! The variables that load the probe into a program, for `run` and `env` alike.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use crate::places::Places;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use tegralens_protocol::{TraceMode, probe_socket};
+
+use super::probe_file;
+
+pub(super) const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
+pub(super) const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
+
+pub(super) fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
+    let modes = TraceMode::ALL.map(|mode| PossibleValue::new(mode.name()).help(mode.description()));
+    PossibleValuesParser::new(modes).try_map(|name| name.parse::<TraceMode>())
+}
+
+#[derive(clap::Args)]
+pub(super) struct Extras {
+    /// Record NVTX ranges too; `full` always does
+    #[arg(long)]
+    pub(super) nvtx: bool,
+    /// Leave CUPTI's one subscription to a profiler in the program, such as torch.profiler. Failed allocations, mapped
+    /// memory, stack limits and calls are then not seen
+    #[arg(long)]
+    pub(super) share_cupti: bool,
+}
+
+pub(super) type Variables = Vec<(&'static str, OsString)>;
+
+/// Installs the probe, and gives the variables for a program on this machine.
+pub(super) fn for_probe(places: &Places, root: &Path, mode: TraceMode, extras: &Extras) -> anyhow::Result<Variables> {
+    let mut variables = that_load(&probe_file::provide(places)?, mode, extras);
+    variables.extend(places.chosen_runtime().map(|directory| (probe_socket::DIRECTORY_VARIABLE, directory.into())));
+    if root != Path::new("/") {
+        variables.push((probe_socket::ROOT_VARIABLE, std::path::absolute(root)?.into()));
+    }
+    Ok(variables)
+}
+
+pub(super) fn that_load(probe: &Path, mode: TraceMode, extras: &Extras) -> Variables {
+    let switch = |is_on| OsString::from(if is_on { "1" } else { "0" });
+    vec![
+        (CUDA_INJECTION, probe.into()),
+        // In every mode, since NVTX looks for its tool only once, and the mode may change.
+        (NVTX_INJECTION, probe.into()),
+        (probe_socket::MODE_VARIABLE, mode.name().into()),
+        (probe_socket::NVTX_VARIABLE, switch(extras.nvtx)),
+        (probe_socket::SHARE_VARIABLE, switch(extras.share_cupti)),
+    ]
+}

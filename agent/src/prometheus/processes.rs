@@ -1,0 +1,46 @@
+//! Memory and load by process name and container. A pid would make a new series of each start.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tegralens_protocol::Usage;
+
+use super::page::{Family, Page};
+use crate::sampler::Roster;
+
+/// The GPU's holders come first, then the largest. The rest is summed up.
+const MAX_NAMES: usize = 32;
+
+/// What stands for all that has no series of its own.
+pub(super) const OTHERS: &str = "(others)";
+
+pub(super) fn add(page: &mut Page, roster: &Roster) {
+    let mut groups = BTreeMap::<_, Vec<Usage>>::new();
+    for process in roster.by_size().into_iter().map(|life| &life.process) {
+        let container = process.details.container.as_deref().unwrap_or_default();
+        groups.entry((process.name.as_str(), container)).or_default().push(process.usage);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_cached_key(|(_, usages)| {
+        let sum = |part: fn(&Usage) -> Option<u64>| usages.iter().filter_map(part).fold(0, u64::saturating_add);
+        Reverse((sum(|usage| usage.gpu_bytes), sum(|usage| usage.cpu_bytes)))
+    });
+
+    let families = [
+        Family::gauge("process_instances", "How many processes have this name."),
+        Family::gauge("process_gpu_memory_bytes", "GPU memory of the processes of this name."),
+        Family::gauge("process_cpu_memory_bytes", "Their resident anonymous and shared memory, without GPU memory."),
+        Family::gauge("process_mapped_memory_bytes", "Their resident pages of files, which others may share."),
+        Family::gauge("process_cpu_load_ratio", "Their share of one core."),
+    ];
+    for (rank, (key, usages)) in groups.into_iter().enumerate() {
+        let (name, container) = if rank < MAX_NAMES { key } else { (OTHERS, "") };
+        for Usage { gpu_bytes, cpu_bytes, mapped_bytes, cpu_load_permille } in usages {
+            let counts = [Some(1), gpu_bytes, cpu_bytes, mapped_bytes].map(|count| count.map(|count| count as f64));
+            let values = counts.into_iter().chain([cpu_load_permille.map(|permille| f64::from(permille) / 1000.0)]);
+            for (family, value) in families.iter().zip(values).filter_map(|(family, value)| Some((family, value?))) {
+                page.add(family, &[("name", name), ("container", container)], value);
+            }
+        }
+    }
+}

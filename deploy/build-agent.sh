@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Builds the agent, with its probe inside, for glibc 2.17 or later, into dist/MACHINE/.
+# Usage: build-agent.sh [aarch64 | x86_64]
+# shellcheck source=deploy/cross.sh
+source "$(dirname "$0")/cross.sh"
+machine=${1:-aarch64}
+[[ $machine == aarch64 || $machine == x86_64 ]] || fail "name aarch64 or x86_64"
+triple=$machine-unknown-linux-gnu
+built=$CARGO_TARGET_DIR/$triple/board
+
+# We use zstd's levels 1 and 3. The compressors of the higher ones would be in the agent, and again in its probe.
+export "CFLAGS_${triple//-/_}=$(printf -- '-DZSTD_EXCLUDE_%s_BLOCK_COMPRESSOR ' GREEDY LAZY LAZY2 BTLAZY2 BTOPT BTULTRA)"
+
+# The probe first and apart: the agent's build script would build it without zig.
+cross zigbuild "$triple.2.17" --profile board -p tegralens-probe
+TEGRALENS_PROBE_FILE=$built/libtegralens_probe.so cross zigbuild "$triple.2.17" --profile board -p tegralens-agent
+install -D "$built/tegralens-agent" "dist/$machine/tegralens-agent"
+echo "Built dist/$machine/tegralens-agent"

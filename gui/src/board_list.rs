@@ -1,0 +1,101 @@
+//! `tegralens boards`.
+
+use std::io::{BufRead, Read, Write};
+
+use anyhow::Context;
+use tegralens_link::Ticket;
+use tegralens_protocol::text::printable;
+
+use crate::boards::{self, Boards};
+use crate::{greeting, source};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct BoardList {
+    #[command(flatten)]
+    listing: Listing,
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Print their names and addresses, but no secret; this is the default
+    List(Listing),
+    /// Remember a board, or give one that is remembered another name
+    Add {
+        /// Its ticket, - to read that from standard input, or its name so far
+        ticket: String,
+        /// What to call it [default: connect, and take its host name]
+        #[arg(long, value_parser = boards::parse_name)]
+        name: Option<String>,
+    },
+    /// Forget a board. Its ticket still works until it is rotated
+    Forget {
+        /// As it is listed
+        name: String,
+    },
+}
+
+impl BoardList {
+    pub(crate) fn run(self, boards: &Boards) -> anyhow::Result<()> {
+        match self.verb.unwrap_or(Verb::List(self.listing)) {
+            Verb::List(Listing { json }) => list(boards, json),
+            Verb::Add { mut ticket, name } => {
+                if ticket == "-" {
+                    ticket.clear();
+                    std::io::stdin().lock().take(4096).read_line(&mut ticket)?;
+                }
+                eprintln!("Remembered as {}.", printable(&add(boards, source::ticket_of(&ticket, boards)?, name)?));
+                Ok(())
+            }
+            Verb::Forget { name } => {
+                let key = source::ticket_of(&name, boards)?.fingerprint;
+                let known = boards.list()?.into_iter().find(|(_, ticket)| ticket.fingerprint == key);
+                let (name, _) =
+                    known.context("that board is not remembered. `tegralens boards` lists those that are")?;
+                boards.forget(&name)?;
+                eprintln!("Forgot {}.", printable(&name));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn add(boards: &Boards, ticket: Ticket, name: Option<String>) -> anyhow::Result<String> {
+    if let Some(name) = name {
+        return boards.remember_as(&name, &ticket).map(|()| name);
+    }
+    let (ticket, board) = greeting::greet(ticket)
+        .map_err(|error| anyhow::anyhow!("{error}. With --name, a board is added without being asked"))?;
+    boards.remember(&board.name, &ticket)
+}
+
+fn list(boards: &Boards, json: bool) -> anyhow::Result<()> {
+    let (boards, mut stdout) = (boards.list()?, std::io::stdout());
+    if json {
+        let describe = |(name, ticket): (&String, &Ticket)| {
+            let key = ticket.fingerprint.to_hex();
+            serde_json::json!({"name": name, "addresses": ticket.addresses, "key": key, "announces": ticket.announces})
+        };
+        let boards: Vec<_> = boards.iter().map(describe).collect();
+        return Ok(writeln!(stdout, "{:#}", serde_json::json!({"boards": boards}))?);
+    }
+    if boards.is_empty() {
+        eprintln!(
+            "No board is remembered. `tegralens deploy USER@HOST` sets one up; `tegralens boards add` takes a ticket."
+        );
+    }
+    let width = boards.keys().map(String::len).max().unwrap_or_default();
+    for (name, ticket) in &boards {
+        writeln!(stdout, "{:width$}  {}", printable(name), ticket.addresses.join(", "))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! `tegralens deploy`: installs the agent over ssh, remembers the board, and proves the link.
+
+mod agent_file;
+mod dialogue;
+mod ssh;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use tegralens_link::{LinkError, Ticket};
+use tegralens_protocol::text::printable;
+
+use self::dialogue::Told;
+use self::ssh::Login;
+use crate::boards::{self, Boards};
+use crate::greeting;
+
+#[derive(clap::Args)]
+pub(crate) struct Deploy {
+    #[command(flatten)]
+    login: Login,
+    /// What to remember the board as [default: its host name]
+    #[arg(long, value_parser = boards::parse_name)]
+    name: Option<String>,
+    /// Change a line of the service's configuration, such as prometheus=7470 or rate=20
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// The agent to install [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+    /// Then open the window on the board
+    #[arg(long)]
+    pub(crate) open: bool,
+    /// Remove the service and its program instead. The key and the black box stay
+    #[arg(long, conflicts_with_all = ["name", "set", "open"])]
+    uninstall: bool,
+    /// Delete those and the configuration too, and forget the board
+    #[arg(long, requires = "uninstall")]
+    purge: bool,
+}
+
+impl Deploy {
+    /// Gives the ticket of what it has installed.
+    pub(crate) fn run(&self, boards: &Boards) -> anyhow::Result<Option<Ticket>> {
+        // A damaged list is better found before the board is changed.
+        boards.list()?;
+        let verb = if self.uninstall { "uninstall" } else { "install" };
+        let flags = self.set.iter().map(|change| format!("--set={change}")).chain(self.purge.then(|| "--purge".into()));
+        let arguments: Vec<_> = std::iter::once(verb.to_owned()).chain(flags).collect();
+        let told = dialogue::run(&self.login, self.agent.as_deref(), &arguments)?;
+        if !self.uninstall {
+            return self.connect(&told, boards).map(Some);
+        }
+        let key = told.ticket.parse::<Ticket>().ok().map(|ticket| ticket.fingerprint).filter(|_| self.purge);
+        for (name, _) in boards.list()?.iter().filter(|(_, ticket)| Some(ticket.fingerprint) == key) {
+            boards.forget(name)?;
+            eprintln!("Forgot {}.", printable(name));
+        }
+        Ok(None)
+    }
+
+    fn connect(&self, told: &Told, boards: &Boards) -> anyhow::Result<Ticket> {
+        let mut ticket: Ticket = told.ticket.parse().ok().context(
+            "the agent is installed, but gave no ticket. `journalctl -u tegralens-agent` on the board says why",
+        )?;
+        let port = ticket.port();
+        for host in told.hosts.iter().rev() {
+            ticket.prefer(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") });
+        }
+        // Also if the link fails: a firewall can be opened without deploying again.
+        let name = match &self.name {
+            Some(name) => boards.remember_as(name, &ticket).map(|()| name.clone()),
+            None => boards.remember(&told.name, &ticket),
+        }
+        .context("the agent is installed and running")?;
+
+        eprintln!("Connecting to {}.", ticket.address());
+        let greeted = greeting::greet(ticket);
+        let (doctor, name) = (told.doctor.iter().map(|line| printable(line)).collect::<Vec<_>>(), printable(&name));
+        writeln!(std::io::stdout(), "\n{}\n", doctor.join("\n").trim_end())?;
+        match greeted {
+            Ok((ticket, _)) => {
+                boards.remember(&told.name, &ticket)?;
+                writeln!(std::io::stdout(), "The link works. To watch the board:\n\n  tegralens {name}")?;
+                Ok(ticket)
+            }
+            Err(LinkError::Unreachable(addresses)) => bail!(
+                "the agent runs, and is remembered as {name}, but UDP is blocked: no answer from {addresses}. \
+                 Open that port on the board (`sudo ufw allow {port}/udp`) and on the way; a jump host carries no UDP"
+            ),
+            Err(error) => bail!("the agent runs, and is remembered as {name}, but {error}"),
+        }
+    }
+}

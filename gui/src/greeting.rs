@@ -1,0 +1,28 @@
+//! Proves that a ticket works.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
+use tegralens_protocol::{Board, Kind, Payload};
+
+/// A connection that fails says so sooner.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Connects once, and waits for a reading. Gives the ticket to remember, and the board.
+pub(crate) fn greet(mut ticket: Ticket) -> Result<(Ticket, Board), LinkError> {
+    let (sender, events) = mpsc::sync_channel(64);
+    let _subscription = Subscription::start(ticket.clone(), Start::Now, move |event| drop(sender.send(event)))
+        .map_err(|error| LinkError::Broken(error.to_string()))?;
+    // Dropped before the subscription, whose thread may be waiting to send.
+    let (events, mut board) = (events, Board::default());
+    loop {
+        match events.recv_timeout(PATIENCE).map_err(|_| LinkError::Broken("no reading has come".into()))? {
+            Event::Connected(reached) => ticket = reached,
+            Event::Disconnected(error) => return Err(error),
+            Event::Frame(frame) if frame.kind() == Kind::BOARD => board = Board::from_frame(&frame)?,
+            Event::Frame(frame) if frame.kind() == Kind::READINGS => return Ok((ticket, board)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The boards that announce themselves, on the start screen. Nothing is looked for until the user asks.
+
+use egui::{Label, RichText, ScrollArea, Ui};
+use tegralens_link::search::{self, Sighting};
+use tegralens_link::{LinkError, Ticket};
+use tegralens_protocol::text::printable;
+
+use super::worker::Worker;
+use super::{theme, widgets};
+
+#[derive(Default)]
+pub(super) struct Nearby {
+    /// How often the user has asked.
+    searches: u32,
+    worker: Worker<u32, Result<Vec<Sighting>, LinkError>>,
+}
+
+impl Nearby {
+    fn sightings(&self) -> &[Sighting] {
+        self.worker.latest().and_then(|(_, found)| found.as_deref().ok()).unwrap_or_default()
+    }
+
+    /// With the address first at which its board was seen, which a ticket from elsewhere may lack.
+    pub(super) fn direct(&self, mut ticket: Ticket) -> Ticket {
+        let sighting = self.sightings().iter().find(|sighting| sighting.fingerprint == ticket.fingerprint);
+        let address = sighting.and_then(|sighting| sighting.addresses.first()).map(ToString::to_string);
+        address.filter(|address| !ticket.addresses.contains(address)).into_iter().for_each(|it| ticket.prefer(it));
+        ticket
+    }
+
+    /// Gives the remembered board that was chosen.
+    pub(super) fn ui<'a>(
+        &mut self,
+        ui: &mut Ui,
+        remembered: impl Iterator<Item = &'a Ticket> + Clone,
+    ) -> Option<Ticket> {
+        ui.horizontal(|ui| {
+            let button = egui::Button::new("Look for boards on this network");
+            self.searches += u32::from(ui.add_enabled(!self.worker.is_running(), button).clicked());
+            if self.searches > 0 {
+                self.worker.ask(ui.ctx(), self.searches, || search::boards);
+            }
+            match self.worker.latest() {
+                _ if self.worker.is_running() => _ = ui.spinner(),
+                Some((_, Ok(boards))) if boards.is_empty() => {
+                    _ = ui.weak("None answered. Routers and some Wi-Fi block mDNS.")
+                }
+                _ => {}
+            }
+        });
+        if let Some((_, Err(error))) = self.worker.latest() {
+            widgets::notice_ui(ui, theme::palette(ui).error, &error.to_string(), |_| {});
+        }
+        if self.sightings().is_empty() {
+            return None;
+        }
+        let mut chosen = None;
+        ScrollArea::vertical().max_height(130.0).min_scrolled_height(30.0).show(ui, |ui| {
+            ui.spacing_mut().item_spacing.y = 4.0;
+            for sighting in self.sightings() {
+                let ticket = remembered.clone().find(|ticket| ticket.fingerprint == sighting.fingerprint);
+                if ui.horizontal(|ui| sighting_ui(ui, sighting, ticket.is_some())).inner {
+                    chosen = ticket.cloned();
+                }
+            }
+        });
+        chosen.map(|ticket| self.direct(ticket))
+    }
+}
+
+/// Gives whether it was chosen.
+fn sighting_ui(ui: &mut Ui, sighting: &Sighting, is_remembered: bool) -> bool {
+    let address = sighting.addresses.first().map(|address| address.ip().to_string()).unwrap_or_default();
+    widgets::right_ui(ui, |ui| {
+        let is_chosen = is_remembered && ui.button("Watch").clicked();
+        if !is_remembered {
+            ui.weak("Needs its ticket").on_hover_text("Run `sudo tegralens-agent ticket` on it, or deploy to it again");
+        }
+        widgets::left_ui(ui, |ui| {
+            ui.add(Label::new(RichText::new(printable(&sighting.name)).color(theme::palette(ui).strong)).truncate());
+            ui.label(address);
+            let model = sighting.model.as_deref().map(printable).unwrap_or_default();
+            ui.add(Label::new(RichText::new(model).weak()).truncate());
+        });
+        is_chosen
+    })
+}
