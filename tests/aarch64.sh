@@ -1,17 +1,20 @@
 #!/usr/bin/env bash
 # Under qemu and an old glibc, the aarch64 agent out of its tarball streams a Jetson's tree to the native viewer, and its
-# probe traces a program. Needs deploy/package.sh's files, qemu-user, zig, and in QEMU_LD_PREFIX an aarch64 glibc 2.17.
+# probe traces a program. Needs deploy/package.sh's files, qemu-user, zig, jq, Debian's libc6-arm64-cross, and in
+# TEGRALENS_OLD_GLIBC the root of an aarch64 glibc 2.17.
 # Usage: aarch64.sh [BINARIES]
 # shellcheck source=tests/common.sh
 source "$(dirname "$0")/common.sh"
 cd "$work"
 tar -xzf "$repository"/dist/tegralens-agent-*-aarch64-linux.tar.gz --strip-components=1
-test -e "${QEMU_LD_PREFIX:?}/lib64/libc-2.17.so"
+test -e "${TEGRALENS_OLD_GLIBC:?}/lib64/libc-2.17.so"
 printf '#!/bin/sh\nexec python3 -m ziglang cc -target aarch64-linux-gnu.2.17 -O1 "$@"\n' >cc && chmod +x cc
 "$bin/unpack-tree" nano-r32 nano
 
-for page_bytes in 4096 65536; do
-    emulator=(qemu-aarch64 -p "$page_bytes")
+# That old glibc cannot itself be loaded on larger pages.
+for system in "4096 $TEGRALENS_OLD_GLIBC" "65536 /usr/aarch64-linux-gnu"; do
+    read -r page_bytes glibc <<<"$system"
+    emulator=(qemu-aarch64 -p "$page_bytes" -L "$glibc")
     agent=("${emulator[@]}" ./tegralens-agent --state-dir "$work/state" --root nano)
     trace_mock_program ./cc "${emulator[@]}"
     expect "the tree's GPU load arrives, with pages of $page_bytes bytes" \

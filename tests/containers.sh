@@ -40,9 +40,9 @@ wait_until test -s run.mcap
 mkfifo orders
 on_board unshare --mount --pid --fork /root/docker-run "${flags[@]}" <orders >/dev/null &
 exec 4>orders
-is_traced() { on_board tegralens-agent trace | grep -w program; }
+is_traced() { on_board tegralens-agent trace | grep ": kernels"; }
 wait_until is_traced
-host_pid=$(on_board sh -c 'grep -lx program /proc/[0-9]*/comm' | cut -d / -f 3)
+host_pid=$(on_board bash -c 'grep -slx program /proc/[0-9]*/comm || true' | cut -d / -f 3)
 expect "it is pid 1 to itself" "$(on_board grep ^NSpid "/proc/$host_pid/status" | cut -f 3)" 1
 rows() { "$bin/tegralens" report run.mcap --json | jq -c '[.kernels[] | [.name, .pid, .count]] | sort'; }
 has_rows() { [[ $(rows) == "$1" ]]; }

@@ -104,6 +104,8 @@ cut_power && boot
 wait_until is_watchable
 echo "ok it comes back after a kill and a power cut"
 
+first_ticket=$(on_board tegralens-agent ticket --rotate)
+fails_with "it has been rotated" "$app" record orin-07 --output refused.mcap
 deploy --uninstall easy@board
 expect "uninstalling leaves only what is the owner's" "$(files_of_ours | xargs; on_board getent group tegralens)" "/etc/tegralens /var/lib/tegralens"
 deploy easy@board >/dev/null

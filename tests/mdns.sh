@@ -21,7 +21,7 @@ link add docker0 up type bridge
 address add 172.17.0.1/16 dev docker0
 END
     "$bin/unpack-tree" "$3" "$1/root"
-    ip netns exec "$1" "$bin/tegralens-agent" --root "$1/root" --state-dir "$1/state" serve "${@:4}" &
+    ip netns exec "$1" "$bin/tegralens-agent" --root "$1/root" --state-dir "$1/state" serve "${@:4}" 2>"$1/log" &
     wait_until ticket_of "$1"
 }
 ticket_of() { "$bin/tegralens-agent" --state-dir "$1/state" ticket; }
@@ -56,7 +56,12 @@ record orin
 expect "a board that has moved is found, though another has its address" "$(first_address)" 192.0.2.20:7470
 
 # The window's own test, which `cargo test` leaves out since it sends mDNS.
-TEGRALENS_ANNOUNCED_TICKET=$ticket "${TEGRALENS_WINDOW_TESTS:?name the test binary of the crate tegralens}" --ignored on_this_network | grep "1 passed"
+look_from_window() {
+    TEGRALENS_ANNOUNCED_TICKET=$ticket "${TEGRALENS_WINDOW_TESTS:?name the test binary of the crate tegralens}" \
+        --ignored on_this_network >window.log || true
+    grep "1 passed" window.log || { cat window.log && false; }
+}
+look_from_window
 
 ip -n orin address flush dev eth0 scope global && sleep 6
 record orin
@@ -68,5 +73,5 @@ printf '[server]\nenable-dbus=no\nhost-name=jetson\n' >avahi.conf
 ip netns exec orin avahi-daemon -f "$work/avahi.conf" --no-drop-root --no-chroot --no-rlimits 2>avahi.log &
 wait_until grep -q "startup complete" avahi.log
 sleep 6
-TEGRALENS_ANNOUNCED_TICKET=$ticket "$TEGRALENS_WINDOW_TESTS" --ignored on_this_network | grep "1 passed"
+look_from_window
 expect "Avahi runs beside it, and sees no conflict" "$(grep -ci conflict avahi.log)" 0

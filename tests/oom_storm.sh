@@ -14,6 +14,7 @@ chroot board dpkg --install /agent.deb >/dev/null
 cat >board/storm <<'END'
 #!/bin/bash
 ip link set lo up
+sleep 10
 pid=$(systemctl show --value -p MainPID tegralens-agent)
 for _ in {1..10}; do
     for _ in {1..20}; do (echo 0 >/proc/self/oom_score_adj && exec tail /dev/zero) & done

@@ -158,7 +158,10 @@ impl fmt::Display for Diagnosis {
             }
         }
         if self.needs_root {
-            writeln!(out, "\nFor what needs root: `sudo tegralens-agent install` makes a service that may read it.")?;
+            writeln!(
+                out,
+                "\nFor what needs root, run this with sudo. The service may read it: `sudo tegralens-agent install`."
+            )?;
         }
         Ok(())
     }

@@ -16,6 +16,10 @@ pub(super) struct Nearby {
 }
 
 impl Nearby {
+    pub(super) fn is_searching(&self) -> bool {
+        self.worker.is_running()
+    }
+
     fn sightings(&self) -> &[Sighting] {
         self.worker.latest().and_then(|(_, found)| found.as_deref().ok()).unwrap_or_default()
     }

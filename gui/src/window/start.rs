@@ -31,6 +31,8 @@ impl StartScreen {
             ui.heading(egui::RichText::new("Connect to a board").color(theme::palette(ui).strong));
             let pasted = self.ticket_ui(ui, boards).map(|ticket| self.nearby.direct(ticket));
             let chosen = pasted.or(self.nearby.ui(ui, remembered.values()));
+            // A board that is found needs its ticket pasted next.
+            self.has_taken_focus &= !self.nearby.is_searching();
             actions.extend(chosen.map(|ticket| Action::Open(Source::Board(ticket))));
             ui.add_space(14.0);
             ui.weak("No board at hand?");

@@ -47,6 +47,7 @@ pub(super) fn restart_and(check: impl FnOnce() -> anyhow::Result<()>) -> anyhow:
     let journal =
         run("journalctl", &["--identifier=tegralens-agent", "--output=cat", "--lines=20", &since]).unwrap_or_default();
     match journal.lines().rev().find_map(|line| line.strip_prefix("tegralens-agent: ")) {
+        Some(reason) if reason.contains(super::SETTINGS) => bail!("the service does not start: {reason}"),
         Some(reason) => bail!("the service does not start: {reason} (its flags are in {})", super::SETTINGS),
         None => bail!("the service does not start: {error:#}. `journalctl -u tegralens-agent` says more"),
     }

@@ -53,11 +53,7 @@ impl App {
             Action::Open(source) => self.open(source)?,
             Action::Show(index) => (self.current, self.start_screen) = (index, None),
             Action::Close(index) => self.close(index),
-            Action::Start => {
-                self.start_screen = Some(StartScreen::default());
-                // `deploy` may have added one.
-                self.list_boards()?;
-            }
+            Action::Start => self.start_screen = Some(StartScreen::default()),
             Action::AskForFile => {
                 self.ask(context, Purpose::Open, "Open a recording or a tegrastats log", "mcap", None)
             }

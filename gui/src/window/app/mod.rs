@@ -116,6 +116,10 @@ impl App {
         });
         navigation::note_open_menus(ui);
         let (mut actions, theme) = (self.input_actions(ui), self.keeper.settings.theme);
+        if ui.input(|input| input.events.contains(&egui::Event::WindowFocused(true))) {
+            // The user may be back from a `deploy`. A fault has been told at the start.
+            drop(self.list_boards());
+        }
         self.dialogs_ui(ui);
         // After the dialogs, which order files to be saved, and before the panels, which tell of them.
         self.look_after_sessions();
