@@ -5,7 +5,7 @@
 source "$(dirname "$0")/common.sh"
 cd "$work"
 
-cargo install --quiet --locked --git "file://$repository" --root "$work/installed" "${@:2}" tegralens-agent tegralens
+cargo install --quiet --locked --git "file://$repository" --root installed --target-dir target "${@:2}" tegralens-agent tegralens
 bin=$work/installed/bin
 agent[0]=$bin/tegralens-agent
 trace_mock_program cc

@@ -7,11 +7,13 @@ The recordings of some checks are left in OUTPUT; tests/fixtures has copies.
 import argparse
 import itertools
 import json
+import re
 import shutil
 import signal
 import sys
 import time
 import traceback
+import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -74,6 +76,36 @@ def black_box(rig: Rig) -> Claims:
         singles = table.read_text().count(",close_up,")
         yield f"{singles} single ones, in {pulled.stat().st_size} bytes", (singles > 1000) == (moment == "after")
         rig.run("--trace memory", WORKLOAD, "memory")
+
+
+def prometheus(rig: Rig) -> Claims:
+    rig.serve("--prometheus", "127.0.0.1:0")
+    _, report = rig.run("", *RESNET, "plain")
+    time.sleep(1.5)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = opener.open(re.findall(r"http://\S+/metrics", rig.log())[0]).read().decode()
+    rows = report["kernels"] + report["transfers"]
+    for name, key, scale in [("executions", "count", 1), ("duration_seconds", "total_ns", 1e9)]:
+        values = [float(it) for it in re.findall(rf"^tegralens_kernel_{name}_total.* (\S+)$", page, re.MULTILINE)]
+        expected = sum(row[key] for row in rows)
+        yield f"{len(values)} series of {name} add up to {expected}", expected == round(sum(values) * scale) > 0
+
+
+def container_without_cupti(rig: Rig) -> Claims:
+    """In mount and pid namespaces that have what `env --docker` prints, and none of the toolkit's libraries."""
+    rig.serve()
+    stop, flags = rig.record(), output_of(*rig.agent, "env", "--docker", "--trace", "kernels").split()
+    mounts, variables = ([value for flag, value in itertools.pairwise(flags) if flag == it] for it in ["-v", "-e"])
+    script = ["set -e", "mount -t tmpfs none /opt", "mount -t tmpfs none /run"]
+    for outer, inner, _ in (mount.split(":") for mount in mounts):
+        make = "mkdir -p" if Path(outer).is_dir() else "install -D /dev/null"
+        script += [f"{make} {inner}", f"mount --bind {outer} {inner}"]
+    script += ['for toolkit in /usr/local/cuda*/; do mount -t tmpfs none "$toolkit"; done']
+    script += [f"exec env -i {' '.join(variables)} {WORKLOAD} launches 5000"]
+    printed = output_of("unshare", "--map-root-user", "--mount", "--pid", "--fork", "sh", "-c", "\n".join(script))
+    said, report = json.loads(printed.splitlines()[-1]), stop()
+    yield exact(said, report)
+    yield "under the host's pid", said["pid"] == 1 and all(row["pid"] > 1 for row in report["kernels"])
 
 
 def torch_profiler_with_share_cupti(rig: Rig) -> Claims:
@@ -265,7 +297,7 @@ def main() -> int:
     shared |= {f"switching from {mode}": partial(switching, mode) for mode in ["off", "graphs"]}
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
     alone = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
-    alone += [black_box, sigkill, stack_limit, sampled_totals]
+    alone += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals]
     passed = []
     for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:
         chosen = [name for name in checks if not arguments.only or any(word in name for word in arguments.only)]

@@ -7,6 +7,7 @@ use tegralens_protocol::text::printable;
 
 use super::worker::Worker;
 use super::{theme, widgets};
+use crate::boards::plain_name;
 
 #[derive(Default)]
 pub(super) struct Nearby {
@@ -72,6 +73,15 @@ impl Nearby {
     }
 }
 
+fn cell_ui(ui: &mut Ui, text: RichText) {
+    const WIDTH: f32 = 104.0;
+
+    ui.scope(|ui| {
+        ui.set_width(WIDTH);
+        ui.add(Label::new(text).truncate());
+    });
+}
+
 /// Gives whether it was chosen.
 fn sighting_ui(ui: &mut Ui, sighting: &Sighting, is_remembered: bool) -> bool {
     let address = sighting.addresses.first().map(|address| address.ip().to_string()).unwrap_or_default();
@@ -81,8 +91,8 @@ fn sighting_ui(ui: &mut Ui, sighting: &Sighting, is_remembered: bool) -> bool {
             ui.weak("Needs its ticket").on_hover_text("Run `sudo tegralens-agent ticket` on it, or deploy to it again");
         }
         widgets::left_ui(ui, |ui| {
-            ui.add(Label::new(RichText::new(printable(&sighting.name)).color(theme::palette(ui).strong)).truncate());
-            ui.label(address);
+            cell_ui(ui, RichText::new(plain_name(&sighting.name)).color(theme::palette(ui).strong));
+            cell_ui(ui, address.into());
             let model = sighting.model.as_deref().map(printable).unwrap_or_default();
             ui.add(Label::new(RichText::new(model).weak()).truncate());
         });

@@ -15,6 +15,7 @@ use crate::crowd::{self, Crowd, PROCESSES};
 use crate::sizes;
 
 const LENGTH: Duration = Duration::from_secs(60);
+const SCRAPES: u32 = 4;
 const PERIOD: Duration = Duration::from_millis(100);
 
 pub(crate) fn measure() {
@@ -27,11 +28,14 @@ pub(crate) fn measure() {
     // This builds the agent, which must not fall into a measurement.
     output_of(&mut rig.agent(&["--version"]));
     baseline(&rig.path("root"));
-    let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "10");
-    agent("agent, 200 Hz", &rig, "200");
+    let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "--rate 10");
+    agent("agent, 200 Hz", &rig, "--rate 200");
+    // On loopback it announces nothing, but looks for interfaces as ever.
+    let flags = "--black-box 256MiB --announce --prometheus 127.0.0.1:0";
+    agent("as a service, with a scrape each 15 s", &rig, flags);
     full_logs(&rig);
     drop(crowd);
-    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &crowd::orin_with_plain_files(), "10");
+    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &crowd::orin_with_plain_files(), "");
     println!();
     sizes::measure_readings("the run at 10 Hz", &frames);
 }
@@ -122,12 +126,16 @@ fn process_of(agent: &Running) -> Process {
     Process::new(agent.0.id() as i32).unwrap()
 }
 
-fn agent(label: &str, rig: &Rig, rate_hz: &str) -> Vec<tegralens_protocol::Frame> {
-    let (agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", rate_hz]));
+fn agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol::Frame> {
+    let (agent, ticket) = rig.start(rig.agent(&["serve", "--listen", "127.0.0.1:0"]).args(flags.split_whitespace()));
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
     watcher.wait_until(|seen| seen.value("gpu.load").is_some());
     let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
-    std::thread::sleep(LENGTH);
+    let scrape = |_| {
+        std::thread::sleep(LENGTH / SCRAPES);
+        flags.contains("--prometheus").then(|| rig.http("GET /metrics HTTP/1.1\r\n\r\n"))
+    };
+    let pages: Vec<_> = (0..SCRAPES).filter_map(scrape).collect();
     let used_ns = cpu_ns(&process) - before_ns;
 
     let seen = watcher.seen();
@@ -138,6 +146,9 @@ fn agent(label: &str, rig: &Rig, rate_hz: &str) -> Vec<tegralens_protocol::Frame
     let [count, late] = ["process.count", "agent.late_samples"].map(|name| seen.value(name).unwrap());
     let metrics = seen.store.all_series().filter(|series| series.count() > 0).count();
     println!("  {metrics} metrics, {count} processes, {late} late samples");
+    if let Some(page) = pages.last() {
+        println!("  {} series in {} bytes", page.matches("\ntegralens_").count(), page.len());
+    }
     seen.frames.iter().map(|(frame, _)| frame.clone()).collect()
 }
 
