@@ -102,7 +102,8 @@ def container_without_cupti(rig: Rig) -> Claims:
         script += [f"{make} {inner}", f"mount --bind {outer} {inner}"]
     script += ['for toolkit in /usr/local/cuda*/; do mount -t tmpfs none "$toolkit"; done']
     script += [f"exec env -i {' '.join(variables)} {WORKLOAD} launches 5000"]
-    printed = output_of("unshare", "--map-root-user", "--mount", "--pid", "--fork", "sh", "-c", "\n".join(script))
+    namespaces = ["--map-root-user", "--mount", "--pid", "--fork", "--mount-proc"]
+    printed = output_of("unshare", *namespaces, "sh", "-c", "\n".join(script))
     said, report = json.loads(printed.splitlines()[-1]), stop()
     yield exact(said, report)
     yield "under the host's pid", said["pid"] == 1 and all(row["pid"] > 1 for row in report["kernels"])

@@ -29,7 +29,7 @@ become_able() {
         complaint=$(as_root true 2>&1) && return
         case $complaint in
         *"password is required"* | *"authentication is required"* | *"incorrect password"* | *"try again"*) ;;
-        *) stop no-sudo "$(printf '%s\n' "$complaint" | grep -v 'will be reported' | tail -n 1)" ;;
+        *) stop no-sudo "$(printf '%s\n' "$complaint" | sed 's/ *This incident.*//' | grep . | tail -n 1)" ;;
         esac
         [ "$attempt" = 3 ] && stop no-sudo "the password was wrong three times"
         tell password "$attempt"
