@@ -34,6 +34,7 @@ add_papers() {
     "$app" manuals "$1/share" "${@:3}"
     gzip -9n "$1"/share/man/man1/*
     install -D -m 644 -t "$1/share/doc/$2" README.md LICENSE-*
+    ln -s LICENSE-MIT "$1/share/doc/$2/copyright"
     install -D -m 644 -t "$1/share/doc/$2/docs" docs/*.md
 }
 

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 use tegralens_link::Ticket;
-use tegralens_tests::{Rig, Running, boards, error_of, output_of, wait_until};
+use tegralens_tests::{Rig, Running, asset, boards, error_of, output_of, wait_until};
 
 use crate::{GPU_LOAD_FILE, ORIN};
 
@@ -46,6 +46,19 @@ fn a_cloned_card_gets_its_own_key_and_secret_and_keeps_them() {
     assert!(std::fs::read_to_string(rig.path("agent.log")).unwrap().contains("was made on another board"));
     assert!(clone.0 != original.0 && clone.1 != original.1);
     assert_eq!(start_on("1421021000002\0"), clone);
+}
+
+#[test]
+fn the_golden_key_is_its_boards_alone() {
+    let golden = std::fs::read_to_string(asset("golden/1/identity")).unwrap();
+    for (serial, is_kept) in [("1421021000001", true), ("1421021000002", false)] {
+        let rig = Rig::new(ORIN);
+        rig.set("proc/device-tree/serial-number", serial);
+        std::fs::create_dir(rig.path("state")).unwrap();
+        std::fs::write(rig.path("state/identity"), &golden).unwrap();
+        drop(rig.serve());
+        assert_eq!(std::fs::read_to_string(rig.path("state/identity")).unwrap() == golden, is_kept);
+    }
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub(super) struct Env {
     /// Print mounts and variables as flags: docker run $(tegralens-agent env --docker) IMAGE
     #[arg(long, conflicts_with = "compose")]
     docker: bool,
-    /// Print them as a Compose file for these services, to be saved as compose.override.yaml
+    /// Print them as a Compose file for these services, to be saved as compose.override.yaml [default: app]
     #[arg(long, value_name = "SERVICE", num_args = 0.., default_missing_value = "app", value_parser = parse_service)]
     compose: Option<Vec<String>>,
 }
