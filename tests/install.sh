@@ -5,8 +5,11 @@
 source "$(dirname "$0")/common.sh"
 cd "$work"
 
-cargo install --quiet --locked --git "file://$repository" --root installed --target-dir target "${@:2}" tegralens-agent tegralens
+install=(cargo install --quiet --locked --git "file://$repository" --root installed --target-dir target "${@:2}")
+"${install[@]}" tegralens-agent
 bin=$work/installed/bin
+# The app links the agent's library but never loads a probe, so a second one need not be built.
+TEGRALENS_PROBE_FILE=$repository/tests/install.sh "${install[@]}" tegralens
 agent[0]=$bin/tegralens-agent
 trace_mock_program cc
 echo "ok the installed app records what the installed agent traces"

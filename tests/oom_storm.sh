@@ -20,7 +20,7 @@ for _ in {1..10}; do
     for _ in {1..20}; do (echo 0 >/proc/self/oom_score_adj && exec tail /dev/zero) & done
     wait
 done 2>/dev/null
-sleep 5
+sleep 15
 echo "result lasted $([[ $(systemctl show --value -p MainPID tegralens-agent) == "$pid" ]] && echo yes)"
 echo "result score $(<"/proc/$pid/oom_score_adj")"
 echo "result cap $(</sys/fs/cgroup/system.slice/tegralens-agent.service/memory.max)"
@@ -50,4 +50,5 @@ timeout 900 qemu-system-x86_64 -m 512 -smp 2 -nographic -no-reboot -nic none -ke
     -append 'root=/dev/nvme0n1 rw rootwait console=ttyS0 loglevel=0 panic=-1' </dev/null | tr -d '\r' >console
 grep -ao 'result .*' console | cut -d ' ' -f 2- | tee results
 expect "the service has lasted" "$(grep -E '^(lasted|score|cap)' results | xargs)" "lasted yes score -900 cap $((128 << 20))"
-expect "it has told of the kills, and lacks no privilege" "$(grep -Ec 'oom_kill"\} [1-9]|needs_root' results)" 1
+expect "it has told of each kill" "$(sed -n 's/.*oom_kill"} //p' results)" "$(sed -n 's/^kills oom_kill //p' results)"
+expect "it lacks no privilege" "$(grep -c needs_root results)" 0

@@ -90,6 +90,10 @@ impl Watch {
         lock(&self.0).call
     }
 
+    pub(super) fn is_abandoned(&self) -> bool {
+        lock(&self.0).is_abandoned
+    }
+
     pub(super) fn abandon(&self, hangs: &Hangs, call: u64) -> bool {
         let mut state = lock(&self.0);
         let mut hangs = lock(&hangs.hangs);

@@ -79,6 +79,10 @@ impl Files {
         self.watch.abandon(&self.root.hangs, call)
     }
 
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.watch.is_abandoned()
+    }
+
     fn note(&self, path: &str, content: Option<&[u8]>) {
         if let Some(journal) = &self.root.journal {
             lock(journal).insert(path.to_owned(), content.map(<[u8]>::to_vec));

@@ -81,6 +81,7 @@ pub(crate) struct Shared {
     gpu_total: Mutex<Option<Result<gpu::Total, Gap>>>,
     /// `AnonPages`, or zero while it is unknown.
     all_anonymous_bytes: AtomicU64,
+    kernel_log: Mutex<kernel_log::Log>,
     pub(crate) late_samples: AtomicU64,
 }
 

@@ -12,6 +12,7 @@ use tegralens_protocol::{Event, Gap, GapCause, Metric, event, metric};
 use super::pace::{Pace, SECOND_NS};
 use super::{Read, Sample, Shared, Tick};
 use crate::files::{self, Files};
+use crate::lock;
 
 const PATH: &str = "dev/kmsg";
 
@@ -31,14 +32,15 @@ struct Open {
     is_plain: bool,
     read_bytes: u64,
     unfinished_line: Vec<u8>,
-    /// Until the first end is reached, what is read happened before the agent started.
-    is_past: bool,
+    /// Whether it held lines from before the agent started when it was opened.
+    has_past: bool,
 }
 
 /// Joins events of one kind that come close together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Bursts(Vec<Burst>);
 
+#[derive(Clone)]
 struct Burst {
     kind: String,
     until_ns: u64,
@@ -65,16 +67,19 @@ impl Bursts {
     }
 }
 
-#[derive(Default)]
-struct Log {
+/// What has been passed on. It outlasts the sensor, which is built anew after a stall, as in an OOM storm.
+#[derive(Clone, Default)]
+pub(super) struct Log {
+    /// Whether the end has been reached once. From then on, no line is of the past.
+    has_caught_up: bool,
     last_sequence: Option<u64>,
     lost_lines: u64,
     bursts: Bursts,
 }
 
-pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
+pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> Read {
     let lost_metric = Arc::new(Metric::new(metric::KERNEL_LOG_LOST, metric::COUNT));
-    let (mut log, mut pace) = (Log::default(), Pace::new(SECOND_NS));
+    let mut pace = Pace::new(SECOND_NS);
     let mut opened: Option<Result<Open, Gap>> = None;
     Box::new(move |tick: Tick| {
         let is_due = pace.is_due(tick.now_ns);
@@ -82,7 +87,7 @@ pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
         opened.take_if(|open| open.as_ref().map_or(is_due, Open::is_outdated));
         let open = opened.get_or_insert_with(|| files.watched(PATH, || Open::new(&files, is_first).map_err(gap)));
 
-        let mut sample = Sample::default();
+        let (mut sample, mut log) = (Sample::default(), lock(&shared.kernel_log).clone());
         if let Ok(file) = open
             && let Err(failure) = files.watched(PATH, || log.read(file, tick.now_ns, &mut sample).map_err(gap))
         {
@@ -91,6 +96,10 @@ pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
         sample.events.extend(log.bursts.close(tick.now_ns).map(|(_, event)| event));
         let lost = || open.as_ref().map(|_| log.lost_lines as i64 & i64::MAX).map_err(Gap::clone);
         sample.add(Arc::clone(&lost_metric), is_due.then(lost));
+        // Else this sample is dropped, and the next sensor must read its lines again.
+        if !files.is_abandoned() {
+            *lock(&shared.kernel_log) = log;
+        }
         sample
     })
 }
@@ -110,8 +119,8 @@ impl Open {
         let without_blocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
         let file = File::options().read(true).custom_flags(without_blocking).open(files.on_disk(PATH))?;
         let kind = file.metadata()?.file_type();
-        let is_past = is_first || kind.is_char_device();
-        Ok(Self { file, is_plain: !kind.is_char_device(), read_bytes: 0, unfinished_line: Vec::new(), is_past })
+        let has_past = is_first || kind.is_char_device();
+        Ok(Self { file, is_plain: !kind.is_char_device(), read_bytes: 0, unfinished_line: Vec::new(), has_past })
     }
 
     fn is_outdated(&self) -> bool {
@@ -122,7 +131,7 @@ impl Open {
 
 impl Log {
     fn read(&mut self, open: &mut Open, now_ns: u64, sample: &mut Sample) -> io::Result<()> {
-        let mut buffer = [0; RECORD_BYTES];
+        let (mut buffer, is_past) = ([0; RECORD_BYTES], open.has_past && !self.has_caught_up);
         for _ in 0..MAX_READS_PER_TICK {
             let read_bytes = match open.file.read(&mut buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
@@ -131,7 +140,8 @@ impl Log {
                 outcome => outcome?,
             };
             if read_bytes == 0 {
-                if std::mem::take(&mut open.is_past) {
+                self.has_caught_up = true;
+                if is_past {
                     sample.past_events.extend(self.bursts.close(u64::MAX));
                 }
                 break;
@@ -141,7 +151,7 @@ impl Log {
             bytes.extend(&buffer[..read_bytes]);
             for line in bytes.split_inclusive(|&byte| byte == b'\n') {
                 match line.strip_suffix(b"\n") {
-                    Some(line) => self.take_line(&String::from_utf8_lossy(line), open.is_past, now_ns, sample),
+                    Some(line) => self.take_line(&String::from_utf8_lossy(line), is_past, now_ns, sample),
                     None => open.unfinished_line = line[..line.len().min(RECORD_BYTES)].to_vec(),
                 }
             }
@@ -197,5 +207,18 @@ mod tests {
             [(); 4].map(|()| bench.sample_after(SECOND_NS).events.iter().map(|event| event.count).collect::<Vec<_>>());
         assert_eq!(counts, [vec![1], vec![], vec![29], vec![]]);
         assert_eq!(bench.readings(), ["kernel_log.lost=8"]);
+    }
+
+    #[test]
+    fn a_sensor_that_is_built_anew_goes_on_where_the_last_one_was() {
+        let kills = |count| (1..=count).map(|pid| format!("3,{pid},5,-;Killed process {pid} (a) total-vm:1kB\n"));
+        let (mut bench, shared) = (Bench::new(sensor, &[]), Arc::default());
+        let samples = [1, 3].map(|count| {
+            bench.set(PATH, &kills(count).collect::<String>());
+            bench.read = sensor(bench.files.clone(), Arc::clone(&shared));
+            let sample = bench.sample_after(SECOND_NS);
+            (sample.past_events.len(), sample.events.len())
+        });
+        assert_eq!(samples, [(1, 0), (0, 2)]);
     }
 }
