@@ -137,6 +137,9 @@ pub(crate) fn missed(log: Log, from: Position, to: Position, time_ns: u64) -> Op
     Some(missed.to_frame(time_ns).ok()?.stamped(log, 0, to))
 }
 
+/// For a reader that polls. The activity log holds about a second of the fastest storm.
+pub(crate) const READ_PERIOD: std::time::Duration = std::time::Duration::from_millis(500);
+
 /// One reader's place in one log.
 pub(crate) struct Cursor {
     log: Log,

@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, Read, Write};
 
-use anyhow::Context;
-use tegralens_link::Ticket;
+use anyhow::ensure;
+use tegralens_link::{Fingerprint, Ticket};
 use tegralens_protocol::text::printable;
 
 use crate::boards::{self, Boards};
@@ -57,16 +57,22 @@ impl BoardList {
                 Ok(())
             }
             Verb::Forget { name } => {
-                let key = source::ticket_of(&name, boards)?.fingerprint;
-                let known = boards.list()?.into_iter().find(|(_, ticket)| ticket.fingerprint == key);
-                let (name, _) =
-                    known.context("that board is not remembered. `tegralens boards` lists those that are")?;
-                boards.forget(&name)?;
-                eprintln!("Forgot {}.", printable(&name));
+                let was_known = forget(boards, source::ticket_of(&name, boards)?.fingerprint)?;
+                ensure!(was_known, "that board is not remembered. `tegralens boards` lists those that are");
                 Ok(())
             }
         }
     }
+}
+
+/// Says so, and gives whether it was remembered.
+pub(crate) fn forget(boards: &Boards, key: Fingerprint) -> anyhow::Result<bool> {
+    let Some((name, _)) = boards.list()?.into_iter().find(|(_, ticket)| ticket.fingerprint == key) else {
+        return Ok(false);
+    };
+    boards.forget(&name)?;
+    eprintln!("Forgot {}.", printable(&name));
+    Ok(true)
 }
 
 fn add(boards: &Boards, ticket: Ticket, name: Option<String>) -> anyhow::Result<String> {

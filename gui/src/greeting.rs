@@ -1,6 +1,5 @@
 //! Proves that a ticket works.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
 use tegralens_link::{Event, LinkError, Start, Subscription, Ticket};
@@ -11,11 +10,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Connects once, and waits for a reading. Gives the ticket to remember, and the board.
 pub(crate) fn greet(mut ticket: Ticket) -> Result<(Ticket, Board), LinkError> {
-    let (sender, events) = mpsc::sync_channel(64);
-    let _subscription = Subscription::start(ticket.clone(), Start::Now, move |event| drop(sender.send(event)))
-        .map_err(|error| LinkError::Broken(error.to_string()))?;
-    // Dropped before the subscription, whose thread may be waiting to send.
-    let (events, mut board) = (events, Board::default());
+    let (_subscription, events) =
+        Subscription::queued(ticket.clone(), Start::Now, 64).map_err(|error| LinkError::Broken(error.to_string()))?;
+    let mut board = Board::default();
     loop {
         match events.recv_timeout(PATIENCE).map_err(|_| LinkError::Broken("no reading has come".into()))? {
             Event::Connected(reached) => ticket = reached,

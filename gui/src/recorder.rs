@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
@@ -51,11 +51,7 @@ impl Recorder {
     pub(crate) fn run(&self, stop: &AtomicBool, mut report: impl FnMut(Progress<'_>)) -> anyhow::Result<Store> {
         let shown = self.path.display();
         let existing = Existing::allowed(&self.path, self.replaces)?;
-        let (sender, events) = mpsc::sync_channel(QUEUED_FRAMES);
-        let _subscription =
-            Subscription::start(self.ticket.clone(), Start::Now, move |event| drop(sender.send(event)))?;
-        // Dropped before the subscription, whose thread may be waiting to send.
-        let events = events;
+        let (_subscription, events) = Subscription::queued(self.ticket.clone(), Start::Now, QUEUED_FRAMES)?;
 
         let (ticket, board) = greeting(&events, stop)?;
         let file = if existing == Existing::Replace { File::create(&self.path) } else { File::create_new(&self.path) };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
@@ -66,9 +66,7 @@ impl Programs {
 }
 
 pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, tracing: Option<Tracing>) -> anyhow::Result<()> {
-    let (sender, events) = mpsc::sync_channel(64);
-    let subscription = Subscription::start(ticket, Start::Now, move |event| drop(sender.send(event)))?;
-    // Dropped before the subscription, whose thread may be waiting to send.
+    let (subscription, events) = Subscription::queued(ticket, Start::Now, 64)?;
     let mut programs = Programs { events, pid, running: BTreeMap::new() };
     programs.catch_up()?;
 

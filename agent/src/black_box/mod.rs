@@ -9,17 +9,14 @@ mod tests;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use tegralens_link::Inventory;
 use tokio::sync::oneshot;
 
 pub(crate) use self::scribe::Scribe;
 pub(crate) use self::shelf::Shelf;
+use crate::history::READ_PERIOD;
 use crate::monotonic_ns;
-
-/// The activity log holds about a second of the fastest storm.
-const READ_PERIOD: Duration = Duration::from_millis(500);
 
 /// One for each viewer.
 const MAX_WAITING_QUESTIONS: usize = 16;

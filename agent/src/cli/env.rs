@@ -8,8 +8,8 @@ use anyhow::{Context, ensure};
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, probe_socket};
 
-use super::probe_file;
 use super::variables::{self, Extras, Variables};
+use super::{probe_file, say};
 use crate::discovery::FALLBACK_VARIABLE;
 use crate::places::{self, Places};
 use crate::preflight::Preflight;
@@ -80,10 +80,7 @@ impl Env {
                 variables.push((FALLBACK_VARIABLE, inner.into()));
             }
             Err(problem) => {
-                eprintln!(
-                    "tegralens-agent: {}. Until then, only an image that has its own is traced.",
-                    printable(&problem)
-                );
+                say(&format!("{}. Until then, only an image that has its own is traced.", printable(&problem)));
             }
         }
         Ok((mounts, variables))

@@ -92,8 +92,13 @@ pub fn run() -> ExitCode {
     })
 }
 
+/// A closed standard error must not cost the exit code.
+fn say(message: &str) {
+    drop(writeln!(std::io::stderr(), "tegralens-agent: {message}"));
+}
+
 fn complain(error: &anyhow::Error) {
-    drop(writeln!(std::io::stderr(), "tegralens-agent: {}", printable(&format!("{error:#}"))));
+    say(&printable(&format!("{error:#}")));
 }
 
 fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<ExitCode> {

@@ -2,20 +2,20 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use crate::places::Places;
-use crate::preflight::Preflight;
-use crate::witness::Witness;
 use anyhow::{Context, anyhow, bail};
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, probe_socket};
 
 use super::child::{self, Signals};
+use super::say;
 use super::sudo::{self, Caller};
 use super::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION};
+use crate::places::Places;
+use crate::preflight::Preflight;
+use crate::witness::Witness;
 
 #[derive(clap::Args)]
 pub(super) struct Run {
@@ -38,11 +38,6 @@ pub(super) struct Run {
     /// The program and its arguments, after --
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
-}
-
-/// A closed standard error must not cost the program's exit code.
-fn say(message: &str) {
-    drop(writeln!(std::io::stderr(), "tegralens-agent: {message}"));
 }
 
 impl Run {

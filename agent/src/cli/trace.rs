@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::control::{self, TracedProgram};
-use crate::places::Places;
 use tegralens_protocol::explain::{Switched, trace_verdict};
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
+
+use crate::control::{self, TracedProgram};
+use crate::places::Places;
 
 /// A dormant probe looks for orders four times a second, and then may have to load CUPTI.
 const PATIENCE: Duration = Duration::from_secs(5);

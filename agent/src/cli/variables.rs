@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::places::Places;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use tegralens_protocol::{TraceMode, probe_socket};
 
 use super::probe_file;
+use crate::places::Places;
 
 pub(super) const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub(super) const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";

@@ -16,7 +16,7 @@ const MAX_CONNECTIONS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Between two pages. Making one takes about a millisecond, and holds up the sampler for part of that.
+/// Between two pages. Making one holds up the sampler.
 const PAGE_PAUSE: Duration = Duration::from_millis(50);
 
 struct Site<F> {

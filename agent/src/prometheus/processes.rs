@@ -22,7 +22,7 @@ pub(super) fn add(page: &mut Page, roster: &Roster) {
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_cached_key(|(_, usages)| {
-        let sum = |part: fn(&Usage) -> Option<u64>| usages.iter().filter_map(part).fold(0, u64::saturating_add);
+        let sum = |part: fn(&Usage) -> Option<u64>| sum(usages, part).unwrap_or(0);
         Reverse((sum(|usage| usage.gpu_bytes), sum(|usage| usage.cpu_bytes)))
     });
 
@@ -35,12 +35,21 @@ pub(super) fn add(page: &mut Page, roster: &Roster) {
     ];
     for (rank, (key, usages)) in groups.into_iter().enumerate() {
         let (name, container) = if rank < MAX_NAMES { key } else { (OTHERS, "") };
-        for Usage { gpu_bytes, cpu_bytes, mapped_bytes, cpu_load_permille } in usages {
-            let counts = [Some(1), gpu_bytes, cpu_bytes, mapped_bytes].map(|count| count.map(|count| count as f64));
-            let values = counts.into_iter().chain([cpu_load_permille.map(|permille| f64::from(permille) / 1000.0)]);
-            for (family, value) in families.iter().zip(values).filter_map(|(family, value)| Some((family, value?))) {
-                page.add(family, &[("name", name), ("container", container)], value);
-            }
+        let sum = |part: fn(&Usage) -> Option<u64>| sum(&usages, part).map(|sum| sum as f64);
+        let values = [
+            Some(usages.len() as f64),
+            sum(|usage| usage.gpu_bytes),
+            sum(|usage| usage.cpu_bytes),
+            sum(|usage| usage.mapped_bytes),
+            sum(|usage| usage.cpu_load_permille.map(u64::from)).map(|permille| permille / 1000.0),
+        ];
+        for (family, value) in families.iter().zip(values).filter_map(|(family, value)| Some((family, value?))) {
+            page.add(family, &[("name", name), ("container", container)], value);
         }
     }
+}
+
+/// `None` if no process has that part.
+fn sum(usages: &[Usage], part: fn(&Usage) -> Option<u64>) -> Option<u64> {
+    usages.iter().filter_map(part).reduce(u64::saturating_add)
 }

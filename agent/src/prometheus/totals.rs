@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use tegralens_protocol::kernel_names::Label;
 use tegralens_protocol::text::cut;
@@ -12,11 +11,8 @@ use tegralens_protocol::{Digest, Events, Frame, Kind, Operation, Payload, Source
 use super::page::{Family, Page};
 use super::processes::OTHERS;
 use crate::digester::Digester;
-use crate::history::Cursor;
+use crate::history::{Cursor, READ_PERIOD};
 use crate::{lock, monotonic_ns};
-
-/// The activity log holds about a second of the fastest storm.
-const READ_PERIOD: Duration = Duration::from_millis(500);
 
 /// Each is two series. ResNet-50 has about 30 kernels, and a language model a few more.
 const MAX_ROWS: usize = 200;

@@ -14,7 +14,7 @@ use tegralens_protocol::text::printable;
 use self::dialogue::Told;
 use self::ssh::Login;
 use crate::boards::{self, Boards};
-use crate::greeting;
+use crate::{board_list, greeting};
 
 #[derive(clap::Args)]
 pub(crate) struct Deploy {
@@ -52,10 +52,8 @@ impl Deploy {
         if !self.uninstall {
             return self.connect(&told, boards).map(Some);
         }
-        let key = told.ticket.parse::<Ticket>().ok().map(|ticket| ticket.fingerprint).filter(|_| self.purge);
-        for (name, _) in boards.list()?.iter().filter(|(_, ticket)| Some(ticket.fingerprint) == key) {
-            boards.forget(name)?;
-            eprintln!("Forgot {}.", printable(name));
+        if let Some(ticket) = told.ticket.parse::<Ticket>().ok().filter(|_| self.purge) {
+            board_list::forget(boards, ticket.fingerprint)?;
         }
         Ok(None)
     }

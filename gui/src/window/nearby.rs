@@ -28,8 +28,9 @@ impl Nearby {
     /// With the address first at which its board was seen, which a ticket from elsewhere may lack.
     pub(super) fn direct(&self, mut ticket: Ticket) -> Ticket {
         let sighting = self.sightings().iter().find(|sighting| sighting.fingerprint == ticket.fingerprint);
-        let address = sighting.and_then(|sighting| sighting.addresses.first()).map(ToString::to_string);
-        address.filter(|address| !ticket.addresses.contains(address)).into_iter().for_each(|it| ticket.prefer(it));
+        if let Some(address) = sighting.and_then(|sighting| sighting.addresses.first()) {
+            ticket.learn(address.to_string());
+        }
         ticket
     }
 

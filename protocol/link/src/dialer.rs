@@ -43,9 +43,7 @@ impl Dialer {
         };
         let (welcome, board) = greeting.await.map_err(|error| self.give_up(&connection, error))?;
         self.ticket.announces = welcome.announces;
-        if !self.ticket.addresses.contains(&self.address) {
-            self.ticket.prefer(self.address.clone());
-        }
+        self.ticket.learn(self.address.clone());
         Ok((connection, welcome, board))
     }
 

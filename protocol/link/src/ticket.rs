@@ -83,6 +83,13 @@ impl Ticket {
         }
     }
 
+    /// The same for an address that it lacks. One that it has keeps its place.
+    pub fn learn(&mut self, address: String) {
+        if !self.addresses.contains(&address) {
+            self.prefer(address);
+        }
+    }
+
     /// Whether `text` was meant as a ticket, right or wrong. Such text must stay out of messages.
     pub fn is_intended_by(text: &str) -> bool {
         let last_part = text.trim().rsplit('/').next().unwrap_or_default();

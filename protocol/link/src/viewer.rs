@@ -58,6 +58,17 @@ impl Subscription {
         Ok(Self { orders, stop: Some(stop), thread: Some(thread) })
     }
 
+    /// The same with a queue of `capacity` events. Drop that first, as `let (subscription, events)` does: the
+    /// subscription waits for its thread, which may be waiting to send.
+    pub fn queued(
+        ticket: Ticket,
+        start: Start,
+        capacity: usize,
+    ) -> io::Result<(Self, std::sync::mpsc::Receiver<Event>)> {
+        let (sender, events) = std::sync::mpsc::sync_channel(capacity);
+        Ok((Self::start(ticket, start, move |event| drop(sender.send(event)))?, events))
+    }
+
     /// Asks for another tracing mode. Only the next `Source` frames tell whether it came about: a request that finds no
     /// connection is dropped, so that it cannot take effect hours later.
     pub fn set_tracing(&self, order: SetTracing) {

@@ -133,7 +133,10 @@ fn start() -> anyhow::Result<()> {
 
 fn configure_package() -> anyhow::Result<()> {
     // What `deploy` has installed would hide the package's files.
-    let takes_over = Path::new(PROGRAM).exists() && uninstall::remove(UNIT)? | uninstall::remove(PROGRAM)?;
+    let takes_over = Path::new(PROGRAM).exists();
+    if takes_over {
+        [UNIT, PROGRAM].into_iter().try_for_each(uninstall::remove)?;
+    }
     let is_new = account::create()? || takes_over;
     probe_file::install(SYSTEM_PROBE.as_ref())?;
     let mut outcome = if is_new { systemctl(&["reenable", SERVICE]) } else { Ok(()) };

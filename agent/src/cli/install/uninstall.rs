@@ -42,9 +42,7 @@ impl Uninstall {
 
         let directory = Path::new(SETTINGS).parent().unwrap_or(SETTINGS.as_ref());
         if self.purge {
-            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref()]
-                .into_iter()
-                .try_for_each(|it| remove(it).map(drop))?;
+            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref()].into_iter().try_for_each(remove)?;
         } else if std::fs::read(SETTINGS).is_ok_and(|text| text == DEFAULT_SETTINGS.as_bytes()) {
             remove(SETTINGS)?;
             drop(std::fs::remove_dir(directory));
@@ -71,11 +69,11 @@ pub(super) fn remove_account() -> anyhow::Result<()> {
     account::delete()
 }
 
-/// Says whether it was there.
-pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<bool> {
+/// If it is there.
+pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<()> {
     let path = path.as_ref();
     match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
     }
 }
