@@ -16,6 +16,7 @@ use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::board_list::BoardList;
 use crate::boards::Boards;
+use crate::commands::Reading;
 use crate::deploy::Deploy;
 use crate::draft::Existing;
 use crate::pull::Pull;
@@ -71,10 +72,14 @@ enum Command {
         #[arg(long, value_name = "T", value_parser = parse_duration)]
         until: Option<Duration>,
     },
-    /// Print the metrics, processes, events and kernels of a recording or a tegrastats log
+    /// Print the findings, frames, energy, metrics, processes and kernels of a recording or a tegrastats log
     Report {
+        /// A recording or a tegrastats log
+        file: PathBuf,
         #[command(flatten)]
         input: InputArguments,
+        #[command(flatten)]
+        frames: FrameArguments,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -82,8 +87,27 @@ enum Command {
         #[arg(long)]
         hide_tuning: bool,
     },
+    /// Print what changed between two runs: frame time, kernels, memory, energy and temperature
+    Compare {
+        /// A recording or a tegrastats log
+        before: PathBuf,
+        /// Likewise
+        after: PathBuf,
+        /// Exit with 3 if a gated figure is worse by more than this and its noise, such as 5%
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+        fail_over: Option<f64>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        input: InputArguments,
+        #[command(flatten)]
+        frames: FrameArguments,
+    },
     /// Write a recording or a tegrastats log for a spreadsheet or for Perfetto
     Export {
+        /// A recording or a tegrastats log
+        file: PathBuf,
         #[command(flatten)]
         input: InputArguments,
         /// What to write
@@ -154,9 +178,14 @@ pub(crate) struct LogArguments {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct FrameArguments {
+    /// Take frames from the NVTX ranges whose names begin with this [default: find them]
+    #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) range: Option<String>,
+}
+
+#[derive(clap::Args)]
 struct InputArguments {
-    /// A recording or a tegrastats log
-    file: PathBuf,
     /// Leave out what comes before this time since the beginning, such as 10s
     #[arg(long, value_name = "T", value_parser = parse_duration)]
     from: Option<Duration>,
@@ -168,14 +197,17 @@ struct InputArguments {
 }
 
 impl InputArguments {
-    /// The file, and the span since its beginning.
-    fn split(self) -> (InputFile, RangeInclusive<i64>) {
+    fn file(&self, path: PathBuf) -> InputFile {
+        InputFile { path, interval: self.logs.interval }
+    }
+
+    /// Since a file's beginning.
+    fn clip_ns(&self) -> RangeInclusive<i64> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
             exit_with_conflict("--from must not be later than --to");
         }
         let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
-        let clip_ns = self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds);
-        (InputFile { path: self.file, interval: self.logs.interval }, clip_ns)
+        self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds)
     }
 }
 
@@ -190,6 +222,12 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
 }
 
+/// Without its sign, 0.05 could mean 5%.
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number.filter(|percent| (0.0..1e6).contains(percent)).ok_or("write it with a percent sign, like 5% or 2.5%")
+}
+
 fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
     let modes = TraceMode::ALL.map(|mode| PossibleValue::new(mode.name()).help(mode.description()));
     PossibleValuesParser::new(modes).try_map(|name| name.parse::<TraceMode>())
@@ -200,11 +238,22 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     bare_seconds.or_else(|| humantime::parse_duration(text).ok()).ok_or("write it like 500ms, 30s, 5m or 2h")
 }
 
+/// What `compare` has already told in full.
+#[derive(Debug)]
+struct Regression;
+
+impl std::fmt::Display for Regression {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("a regression")
+    }
+}
+
 /// Does what the command line says.
 pub fn run() -> ExitCode {
     let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     match execute(arguments) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Regression>() => ExitCode::from(3),
         Err(error) => {
             if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
                 eprintln!("tegralens: {}", printable(&format!("{error:#}")));
@@ -256,11 +305,17 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             let (ticket, existing) = (source::ticket_of(&board, &boards)?, Existing::allowed(&path, force)?);
             commands::pull(&Pull { ticket, since, until: until.unwrap_or_default(), path, existing }, &boards)
         }
-        Some(Command::Report { input, json, hide_tuning }) => {
-            let (file, clip_ns) = input.split();
-            commands::report(&file, clip_ns, json, hide_tuning)
+        Some(Command::Report { file, input, frames, json, hide_tuning }) => {
+            let reading = Reading { clip_ns: input.clip_ns(), frame_range: frames.range };
+            commands::report(&input.file(file), &reading, json, hide_tuning)
         }
-        Some(Command::Export { input, format, table, output: OutputArguments { output, force } }) => {
+        Some(Command::Compare { before, after, fail_over, json, input, frames }) => {
+            let reading = Reading { clip_ns: input.clip_ns(), frame_range: frames.range };
+            let has_regressed =
+                commands::compare(&[before, after].map(|it| input.file(it)), &reading, fail_over, json)?;
+            if has_regressed { Err(anyhow::Error::msg(Regression)) } else { Ok(()) }
+        }
+        Some(Command::Export { file, input, format, table, output: OutputArguments { output, force } }) => {
             let format = match (format, table) {
                 (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
                 (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
@@ -269,8 +324,7 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                     exit_with_conflict("--table is for --format csv; a trace has both")
                 }
             };
-            let (file, clip_ns) = input.split();
-            commands::export(&file, clip_ns, format, &output, Existing::allowed(&output, force)?)
+            commands::export(&input.file(file), input.clip_ns(), format, &output, Existing::allowed(&output, force)?)
         }
         Some(Command::Trace { board, mode, pid, nvtx }) => {
             switch::trace(source::ticket_of(&board, &boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))

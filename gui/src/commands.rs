@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tegralens_link::Ticket;
-use tegralens_model::{Export, Format, Report, Store};
+use tegralens_model::{Analysis, Comparison, Evidence, Export, Format, Report, Store};
 use tegralens_protocol::Board;
 use tegralens_protocol::text::{printable, size_or_dash};
 
@@ -80,17 +80,51 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn report(
-    file: &InputFile,
-    clip_ns: RangeInclusive<i64>,
-    json: bool,
-    hides_tuning: bool,
-) -> anyhow::Result<()> {
-    let store = file.totals(clip_ns.clone())?;
-    ensure!(store.span_ns().is_some() || clip_ns == WHOLE_NS, NOTHING_BETWEEN);
-    let report = Report::of(&store, hides_tuning);
-    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
+/// What a report or a comparison takes of a file.
+pub(crate) struct Reading {
+    pub(crate) clip_ns: RangeInclusive<i64>,
+    pub(crate) frame_range: Option<String>,
+}
+
+impl Reading {
+    fn of(&self, file: &InputFile) -> anyhow::Result<Store> {
+        let store = file.fill(Store::for_totals(self.clip_ns.clone()).with_frame_range(self.frame_range.clone()))?;
+        ensure!(store.span_ns().is_some() || self.clip_ns == WHOLE_NS, NOTHING_BETWEEN);
+        Ok(store)
+    }
+}
+
+fn print(subject: &(impl serde::Serialize + std::fmt::Display), json: bool) -> anyhow::Result<()> {
+    let text = if json { serde_json::to_string_pretty(subject)? + "\n" } else { subject.to_string() };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+pub(crate) fn report(file: &InputFile, reading: &Reading, json: bool, hides_tuning: bool) -> anyhow::Result<()> {
+    print(&Report::of(&reading.of(file)?, hides_tuning), json)
+}
+
+/// Gives whether it found a regression.
+pub(crate) fn compare(
+    files: &[InputFile; 2],
+    reading: &Reading,
+    fail_over_percent: Option<f64>,
+    json: bool,
+) -> anyhow::Result<bool> {
+    let analyse = |file: &InputFile| {
+        let store = reading.of(file)?;
+        ensure!(store.span_ns().is_some(), "{} holds no data. Record for some seconds", file.path.display());
+        Ok(Analysis::of(Evidence::of(&store)))
+    };
+    let comparison = Comparison::of(&analyse(&files[0])?, &analyse(&files[1])?, fail_over_percent);
+    // A reader that has left, such as `head`, must not hide the verdict.
+    let printed = print(&comparison, json);
+    if !comparison.regressions.is_empty() {
+        return Ok(true);
+    }
+    match comparison.blindness.filter(|_| fail_over_percent.is_some()) {
+        Some(reason) => bail!("the gate cannot judge: {reason}"),
+        None => printed.map(|()| false),
+    }
 }
 
 /// The file is read twice: first for its columns and its time axis.
@@ -105,7 +139,7 @@ pub(crate) fn export(
         !draft::is_same_file(&file.path, path),
         "that would replace the file that is read. Choose another --output"
     );
-    let store = file.totals(WHOLE_NS)?;
+    let store = file.fill(Store::for_totals(WHOLE_NS))?;
     ensure!(file.path.is_file(), "a pipe cannot be read twice, as an export needs. Save it to a file first");
     let (whole_ns, zero_ns) =
         store.span_ns().zip(store.zero_ns()).context("it holds no data. Record for some seconds")?;

@@ -36,6 +36,14 @@ pub(crate) enum Page {
     Memory,
     Kernels,
     Power,
+    Findings,
+    Compare,
+}
+
+impl Page {
+    pub(crate) fn has_tracks(self) -> bool {
+        !matches!(self, Self::Findings | Self::Compare)
+    }
 }
 
 /// Sizes are in points.

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -98,13 +97,13 @@ impl InputFile {
         Ok(input.damage())
     }
 
-    /// The totals of what lies in `clip_ns` since its beginning. It is read on a second thread.
-    pub(crate) fn totals(&self, clip_ns: RangeInclusive<i64>) -> anyhow::Result<Store> {
+    /// Reads all of it into `store`, with the help of a second thread.
+    pub(crate) fn fill(&self, mut store: Store) -> anyhow::Result<Store> {
         /// Frames of readings are small, and a thread is slow to wake.
         const FRAMES_AT_ONCE: usize = 256;
         const BYTES_AT_ONCE: usize = 256 << 10;
 
-        let ((sender, batches), mut store) = (mpsc::sync_channel(4), Store::for_totals(clip_ns));
+        let (sender, batches) = mpsc::sync_channel(4);
         let read = move || {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             let damage = self.read(&Arc::default(), |frame| {

@@ -61,7 +61,7 @@ pub const EMC_CLOCK: &str = "emc.clock";
 pub const CPU_LOAD: &str = "cpu.load";
 /// How many cores are online.
 pub const CPU_ONLINE: &str = "cpu.online";
-/// What the module draws, with no rail counted twice. On Thor it includes the carrier board.
+/// What the module draws, with no rail counted twice. On Thor it includes the carrier board. On a PC it is the first GPU alone.
 pub const POWER_TOTAL: &str = "power.total";
 /// How many cooling devices hold a clock down or signal throttling.
 pub const THROTTLE_ACTIVE: &str = "throttle.active";

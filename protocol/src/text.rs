@@ -2,6 +2,11 @@
 
 use std::collections::BTreeMap;
 
+/// A unit that no metric has, for [`quantity`].
+pub const JOULES: &str = "joules";
+/// Likewise.
+pub const NANOSECONDS: &str = "nanoseconds";
+
 /// Escapes whatever could steer a terminal or reorder a line. Names come from programs, which can be anyone's.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -29,6 +34,8 @@ pub fn quantity(value: f64, unit: &str) -> String {
         crate::metric::PERCENT => format!("{value:.1}%"),
         crate::metric::BYTES_PER_SECOND => quantity(value, crate::metric::BYTES) + "/s",
         crate::metric::WATTS => scaled(value * 1000.0, 1000.0, &["mW", "W"]),
+        JOULES => scaled(value * 1e6, 1000.0, &["µJ", "mJ", "J", "kJ", "MJ"]),
+        NANOSECONDS => duration(value),
         crate::metric::CELSIUS => format!("{value:.1} °C"),
         crate::metric::RPM => format!("{value:.0} rpm"),
         crate::metric::COUNT => format!("{value:.0}"),
@@ -59,6 +66,23 @@ pub fn natural_order(name: &str) -> Vec<(Option<u32>, &str)> {
 /// A duration scaled for reading: `736 ns`, `4.85 ms`.
 pub fn duration(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+/// A span of any length, up to days.
+pub fn length(duration_ns: i64) -> String {
+    match duration_ns / 1_000_000_000 {
+        ..120 => duration(duration_ns as f64),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(count: u64) -> String {
+    match count / 1000 {
+        0 => count.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), count % 1000),
+    }
 }
 
 /// `items` after `lead`, in lines of at most `columns` that start below the first. No item is split.

@@ -1,6 +1,7 @@
 //! The real binaries, over real QUIC on loopback, on board trees.
 #![allow(clippy::unwrap_used)]
 
+mod answers;
 mod backfill;
 mod bad_files;
 mod bad_input;

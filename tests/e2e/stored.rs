@@ -69,6 +69,7 @@ fn a_real_jax_run_reads_as_autotuning_which_one_flag_hides() {
     let text = |flags: &[&str]| output_of(rig.laptop(&["report"]).arg(&file).args(flags));
     assert!(text(&[]).contains("XLA: autotuning's check that a trial kernel"));
     let rest = text(&["--hide-tuning"]);
+    let (_, rest) = rest.split_once("\nMetric").unwrap();
     assert!(rest.contains("They are hidden.") && rest.contains("fprop"));
     assert!(
         ["Redzone", "DelayKernel", "_comparison", "RepeatBuffer"].iter().all(|name| !rest.contains(name)),

@@ -50,6 +50,8 @@ fn assert_matches_expected(directory: &Path) {
         let report = rig.report(directory.join(name));
         assert_eq!(summary(&report), with_floats(expected), "{name}");
         assert!(!report["remarks"].to_string().contains("no known form"), "{name}: {}", report["remarks"]);
+        // None of them is hot enough to throttle, and memory rises only while programs load.
+        assert_eq!(report["findings"], serde_json::json!([]), "{name}");
     }
 }
 

@@ -17,7 +17,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rig import CUDA, HERE, MIB, WORK, WORKLOAD, Json, Rig, Word, build_workload, counts, machine, output_of
+from rig import (
+    CUDA,
+    HERE,
+    MIB,
+    WORK,
+    WORKLOAD,
+    Json,
+    Rig,
+    Word,
+    build_workload,
+    counts,
+    machine,
+    output_of,
+)
 
 MODES = ["off", "memory", "sampled", "graphs", "kernels", "full"]
 TURNS = (sys.executable, HERE / "turns.py")

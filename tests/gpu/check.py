@@ -8,32 +8,39 @@ import argparse
 import itertools
 import json
 import re
-import shutil
 import signal
 import sys
 import time
 import traceback
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from rig import HERE, MIB, WORKLOAD, Json, Rig, build_workload, counts, machine, output_of, wait_until
+import answers
+from rig import (
+    HERE,
+    MIB,
+    RESNET,
+    WORKLOAD,
+    Claims,
+    Json,
+    Rig,
+    build_workload,
+    counts,
+    machine,
+    output_of,
+    wait_until,
+)
 
-Claims = Iterator[tuple[str, object]]
 Check = Callable[[Rig], Claims]
-RESNET = (sys.executable, HERE / "resnet50.py")
 MODES = ["off", "memory", "sampled", "graphs", "kernels", "full"]
 
 
 def exact(said: Json, report: Json) -> tuple[str, bool]:
     found, lost = sum(counts(report).values()), report["lost"]["kernels"]
     return f"{found} of {said['kernels']} kernels, {lost} lost", (found, lost) == (said["kernels"], 0)
-
-
-def keep(rig: Rig, name: str) -> None:
-    shutil.copy(rig.recording, arguments.output / f"{name}.mcap")
 
 
 def known_launches_through_the_agent(rig: Rig) -> Claims:
@@ -47,7 +54,7 @@ def known_launches_through_the_agent(rig: Rig) -> Claims:
 def resnet_beside_torch_profiler(rig: Rig) -> Claims:
     said, report = rig.run("", *RESNET, "plain")
     ours, memory = counts(report), report["programs"][0]["cuda_memory"]
-    keep(rig, "resnet50")
+    rig.keep("resnet50")
     theirs, _ = rig.run("--trace off", *RESNET, "profiled")
     yield f"{sum(ours.values())} kernels of {len(ours)} names match torch.profiler's under off", ours and ours == theirs
     held_bytes = memory["kinds"]["device"]["peak_bytes"]
@@ -124,7 +131,7 @@ def torch_profiler_without_the_flag(rig: Rig) -> Claims:
 def jax_autotuning(rig: Rig) -> Claims:
     rig.hide_machine()
     _, report = rig.run("", sys.executable, HERE / "autotune.py")
-    keep(rig, "jax")
+    rig.keep("jax")
     tuning = {row["short_name"]: row["count"] for row in report["kernels"] if row["class"] == "tuning"}
     yield f"tuning kernels: {tuning}", any("edzone" in name for name in tuning) and "DelayKernel" in tuning
     shown = rig.report(rig.recording, "--hide-tuning")["kernels"]
@@ -134,7 +141,7 @@ def jax_autotuning(rig: Rig) -> Claims:
 def whole_graphs(rig: Rig) -> Claims:
     rig.hide_machine()
     _, report = rig.run("--trace graphs", WORKLOAD, "graph", 1000)
-    keep(rig, "graphs")
+    rig.keep("graphs")
     found = counts(report, keys=("kernels", "graphs"))
     yield f"{found}", list(found.values()) == [1000] and not report["programs"][0]["notes"]
 
@@ -142,7 +149,7 @@ def whole_graphs(rig: Rig) -> Claims:
 def memory_and_exit_with_nothing_released(rig: Rig) -> Claims:
     rig.hide_machine()
     _, report = rig.run("--trace memory", WORKLOAD, "memory")
-    keep(rig, "memory")
+    rig.keep("memory")
     kinds = report["programs"][0]["cuda_memory"]["kinds"]
     found = {kind: (row["bytes"] >> 20, row["peak_bytes"] >> 20) for kind, row in kinds.items() if kind != "static"}
     yield f"{found}", found == {"device": (64, 320), "pinned": (8, 8), "pool": (32, 32), "mapped": (16, 16)}
@@ -153,7 +160,7 @@ def memory_and_exit_with_nothing_released(rig: Rig) -> Claims:
 def calls_and_ranges(rig: Rig) -> Claims:
     rig.hide_machine()
     said, report = rig.run("--trace full", WORKLOAD, "mixed", 1)
-    keep(rig, "full")
+    rig.keep("full")
     yield exact(said, report)
     launched = {row["name"]: row["gpu_count"] for row in report["calls"] + report["ranges"] if row["gpu_count"]}
     frames = said["kernels"] // 250
@@ -274,7 +281,7 @@ def sampled_totals(rig: Rig) -> Claims:
 
 def perform(name: str, check: Check) -> bool:
     started_s, claims = time.monotonic(), []
-    with Rig(arguments.binaries) as rig:
+    with Rig(arguments.binaries, arguments.output) as rig:
         try:
             claims.extend(check(rig))
         except Exception:  # noqa: BLE001 - whatever went wrong, the other checks are still worth their GPU time
@@ -298,7 +305,7 @@ def main() -> int:
     shared |= {f"switching from {mode}": partial(switching, mode) for mode in ["off", "graphs"]}
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
     alone = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
-    alone += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals]
+    alone += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals, *answers.CHECKS]
     passed = []
     for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:
         chosen = [name for name in checks if not arguments.only or any(word in name for word in arguments.only)]

@@ -3,6 +3,8 @@
 resnet50.py plain      1,000 frames at batch 1; prints its pid and its GPU memory
 resnet50.py profiled   the same under torch.profiler; prints each kernel's name and count
 resnet50.py demo       a 30 Hz camera loop, then ever larger batches, with NVTX ranges
+resnet50.py paced BATCH FRAMES [STALLED]
+                       each frame in an NVTX range; the frame STALLED, counted from 1, sleeps for 20 ms after layer2
 """
 
 import collections
@@ -78,5 +80,16 @@ def demo() -> None:
             time.sleep(max(0, started_s + period_s - time.monotonic()))
 
 
+def paced(size: int, count: int, stalled: int = 0) -> None:
+    model, images = load().cuda(), batch(size)
+    for number in range(1, count + 1):
+        hook = model.layer2.register_forward_hook(lambda *_: time.sleep(0.02)) if number == stalled else None
+        with torch.cuda.nvtx.range("frame"):
+            infer(model, images)
+        if hook:
+            hook.remove()
+    print(json.dumps({"pid": os.getpid()}))
+
+
 if __name__ == "__main__":
-    {"plain": plain, "profiled": profiled, "demo": demo}[sys.argv[1]]()
+    {"plain": plain, "profiled": profiled, "demo": demo, "paced": paced}[sys.argv[1]](*map(int, sys.argv[2:]))

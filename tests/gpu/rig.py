@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ MIB = 1 << 20
 
 Json = dict[str, Any]
 Word = str | int | Path
+Claims = Iterator[tuple[str, object]]
+RESNET = (sys.executable, HERE / "resnet50.py")
 
 atexit.register(shutil.rmtree, WORK)
 
@@ -61,8 +64,8 @@ def counts(report: Json, pid: int | None = None, keys: tuple[str, ...] = ("kerne
 
 
 class Rig:
-    def __init__(self, binaries: Path) -> None:
-        self.binaries = binaries.resolve()
+    def __init__(self, binaries: Path, output: Path = WORK) -> None:
+        self.binaries, self.output = binaries.resolve(), output
         self.path = Path(tempfile.mkdtemp(dir=WORK))
         self.agent: list[Word] = [self.binaries / "tegralens-agent", "--state-dir", self.path]
         self.recording = self.path / "run.mcap"
@@ -142,6 +145,10 @@ class Rig:
 
     def run(self, flags: str, *command: Word, env: dict[str, str] | None = None) -> tuple[Json, Json]:
         return self.finish(self.launch(flags, *command, env=env))
+
+    def keep(self, name: str) -> Path:
+        """Copies the last run's recording to the output."""
+        return Path(shutil.copy(self.recording, self.output / f"{name}.mcap"))
 
     def report(self, path: Path, *flags: str) -> Json:
         return json.loads(output_of(self.binaries / "tegralens", "report", "--json", path, *flags))

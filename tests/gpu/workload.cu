@@ -304,6 +304,21 @@ static void killed(long per_second, long) {
     raise(SIGKILL);
 }
 
+// Frames of about 4 ms, for 8 s. Each leaks `leaked_kib`, and frees another block.
+static void leak(long leaked_kib, long) {
+    ticks(1);
+    long frames = 0;
+    double start_s = now_s();
+    for (void *block; now_s() < start_s + 8; frames++) {
+        if (leaked_kib) CHECK(cudaMalloc(&block, leaked_kib << 10));
+        CHECK(cudaMalloc(&block, 8 * MIB));
+        spin<<<1, 1>>>(6000000);
+        ticks(1);
+        CHECK(cudaFree(block));
+    }
+    say("mib_per_hour", frames * leaked_kib / 1024.0 * 3600 / (now_s() - start_s));
+}
+
 int main(int count, char **arguments) {
     std::map<std::string, void (*)(long, long)> workloads = {
         {"launches", storm<launch_turn>}, {"launch-turns", turns<launch_turn>},
@@ -313,6 +328,7 @@ int main(int count, char **arguments) {
         {"occupancy", occupancy},         {"forks", forks},
         {"threads", threads},             {"resets", resets},
         {"names", names},                 {"killed", killed},
+        {"leak", leak},
     };
     workloads.at(arguments[1])(count > 2 ? atol(arguments[2]) : 0, count > 3 ? atol(arguments[3]) : 0);
     say("rss_bytes", rss_bytes());

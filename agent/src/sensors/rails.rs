@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tegralens_protocol::{Gap, GapCause, Metric, metric, rails};
 
 use super::pace::Search;
-use super::{Read, Sample, Shared, hwmon};
+use super::{Read, Sample, Shared, gpu, hwmon};
 use crate::files::{Files, Source};
 
 /// Volts, amperes and watts all stay under a thousand. An idle rail can read a little below zero.
@@ -117,13 +117,15 @@ impl Rails {
     }
 }
 
-pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
+pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> Read {
+    let mut card = gpu::Card::new(&files, shared);
     let (total_metric, mut search) = (watts(metric::POWER_TOTAL), Search::new());
     Box::new(move |tick| {
         let found = search.get(tick.now_ns, || Rails::find(&files));
         let milliwatts: Vec<_> = found.rails.iter_mut().map(|rail| rail.meter.milliwatts()).collect();
         let mut sample = Sample::default();
-        sample.add(Arc::clone(&total_metric), found.total(&milliwatts));
+        let of_card = found.rails.is_empty().then(|| card.milliwatts(tick.now_ns)).flatten();
+        sample.add(Arc::clone(&total_metric), of_card.unwrap_or_else(|| found.total(&milliwatts)));
         found
             .rails
             .iter()

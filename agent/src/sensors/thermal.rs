@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tegralens_protocol::{Gap, GapCause, Metric, metric, text};
 
 use super::pace::Search;
-use super::{Read, Sample, Shared};
+use super::{Read, Sample, Shared, gpu};
 use crate::files::{self, Files, Source};
 
 const MAX_ZONES: usize = 64;
@@ -23,12 +23,18 @@ struct Zone {
     throttle_millidegrees: Option<i64>,
 }
 
-pub(super) fn sensor(files: Files, _: Arc<Shared>) -> Read {
-    let mut search = Search::new();
+pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> Read {
+    let (mut search, mut card) = (Search::new(), gpu::Card::new(&files, shared));
     Box::new(move |tick| {
         let celsius = |name| Metric::new(name, metric::CELSIUS).scaled(1, 1000);
         let mut sample = Sample::default();
-        for zone in search.get(tick.now_ns, || zones(&files)) {
+        let zones = search.get(tick.now_ns, || zones(&files));
+        if zones.iter().all(|zone| zone.name != "gpu")
+            && let Some(millidegrees) = card.millidegrees(tick.now_ns)
+        {
+            sample.add(celsius(metric::temperature("gpu")), millidegrees);
+        }
+        for zone in zones {
             sample.add(celsius(metric::temperature(&zone.name)), zone.millidegrees());
             if let Some(millidegrees) = zone.throttle_millidegrees {
                 sample.add(celsius(metric::throttle_point(&zone.name)), Ok(millidegrees));

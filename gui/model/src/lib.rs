@@ -3,18 +3,22 @@
 //! Internal to tegralens: its Rust interface may change at any time.
 
 mod activity;
+mod analysis;
 mod backlog;
 mod caveats;
+mod compare;
 mod cutter;
 mod durations;
 mod events;
 mod export;
+mod findings;
 mod holes;
 mod index;
 mod input;
 mod metrics;
 mod notes;
 mod occupancy;
+mod pace;
 mod preview;
 mod processes;
 mod report;
@@ -29,16 +33,20 @@ pub use activity::{
     Activity, Bar, Busy, Category, Cause, Cell, Detail, Folded, GpuWork, HeldMemory, Lane, Place, Program, Snapshot,
     SpanStatistics, Stack, Tally, Totals,
 };
+pub use analysis::{Analysis, Energy, Evidence, Measures, ProgramFrames, RailEnergy};
 pub use backlog::Backlog;
 pub use caveats::Losses;
+pub use compare::{Change, Comparison, KernelChange, Verdict};
 pub use cutter::Cutter;
 pub use durations::Durations;
 pub use events::{Events, TimedEvent};
 pub use export::{Export, Format};
+pub use findings::{Finding, FindingKind, Severity, Subject};
 pub use holes::Hole;
 pub use input::{Input, InputError};
 pub use notes::{MAX_NOTE_BYTES, Notes};
 pub use occupancy::{Limit, Occupancy};
+pub use pace::{FrameStatistics, Frames};
 pub use processes::{History, Processes, SpanUsage};
 pub use report::Report;
 pub use series::Series;

@@ -24,7 +24,7 @@ pub struct SpanUsage {
 }
 
 /// One process or container.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct History<T> {
     /// As it was last listed.
     pub last: T,
@@ -37,8 +37,8 @@ pub struct History<T> {
     /// Whether it is known to have exited.
     pub has_exited: bool,
     /// Each change of its GPU memory, CPU memory and mapped files, with a gap while it is not listed.
-    sizes: [Series; 3],
-    load_permille: Series,
+    pub(crate) sizes: [Series; 3],
+    pub(crate) load_permille: Series,
 }
 
 impl<T> History<T> {
@@ -184,6 +184,16 @@ impl Processes {
     /// The largest first: by GPU memory, then by CPU memory.
     pub fn by_peak(&self) -> Vec<&History<Process>> {
         Self::sorted(self.by_pid_and_name.values())
+    }
+
+    /// At most `count`: the listed ones, and then the largest.
+    pub(crate) fn foremost(&self, count: usize) -> Vec<History<Process>> {
+        let mut all: Vec<_> = self.by_pid_and_name.values().collect();
+        let peak_bytes = |it: &History<Process>| it.peak_gpu_bytes.max(it.peak_cpu_bytes);
+        if all.len() > count {
+            all.select_nth_unstable_by_key(count, |it| (!it.is_listed, Reverse(peak_bytes(it)), it.last.pid));
+        }
+        Self::sorted(all.into_iter().take(count)).into_iter().cloned().collect()
     }
 
     /// Those that held GPU memory in a span of time, the largest first.

@@ -65,6 +65,13 @@ impl Store {
         Self::new(clip_ns, TOTALS_BUDGET_BYTES, false)
     }
 
+    /// Takes frames from the NVTX ranges whose names begin with `name`, if there is one. Call it before the first frame.
+    #[must_use]
+    pub fn with_frame_range(mut self, name: Option<String>) -> Self {
+        self.activity.frame_range = name;
+        self
+    }
+
     fn new(clip_ns: RangeInclusive<i64>, budget_bytes: usize, keeps_bars: bool) -> Self {
         Self {
             decoder: Decoder::default(),
@@ -119,12 +126,15 @@ impl Store {
         }
     }
 
-    /// Readings may take half of the budget, so that a flood of kernels evicts none. Kernels take what they leave.
+    /// Readings may take half of the budget, so that a flood of kernels evicts none, and frame times a sixteenth. Kernels
+    /// take what they leave.
     fn keep_within_budget(&mut self) {
         let series = self.metrics.all_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
         let (bytes, readings_ns) =
             keep_within(&mut series.map(Series::forest).collect::<Vec<_>>(), self.budget_bytes / 2);
-        let (_, kernels_ns) = keep_within(&mut self.activity.forests(), self.budget_bytes.saturating_sub(bytes));
+        let (frames_bytes, _) = keep_within(&mut self.activity.frame_times(), self.budget_bytes / 16);
+        let (_, kernels_ns) =
+            keep_within(&mut self.activity.forests(), self.budget_bytes.saturating_sub(bytes + frames_bytes));
         let [readings_from_ns, kernels_from_ns] = self.detail_from_ns;
         self.detail_from_ns = [readings_from_ns.max(readings_ns), kernels_from_ns.max(kernels_ns)];
         self.unchecked_items = 0;

@@ -36,6 +36,8 @@ pub(crate) struct Opener {
     pub(crate) budget_bytes: usize,
     /// Between the samples of a tegrastats log that has no times.
     pub(crate) interval: Option<Duration>,
+    /// How the names begin of the NVTX ranges that are frames.
+    pub(crate) frame_range: Option<String>,
     pub(crate) wake: Wake,
 }
 
@@ -126,7 +128,7 @@ impl Opener {
         // Frames take a fifth of what their kernels do in the store, so both reach about as far back.
         let backlog_bytes = if path.is_some() { 0 } else { self.budget_bytes / 6 };
         let shared = Arc::new(Mutex::new(Shared {
-            store: Store::with_budget(self.budget_bytes - backlog_bytes),
+            store: Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_range(self.frame_range.clone()),
             state,
             warning: None,
             remembered_as: None,

@@ -25,7 +25,13 @@ impl Headless {
         let boards = Boards::in_directory(None);
         let source = Source::resolve(source, &boards)?;
         let mut app = App::new(
-            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, interval: None, wake: Arc::new(drop) },
+            Opener {
+                boards,
+                budget_bytes: Store::DEFAULT_BUDGET_BYTES,
+                interval: None,
+                frame_range: None,
+                wake: Arc::new(drop),
+            },
             ".".into(),
         );
         app.open(source)?;

@@ -23,7 +23,7 @@ const LEFT: [Section; 2] = [
     (
         "Window",
         &[
-            ("1 to 4", "Change the view"),
+            ("1 to 6", "Change the view"),
             ("Ctrl+O", "Open a recording or a tegrastats log"),
             ("Ctrl+S", "Save the selection, or all"),
             ("Ctrl+plus, Ctrl+minus", "Scale the window"),

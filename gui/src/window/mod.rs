@@ -1,10 +1,13 @@
 //! The window.
 
+mod analyst;
 mod app;
 mod cards;
+mod comparison;
 mod file_browser;
 mod file_dialog;
 mod filter;
+mod findings;
 mod headless;
 mod help;
 mod inspector;
@@ -38,7 +41,7 @@ use self::app::App;
 pub use self::headless::Headless;
 use self::screenshot::Screenshot;
 use crate::boards::Boards;
-use crate::cli::LogArguments;
+use crate::cli::{FrameArguments, LogArguments};
 use crate::draft::Existing;
 use crate::session::{Opener, Wake};
 use crate::settings::{Page, Theme};
@@ -70,6 +73,8 @@ pub(crate) struct WindowArguments {
     force: bool,
     #[command(flatten)]
     logs: LogArguments,
+    #[command(flatten)]
+    frames: FrameArguments,
 }
 
 fn parse_budget(text: &str) -> Result<usize, &'static str> {
@@ -84,7 +89,13 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
     let wake: Wake =
         Arc::new(move |delay| to_wake.get().into_iter().for_each(|context| context.request_repaint_after(delay)));
     let mut app = App::new(
-        Opener { boards, budget_bytes: arguments.memory, interval: arguments.logs.interval, wake },
+        Opener {
+            boards,
+            budget_bytes: arguments.memory,
+            interval: arguments.logs.interval,
+            frame_range: arguments.frames.range,
+            wake,
+        },
         recording_directory(),
     );
     let (exit_with, saved) = mpsc::channel();

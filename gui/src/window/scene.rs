@@ -3,7 +3,10 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_model::{Bar, GpuWork, History, Program, Series, SpanStatistics, SpanUsage, Store, Tally, Totals};
+use tegralens_model::{
+    Analysis, Bar, Finding, GpuWork, History, Measures, Program, Series, SpanStatistics, SpanUsage, Store, Tally,
+    Totals,
+};
 use tegralens_protocol::{SetTracing, Usage, metric};
 
 use super::filter::Filter;
@@ -24,6 +27,8 @@ pub(super) struct Focus {
     /// The selection.
     pub(super) span_ns: Option<RangeInclusive<i64>>,
     pub(super) picked: Option<Picked>,
+    /// As it was when it was opened.
+    pub(super) finding: Option<Finding>,
     pub(super) filter: Filter,
     /// The lane of the picked bar is to be scrolled to.
     pub(super) reveals_bar: bool,
@@ -51,6 +56,7 @@ pub(super) enum Request {
     SetTracing(SetTracing),
     EditNote(i64),
     SaveSelection,
+    OpenFile,
     /// The start screen, for another ticket.
     Connect,
 }
@@ -74,6 +80,10 @@ pub(super) struct Scene<'a> {
     /// Of the selection, or of the one before it while they are being counted.
     pub(super) statistics: Option<&'a SpanStatistics>,
     pub(super) is_counting: bool,
+    /// It may be a second or so behind the store.
+    pub(super) analysis: Option<&'a Arc<Analysis>>,
+    /// Of the selection, or else of all.
+    pub(super) measures: Option<&'a Measures>,
     pub(super) requests: &'a mut Vec<Request>,
 }
 

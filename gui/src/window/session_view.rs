@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use egui::{CentralPanel, Frame, Margin, Panel, Ui};
 use tegralens_model::{SpanStatistics, Store};
 
+use super::analyst::{self, Analyst};
+use super::comparison::{CompareView, Other};
 use super::filter::Matches;
 use super::note_editor::{NoteEditor, Outcome};
 use super::scene::{self, Focus, Request, Scene};
@@ -13,8 +15,8 @@ use super::tables::Tables;
 use super::timeline::axis::{self, View};
 use super::timeline::{Timeline, catalog};
 use super::worker::Worker;
-use super::{cards, inspector, status, theme, toolbar};
-use crate::session::{Session, Shared, State};
+use super::{cards, findings, inspector, status, theme, toolbar};
+use crate::session::{Session, State};
 use crate::settings::{Page, Settings};
 
 /// The selection, the totals whose durations are wanted, and the revision of the data.
@@ -26,6 +28,7 @@ struct Parts {
     timeline: Timeline,
     tables: Tables,
     strip: Strip,
+    comparison: CompareView,
 }
 
 pub(super) struct SessionView {
@@ -39,30 +42,52 @@ pub(super) struct SessionView {
     statistics: Worker<Question, SpanStatistics>,
     /// The kernel that the inspector showed in the last frame.
     examined: Option<usize>,
+    analyst: Analyst,
     parts: Parts,
     note_editor: Option<NoteEditor>,
 }
 
 impl SessionView {
     pub(super) fn new(session: Session, id: u64) -> Self {
-        let (focus, cursor_ns, matches, statistics, examined, parts, note_editor) = Default::default();
-        Self { session, view: View::LIVE, focus, id, cursor_ns, matches, statistics, examined, parts, note_editor }
+        let (focus, cursor_ns, matches, statistics, examined, analyst, parts, note_editor) = Default::default();
+        Self {
+            session,
+            view: View::LIVE,
+            focus,
+            id,
+            cursor_ns,
+            matches,
+            statistics,
+            examined,
+            analyst,
+            parts,
+            note_editor,
+        }
     }
 
     /// Whether another thread is still working something out for it.
     pub(super) fn is_working(&self) -> bool {
-        self.statistics.is_running() || self.parts.timeline.is_working()
+        self.statistics.is_running()
+            || self.analyst.is_working()
+            || self.parts.timeline.is_working()
+            || self.parts.comparison.is_working()
+    }
+
+    /// For another session to compare with, while this one is not shown.
+    pub(super) fn as_other(&mut self, context: &egui::Context) -> Other {
+        self.analyst.update(context, &self.session.lock(), None);
+        Other { id: self.id, label: self.session.label(), analysis: self.analyst.analysis().cloned() }
     }
 
     /// Gives the requests that only the app can meet.
-    pub(super) fn ui(&mut self, ui: &mut Ui, settings: &mut Settings) -> Vec<Request> {
+    pub(super) fn ui(&mut self, ui: &mut Ui, settings: &mut Settings, others: &[Other]) -> Vec<Request> {
         let mut requests = Vec::new();
-        self.content_ui(ui, settings, &mut requests);
+        self.content_ui(ui, settings, others, &mut requests);
         requests.retain(|request| {
             match request {
                 Request::SetTracing(order) => self.session.set_tracing(*order),
                 Request::EditNote(time_ns) => self.note_editor = Some(self.note_editor_at(*time_ns)),
-                Request::SaveSelection | Request::Connect => return true,
+                Request::SaveSelection | Request::OpenFile | Request::Connect => return true,
             }
             ui.request_repaint();
             false
@@ -92,7 +117,8 @@ impl SessionView {
         NoteEditor::new(time_ns, &time, store.notes().get(&time_ns), fate)
     }
 
-    fn content_ui(&mut self, ui: &mut Ui, settings: &mut Settings, requests: &mut Vec<Request>) {
+    fn content_ui(&mut self, ui: &mut Ui, settings: &mut Settings, others: &[Other], requests: &mut Vec<Request>) {
+        let label = self.session.label();
         let (shared, palette) = (self.session.lock(), theme::palette(ui));
         let store = &shared.store;
         let Some((whole_ns, zero_ns)) = store.span_ns().zip(store.zero_ns()) else {
@@ -106,6 +132,7 @@ impl SessionView {
         }
         self.matches.update(&self.focus.filter, store.activity());
         count(ui, &mut self.statistics, store, self.focus.span_ns.clone(), self.examined);
+        self.analyst.update(ui, &shared, self.focus.span_ns.as_ref());
         let statistics = self.statistics.latest();
         let before = (self.view, self.cursor_ns, self.focus.clone(), self.examined, settings.view);
         let mut scene = Scene {
@@ -118,12 +145,41 @@ impl SessionView {
             view: &mut self.view,
             cursor_ns: self.cursor_ns,
             is_counting: statistics.map(|((span_ns, ..), _)| span_ns) != self.focus.span_ns.as_ref(),
+            analysis: self.analyst.analysis(),
+            measures: self.analyst.measures(self.focus.span_ns.is_some()),
             focus: &mut self.focus,
             matches: &self.matches.by_totals,
             statistics: statistics.map(|(_, statistics)| statistics),
             requests,
         };
-        self.parts.ui(ui, &mut scene, settings, (&self.session, &shared), self.id);
+        let page = settings.view;
+        let mut keys = settings.tracks.get(&page).cloned().unwrap_or_else(|| catalog::default_keys(page));
+        Panel::top("toolbar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(12, 5))).show(
+            ui,
+            |ui| {
+                settings.view = toolbar::ui(ui, &mut scene, page, &mut keys);
+                status::notices_ui(ui, &self.session, &shared, &mut scene);
+            },
+        );
+        if page.has_tracks() {
+            self.parts.tracks_ui(ui, &mut scene, settings, (page, &mut keys), self.id);
+        } else {
+            CentralPanel::default().frame(central_frame(palette)).show(ui, |ui| match page {
+                Page::Compare => {
+                    ui.push_id(self.id, |ui| self.parts.comparison.ui(ui, &mut scene, &label, others)).inner
+                }
+                _ => settings.view = findings::ui(ui, &mut scene).unwrap_or(settings.view),
+            });
+            // These have no time axis to pause.
+            if scene.is_live {
+                ui.request_repaint_after(analyst::PERIOD);
+            }
+        }
+        if keys == catalog::default_keys(page) {
+            settings.tracks.remove(&page);
+        } else {
+            settings.tracks.insert(page, keys);
+        }
         self.examined = scene.focus.totals().or_else(|| inspector::top_kernel(&scene));
         self.cursor_ns = scene.cursor_ns;
         // Panels that were laid out earlier learn of a change in the next pass.
@@ -147,27 +203,24 @@ fn count(
     });
 }
 
+fn central_frame(palette: &theme::Palette) -> Frame {
+    Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 0, top: 4, bottom: 5 })
+}
+
 impl Parts {
-    fn ui(
+    /// `keys` are the page's tracks.
+    fn tracks_ui(
         &mut self,
         ui: &mut Ui,
         scene: &mut Scene<'_>,
         settings: &mut Settings,
-        (session, shared): (&Session, &Shared),
+        (page, keys): (Page, &mut Vec<String>),
         id: u64,
     ) {
-        let (palette, page) = (scene.palette, settings.view);
-        let mut keys = settings.tracks.get(&page).cloned().unwrap_or_else(|| catalog::default_keys(page));
+        let palette = scene.palette;
         let is_dragging = ui.input(|input| input.pointer.any_down());
 
         Panel::bottom("history").frame(theme::panel(palette.panel)).show(ui, |ui| self.strip.ui(ui, scene));
-        Panel::top("toolbar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(12, 5))).show(
-            ui,
-            |ui| {
-                settings.view = toolbar::ui(ui, scene, page, &mut keys);
-                status::notices_ui(ui, session, shared, scene.requests);
-            },
-        );
         if settings.shows_inspector {
             let widths = 250.0..=(0.4 * ui.available_width()).max(250.0);
             let panel = Panel::right("inspector")
@@ -189,24 +242,18 @@ impl Parts {
         let frame = Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 2, top: 4, bottom: 0 });
         let shown = panel.frame(frame).show(ui, |ui| {
             ui.take_available_space();
-            ui.push_id(id, |ui| self.tables.ui(ui, scene, page, &mut keys));
+            ui.push_id(id, |ui| self.tables.ui(ui, scene, page, keys));
         });
         if is_dragging && (shown.response.rect.height() - height).abs() > 2.0 {
             settings.tables_height = Some(shown.response.rect.height() as u16);
         }
-        let frame = Frame::NONE.fill(palette.background).inner_margin(Margin { left: 12, right: 0, top: 4, bottom: 5 });
-        CentralPanel::default().frame(frame).show(ui, |ui| {
+        CentralPanel::default().frame(central_frame(palette)).show(ui, |ui| {
             if page == Page::Overview {
                 ui.add_space(4.0);
                 cards::ui(ui, scene);
                 ui.add_space(-4.0);
             }
-            ui.push_id((id, page), |ui| self.timeline.ui(ui, scene, &mut keys));
+            ui.push_id((id, page), |ui| self.timeline.ui(ui, scene, keys));
         });
-        if keys == catalog::default_keys(page) {
-            settings.tracks.remove(&page);
-        } else {
-            settings.tracks.insert(page, keys);
-        }
     }
 }

@@ -3,7 +3,7 @@
 use egui::{Color32, RichText, Ui};
 use tegralens_protocol::Log;
 
-use super::scene::Request;
+use super::scene::{Request, Scene};
 use super::theme::Palette;
 use super::timeline::axis;
 use super::{theme, widgets};
@@ -50,7 +50,7 @@ fn new_ticket_ui(ui: &mut Ui, session: &Session, requests: &mut Vec<Request>) {
     }
 }
 
-pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, requests: &mut Vec<Request>) {
+pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, scene: &mut Scene<'_>) {
     let (palette, store) = (theme::palette(ui), &shared.store);
     match &shared.state {
         State::Reconnecting(reason) => {
@@ -62,7 +62,7 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
             );
         }
         State::Failed(reason) => {
-            widgets::notice_ui(ui, palette.error, reason, |ui| new_ticket_ui(ui, session, requests))
+            widgets::notice_ui(ui, palette.error, reason, |ui| new_ticket_ui(ui, session, scene.requests))
         }
         State::Loading => drop(ui.horizontal(|ui| progress_ui(ui, "Loading", &session.loading))),
         State::Cancelled => {
@@ -100,7 +100,8 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, reques
         );
         widgets::notice_ui(ui, palette.accent, &text, |_| {});
     }
-    if let remarks @ [_, ..] = &store.remarks()[..] {
+    let limits = scene.analysis.map(|analysis| analysis.remarks.clone()).unwrap_or_default();
+    if let remarks @ [_, ..] = &[store.remarks(), limits].concat()[..] {
         ui.label(RichText::new(remarks.join(" ")).small().weak());
     }
     let summarized = Log::ALL.into_iter().zip(["readings", "kernels"]).filter_map(|(log, what)| {

@@ -13,12 +13,16 @@ use super::timeline::{catalog, navigation};
 use super::widgets::{self, Icon};
 use crate::settings::Page;
 
-const PAGES: [(Page, &str, Key); 4] = [
+const PAGES: [(Page, &str, Key); 6] = [
     (Page::Overview, "Overview", Key::Num1),
     (Page::Memory, "Memory", Key::Num2),
     (Page::Kernels, "Kernels", Key::Num3),
     (Page::Power, "Power", Key::Num4),
+    (Page::Findings, "Findings", Key::Num5),
+    (Page::Compare, "Compare", Key::Num6),
 ];
+
+const ALL_BUTTONS_WIDTH: f32 = 420.0;
 
 /// A longer list is of programs that are long gone.
 const MAX_PROGRAMS_LISTED: usize = 40;
@@ -29,11 +33,20 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<
     ui.horizontal(|ui| {
         for (choice, label, key) in PAGES {
             let is_pressed = navigation::has_keys(ui) && ui.input(|input| input.key_pressed(key));
-            if widgets::tab_ui(ui, choice == page, label).clicked() || is_pressed {
+            let count = scene.analysis.map_or(0, |it| it.findings.len() + it.omitted_findings);
+            let label =
+                if choice == Page::Findings && count > 0 { format!("{label} ({count})") } else { label.to_owned() };
+            if widgets::tab_ui(ui, choice == page, &label).clicked() || is_pressed {
                 chosen = choice;
             }
         }
         ui.add_space(8.0);
+        if !page.has_tracks() {
+            if page == Page::Compare {
+                widgets::right_ui(ui, |ui| search_ui(ui, scene));
+            }
+            return;
+        }
         if !scene.is_at_rest {
             let label = if scene.view.follows() { "Pause" } else { "Follow" };
             let button = Button::new(label)
@@ -44,10 +57,12 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<
                 navigation::toggle_pause(scene);
             }
         }
-        if ui.button("Show all").on_hover_text("Home").clicked() {
+        // A double-click and the right button do the same.
+        let has_room = ui.available_width() >= ALL_BUTTONS_WIDTH;
+        if has_room && ui.button("Show all").on_hover_text("Home").clicked() {
             *scene.view = View::Whole;
         }
-        if ui.button("Note…").on_hover_text("Pin a note; N pins one at the pointer").clicked() {
+        if has_room && ui.button("Note…").on_hover_text("Pin a note; N pins one at the pointer").clicked() {
             navigation::add_note(scene);
         }
         menu_ui(ui, "Tracks", false, |ui| tracks_ui(ui, page, keys));

@@ -7,6 +7,7 @@ use egui::{
     Sense, Stroke, StrokeKind, Ui, WidgetInfo, pos2, vec2,
 };
 use tegralens_protocol::text::{cut, printable, quantity};
+pub(super) use tegralens_protocol::text::{grouped, length};
 
 use super::theme;
 
@@ -235,23 +236,6 @@ pub(super) fn paint_line(
 
 pub(super) fn quantity_or_dash(value: Option<f64>, unit: &str) -> String {
     value.map_or_else(|| "-".to_owned(), |value| quantity(value, unit))
-}
-
-/// A span of any length, up to days.
-pub(super) fn length(duration_ns: i64) -> String {
-    match duration_ns / 1_000_000_000 {
-        ..120 => tegralens_protocol::text::duration(duration_ns as f64),
-        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
-
-/// `1234567` as `1,234,567`.
-pub(super) fn grouped(count: u64) -> String {
-    match count / 1000 {
-        0 => count.to_string(),
-        thousands => format!("{},{:03}", grouped(thousands), count % 1000),
-    }
 }
 
 pub(super) fn marked(is_estimate: bool, figure: &str) -> String {

@@ -1,17 +1,21 @@
-//! The figures of `docs/recordings.md`: large files, a simulated week, and what the black box writes.
+//! The figures of `docs/recordings.md`: large files, a simulated week, and what the black box writes. Also those of
+//! `docs/findings.md`.
 //!
-//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `week`, `black-box` or `strangers`.
+//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `findings`, `week`, `black-box` or
+//! `strangers`.
 #![allow(clippy::unwrap_used)]
 
 mod black_box;
 mod files;
+mod findings;
 mod strangers;
 mod week;
 
 use std::process::Command;
 
-const PARTS: [(&str, fn()); 4] = [
+const PARTS: [(&str, fn()); 5] = [
     ("files", files::measure),
+    ("findings", findings::measure),
     ("week", week::measure),
     ("black-box", black_box::measure),
     ("strangers", strangers::measure),

@@ -129,6 +129,34 @@ pub(super) fn clock_sensor(files: Files, shared: Arc<Shared>) -> Read {
     })
 }
 
+/// A GPU that is no part of a Tegra, whose power and heat only NVML tells.
+pub(super) struct Card {
+    files: Files,
+    shared: Arc<Shared>,
+    is_possible: Search<bool>,
+}
+
+impl Card {
+    pub(super) fn new(files: &Files, shared: Arc<Shared>) -> Self {
+        Self { files: files.clone(), shared, is_possible: Search::new() }
+    }
+
+    /// `None` where there is no such GPU, or it does not tell.
+    fn read(&mut self, now_ns: u64, read: fn(&Nvml) -> Result<u32, Gap>) -> Option<Result<i64, Gap>> {
+        let is_possible = *self.is_possible.get(now_ns, || matches!(Gpu::find(&self.files), Gpu::NoTegra));
+        let value = is_possible.then(|| self.files.watched(NVML, || read(&self.shared.nvml)).map(i64::from));
+        value.filter(|value| !value.as_ref().is_err_and(|gap| gap.cause == GapCause::NotOnBoard))
+    }
+
+    pub(super) fn milliwatts(&mut self, now_ns: u64) -> Option<Result<i64, Gap>> {
+        self.read(now_ns, Nvml::milliwatts)
+    }
+
+    pub(super) fn millidegrees(&mut self, now_ns: u64) -> Option<Result<i64, Gap>> {
+        self.read(now_ns, Nvml::celsius).map(|celsius| Ok(1000 * celsius?))
+    }
+}
+
 /// Reads who holds GPU memory, and tells the ledger the total.
 pub(super) struct Memory {
     files: Files,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nvml_wrapper::enum_wrappers::device::Clock;
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use tegralens_protocol::{Gap, GapCause};
@@ -37,6 +37,16 @@ impl Nvml {
     /// Of the first GPU.
     pub(super) fn clock_megahertz(&self) -> Result<u32, Gap> {
         self.library()?.device_by_index(0).and_then(|gpu| gpu.clock_info(Clock::Graphics)).map_err(gap)
+    }
+
+    /// Of the first GPU, with its memory. From Ampere on, it is the mean of the last second.
+    pub(super) fn milliwatts(&self) -> Result<u32, Gap> {
+        self.library()?.device_by_index(0).and_then(|gpu| gpu.power_usage()).map_err(gap)
+    }
+
+    /// Of the first GPU.
+    pub(super) fn celsius(&self) -> Result<u32, Gap> {
+        self.library()?.device_by_index(0).and_then(|gpu| gpu.temperature(TemperatureSensor::Gpu)).map_err(gap)
     }
 
     /// The total and the holders, over all GPUs. On Thor their sum is the only total there is.

@@ -41,7 +41,7 @@ impl Stretch {
 }
 
 /// One program's busy time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Busy {
     /// In order, and apart.
     stretches: Vec<Stretch>,
@@ -148,7 +148,8 @@ impl Busy {
         Some(100.0 * self.total_ns() as f64 / (span_ns.end() - span_ns.start()).max(1) as f64)
     }
 
-    fn percent_between(&self, start_ns: i64, end_ns: i64) -> f64 {
+    /// The busy share of a span that has a length.
+    pub(crate) fn percent_between(&self, start_ns: i64, end_ns: i64) -> f64 {
         let later = &self.stretches[self.stretches.partition_point(|stretch| stretch.end_ns <= start_ns)..];
         let within = &later[..later.partition_point(|stretch| stretch.start_ns < end_ns)];
         let part_ns = |it: &Stretch| (it.end_ns.min(end_ns) - it.start_ns.max(start_ns)) as f64 * it.density();

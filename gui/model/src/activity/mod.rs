@@ -12,6 +12,7 @@ mod periods;
 mod program;
 mod span;
 mod stack;
+mod steps;
 mod table;
 mod totals;
 
@@ -28,8 +29,10 @@ pub use totals::{Category, GpuWork, Totals};
 
 use self::origins::Origins;
 use self::periods::Periods;
+use self::steps::Pattern;
 use self::table::Table;
 use self::totals::AllTotals;
+pub(crate) use self::totals::without_numbers;
 use crate::Series;
 use crate::index::{Forest, Forgetful};
 use crate::timeline::Timeline;
@@ -73,6 +76,7 @@ struct Destination {
     detail: Detail,
     detail_index: u32,
     is_on_gpu: bool,
+    pattern: Option<Pattern>,
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +97,8 @@ pub struct Activity {
     details: Table<Detail, Detail>,
     sources: HashMap<u32, OpenSource>,
     keeps_bars: bool,
+    /// How the names begin of the NVTX ranges that the user wants as frames.
+    pub(crate) frame_range: Option<String>,
     /// What calls and ranges launched, as bars that end where the call does. They are only ever added up.
     launched: Forest<Bar>,
     periods: Periods,
@@ -153,6 +159,10 @@ impl Activity {
         memories.flat_map(|memory| memory.all_series())
     }
 
+    pub(crate) fn frame_times(&mut self) -> Vec<&mut dyn Forgetful> {
+        self.programs.entries.iter_mut().flat_map(|program| program.pace.all_series()).map(Series::forest).collect()
+    }
+
     pub(crate) fn forests(&mut self) -> Vec<&mut dyn Forgetful> {
         let all = self.lanes.entries.iter_mut().map(|lane| &mut lane.bars).chain([&mut self.launched]);
         all.map(|bars| bars as &mut dyn Forgetful).collect()
@@ -194,9 +204,12 @@ impl Activity {
         self.programs.entries.iter_mut().filter(|program| program.is_running).for_each(Program::end);
     }
 
-    /// After frames were missed, the memory curves have a gap.
+    /// After frames were missed, the memory curves and the rhythms have a gap.
     pub(crate) fn note_hole(&mut self) {
-        self.sources.values().for_each(|source| self.programs.entries[source.program].interrupt_memory());
+        for source in self.sources.values() {
+            self.programs.entries[source.program].interrupt_memory();
+            self.programs.entries[source.program].pace.interrupt();
+        }
     }
 
     fn program(&mut self, pid: Option<u32>, name: &str) -> Option<usize> {
@@ -206,6 +219,9 @@ impl Activity {
     pub(crate) fn note_source(&mut self, id: u32, source: &Source) -> Option<&mut Program> {
         let open = self.sources.remove(&id);
         let index = self.program(Some(source.pid), &source.status.program)?;
+        if let Some(displaced) = open.as_ref().filter(|open| open.program != index) {
+            self.programs.entries[displaced.program].pace.interrupt();
+        }
         if !source.ended {
             let mut open = open.filter(|open| open.program == index).unwrap_or_default();
             open.program = index;
@@ -253,7 +269,7 @@ impl Activity {
         }
         source.destinations.resize(batch.operations.len(), None);
 
-        let mut on_gpu = Vec::with_capacity(batch.spans.len());
+        let (mut on_gpu, mut steps) = (Vec::with_capacity(batch.spans.len()), Vec::with_capacity(batch.spans.len()));
         // An execution belongs where it ends, so that adjoining clips count each once.
         let ends_ns = || batch.spans.iter().map(|span| span.end_ns);
         let bounds_ns = [ends_ns().min(), ends_ns().max()].map(|end_ns| Some(timeline.axis_from_board(end_ns?)));
@@ -280,13 +296,22 @@ impl Activity {
                 self.count(destination, &bar);
                 on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
             }
+            if let Some(pattern) = destination.pattern.filter(|_| weight == 0) {
+                steps.push(pattern.step(&bar));
+            }
             source.origins.iter_mut().for_each(|origins| self.tie(destination, &bar, origins));
             match destination.lane {
                 Some(lane) => self.lanes.entries[lane].bars.push(bar),
                 None => self.undrawn += 1,
             }
         }
+        let window_steps = self.window_steps();
         let program = &mut self.programs.entries[source.program];
+        // A black box has nothing between its close-ups.
+        if batch.lost > 0 || frame.is_close_up() && bounds_ns[0].is_some_and(|it| program.pace.pauses_before(it)) {
+            program.pace.interrupt();
+        }
+        program.pace.add(steps, window_steps);
         program.busy.add(&on_gpu, batch.weight);
         program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
         self.revision += batch.spans.len() as u64;
@@ -296,7 +321,7 @@ impl Activity {
     #[inline(always)]
     fn count(&mut self, destination: &Destination, bar: &Bar) {
         let totals = &mut self.totals.table.entries[destination.totals];
-        totals.note_if_longest(bar, &destination.detail);
+        totals.note_extremes(bar, &destination.detail);
         if let Detail::Bytes(bytes) = destination.detail {
             totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(bar.times()));
         }
@@ -349,7 +374,8 @@ impl Activity {
             .lanes
             .index((program, place), if self.keeps_bars { max_lanes } else { 0 }, || Lane::new(program, place));
         let detail_index = self.details.index(detail, MAX_DETAILS, || detail).map_or(u32::MAX, |index| index as u32);
-        Some(Destination { totals, lane, detail, detail_index, is_on_gpu: place == stream })
+        let pattern = self.pattern(operation, names, totals, detail_index);
+        Some(Destination { totals, lane, detail, detail_index, is_on_gpu: place == stream, pattern })
     }
 }
 

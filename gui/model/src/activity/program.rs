@@ -6,13 +6,14 @@ use tegralens_protocol::{CudaMemory, Device, Launch, MemoryKind, ProbeStatus, Qu
 
 use super::busy::Busy;
 use super::stack::{self, ContextUse, Stack};
+use crate::pace::Pace;
 use crate::timeline::Timeline;
 use crate::{Occupancy, Series};
 
 const MAX_CONTEXTS: usize = 64;
 
 /// What a program holds through CUDA's allocators.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HeldMemory {
     /// Of all kinds.
     pub total: Series,
@@ -45,6 +46,7 @@ pub struct Program {
     pub is_sampled: bool,
     /// Unless that was never traced.
     pub memory: Option<Box<HeldMemory>>,
+    pub(crate) pace: Pace,
     contexts: BTreeMap<u32, ContextUse>,
     /// By device: the least local memory of any kernel, in all.
     least_local_bytes: BTreeMap<u32, u64>,
@@ -81,6 +83,9 @@ impl Program {
                 .for_each(|known| known.set_limit(context.stack_limit_bytes));
         }
         let is_blind = status.tracing.mode == TraceMode::Off || status.problem.is_some();
+        if is_blind || status.tracing != self.status.tracing {
+            self.pace.interrupt();
+        }
         self.status = status;
         if is_blind {
             self.interrupt_memory();
@@ -90,6 +95,7 @@ impl Program {
     pub(super) fn end(&mut self) {
         self.is_running = false;
         self.busy.end();
+        self.pace.interrupt();
         self.interrupt_memory();
     }
 

@@ -50,7 +50,8 @@ pub struct GpuWork {
 }
 
 impl GpuWork {
-    pub(super) fn add(&mut self, other: Self) {
+    #[inline]
+    pub(crate) fn add(&mut self, other: Self) {
         (self.count, self.total_ns) = (self.count + other.count, self.total_ns.saturating_add(other.total_ns));
     }
 }
@@ -74,6 +75,8 @@ pub struct Totals {
     pub longest_launch: Option<(u32, Launch)>,
     /// That execution.
     pub(super) longest: Option<Bar>,
+    /// The start of the first and the end of the last.
+    pub(crate) span_ns: (i64, i64),
     /// What a call launched; or what was launched in a range, and in no range within it. Known in the mode `full`.
     pub launched: GpuWork,
 }
@@ -87,7 +90,8 @@ impl Totals {
 
     /// Comes before the execution is added to the durations.
     #[inline(always)]
-    pub(super) fn note_if_longest(&mut self, bar: &Bar, detail: &Detail) {
+    pub(super) fn note_extremes(&mut self, bar: &Bar, detail: &Detail) {
+        self.span_ns = (self.span_ns.0.min(bar.start_ns), self.span_ns.1.max(bar.end_ns));
         if bar.duration_ns() >= self.durations.max_ns {
             self.longest = Some(*bar);
             if let Detail::Launch(device, launch) = *detail {
@@ -147,6 +151,7 @@ impl AllTotals {
             bytes: 0,
             longest_launch: None,
             longest: None,
+            span_ns: (i64::MAX, i64::MIN),
             launched: GpuWork::default(),
         })
     }
@@ -161,7 +166,7 @@ impl AllTotals {
     }
 }
 
-fn without_numbers(name: &str) -> String {
+pub(crate) fn without_numbers(name: &str) -> String {
     let mut letters: Vec<_> = name.chars().map(|letter| if letter.is_ascii_digit() { '#' } else { letter }).collect();
     letters.dedup_by(|one, other| (*one, *other) == ('#', '#'));
     letters.into_iter().collect()

@@ -6,13 +6,9 @@ use std::fmt;
 use tegralens_protocol::text::{duration_or_dash, printable, size_or_dash, wrapped};
 
 use super::gpu_rows::{GpuReport, MemoryRow, Particulars, ProgramRow, TuningRow, WorkRow};
+use super::{COLUMNS, paragraph};
 
-const COLUMNS: usize = 110;
 const HOST_ROWS_IN_TEXT: usize = 20;
-
-fn paragraph(out: &mut fmt::Formatter<'_>, lead: &str, text: &str) -> fmt::Result {
-    writeln!(out, "{}", wrapped(lead, printable(text).split(' '), " ", COLUMNS))
-}
 
 const TIME_HEADINGS: &str = "     Total     Calls      Mean       Min       Max";
 

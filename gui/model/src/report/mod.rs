@@ -1,5 +1,6 @@
 //! What `tegralens report` prints. Serialised it is the JSON, whose keys are public; displayed it is the text.
 
+mod answers;
 mod gpu_rows;
 mod gpu_text;
 
@@ -7,14 +8,20 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tegralens_protocol::text::{natural_order, printable, quantity, size_or_dash, unavailable_section};
+use tegralens_protocol::text::{natural_order, printable, quantity, size_or_dash, unavailable_section, wrapped};
 use tegralens_protocol::{ProcessDetails, Usage, metric};
 
+use self::answers::Answers;
 use self::gpu_rows::GpuReport;
-use crate::{History, Losses, Store};
+use crate::{Analysis, Evidence, History, Losses, Store};
 
+const COLUMNS: usize = 110;
 const PROCESSES_IN_TEXT: usize = 10;
 const EVENTS_IN_TEXT: usize = 20;
+
+fn paragraph(out: &mut fmt::Formatter<'_>, lead: &str, text: &str) -> fmt::Result {
+    writeln!(out, "{}", wrapped(lead, printable(text).split(' '), " ", COLUMNS))
+}
 
 /// The summary of a store.
 #[derive(Debug, Serialize)]
@@ -23,6 +30,8 @@ pub struct Report {
     duration_s: f64,
     lost: Losses,
     board: BoardRow,
+    #[serde(flatten)]
+    answers: Answers,
     metrics: BTreeMap<String, MetricRow>,
     unavailable: BTreeMap<String, String>,
     estimates: Vec<&'static str>,
@@ -164,7 +173,10 @@ impl Report {
                 is_notable: timed.is_notable,
             }
         });
+        let analysis = Analysis::of(Evidence::of(store));
         Self {
+            remarks: [store.remarks(), analysis.remarks.clone()].concat(),
+            answers: Answers::of(store, analysis),
             complete: store.is_complete(),
             duration_s: store.duration_s(),
             lost: store.losses(),
@@ -192,7 +204,6 @@ impl Report {
             notes: notes.collect(),
             gpu: GpuReport::of(store, hides_tuning),
             warnings: store.loss_notices(),
-            remarks: store.remarks(),
         }
     }
 
@@ -255,6 +266,7 @@ impl fmt::Display for Report {
         writeln!(out, "{}: {:.1} s", self.board.title, self.duration_s)?;
         self.warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
         self.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
+        self.answers.fmt(out)?;
         self.write_metrics(out)?;
         self.write_processes(out)?;
         self.write_events(out)?;

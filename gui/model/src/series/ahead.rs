@@ -10,7 +10,7 @@ use super::point::Point;
 /// Seven minutes at 10 Hz.
 const MAX_POINTS: usize = 4096;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ahead(VecDeque<Point>);
 
 impl Ahead {

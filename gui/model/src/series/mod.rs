@@ -1,6 +1,7 @@
 //! One metric over time.
 
 mod ahead;
+mod history;
 mod lines;
 mod point;
 #[cfg(test)]
@@ -11,6 +12,7 @@ use std::ops::RangeInclusive;
 use tegralens_protocol::Gap;
 
 use self::ahead::Ahead;
+pub(crate) use self::history::extend_spells;
 use self::lines::Lines;
 use self::point::{Extremes, Point};
 use crate::index::{Direction, Forest, Forgetful, Found, Item, Part, RUN_ITEMS};
@@ -18,8 +20,8 @@ use crate::index::{Direction, Forest, Forgetful, Found, Item, Part, RUN_ITEMS};
 /// How far a line goes on past the newest reading. Most sensors have been read again by then.
 const MAX_HOLD_NS: i64 = 2_000_000_000;
 
-/// A metric's readings and their exact statistics.
-#[derive(Debug, Default)]
+/// A metric's readings and their exact statistics. A clone shares all but the newest.
+#[derive(Clone, Debug, Default)]
 pub struct Series {
     /// Such as `gpu.load`.
     pub name: String,
@@ -30,6 +32,7 @@ pub struct Series {
     /// Whether its source tells of each change, so that the last value holds until a gap begins.
     pub is_level: bool,
     points: Forest<Point>,
+    first_ns: Option<i64>,
     last: Option<Point>,
     ahead: Ahead,
     count: u64,
@@ -49,6 +52,7 @@ impl Series {
         (self.min, self.max) =
             if self.count == 0 { (value, value) } else { (self.min.min(value), self.max.max(value)) };
         self.count += 1;
+        self.first_ns.get_or_insert(time_ns);
         let sum = self.sum + value;
         self.sum_error += if self.sum.abs() >= value.abs() { self.sum - sum + value } else { value - sum + self.sum };
         self.sum = sum;

@@ -20,9 +20,9 @@ use super::session_view::SessionView;
 use super::sidebar::{self, Sidebar};
 use super::start::StartScreen;
 use super::timeline::navigation;
-use super::{help, status, theme, top_bar, widgets};
+use super::{analyst, help, status, theme, top_bar, widgets};
 use crate::session::{Opener, State};
-use crate::settings::Theme;
+use crate::settings::{Page, Theme};
 use crate::source::Source;
 
 /// How long new data may wait to be drawn: in a view that follows it, in a board's tile, and in a paused view.
@@ -181,8 +181,12 @@ impl App {
         }
         if let Some(start_screen) = &mut self.start_screen {
             CentralPanel::default().show(ui, |ui| start_screen.ui(ui, &self.opener.boards, &self.remembered, actions));
-        } else if let Some(view) = self.views.get_mut(self.current) {
-            actions.extend(view.ui(ui, settings).into_iter().map(|request| match request {
+        } else if let Some(current) = shown {
+            let others = self.views.iter_mut().enumerate().filter(|(index, _)| *index != current);
+            let others = others.filter(|_| settings.view == Page::Compare).map(|(_, view)| view.as_other(ui));
+            let others: Vec<_> = others.collect();
+            actions.extend(self.views[current].ui(ui, settings, &others).into_iter().map(|request| match request {
+                Request::OpenFile => Action::AskForFile,
                 Request::SaveSelection => Action::Save(Saving::Selection),
                 _ => Action::Start,
             }));
@@ -207,6 +211,7 @@ impl App {
             let mut shared = view.session.lock();
             shared.repaint_delay = match (self.shown() == Some(index), &shared.state) {
                 (true, State::Loading) => status::PROGRESS_DELAY,
+                (true, _) if !self.keeper.settings.view.has_tracks() => analyst::PERIOD,
                 (true, _) if view.view.follows() => FOLLOWING_DELAY,
                 (false, State::Live) if self.keeper.settings.shows_sidebar && !is_paused => TILE_DELAY,
                 _ => PAUSED_DELAY,

@@ -1,6 +1,7 @@
 //! The panel at the right: what is picked, the selection, and what the view has to say of its own subject.
 
 mod histogram;
+mod measures;
 mod memory;
 mod power;
 mod process;
@@ -23,19 +24,29 @@ pub(super) fn top_kernel(scene: &Scene<'_>) -> Option<usize> {
 pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
     // The scroll bar floats in the panel's margin.
     let margin = egui::Margin { left: 12, right: 14, top: 2, bottom: 10 };
-    let scroll = ScrollArea::vertical().id_salt((page, scene.focus.totals(), scene.focus.span_ns.is_some()));
+    let finding_ns = scene.focus.finding.as_ref().map(|finding| finding.span_ns.clone());
+    let scroll =
+        ScrollArea::vertical().id_salt((page, scene.focus.totals(), scene.focus.span_ns.is_some(), finding_ns));
     scroll
         .auto_shrink(false)
         .show(ui, |ui| egui::Frame::NONE.inner_margin(margin).show(ui, |ui| sections_ui(ui, scene, page)));
 }
 
 fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
+    super::findings::opened_ui(ui, scene);
     match (scene.focus.totals(), scene.focus.picked.clone()) {
         (Some(totals), _) => work::ui(ui, scene, totals),
         (_, Some(Picked::Process(key))) => process::ui(ui, scene, &key),
         _ => {}
     }
     span::ui(ui, scene);
+    let has_selection = scene.focus.span_ns.is_some();
+    if page == Page::Kernels || has_selection && page == Page::Overview {
+        measures::frames_ui(ui, scene, false);
+    }
+    if has_selection && page != Page::Power {
+        measures::energy_ui(ui, scene, false);
+    }
     let top_kernel_ui = |ui: &mut Ui, scene: &mut Scene<'_>| {
         if let Some(totals) = top_kernel(scene).filter(|_| scene.focus.picked.is_none()) {
             work::ui(ui, scene, totals);
@@ -53,6 +64,12 @@ fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
             top_kernel_ui(ui, scene);
             programs::ui(ui, scene, true);
         }
-        Page::Power => power::ui(ui, scene),
+        Page::Power => {
+            power::ui(ui, scene);
+            ui.separator();
+            measures::energy_ui(ui, scene, true);
+            measures::frames_ui(ui, scene, true);
+        }
+        Page::Findings | Page::Compare => {}
     }
 }

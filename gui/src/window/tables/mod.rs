@@ -4,7 +4,7 @@ mod events;
 mod kernels;
 mod metrics;
 mod processes;
-mod table;
+pub(super) mod table;
 
 use std::collections::BTreeMap;
 
@@ -56,7 +56,7 @@ impl Tables {
             }
             _ => List::Metrics,
         });
-        ui.horizontal(|ui| {
+        ui.horizontal_wrapped(|ui| {
             for (choice, label) in LISTS {
                 if widgets::tab_ui(ui, choice == list, label).clicked() {
                     list = choice;

@@ -14,7 +14,7 @@ const COLUMN_SPACING: f32 = 4.0;
 const LEAST_REST_WIDTH: f32 = 230.0;
 
 #[derive(Clone, Copy)]
-pub(super) enum Cells {
+pub(crate) enum Cells {
     /// Of this width, aligned to the right.
     Figures(f32),
     Text(f32),
@@ -22,12 +22,12 @@ pub(super) enum Cells {
     Rest,
 }
 
-pub(super) struct Column<R> {
-    pub(super) title: &'static str,
-    pub(super) cells: Cells,
-    pub(super) text: fn(&R) -> String,
+pub(crate) struct Column<R> {
+    pub(crate) title: &'static str,
+    pub(crate) cells: Cells,
+    pub(crate) text: fn(&R) -> String,
     /// In the order of the first click: figures fall, and names rise.
-    pub(super) order: fn(&R, &R) -> Ordering,
+    pub(crate) order: fn(&R, &R) -> Ordering,
 }
 
 impl<R> Column<R> {
@@ -88,35 +88,35 @@ macro_rules! words {
     };
 }
 
-pub(super) use {figures, words};
+pub(crate) use {figures, words};
 
-pub(super) fn or_dash(figure: Option<impl ToString>) -> String {
+pub(crate) fn or_dash(figure: Option<impl ToString>) -> String {
     figure.map_or_else(|| "-".to_owned(), |figure| figure.to_string())
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(crate) struct Table {
     /// The title of the column that the user sorts by.
     sorted_by: Option<&'static str>,
     is_reversed: bool,
     /// Its rows go to the clipboard when it is next shown.
-    pub(super) copies: bool,
+    pub(crate) copies: bool,
 }
 
 #[derive(Default)]
-pub(super) struct RowLook {
-    pub(super) is_selected: bool,
-    pub(super) is_faded: bool,
+pub(crate) struct RowLook {
+    pub(crate) is_selected: bool,
+    pub(crate) is_faded: bool,
     /// Shown in the first column.
-    pub(super) swatch: Option<Color32>,
+    pub(crate) swatch: Option<Color32>,
     /// From 0 to 1, shown as a line under the first column.
-    pub(super) share: f32,
+    pub(crate) share: f32,
 }
 
 impl Table {
     /// `columns` come in order of importance, and the one called `sorted_by` gives the order at first. Gives the row that
     /// was clicked.
-    pub(super) fn ui<'a, R>(
+    pub(crate) fn ui<'a, R>(
         &mut self,
         ui: &mut Ui,
         columns: &[Column<R>],
@@ -219,7 +219,7 @@ fn as_text<R>(columns: &[Column<R>], rows: &[R]) -> String {
 }
 
 /// In place of a table that has no rows.
-pub(super) fn empty_ui(ui: &mut Ui, message: &str) {
+pub(crate) fn empty_ui(ui: &mut Ui, message: &str) {
     ui.add_space(6.0);
     ui.weak(widgets::sentence(message));
 }

@@ -15,7 +15,8 @@ fn tracks_theme_view_and_recent_files_are_remembered() {
     let mut window = Window::on_copy_of(DEMO, directory.path());
     window.click("Kernels");
     window.click("Tracks");
-    window.click("Move Kernels, copies and ranges up");
+    (0..2).for_each(|_| window.click("Move Kernels, copies and ranges up"));
+    window.click("Frame time");
     window.click("CUDA memory");
     window.click("CPU");
     window.press(Key::Escape);

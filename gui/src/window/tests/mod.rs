@@ -1,5 +1,6 @@
 //! Clicks through the window, without a display, on real recordings and against a real agent on this machine.
 
+mod answers;
 mod layout;
 mod live;
 mod saving;
@@ -60,7 +61,13 @@ impl Window {
     fn new(directory: &Path) -> Self {
         let boards = Boards::in_directory(Some(directory.join("config")));
         let mut app = App::new(
-            Opener { boards, budget_bytes: Store::DEFAULT_BUDGET_BYTES, interval: None, wake: Arc::new(drop) },
+            Opener {
+                boards,
+                budget_bytes: Store::DEFAULT_BUDGET_BYTES,
+                interval: None,
+                frame_range: None,
+                wake: Arc::new(drop),
+            },
             directory.into(),
         );
         app.reopen_boards();

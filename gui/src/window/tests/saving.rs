@@ -145,7 +145,7 @@ fn a_log_opens_as_a_recording_does_and_a_note_never_changes_it() {
     window.name_the_file("saved.mcap");
     window.press(Key::Enter);
     window.wait_for("Saved ");
-    let store = InputFile { path: saved.clone(), interval: None }.totals(i64::MIN..=i64::MAX).unwrap();
+    let store = InputFile { path: saved.clone(), interval: None }.fill(Store::default()).unwrap();
     assert_eq!((store.remarks(), store.series("gpu.load").unwrap().count()), (window.store(Store::remarks), 2));
     drop(window);
     assert_eq!((std::fs::read(&path).unwrap(), notes_in(&saved)), (before, vec!["why".to_owned()]));

@@ -185,7 +185,7 @@ fn no_sequence_of_input_upsets_it() {
         // Clear of the bars that open dialogs and close the session.
         let point = |random: &mut fastrand::Rng| pos2(210.0 + 750.0 * random.f32(), 80.0 + 480.0 * random.f32());
         for _ in 0..120 {
-            let keys = [W, A, S, D, F, M, Comma, Period, Home, End, Escape, Escape, Num1, Num2, Num3, Num4];
+            let keys = [W, A, S, D, F, M, Comma, Period, Home, End, Escape, Escape, Num1, Num2, Num3, Num4, Num5, Num6];
             match (random.u8(..4), point(&mut random)) {
                 (0, _) => window.0.key_press(keys[random.usize(..keys.len())]),
                 (1, at) => [Event::PointerMoved(at), Event::Zoom(random.f32().powi(6) * 500.0 + 0.01)]

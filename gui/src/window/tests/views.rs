@@ -105,7 +105,19 @@ fn no_time_or_value_in_a_file_upsets_any_view() {
         window.0.set_size(egui::vec2(960.0, 560.0));
         window.wait_for("Recorded");
         window.0.state_mut().views[0].focus.span_ns = window.store(Store::span_ns);
-        for key in [Key::Num2, Key::F, Key::S, Key::Num3, Key::Period, Key::End, Key::Num4, Key::A, Key::Home] {
+        for key in [
+            Key::Num2,
+            Key::F,
+            Key::S,
+            Key::Num3,
+            Key::Period,
+            Key::End,
+            Key::Num5,
+            Key::Num6,
+            Key::Num4,
+            Key::A,
+            Key::Home,
+        ] {
             window.0.key_press(key);
             window.0.step();
         }

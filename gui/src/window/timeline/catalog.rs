@@ -6,6 +6,7 @@ use tegralens_protocol::metric::{self, Band};
 
 use super::Track;
 use super::axis::Axis;
+use super::frame_times::FrameTimes;
 use super::plot::{BUCKET_POINTS, Curve, Look, Plot, Values};
 use super::stack::{GpuMemory, Ledger};
 use crate::settings::Page;
@@ -13,14 +14,16 @@ use crate::window::scene::{Scene, family, newest_programs};
 use crate::window::widgets;
 
 pub(crate) const LANES: &str = "lanes";
+const FRAMES: &str = "frames";
 
 /// With a metric's name after it, the key of a track of that metric alone.
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
 /// Keys, which `window.json` stores, and titles.
-pub(crate) const TRACKS: [(&str, &str); 16] = [
+pub(crate) const TRACKS: [(&str, &str); 17] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
+    (FRAMES, "Frame time"),
     (LANES, "Kernels, copies and ranges"),
     ("memory", "Memory"),
     ("ledger", "All RAM"),
@@ -48,10 +51,11 @@ const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
-        Page::Overview => &["gpu", "memory", LANES, "power", "cpu"],
+        Page::Overview => &["gpu", "memory", FRAMES, LANES, "power", "cpu"],
         Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
-        Page::Kernels => &["gpu_busy", LANES, "cuda_memory"],
+        Page::Kernels => &["gpu_busy", FRAMES, LANES, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
+        Page::Findings | Page::Compare => &[],
     };
     keys.iter().map(|&key| key.to_owned()).collect()
 }
@@ -62,7 +66,7 @@ pub(crate) fn title(key: &str) -> &str {
 
 /// The log whose holes are drawn over a track.
 pub(super) fn log(key: &str) -> Log {
-    if ["gpu_busy", "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
+    if ["gpu_busy", FRAMES, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
 /// `None` for the lanes, and for a track that is not shown for want of data.
@@ -73,6 +77,7 @@ pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box
             Box::new(Plot::new(curves("memory", scene, axis)?))
         }
         "ledger" => Box::new(Ledger::new(scene)),
+        FRAMES => Box::new(FrameTimes::new(scene, axis)?),
         "gpu_memory" => Box::new(GpuMemory::new(scene)),
         _ => Box::new(Plot::new(curves(key, scene, axis)?)),
     };

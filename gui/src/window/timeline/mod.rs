@@ -3,6 +3,7 @@
 pub(super) mod axis;
 pub(super) mod canvas;
 pub(super) mod catalog;
+pub(super) mod frame_times;
 mod lane_paint;
 mod lanes;
 mod legend;
@@ -92,6 +93,11 @@ impl Timeline {
                     match &under {
                         Some(Under::Plot(entries)) => legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries),
                         Some(Under::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
+                        Some(Under::Frame(frame_ns)) => {
+                            let time = widgets::length(frame_ns.end() - frame_ns.start());
+                            ui.label(widgets::title(ui, format!("A frame of {time}")));
+                            ui.weak(format!("From {}. Click to open it.", axis.label(*frame_ns.start())));
+                        }
                         Some(Under::Absence(reason)) => drop(ui.label(reason)),
                         None => {}
                     }
@@ -111,6 +117,8 @@ impl Timeline {
                 }
                 None => View::Whole,
             };
+        } else if let Some(Under::Frame(frame_ns)) = under.filter(|_| response.clicked()) {
+            frame_times::open(scene, frame_ns.clone());
         } else if response.clicked() {
             scene.requests.extend(note_ns.map(Request::EditNote));
             scene.focus.picked = hovered.and_then(Hovered::bar).map(Picked::Bar);

@@ -157,7 +157,7 @@ pub(super) fn handle_keys(ui: &Ui, scene: &mut Scene<'_>) {
     let pressed = |key| ui.input(|input| input.key_pressed(key) && !input.modifiers.command && !input.modifiers.alt);
     let bar_ns = scene.focus.bar().map(|bar| bar.start_ns..=bar.end_ns);
     if pressed(Key::Escape) && scene.focus.picked.take().is_none() {
-        scene.focus.span_ns = None;
+        (scene.focus.span_ns, scene.focus.finding) = (None, None);
     }
     if let Some(range_ns) = bar_ns.clone().or(scene.focus.span_ns.clone()).filter(|_| pressed(Key::F)) {
         (*scene.view, scene.focus.reveals_bar) = (View::fitting(&range_ns), true);

@@ -1,5 +1,7 @@
 //! The column of tracks: their heights, their legends, and dragging them into another order.
 
+use std::ops::RangeInclusive;
+
 use egui::{CursorIcon, Rect, Response, Sense, Stroke, Ui, vec2};
 
 use super::axis::Axis;
@@ -29,12 +31,18 @@ pub(super) trait Track {
 
     /// `emphasis` is the entry under the pointer.
     fn paint(&self, canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>);
+
+    /// The span of the frame that it draws at `x`.
+    fn frame_at(&self, _axis: &Axis, _x: f32) -> Option<RangeInclusive<i64>> {
+        None
+    }
 }
 
 /// What is under the pointer, below the pins.
 pub(super) enum Under {
     Plot(Vec<Entry>),
     Lane(Hovered),
+    Frame(RangeInclusive<i64>),
     /// A track without data, whose reason may be too long for its row.
     Absence(String),
 }
@@ -123,7 +131,8 @@ fn plot_ui(
         on_legend.and_then(|it| legend::entry_at(legend, it)),
     );
     rows.finish(ui, area, catalog::log(key));
-    rows.pointer_in(ui, area).map(|_| Under::Plot(entries))
+    rows.pointer_in(ui, area)
+        .map(|pointer| track.frame_at(rows.axis, pointer.x).map_or(Under::Plot(entries), Under::Frame))
 }
 
 /// A track is dragged to another place by its legend. `blocks` has each one's index among the keys, and its legend.

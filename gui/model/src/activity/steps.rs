@@ -1,0 +1,74 @@
+//! What each operation means for its program's rhythm.
+
+use std::hash::BuildHasher;
+
+use tegralens_protocol::kernel_names::Class;
+use tegralens_protocol::{Operation, Work};
+
+use super::totals::without_numbers;
+use super::{Activity, Bar};
+use crate::pace::{self, Role, Step};
+
+/// With more programs at once, their windows shrink.
+const FULL_WINDOWS: usize = 32;
+
+/// What all executions of an operation have in common.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pattern {
+    role: Role,
+    variant: u32,
+    graph: u16,
+    is_tuning: bool,
+}
+
+impl Pattern {
+    #[inline(always)]
+    pub(super) fn step(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Step {
+        let Self { role, variant, graph, is_tuning } = self;
+        Step { start_ns, end_ns, totals, correlation, role, variant, graph, is_tuning }
+    }
+}
+
+impl Activity {
+    /// `None` for what says nothing of the rhythm.
+    pub(super) fn pattern(
+        &self,
+        operation: &Operation,
+        names: &[String],
+        totals: usize,
+        detail_index: u32,
+    ) -> Option<Pattern> {
+        // CUPTI's directions: to the device or an array, and from those.
+        const UPLOADS: [u8; 2] = [1, 3];
+        const DOWNLOADS: [u8; 2] = [2, 4];
+
+        let (role, variant) = match operation.work {
+            Work::Kernel { .. } | Work::Graph => (Role::Kernel, detail_index),
+            Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
+            Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),
+            Work::Copy { .. } | Work::Memset { .. } => (Role::OtherTransfer, detail_index),
+            Work::Call { name, .. } => (names[name.0 as usize].ends_with("Synchronize").then_some(Role::Wait)?, 0),
+            Work::Range { name, .. } => {
+                let name = &names[name.0 as usize];
+                let role = match &self.frame_range {
+                    Some(chosen) => name.starts_with(chosen).then_some(Role::FrameRange)?,
+                    None if is_called_frame(name) => Role::FrameRange,
+                    None => Role::Range,
+                };
+                (role, foldhash::fast::FixedState::default().hash_one(without_numbers(name)) as u32)
+            }
+        };
+        let graph = if operation.graph == 0 { 0 } else { (operation.graph % u32::from(u16::MAX)) as u16 + 1 };
+        Some(Pattern { role, variant, graph, is_tuning: self.totals()[totals].label.class() == Class::Tuning })
+    }
+
+    pub(super) fn window_steps(&self) -> usize {
+        pace::WINDOW_STEPS * FULL_WINDOWS / self.sources.len().max(FULL_WINDOWS)
+    }
+}
+
+/// `frame 7` and `camera:Frame` are, and `framework` and `decode_frame` are not.
+fn is_called_frame(name: &str) -> bool {
+    let mut words = name.rsplit(':').next().unwrap_or(name).trim_start().split(|it: char| !it.is_alphabetic());
+    words.next().is_some_and(|word| word.eq_ignore_ascii_case("frame"))
+}

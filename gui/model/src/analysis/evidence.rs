@@ -1,0 +1,158 @@
+//! What findings, energy and comparisons rest on: a copy of a store that is quick to make, for another thread to work on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tegralens_protocol::kernel_names::Label;
+use tegralens_protocol::metric::{self, Band};
+use tegralens_protocol::text::printable;
+use tegralens_protocol::{Board, Log, Process, TraceMode};
+
+use crate::pace::Pace;
+use crate::{Busy, Category, GpuWork, HeldMemory, History, Hole, Series, Stack, Store, TimedEvent};
+
+// The copy is made while the window waits, so it takes only so many.
+const MAX_PROCESSES: usize = 256;
+const MAX_PROGRAMS: usize = 64;
+const MAX_EVENTS: usize = 4096;
+
+/// All executions of one name in one program.
+#[derive(Debug)]
+pub(crate) struct Name {
+    pub(crate) program: usize,
+    pub(crate) label: Arc<Label>,
+    pub(crate) category: Category,
+    pub(crate) work: GpuWork,
+    pub(crate) bytes: u64,
+    pub(crate) is_estimate: bool,
+    pub(crate) span_ns: (i64, i64),
+}
+
+/// A program that had the probe loaded.
+#[derive(Debug)]
+pub(crate) struct Traced {
+    pub(crate) index: usize,
+    pub(crate) pid: Option<u32>,
+    pub(crate) name: String,
+    /// Safe to print.
+    pub(crate) label: String,
+    pub(crate) modes: BTreeSet<TraceMode>,
+    pub(crate) is_sampled: bool,
+    pub(crate) pace: Pace,
+    pub(crate) busy: Busy,
+    pub(crate) memory: Option<Box<HeldMemory>>,
+    pub(crate) stacks: Vec<Stack>,
+}
+
+/// See the module.
+#[derive(Debug)]
+pub struct Evidence {
+    pub(crate) span_ns: RangeInclusive<i64>,
+    pub(crate) board: Board,
+    pub(crate) events: Vec<TimedEvent>,
+    pub(crate) processes: Vec<History<Process>>,
+    pub(crate) programs: Vec<Traced>,
+    /// By the index of their totals.
+    pub(crate) names: Vec<Name>,
+    pub(crate) frame_range: Option<String>,
+    pub(crate) has_losses: bool,
+    /// Programs and events that did not fit.
+    pub(crate) left_out: usize,
+    activity_holes: Vec<Hole>,
+    series: BTreeMap<String, Series>,
+}
+
+impl Evidence {
+    /// Of all that `store` holds.
+    pub fn of(store: &Store) -> Self {
+        let (activity, span_ns) = (store.activity(), store.span_ns().unwrap_or(0..=0));
+        let mut programs: Vec<_> = activity.programs().iter().enumerate().rev().collect();
+        programs.retain(|(_, program)| {
+            program.memory.is_some() || !program.modes.is_empty() || program.busy.total_ns() > 0
+        });
+        programs.sort_by_key(|(_, program)| !program.is_running);
+        let mut events: Vec<_> = store.events().all().iter().filter(|timed| timed.is_notable).collect();
+        let early_events = events.len().saturating_sub(MAX_EVENTS);
+        let traced = programs.iter().take(MAX_PROGRAMS).map(|&(index, program)| Traced {
+            index,
+            pid: program.pid,
+            name: program.status.program.clone(),
+            label: program.label(),
+            modes: program.modes.clone(),
+            is_sampled: program.is_sampled,
+            pace: program.pace.clone(),
+            busy: program.busy.clone(),
+            memory: program.memory.clone(),
+            stacks: program.stacks().collect(),
+        });
+        let names = activity.totals().iter().map(|totals| Name {
+            program: totals.program,
+            label: Arc::clone(&totals.label),
+            category: totals.category,
+            work: GpuWork { count: totals.durations.count, total_ns: totals.durations.total_ns },
+            bytes: totals.bytes,
+            is_estimate: totals.is_estimate,
+            span_ns: totals.span_ns,
+        });
+        Self {
+            board: store.board().cloned().unwrap_or_default(),
+            events: events.drain(early_events..).cloned().collect(),
+            processes: store.processes().foremost(MAX_PROCESSES),
+            programs: traced.collect(),
+            names: names.collect(),
+            frame_range: activity.frame_range.clone(),
+            has_losses: !store.is_complete() || store.losses().kernels > 0,
+            left_out: early_events + programs.len().saturating_sub(MAX_PROGRAMS),
+            activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
+            series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),
+            span_ns,
+        }
+    }
+
+    /// Unless it never had a value.
+    pub(crate) fn series(&self, name: &str) -> Option<&Series> {
+        self.series.get(name).filter(|series| series.count() > 0)
+    }
+
+    /// Those whose names begin with `prefix`, each with the rest of its name.
+    pub(crate) fn family<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Series)> {
+        let read = self.series.values().filter(|series| series.count() > 0);
+        read.filter_map(move |series| Some((series.name.strip_prefix(prefix)?, series)))
+    }
+
+    pub(crate) fn value_at(&self, name: &str, time_ns: i64) -> Option<f64> {
+        self.series(name)?.value_at(time_ns)
+    }
+
+    pub(crate) fn min_mean_max(&self, name: &str, range_ns: &RangeInclusive<i64>) -> Option<[f64; 3]> {
+        self.series(name)?.min_mean_max_within(range_ns)
+    }
+
+    pub(crate) fn mean(&self, name: &str, range_ns: &RangeInclusive<i64>) -> Option<f64> {
+        self.min_mean_max(name, range_ns).map(|[_, mean, _]| mean)
+    }
+
+    /// Whether the GPU's memory is known to be part of RAM.
+    pub(crate) fn shares_ram(&self) -> bool {
+        self.board.soc.is_some()
+            || [Band::Gpu.metric_name(), metric::MEMORY_CUDA_USED].iter().any(|it| self.series(it).is_some())
+    }
+
+    /// Whether kernels may be missing in a span.
+    pub(crate) fn has_hole_in(&self, range_ns: &RangeInclusive<i64>) -> bool {
+        let later = self.activity_holes.partition_point(|hole| hole.range_ns.end() < range_ns.start());
+        self.activity_holes.get(later).is_some_and(|hole| hole.range_ns.start() <= range_ns.end())
+    }
+
+    /// Safe to print.
+    pub(crate) fn short_name(&self, totals: u32) -> String {
+        printable(tegralens_protocol::text::cut(&self.names[totals as usize].label.short, 80))
+    }
+
+    /// The process that a traced program is.
+    pub(crate) fn process_of(&self, program: &Traced) -> Option<&History<Process>> {
+        let with_pid = || self.processes.iter().filter(|process| Some(process.last.pid) == program.pid);
+        with_pid().find(|process| process.last.name == program.name).or_else(|| with_pid().next())
+    }
+}

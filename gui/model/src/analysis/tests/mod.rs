@@ -1,0 +1,212 @@
+//! Made-up boards with a planted cause, each beside a healthy twin.
+
+mod compare;
+mod energy;
+mod frames;
+mod gpu;
+mod heat;
+mod memory;
+
+use tegralens_protocol::metric::{self, Band};
+use tegralens_protocol::{
+    ActivityEncoder, Board, Event, Events, Frame, Launch, Log, Metric, Operation, Payload, Position, ProbeStatus,
+    Process, ProcessTable, ProcessesEncoder, Queue, ReadingsEncoder, Source, TraceMode, Work,
+};
+
+use crate::{Analysis, Evidence, Finding, FindingKind, Store};
+
+const US: u64 = 1000;
+const MS: u64 = 1_000_000;
+const SECOND: u64 = 1_000_000_000;
+const MIB: f64 = (1 << 20) as f64;
+
+/// What a board sends, written in any order.
+struct Script {
+    board: Board,
+    frames: Vec<Frame>,
+}
+
+impl Script {
+    fn new() -> Self {
+        Self { board: Board { soc: Some("tegra234".into()), ..Board::default() }, frames: Vec::new() }
+    }
+
+    /// Ten readings a second, of the time in seconds.
+    fn metric(mut self, name: &str, seconds: u64, value: impl Fn(f64) -> f64) -> Self {
+        let (metric, mut encoder) = (Metric::new(name, metric::COUNT).scaled(1, 1000), ReadingsEncoder::default());
+        for tick in 0..=10 * seconds {
+            encoder.push(tick * 100 * MS, &metric, Ok((1000.0 * value(tick as f64 / 10.0)) as i64));
+            if tick % 10 == 0 {
+                let frame = encoder.finish().unwrap().unwrap();
+                self.frames.push(frame);
+                encoder = ReadingsEncoder::default();
+            }
+        }
+        self
+    }
+
+    /// Of 8 GiB, in MiB. The bands that are not named are 0, but for `programs`, which has the rest.
+    fn ledger(self, seconds: u64, bands: impl Fn(f64) -> Vec<(Band, f64)>) -> Self {
+        let mib = |band: Band, time_s| match band {
+            Band::Programs => 8192.0 - bands(time_s).iter().map(|(_, mib)| mib).sum::<f64>(),
+            _ => bands(time_s).iter().find(|(named, _)| *named == band).map_or(0.0, |(_, mib)| *mib),
+        };
+        let available = |time_s| MIB * (mib(Band::Free, time_s) + mib(Band::Cache, time_s));
+        let script = self
+            .metric(metric::MEMORY_TOTAL, seconds, |_| 8192.0 * MIB)
+            .metric(metric::MEMORY_AVAILABLE, seconds, available)
+            .metric(metric::MEMORY_USED, seconds, |time_s| 8192.0 * MIB - available(time_s));
+        Band::ALL.into_iter().fold(script, |it, band| it.metric(band.metric_name(), seconds, |at| MIB * mib(band, at)))
+    }
+
+    /// A table each second.
+    fn processes(mut self, seconds: u64, table: impl Fn(f64) -> Vec<Process>) -> Self {
+        let mut encoder = ProcessesEncoder::default();
+        for second in 0..=seconds {
+            let table = ProcessTable { processes: table(second as f64), ..ProcessTable::default() };
+            self.frames.push(encoder.encode(second * SECOND, &table).unwrap());
+        }
+        self
+    }
+
+    fn event(mut self, time_s: u64, event: Event) -> Self {
+        self.frames.push(Events(vec![event]).to_frame(time_s * SECOND).unwrap());
+        self
+    }
+
+    fn program(mut self, pid: u32, name: &str, run: impl FnOnce(&mut Gpu)) -> Self {
+        let mut source =
+            Source { pid, status: ProbeStatus { program: name.into(), ..Default::default() }, ended: false };
+        source.status.tracing.mode = TraceMode::Kernels;
+        let mut gpu = Gpu { source, encoder: Default::default(), frames: Vec::new(), now_ns: 0, graph: 0, launches: 0 };
+        run(&mut gpu);
+        gpu.flush();
+        self.frames.extend(gpu.frames.into_iter().map(|it| it.stamped(Log::Activity, pid, Position::default())));
+        self
+    }
+
+    fn fill(mut self, mut store: Store) -> Store {
+        self.frames.sort_by_key(Frame::time_ns);
+        store.ingest(&self.board.to_frame(0).unwrap());
+        self.frames.iter().for_each(|frame| store.ingest(frame));
+        store
+    }
+
+    fn analysis(self) -> Analysis {
+        Analysis::of(Evidence::of(&self.fill(Store::for_totals(i64::MIN..=i64::MAX))))
+    }
+
+    fn findings(self, kind: FindingKind) -> Vec<Finding> {
+        self.analysis().findings.into_iter().filter(|finding| finding.kind == kind).collect()
+    }
+
+    #[track_caller]
+    fn only(self, kind: FindingKind) -> Finding {
+        let mut found = self.findings(kind);
+        assert_eq!(found.len(), 1, "{found:#?}");
+        found.remove(0)
+    }
+
+    #[track_caller]
+    fn assert_silent(self) {
+        assert_eq!(self.analysis().findings, []);
+    }
+}
+
+/// One stream of a program, with a clock that its work moves on.
+struct Gpu {
+    source: Source,
+    encoder: ActivityEncoder,
+    frames: Vec<Frame>,
+    now_ns: u64,
+    graph: u32,
+    launches: u32,
+}
+
+impl Gpu {
+    fn push(&mut self, work: Work, start_ns: u64) {
+        self.launches += u32::from(self.graph == 0);
+        let operation = Operation { queue: Queue::default(), graph: self.graph, work };
+        // A time of 0 would mean that there is none.
+        self.encoder.push(&operation, start_ns + 1, self.now_ns + 1, self.launches);
+        if self.encoder.pending_operations() >= 1000 {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let Some(frame) = self.encoder.finish(self.now_ns).unwrap() else { return };
+        self.frames.extend(frame.starts_segment().then(|| self.source.to_frame(self.now_ns).unwrap()));
+        self.frames.push(frame);
+    }
+
+    fn work(&mut self, work: Work, duration_ns: u64) {
+        self.now_ns += duration_ns;
+        self.push(work, self.now_ns - duration_ns);
+    }
+
+    fn kernel(&mut self, name: &str, duration_ns: u64) {
+        let name = self.encoder.name(name);
+        self.work(Work::Kernel { name, launch: Launch::default() }, duration_ns);
+    }
+
+    /// 1 goes to the device, and 2 comes from it.
+    fn copy(&mut self, direction: u8, duration_ns: u64) {
+        self.work(Work::Copy { direction, from_memory: 1, to_memory: 3, bytes: 1 << 20 }, duration_ns);
+    }
+
+    fn rest(&mut self, duration_ns: u64) {
+        self.now_ns += duration_ns;
+    }
+
+    fn range(&mut self, name: &str, run: impl FnOnce(&mut Self)) {
+        let start_ns = self.now_ns;
+        run(self);
+        let name = self.encoder.name(name);
+        self.push(Work::Range { name, thread: 1, depth: Some(0) }, start_ns);
+    }
+
+    /// A network of 10 ms at a `scale` of 1, whose layers repeat.
+    fn network(&mut self, scale: f64) {
+        let scaled = |duration_us: u64| (scale * (duration_us * US) as f64) as u64;
+        self.kernel("stem", scaled(1000));
+        for _ in 0..8 {
+            self.kernel("conv", scaled(800));
+            self.kernel("relu", scaled(200));
+        }
+        self.kernel("head", scaled(1000));
+    }
+
+    /// One frame every 20 ms, or as soon after as it can.
+    fn camera(&mut self, frames: u64, mut frame: impl FnMut(&mut Self, u64)) {
+        for index in 0..frames {
+            let due_ns = self.now_ns + 20 * MS;
+            frame(self, index);
+            self.now_ns = due_ns.max(self.now_ns + MS);
+        }
+    }
+}
+
+/// With sizes in MiB.
+fn process(pid: u32, name: &str, gpu_mib: f64, cpu_mib: f64) -> Process {
+    let mut process = Process::new(pid, name);
+    (process.usage.gpu_bytes, process.usage.cpu_bytes) = (Some((gpu_mib * MIB) as u64), Some((cpu_mib * MIB) as u64));
+    process
+}
+
+#[track_caller]
+fn figure(finding: &Finding, name: &str) -> f64 {
+    finding.figures.iter().find(|(known, _)| *known == name).unwrap().1
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, percent: f64) {
+    assert!((found - expected).abs() <= expected.abs() * percent / 100.0, "{found} is not {expected}");
+}
+
+/// In its sentence, its advice or its evidence.
+#[track_caller]
+fn assert_says(finding: &Finding, phrases: &[&str]) {
+    let text = format!("{} {} {:?}", finding.summary, finding.advice, finding.evidence);
+    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no \"{phrase}\" in: {text}"));
+}

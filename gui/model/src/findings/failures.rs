@@ -1,0 +1,236 @@
+//! Failed allocations and OOM kills: who, how much, what the memory looked like, and what stood in the way.
+
+use std::ops::RangeInclusive;
+
+use tegralens_protocol::metric::{self, Band};
+use tegralens_protocol::text::printable;
+use tegralens_protocol::{Event, event, explain};
+
+use super::{Finding, FindingKind, MIB, SECOND_NS, label, label_of, listed, size};
+use crate::{Evidence, TimedEvent};
+
+/// A program that retries fails again within this time.
+const RETRY_NS: i64 = 10 * SECOND_NS;
+
+/// A victim's memory is free again by the time that the kill is logged.
+const BEFORE_A_KILL_NS: i64 = 2 * SECOND_NS;
+
+/// Of every L4T kernel, unless it is built otherwise.
+const PAGE_BYTES: u64 = 4096;
+
+const HOLDERS_LISTED: usize = 4;
+
+const USE_LESS: &str = "Lower the batch size, the precision or the workspace, or stop one of the largest holders.";
+const DROP_CACHES: &str = "Before the program starts, run `sync; echo 3 | sudo tee /proc/sys/vm/drop_caches`, which empties the page cache and the GPU pool.";
+
+/// The newest first.
+pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
+    let is_failure = |it: &&TimedEvent| [event::OOM_KILL, event::ALLOCATION_FAILED].contains(&it.event.kind.as_str());
+    let mut bursts: Vec<(&TimedEvent, i64, u64)> = Vec::new();
+    for timed in evidence.events.iter().filter(is_failure) {
+        let Event { kind, process, count, .. } = &timed.event;
+        let mut recent = bursts.iter_mut().rev().take(16).filter(|(_, last_ns, _)| timed.time_ns - last_ns <= RETRY_NS);
+        match recent.find(|(first, ..)| first.event.kind == *kind && first.event.process == *process) {
+            Some((_, last_ns, times)) => (*last_ns, *times) = (timed.time_ns, *times + u64::from(*count)),
+            None => bursts.push((timed, timed.time_ns, (*count).into())),
+        }
+    }
+    let finding = |(first, last_ns, times): (&TimedEvent, i64, u64)| {
+        let (is_kill, span_ns) = (first.event.kind == event::OOM_KILL, first.time_ns..=last_ns);
+        let moment = Moment::before(evidence, first.time_ns, if is_kill { BEFORE_A_KILL_NS } else { 0 });
+        let finding =
+            if is_kill { kill(&moment, &first.event, span_ns) } else { refusal(&moment, &first.event, span_ns, times) };
+        Finding { process: first.event.process.clone(), moment_ns: Some(moment.time_ns), ..finding }
+            .with_fact("Ledger", moment.ledger())
+            .with_fact("Largest holders", moment.holders())
+            .with_fact("Reported as", Some(printable(&first.event.detail)).filter(|detail| !detail.is_empty()))
+            .with_figure("free_bytes", moment.band(Band::Free))
+            .with_figure("cache_bytes", moment.band(Band::Cache))
+            .with_figure("gpu_pool_bytes", moment.band(Band::GpuPool))
+    };
+    bursts.into_iter().rev().map(finding).collect()
+}
+
+/// The memory at one instant.
+struct Moment<'a> {
+    evidence: &'a Evidence,
+    time_ns: i64,
+}
+
+impl<'a> Moment<'a> {
+    /// That with the least memory available, up to `reach_ns` before `time_ns`.
+    fn before(evidence: &'a Evidence, time_ns: i64, reach_ns: i64) -> Self {
+        let available = evidence.series(metric::MEMORY_AVAILABLE);
+        let tightest = available.and_then(|series| series.extreme_readings(&(time_ns - reach_ns..=time_ns)));
+        Self { evidence, time_ns: tightest.map_or(time_ns, |[(lowest_ns, _), _]| lowest_ns) }
+    }
+
+    fn value(&self, name: &str) -> Option<f64> {
+        self.evidence.value_at(name, self.time_ns)
+    }
+
+    fn band(&self, band: Band) -> Option<f64> {
+        self.value(band.metric_name())
+    }
+
+    fn ledger(&self) -> Option<String> {
+        let bands = Band::ALL
+            .into_iter()
+            .filter_map(|band| Some(format!("{} {}", explain::band(band).0, size(self.band(band)?))));
+        Some(format!("{}, of {}", listed(bands)?, size(self.value(metric::MEMORY_TOTAL)?)))
+    }
+
+    fn holders(&self) -> Option<String> {
+        let sizes =
+            self.evidence.processes.iter().map(|it| (it, [0, 1].map(|side| it.sizes[side].value_at(self.time_ns))));
+        let mut sizes: Vec<_> = sizes.map(|(it, sizes)| (sizes.iter().flatten().sum::<f64>(), it, sizes)).collect();
+        sizes.sort_by(|one, other| other.0.total_cmp(&one.0));
+        listed(sizes.iter().take(HOLDERS_LISTED).filter(|(bytes, ..)| *bytes > 0.0).map(|(_, history, sizes)| {
+            let sides = sizes.iter().zip(["GPU", "CPU"]);
+            let sides =
+                sides.filter_map(|(bytes, side)| Some(format!("{} {side}", size(bytes.filter(|&it| it > 0.0)?))));
+            format!("{} with {}", label_of(&history.last), sides.collect::<Vec<_>>().join(" + "))
+        }))
+    }
+
+    /// What Linux could take back, and that in words.
+    fn reclaimable(&self) -> (f64, Option<String>) {
+        let parts = [(Band::Cache, "page cache"), (Band::GpuPool, "GPU pool")];
+        let parts = parts.into_iter().filter_map(|(band, name)| Some((self.band(band).filter(|&it| it >= MIB)?, name)));
+        let (bytes, words): (Vec<_>, Vec<_>) =
+            parts.map(|(bytes, name)| (bytes, format!("{} of {name}", size(bytes)))).unzip();
+        (bytes.iter().sum(), listed(words))
+    }
+}
+
+fn kill(moment: &Moment<'_>, event: &Event, span_ns: RangeInclusive<i64>) -> Finding {
+    let who = event.process.as_ref().map_or_else(|| "a process".to_owned(), |(pid, name)| label(*pid, name));
+    let sides = [(event.gpu_bytes, "GPU"), (event.cpu_bytes, "CPU")].into_iter();
+    let held =
+        listed(sides.filter_map(|(bytes, side)| {
+            Some(format!("{} of {side} memory", size(bytes.filter(|&it| it > 0)? as f64)))
+        }));
+    let held = held.map(|held| format!(", which held {held},")).unwrap_or_default();
+    let (reclaimable_bytes, reclaimable) = moment.reclaimable();
+    let is_much = moment.value(metric::MEMORY_TOTAL).is_some_and(|total| reclaimable_bytes > total / 20.0);
+    let (circumstance, advice) = match (moment.band(Band::Free), reclaimable.filter(|_| is_much)) {
+        _ if event.detail.contains("cgroup out of memory") => (
+            "at the memory limit of its container or service".to_owned(),
+            "Raise that limit (`docker run --memory`, `MemoryMax=`), or have the program use less.",
+        ),
+        (None, _) => ("for lack of memory, of which there is no reading then".to_owned(), USE_LESS),
+        (Some(free), Some(reclaimable)) => (
+            format!("when the tightest reading had {} free, beside {reclaimable}", size(free)),
+            "Much could still be reclaimed at that reading, so either memory went faster than it is read, or those pages were locked or dirty. Raise the agent's --rate to see which, and look at the largest holders.",
+        ),
+        (Some(free), None) => (
+            format!(
+                "when the tightest reading had {} free, and little page cache or GPU pool to take back",
+                size(free)
+            ),
+            "Linux picks its victim by CPU memory, so look at the largest holders too. Have one of them use less; swap helps only CPU memory.",
+        ),
+    };
+    Finding::new(FindingKind::OomKill, span_ns, format!("Linux killed {who}{held} {circumstance}."), advice)
+}
+
+/// What a failed allocation wanted.
+struct Request {
+    bytes: Option<f64>,
+    is_contiguous: bool,
+    is_from_cma: bool,
+}
+
+impl Request {
+    fn of(event: &Event) -> Self {
+        let number = |key: &str| {
+            event.detail.split_once(key)?.1.split(|it: char| !it.is_ascii_digit()).next()?.parse::<u64>().ok()
+        };
+        let block = number("order:").filter(|&order| order < 32).map(|order| PAGE_BYTES << order);
+        let cma = number("req-size: ").map(|pages| pages.saturating_mul(PAGE_BYTES));
+        let bytes = event.asked_bytes.or(block).or(cma).or_else(|| number("allocate ")).or_else(|| number("size="));
+        Self { bytes: bytes.map(|it| it as f64), is_contiguous: block > Some(PAGE_BYTES), is_from_cma: cma.is_some() }
+    }
+}
+
+fn refusal(moment: &Moment<'_>, event: &Event, span_ns: RangeInclusive<i64>, times: u64) -> Finding {
+    let request = Request::of(event);
+    let logged_name = event.detail.split_once(": page allocation failure").map(|(name, _)| printable(name));
+    let who = event.process.as_ref().map(|(pid, name)| label(*pid, name)).or(logged_name);
+    let what = request.bytes.map_or_else(|| "memory".to_owned(), size);
+    let again = if times > 1 { format!(", the first of {times} failures") } else { String::new() };
+    let (verdict, advice) = obstacle(moment, event, &request);
+    let summary = format!("{} could not get {what}{again}: {verdict}.", who.unwrap_or_else(|| "A driver".to_owned()));
+    let block = explain::memory_details(|name| moment.value(name)).into_iter();
+    let block = block.filter(|(label, _)| ["CMA", "Largest free block"].contains(label));
+    block
+        .fold(Finding::new(FindingKind::AllocationFailed, span_ns, summary, advice), |it, (label, text)| {
+            it.with_fact(label, text)
+        })
+        .with_fact("It held through CUDA", event.gpu_bytes.map(|bytes| size(bytes as f64)))
+        .with_figure("asked_bytes", request.bytes)
+}
+
+/// The second half of the sentence, and what to try.
+fn obstacle(moment: &Moment<'_>, event: &Event, request: &Request) -> (String, &'static str) {
+    const UNKNOWN: &str = "Raise the agent's --rate to see a short peak, and read the kernel's log with `sudo dmesg`.";
+
+    let is_from_cuda = event.detail.starts_with("cu") && event.detail.contains(" gave ");
+    if is_from_cuda && !event.detail.contains("OUT_OF_MEMORY") {
+        return (
+            "CUDA gave another error than a lack of memory".into(),
+            "Look that error up: the size may be wrong, or an earlier call may have failed.",
+        );
+    }
+    if is_from_cuda && !event.detail.contains("Host") && !moment.evidence.shares_ram() {
+        // In a container, NVML may list no process.
+        let held = moment.value(metric::GPU_MEMORY).filter(|&bytes| bytes >= event.gpu_bytes.unwrap_or(1) as f64);
+        let held = held.map(|bytes| format!(", of which programs held {}", size(bytes)));
+        return (format!("this GPU has memory of its own{}", held.unwrap_or_default()), USE_LESS);
+    }
+    let Some(free) = moment.band(Band::Free) else { return ("there is no reading of the memory then".into(), UNKNOWN) };
+    let cma_free = moment.value(metric::MEMORY_CMA_FREE);
+    // The GPU's driver cannot use free CMA.
+    let free = (free - cma_free.filter(|_| !request.is_contiguous).unwrap_or(0.0)).max(0.0);
+    let (reclaimable_bytes, reclaimable) = moment.reclaimable();
+    let beside = reclaimable.as_ref().map(|words| format!(", beside {words}")).unwrap_or_default();
+    let Some(asked) = request.bytes else {
+        return (
+            format!("the log gives no size, and {} was free{beside}", size(free)),
+            "Trace the program in the mode `memory`, which records what it asks for.",
+        );
+    };
+    let block = moment.value(metric::MEMORY_LARGEST_FREE_BLOCK).filter(|&block| request.is_contiguous && block < asked);
+    let total = moment.value(metric::MEMORY_TOTAL).filter(|&total| asked > total);
+    match (total, cma_free.filter(|_| request.is_from_cma), block, reclaimable) {
+        (Some(total), ..) => (format!("that is more than all {} of RAM", size(total)), USE_LESS),
+        (_, Some(cma_free), ..) if cma_free < asked => (
+            format!("it had to be in one piece, and only {} of the CMA area was free", size(cma_free)),
+            "Use fewer or smaller camera and codec buffers, or enlarge the area with `cma=` on the kernel's command line.",
+        ),
+        (_, None, Some(block), _) if free >= asked => (
+            format!(
+                "fragmentation stood in the way, since {} was free but its largest block was {}",
+                size(free),
+                size(block)
+            ),
+            "Allocate such buffers soon after boot, or first run `echo 1 | sudo tee /proc/sys/vm/compact_memory`.",
+        ),
+        _ if asked > free + reclaimable_bytes => (
+            format!(
+                "{} was free{beside}, which is {} too little even with all that can be reclaimed",
+                size(free),
+                size(asked - free - reclaimable_bytes)
+            ),
+            USE_LESS,
+        ),
+        (.., Some(reclaimable)) if asked > free => (
+            format!("only {} was free, and the rest would first have had to come out of {reclaimable}", size(free)),
+            DROP_CACHES,
+        ),
+        _ => (
+            format!("{} was free at the last reading, so the readings do not show what stood in the way", size(free)),
+            UNKNOWN,
+        ),
+    }
+}

@@ -1,0 +1,104 @@
+//! What findings and energy ask of a series: its readings one by one, and how long each held.
+
+use std::ops::RangeInclusive;
+
+use super::{MAX_HOLD_NS, Series};
+use crate::index::{Direction, Part};
+
+impl Series {
+    /// From its first reading to its last, or to the gap after that. A level that still holds goes on until `now_ns`.
+    pub(crate) fn span_ns(&self, now_ns: i64) -> Option<RangeInclusive<i64>> {
+        let (first_ns, (last_ns, last)) = (self.first_ns?, self.last?);
+        Some(
+            first_ns..=if last.is_nan() {
+                last_ns - 1
+            } else if self.is_level {
+                now_ns.max(last_ns)
+            } else {
+                last_ns
+            },
+        )
+    }
+
+    /// When the value at `time_ns` was read.
+    pub(crate) fn reading_time_ns(&self, time_ns: i64) -> Option<i64> {
+        self.point_until(time_ns).map(|(read_ns, _)| read_ns)
+    }
+
+    /// The lowest and the highest reading in a span, with their times.
+    pub(crate) fn extreme_readings(&self, range_ns: &RangeInclusive<i64>) -> Option<[(i64, f64); 2]> {
+        self.extremes_within(range_ns).map(|all| [all.low, all.high])
+    }
+
+    /// How many readings a span has.
+    pub(crate) fn count_within(&self, range_ns: &RangeInclusive<i64>) -> u32 {
+        self.extremes_within(range_ns).map_or(0, |all| all.count)
+    }
+
+    /// With gaps as NaN. `take` also learns whether a point is the mean of readings that have left memory.
+    fn for_each_point(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64, bool)) {
+        self.points.walk(Direction::Forwards, |part| {
+            match part {
+                Part::Group(group, _) => return group.last.0 >= *range_ns.start() && group.first_ns <= *range_ns.end(),
+                Part::Run(..) => return true,
+                Part::Forgotten(group, _) => {
+                    take(group.first_ns, if group.has_gap { f64::NAN } else { group.mean() }, true);
+                    take(group.last.0, group.last.1, true);
+                }
+                Part::Item((time_ns, value)) if range_ns.contains(&time_ns) => take(time_ns, value, false),
+                Part::Item(_) => {}
+            }
+            false
+        });
+    }
+
+    /// Those in a span that are still in memory.
+    pub(crate) fn for_each_reading(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64)) {
+        self.for_each_point(range_ns, |time_ns, value, is_summary| {
+            if !is_summary && !value.is_nan() {
+                take(time_ns, value);
+            }
+        });
+    }
+
+    /// Each value with the part of `range_ns` in which it held.
+    pub(crate) fn for_each_hold(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, i64, f64)) {
+        let (from_ns, to_ns) = (*range_ns.start(), *range_ns.end());
+        let mut hold = |(start_ns, value): (i64, f64), end_ns: i64| {
+            let (start_ns, end_ns) = (start_ns.max(from_ns), end_ns.min(to_ns));
+            if start_ns < end_ns && !value.is_nan() {
+                take(start_ns, end_ns, value);
+            }
+        };
+        let mut held = self.point_until(from_ns);
+        self.for_each_point(range_ns, |time_ns, value, _| {
+            held.replace((time_ns, value)).into_iter().for_each(|earlier| hold(earlier, time_ns));
+        });
+        let newest_ns = self.last.map_or(i64::MIN, |(last_ns, _)| last_ns);
+        held.into_iter().for_each(|last| hold(last, newest_ns.saturating_add(MAX_HOLD_NS)));
+    }
+
+    /// The spans in which its value was one that `fits`, joined where at most `bridge_ns` lie between them.
+    pub(crate) fn spells(
+        &self,
+        range_ns: &RangeInclusive<i64>,
+        bridge_ns: i64,
+        fits: impl Fn(f64) -> bool,
+    ) -> Vec<RangeInclusive<i64>> {
+        let mut spells = Vec::new();
+        self.for_each_hold(range_ns, |start_ns, end_ns, value| {
+            if fits(value) {
+                extend_spells(&mut spells, start_ns..=end_ns, bridge_ns);
+            }
+        });
+        spells
+    }
+}
+
+/// Adds a span that starts no earlier than the last, or lengthens that.
+pub(crate) fn extend_spells(spells: &mut Vec<RangeInclusive<i64>>, span_ns: RangeInclusive<i64>, bridge_ns: i64) {
+    match spells.last_mut().filter(|last| span_ns.start() - last.end() <= bridge_ns) {
+        Some(last) => *last = *last.start()..=*last.end().max(span_ns.end()),
+        None => spells.push(span_ns),
+    }
+}

@@ -1,0 +1,69 @@
+//! Frames and joules, of the selection or of all.
+
+use egui::{RichText, Ui};
+use tegralens_model::{Energy, FrameStatistics};
+use tegralens_protocol::text::{JOULES, duration, printable, quantity};
+
+use crate::window::scene::Scene;
+use crate::window::timeline::frame_times;
+use crate::window::widgets::{self, fact_ui};
+
+/// More would push the rest out of sight. The report has them all.
+const MAX_PROGRAMS: usize = 3;
+const MAX_RAILS: usize = 12;
+
+pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
+    let (only, time) = (scene.focus.filter.program, |time_ns: i64| duration(time_ns as f64));
+    let all = scene.measures.into_iter().flat_map(|measures| &measures.frames);
+    for frames in all.filter(|it| only.is_none_or(|only| only == it.program)).take(MAX_PROGRAMS) {
+        let FrameStatistics { count, rate_hz, p50_ns, p99_ns, worst_ns, worst_start_ns } = frames.statistics;
+        let mut opens_worst = false;
+        widgets::section_ui(
+            ui,
+            &format!("{} of {}", if count == 1 { "A frame" } else { "Frames" }, frames.label),
+            |ui| {
+                opens_worst = count > 1 && widgets::quiet_button(ui, "Open the worst").clicked();
+            },
+        );
+        if count == 1 {
+            let mut whole = scene.analysis.into_iter().flat_map(|analysis| &analysis.whole.frames);
+            fact_ui(ui, "Frame time", &time(worst_ns));
+            whole
+                .find(|it| it.program == frames.program)
+                .into_iter()
+                .for_each(|it| fact_ui(ui, "Median of all", &time(it.statistics.p50_ns)));
+        } else {
+            let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} a second")).unwrap_or_default();
+            fact_ui(ui, "Count", &(widgets::grouped(count) + &rate));
+            fact_ui(ui, "p50, p99, worst", &[p50_ns, p99_ns, worst_ns].map(time).join(", "));
+        }
+        frames.energy.iter().for_each(|energy| rails_ui(ui, "Energy a frame", energy, shows_rails));
+        ui.label(RichText::new(format!("Taken from {}.", frames.origin())).small().weak());
+        ui.separator();
+        if opens_worst {
+            frame_times::open(scene, worst_start_ns..=worst_start_ns + worst_ns);
+        }
+    }
+}
+
+pub(super) fn energy_ui(ui: &mut Ui, scene: &Scene<'_>, shows_rails: bool) {
+    if let Some(energy) = scene.measures.and_then(|measures| measures.energy.as_ref()) {
+        widgets::section_ui(
+            ui,
+            if scene.focus.span_ns.is_some() { "Energy of the selection" } else { "Energy" },
+            |_| {},
+        );
+        rails_ui(ui, "Total", energy, shows_rails);
+        ui.separator();
+    }
+}
+
+fn rails_ui(ui: &mut Ui, title: &str, energy: &Energy, shows_rails: bool) {
+    let has_total = energy.total().is_some();
+    for (index, rail) in energy.rails.iter().enumerate().take(if shows_rails || !has_total { MAX_RAILS } else { 1 }) {
+        let above = rail.above_idle_joules.map(|joules| format!(", {} above idle", quantity(joules, JOULES)));
+        let name = if index == 0 && has_total { title.to_owned() } else { printable(&rail.rail) };
+        fact_ui(ui, &name, &(quantity(rail.joules, JOULES) + &above.unwrap_or_default()));
+    }
+    energy.notes.iter().for_each(|note| drop(ui.label(RichText::new(note).small().weak())));
+}
