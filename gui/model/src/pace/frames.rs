@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::slow::{self, NEIGHBOURS, SlowFrame};
-use super::{PAUSE_NS, Run, Window};
+use super::{PAUSE_NS, Run, Step, Window};
 use crate::{GpuWork, Series};
 
 const MAX_SLOW_FRAMES: usize = 10;
@@ -95,9 +95,13 @@ impl Frames {
 
     fn add_work(&mut self, window: &Window, steps: std::ops::Range<usize>) {
         self.steps += steps.len() as u64;
+        let mut sums = vec![GpuWork::default(); window.keys.len()];
+        for (step, &symbol) in window.steps[steps.clone()].iter().zip(&window.symbols[steps]) {
+            sums[symbol as usize].add(GpuWork { count: 1, total_ns: step.duration_ns() as u64 });
+        }
         let work = Arc::make_mut(&mut self.work);
-        for step in &window.steps[steps] {
-            work.entry(step.totals).or_default().add(GpuWork { count: 1, total_ns: step.duration_ns() as u64 });
+        for (key, sum) in window.keys.iter().zip(sums).filter(|(_, sum)| sum.count > 0) {
+            work.entry(Step::totals_of(*key)).or_default().add(sum);
         }
     }
 

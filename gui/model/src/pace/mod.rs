@@ -68,6 +68,10 @@ impl Step {
     fn key(&self) -> u64 {
         u64::from(self.totals) << 32 | u64::from(self.variant)
     }
+
+    fn totals_of(key: u64) -> u32 {
+        (key >> 32) as u32
+    }
 }
 
 /// One frame of a window.
@@ -96,7 +100,7 @@ struct Window {
 }
 
 impl Window {
-    fn of(batches: &[Arc<[Step]>], from_ns: i64) -> Self {
+    fn of(batches: &[Arc<Vec<Step>>], from_ns: i64) -> Self {
         let mut window = Self::default();
         window.steps.reserve(batches.iter().map(|batch| batch.len()).sum());
         for step in batches.iter().flat_map(|batch| batch.iter()).filter(|step| step.start_ns >= from_ns) {
@@ -142,7 +146,7 @@ fn median(values: &mut [i64]) -> Option<i64> {
 /// See the module. A clone shares nearly all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pace {
-    pending: Vec<Arc<[Step]>>,
+    pending: Vec<Arc<Vec<Step>>>,
     pending_steps: usize,
     /// What starts earlier has come too late.
     settled_ns: Option<i64>,
@@ -187,9 +191,13 @@ impl Pace {
         }
         runs.sort_by_key(|run| run.cuts[0].start_ns);
 
-        let later = |from_ns| batches.iter().flat_map(|it| it.iter()).filter(move |step| step.start_ns >= from_ns);
+        let later = |from_ns| {
+            let mut steps = Vec::with_capacity(self.pending_steps / 4);
+            batches.iter().for_each(|batch| steps.extend(batch.iter().filter(|step| step.start_ns >= from_ns)));
+            Arc::new(steps)
+        };
         let settled = window.settled_ns(&runs).filter(|_| !is_last);
-        let rest = settled.map(|settled_ns| (settled_ns, later(settled_ns).copied().collect::<Arc<[Step]>>()));
+        let rest = settled.map(|settled_ns| (settled_ns, later(settled_ns)));
         // Steps that all start at once must not stay for ever.
         let rest = rest.filter(|(_, rest)| rest.len() <= self.pending_steps / 4 * 3);
         let until_ns = rest.as_ref().map_or(i64::MAX, |(settled_ns, _)| *settled_ns);

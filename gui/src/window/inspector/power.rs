@@ -47,11 +47,8 @@ pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
 
     let rails: Vec<_> =
         scene::family(store, "power.", "").map(|(rail, series)| (rail, scene.value_of(series))).collect();
-    let Some(most_watts) =
-        rails.iter().filter_map(|(_, watts)| *watts).chain(scene.value(metric::POWER_TOTAL)).reduce(f64::max)
-    else {
-        return;
-    };
+    let all_watts = rails.iter().filter_map(|(_, watts)| *watts).chain(scene.value(metric::POWER_TOTAL));
+    let Some(most_watts) = all_watts.reduce(f64::max).filter(|_| !rails.is_empty()) else { return };
     ui.separator();
     widgets::section_ui(ui, "Rails", |_| {});
     for (index, (rail, watts)) in rails.into_iter().enumerate().take(MAX_RAILS) {
