@@ -64,7 +64,7 @@ for machine in aarch64 x86_64; do
     make_tarball "$files"
 
     install -D -t "$root/usr/bin" "$files/tegralens-agent"
-    install -D -m 644 -t "$root/lib/systemd/system" "$files/tegralens-agent.service"
+    install -D -m 644 -t "$root/lib/systemd/system" "$files"/*.service
     install -D -m 644 -t "$root/etc/tegralens" "$files/agent.conf"
     cp -r "$files/share" "$root/usr"
     make_deb "$root" tegralens-agent "$machine"

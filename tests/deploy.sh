@@ -84,14 +84,27 @@ expect "a full disk does not even stop it" "$(main_pid)" "$pid"
 on_board umount /usr/local/bin
 
 on_board sh -c 'echo "rate = 20" >>/etc/tegralens/agent.conf'
-fails_with "agent.conf, line 20: line 7 has set rate already" deploy easy@board
-on_board sed -i 20d /etc/tegralens/agent.conf
+fails_with "agent.conf, line 27: line 7 has set rate already" deploy easy@board
+on_board sed -i 27d /etc/tegralens/agent.conf
 recordings=$(on_board ls /var/lib/tegralens/black-box)
 deploy --agent later-agent --set prometheus=127.0.0.1 root@board >/dev/null
 on_board cmp /usr/local/bin/tegralens-agent - <later-agent
 expect "an upgrade keeps the key" "$(ticket)" "$first_ticket"
 expect "and the recordings" "$(on_board ls /var/lib/tegralens/black-box | grep -Fx "$recordings")" "$recordings"
 expect "and takes a setting" "$(curl -s --noproxy '*' 127.0.0.1:7470/metrics | grep -c '^tegralens_board_info{board="orin-07"')" 1
+
+has_counters() { curl -s --noproxy '*' 127.0.0.1:7470/metrics | grep -x 'tegralens_counter_sm_active_ratio 0.9'; }
+sampler() { on_board systemctl show --value -p "$1" tegralens-counters; }
+expect "with counters off there is no sampler" "$(sampler ActiveState)" inactive
+for mock in pm_cupti:libcupti.so driver:libcuda.so.1; do
+    cc -shared -fPIC -o "${mock#*:}" "$repository/tests/mocks/${mock%:*}.c"
+    copy_to_board "${mock#*:}" "/usr/lib/${mock#*:}"
+done
+on_board ldconfig
+deploy --agent later-agent --set counters=on root@board >/dev/null
+wait_until has_counters
+expect "with them on, root samples in a unit of its own, and the agent loads no CUPTI" \
+    "$(on_board stat -c %U "/proc/$(sampler MainPID)"; on_board grep -c libcupti "/proc/$(main_pid)/maps")" $'root\n0'
 
 nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in udp dport 7470 drop'
 fails_with "remembered as orin-07, but UDP is blocked" deploy easy@board
@@ -100,8 +113,10 @@ nft delete table inet wall
 pid=$(main_pid)
 on_board sh -c "kill -KILL $pid"
 wait_until is_watchable
+wait_until has_counters
 cut_power && boot
 wait_until is_watchable
+wait_until has_counters
 echo "ok it comes back after a kill and a power cut"
 
 first_ticket=$(on_board tegralens-agent ticket --rotate)

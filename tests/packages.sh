@@ -19,10 +19,10 @@ expect "the tarball installs itself" "$(program_of_service)" /usr/local/bin/tegr
 
 dpkg_on_board --install /root/agent.deb /root/app.deb
 expect "the package takes over" "$(program_of_service; on_board tegralens-agent ticket)" "/usr/bin/tegralens-agent"$'\n'"$ticket"
-expect "systemd has nothing to say of the unit" "$(on_board systemd-analyze verify --man=no tegralens-agent.service 2>&1)" ""
+expect "systemd has nothing to say of the units" "$(on_board systemd-analyze verify --man=no tegralens-{agent,counters}.service 2>&1)" ""
 on_board systemd-analyze security tegralens-agent.service 2>/dev/null | tail -n 1 || true
-expect "it uses only what systemd 237 has" \
-    "$(sed -n 's/^\([A-Za-z]*\)=.*/\1/p' tegralens-agent.service | grep -vwFf <(awk '!/^#/ && $1 <= 237 { $1 = ""; print }' "$repository/tests/fixtures/systemd-directives.txt" | xargs -n 1))" ""
+expect "they use only what systemd 237 has" \
+    "$(sed -n 's/^\([A-Za-z]*\)=.*/\1/p' tegralens-{agent,counters}.service | grep -vwFf <(awk '!/^#/ && $1 <= 237 { $1 = ""; print }' "$repository/tests/fixtures/systemd-directives.txt" | xargs -n 1))" ""
 
 on_board tegralens record "$ticket" --output /root/run.mcap --duration 1s
 on_board tegralens report /root/run.mcap | grep '^memory\.used '

@@ -23,8 +23,9 @@ const MAX_SILENCE_NS: u64 = 30 * SECOND_NS;
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Kernel(String),
-    Copy(u8),
-    Memset,
+    /// With whether it is OpenCL's.
+    Copy(u8, bool),
+    Memset(bool),
     Graph(u32),
 }
 
@@ -174,8 +175,8 @@ impl Draft {
     fn row(&mut self, operation: &Operation, names: &[String]) -> Option<usize> {
         let key = match operation.work {
             Work::Kernel { name, .. } => Key::Kernel(names[name.0 as usize].clone()),
-            Work::Copy { direction, .. } => Key::Copy(direction),
-            Work::Memset { .. } => Key::Memset,
+            Work::Copy { direction, .. } => Key::Copy(direction, operation.queue.opencl_device().is_some()),
+            Work::Memset { .. } => Key::Memset(operation.queue.opencl_device().is_some()),
             _ => Key::Graph(operation.graph),
         };
         if let Some(&row) = self.indexes.get(&key) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use tegralens_protocol::GapCause;
+use tegralens_protocol::metric::COUNTERS_RATE;
 use tegralens_protocol::text::{printable, wrapped};
 
 use crate::preflight::Preflight;
@@ -62,7 +63,11 @@ impl Diagnosis {
                 status.unavailable.keys().filter(is_its).filter_map(|name| Some((name.as_str(), status.gap(name)?)));
             Check::of(source, status.metrics.keys().filter(is_its).count(), gaps.collect())
         });
-        let mut checks: Vec<_> = identity(status).into_iter().chain(checks).chain([tracing(preflight)]).collect();
+        let mut checks: Vec<_> = identity(status)
+            .into_iter()
+            .chain(checks)
+            .chain([tracing(preflight), opencl(preflight), counters(status)])
+            .collect();
 
         let unseen = status.processes.iter().filter(|process| process.usage.cpu_bytes.is_none()).count();
         if let Some(check) = checks.iter_mut().find(|check| check.source == "GPU memory by process" && unseen > 0) {
@@ -108,6 +113,30 @@ fn tracing(preflight: &Preflight) -> Check {
     };
     let notes = preflight.library.clone().err().into_iter().chain(preflight.privilege_problem().map(String::from));
     Check { source: "Kernel tracing", verdict, notes: notes.collect() }
+}
+
+fn counters(status: &Status) -> Check {
+    let (verdict, note) = match (status.metrics.get(COUNTERS_RATE), status.gap(COUNTERS_RATE)) {
+        (Some(rate_hz), _) => (format!("working: {rate_hz} samples a second"), None),
+        (_, Some((GapCause::Asleep, _))) => ("starting".to_owned(), None),
+        (_, Some((cause, detail))) => (cause.to_string(), Some(detail)),
+        _ => (
+            "off".to_owned(),
+            Some(
+                "`serve --counters` turns them on, or for the service `sudo tegralens-agent install --set counters=on`",
+            ),
+        ),
+    };
+    Check { source: "Hardware counters", verdict, notes: Vec::from_iter(note.map(String::from)) }
+}
+
+fn opencl(preflight: &Preflight) -> Check {
+    let (verdict, note) = match &preflight.opencl_loader {
+        None => ("no OpenCL".to_owned(), None),
+        Some(Ok(loader)) => (format!("working: {}", loader.display()), None),
+        Some(Err(problem)) => ("no layer support".to_owned(), Some(problem.clone())),
+    };
+    Check { source: "OpenCL tracing", verdict, notes: Vec::from_iter(note) }
 }
 
 fn identity(status: &Status) -> [Check; 3] {

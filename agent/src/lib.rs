@@ -9,6 +9,7 @@ mod black_box;
 mod capture;
 pub mod cli;
 pub mod control;
+mod counters;
 mod digester;
 // The probe's own search, so that what is said beforehand is what the probe will find.
 #[path = "../probe/src/discovery.rs"]

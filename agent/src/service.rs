@@ -51,6 +51,8 @@ pub struct Config {
     pub announces: bool,
     /// The TCP address of `/metrics`, if there is to be one.
     pub prometheus: Option<SocketAddr>,
+    /// Whether a sampler of the hardware counters is to come.
+    pub takes_counters: bool,
 }
 
 impl Config {
@@ -65,6 +67,7 @@ impl Config {
             black_box: None,
             announces: false,
             prometheus: None,
+            takes_counters: false,
         }
     }
 }
@@ -121,7 +124,10 @@ impl Agent {
             let (directory, latest) = (black_box::directory(config.places.state()?), Arc::clone(&sampler.latest));
             anyhow::Ok(BlackBox::start(Scribe::new(directory, options, Arc::clone(&history), latest, started_ns))?)
         });
-        let (black_box, registry) = (black_box.transpose()?, Arc::default());
+        let (black_box, registry) = (black_box.transpose()?, Arc::new(Probes::feeding(sampler.counters())));
+        if config.takes_counters {
+            lock(&sampler.counters()).expect_sampler(started_ns);
+        }
         let export = || Exporter::start(&history, Arc::clone(&sampler.latest), Arc::clone(&registry));
         let metrics = scrapes.map(|scrapes| export().map(|exporter| (scrapes, exporter))).transpose()?;
         let (bound, announces) = (listener.address()?, config.announces);

@@ -13,7 +13,7 @@ use crate::files::Root;
 use crate::history::{Cursor, History};
 use crate::intake::{Probe, Probes};
 use crate::sampler::{Publisher, Schedule};
-use crate::{BlackBoxOptions, sensors};
+use crate::{BlackBoxOptions, lock, sensors};
 
 /// See the module.
 pub struct Stepper {
@@ -30,15 +30,20 @@ impl Stepper {
     pub fn new(root: &Path, state: PathBuf, options: BlackBoxOptions, period: Duration, now_ns: u64) -> Self {
         let (history, root) = (Arc::new(History::of_new_run()), Arc::new(Root::new(root)));
         let schedule = Schedule::new(&sensors::ALL, root, period, Some(Publisher::quiet(Arc::clone(&history))), now_ns);
-        let latest = Arc::clone(&schedule.latest);
+        let (latest, counters) = (Arc::clone(&schedule.latest), schedule.counters());
         Self {
             scribe: Scribe::new(black_box::directory(state), options, Arc::clone(&history), latest, now_ns),
             cursors: Log::ALL.map(|log| history.cursor(log, Start::Oldest, 0)),
             history,
+            probes: Arc::new(Probes::feeding(counters)),
             schedule,
-            probes: Arc::default(),
             connections: 0,
         }
+    }
+
+    /// As `serve --counters` does.
+    pub fn expect_sampler(&self, now_ns: u64) {
+        lock(&self.schedule.counters()).expect_sampler(now_ns);
     }
 
     /// Reads the sensors that are due.

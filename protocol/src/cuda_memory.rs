@@ -1,4 +1,4 @@
-//! What a program has allocated through CUDA, and what it could not get.
+//! What a program has allocated through CUDA or OpenCL, and what it could not get.
 //!
 //! Each frame stands alone: it holds levels and running counts, not differences, so a hole or a late start costs only
 //! its own part of the curve.
@@ -66,7 +66,7 @@ pub struct FailedAllocation {
     pub call: String,
     /// What was asked for, if the call names a size.
     pub asked_bytes: Option<u64>,
-    /// The `CUresult`; 2 is out of memory.
+    /// The `CUresult`, of which 2 is out of memory; or OpenCL's error, which is negative as an `i32`.
     pub error: u32,
 }
 

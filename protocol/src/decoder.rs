@@ -7,8 +7,8 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed, Note, Payload,
-    Position, ProcessTable, ReadingsBatch, Remark, Source, cuda_memory, digest, event,
+    ActivityBatch, Begin, Board, Counters, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed, Note,
+    Payload, Position, ProcessTable, ReadingsBatch, Remark, Source, counters, cuda_memory, digest, event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -34,6 +34,8 @@ pub enum Message<'a> {
     Digest(Digest),
     /// A program's allocations.
     CudaMemory(CudaMemory),
+    /// Samples of the hardware counters.
+    Counters(Counters),
     /// The reader fell behind. [`Decoded::lost`] already counts it.
     Missed(Missed),
     /// A recording begins here.
@@ -136,6 +138,7 @@ impl Decoder {
             Kind::DIGEST => Some(Message::Digest(digest::decode(frame)?)),
             Kind::REMARK => Some(Message::Remark(Remark::from_frame(frame)?)),
             Kind::CUDA_MEMORY => Some(Message::CudaMemory(cuda_memory::decode(frame)?)),
+            Kind::COUNTERS => Some(Message::Counters(counters::decode(frame)?)),
             Kind::SOURCE => {
                 let source = Source::from_frame(frame)?;
                 if source.ended {

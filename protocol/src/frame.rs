@@ -74,6 +74,8 @@ impl Kind {
     pub const INVENTORY: Self = Self(20);
     /// A viewer asks for one file of the black box.
     pub const FETCH: Self = Self(21);
+    /// See [`Counters`](crate::Counters).
+    pub const COUNTERS: Self = Self(22);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.

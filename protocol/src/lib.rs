@@ -19,6 +19,7 @@
 mod activity;
 mod changes;
 mod columns;
+mod counters;
 mod cuda_memory;
 mod decoder;
 mod digest;
@@ -48,6 +49,7 @@ pub mod text;
 mod tracing;
 
 pub use activity::{ActivityBatch, ActivityEncoder, Span};
+pub use counters::{CounterColumn, Counters};
 pub use cuda_memory::{CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
 pub use decoder::{Decoded, Decoder, Message};
 pub use digest::{Digest, Period, Sum};

@@ -51,6 +51,10 @@ pub const GPU_CLOCK: &str = "gpu.clock";
 pub const GPU_MEMORY: &str = "gpu.memory";
 /// How many processes hold some of it. A gap means that no process's GPU memory is known.
 pub const GPU_HOLDERS: &str = "gpu.holders";
+/// How the name of each hardware counter begins. As a reading, it is the mean of a second's samples.
+pub const COUNTER_PREFIX: &str = "counter.";
+/// How often the hardware counters are sampled. Its gap says why they are not.
+pub const COUNTERS_RATE: &str = "counters.rate";
 /// How busy the memory controller is at its present clock.
 pub const EMC_LOAD: &str = "emc.load";
 /// An estimate of that, on boards whose counter has no documented unit.

@@ -17,12 +17,26 @@ pub struct Queue {
     pub stream: u32,
 }
 
-/// The shape of a kernel launch.
+impl Queue {
+    const OPENCL: u32 = 1 << 31;
+
+    /// An OpenCL command queue. Its devices are numbered apart from CUDA's, from 2^31 on.
+    pub fn of_opencl(device: u32, queue: u32) -> Self {
+        Self { device: Self::OPENCL | device, context: 0, stream: queue }
+    }
+
+    /// The number of its device among OpenCL's, if it is one of OpenCL's queues.
+    pub fn opencl_device(self) -> Option<u32> {
+        self.device.checked_sub(Self::OPENCL)
+    }
+}
+
+/// The shape of a kernel launch. OpenCL gives only the two sizes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Launch {
-    /// Blocks in x, y and z.
+    /// Blocks in x, y and z; in OpenCL, the global work size.
     pub grid: [u32; 3],
-    /// Threads of a block in x, y and z.
+    /// Threads of a block in x, y and z; in OpenCL, the local work size, or zeros where the driver chose it.
     pub block: [u32; 3],
     /// Registers of each thread.
     pub registers: u16,

@@ -3,7 +3,7 @@
 //! A probe connects to a Unix stream socket and sends a [`ProbeStatus`](crate::ProbeStatus), then more of them,
 //! [`CudaMemory`](crate::CudaMemory), and frames of [`Kind::ACTIVITY`](crate::Kind::ACTIVITY), the first of which starts
 //! a segment. The agent takes the pid from the socket, ends a connection that sends a malformed frame, and sends nothing
-//! but [`SetTracing`](crate::SetTracing).
+//! but [`SetTracing`](crate::SetTracing). The counter sampler sends [`Counters`](crate::Counters) alone.
 
 use std::path::PathBuf;
 

@@ -20,7 +20,7 @@ fn the_golden_recording_gives_the_same_report() {
     assert_eq!(report["unavailable"], json!({"emc.load": "needs root: start the agent with sudo"}));
     assert_eq!(
         report["lost"],
-        json!({"kernels": 12, "readings": 0, "unknown_frames": 0, "malformed_frames": 0, "damaged_bytes": 0})
+        json!({"kernels": 12, "readings": 0, "counter_samples": 0, "unknown_frames": 0, "malformed_frames": 0, "damaged_bytes": 0})
     );
 
     let text = output_of(rig.laptop(&["report"]).arg(&file));
@@ -91,6 +91,20 @@ fn a_real_graph_run_and_a_real_failed_allocation_read_as_their_programs_made_the
     {
         assert!(text.contains(line), "{text}");
     }
+}
+
+/// What `tests/gpu/loads.py` did, in this order.
+#[test]
+fn real_counters_tell_a_tensor_product_a_plain_one_and_one_spinning_block_apart() {
+    let (rig, file) = (Rig::new(ORIN), asset("fixtures/counters.mcap"));
+    let report = rig.report(&file);
+    let are_high = |word: &str| {
+        let mut kernels = report["kernels"].as_array().unwrap().iter();
+        let means = &kernels.find(|it| it["name"].as_str().unwrap().contains(word)).unwrap()["counters"]["means"];
+        ["counter.sm_active", "counter.tensor_active"].map(|name| means[name].as_f64().unwrap() > 50.0)
+    };
+    assert_eq!(["nvjet", "gemm", "spin"].map(are_high), [[true, true], [true, false], [false, false]]);
+    assert!(output_of(rig.laptop(&["report"]).arg(&file)).contains("Tensor cores"));
 }
 
 #[test]

@@ -28,6 +28,7 @@ from rig import (
     Word,
     build_workload,
     counts,
+    cpu_s,
     machine,
     output_of,
 )
@@ -122,11 +123,6 @@ def times(workload: str) -> None:
         is_other_program = name == "torch.profiler" and workload != "resnet50"
         added = "" if is_other_program else round((rss_bytes[name] - rss_bytes["untraced"]) / MIB)
         print(f"| {name} | {mean_us:.2f} | {ratio(sets, name, 'untraced')} | {ratio(sets, name, 'floor')} | {added} |")
-
-
-def cpu_s(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def soak() -> None:

@@ -1,6 +1,7 @@
 """Traces real programs on a real NVIDIA GPU, and holds the reports to what the programs know.
 
-Needs nvcc, PyTorch with torchvision, JAX, and `cargo build --release --workspace`. Each --cupti adds a libcupti to try.
+Needs nvcc, ncu, PyTorch with torchvision, JAX, PoCL, ocl-icd with its headers, and
+`cargo build --release --workspace`. Each --cupti adds a libcupti to try.
 The recordings of some checks are left in OUTPUT; tests/fixtures has copies.
 """
 
@@ -19,6 +20,7 @@ from functools import partial
 from pathlib import Path
 
 import answers
+import counters
 from rig import (
     HERE,
     MIB,
@@ -306,6 +308,7 @@ def main() -> int:
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
     alone = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges]
     alone += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals, *answers.CHECKS]
+    alone += counters.CHECKS
     passed = []
     for checks, threads in [(shared, 6), ({check.__name__: check for check in alone}, 1)]:
         chosen = [name for name in checks if not arguments.only or any(word in name for word in arguments.only)]

@@ -1,4 +1,4 @@
-"""What check.py and bench.py share: the real binaries, each set with an agent and a directory of its own."""
+"""What the checks and the benchmarks share: the real binaries, each set with an agent and a directory of its own."""
 
 import atexit
 import json
@@ -40,6 +40,22 @@ def output_of(*command: Word, env: dict[str, str] | None = None) -> str:
 
 def build_workload(output: Path, *flags: str) -> None:
     output_of("nvcc", "-O2", "-arch=native", *flags, "-o", output, HERE / "workload.cu", "-lcuda")
+
+
+def build_opencl_program(output: Path) -> None:
+    """With the system's loader, since CUDA's has no layers."""
+    directory = f"/usr/lib/{output_of('cc', '-print-multiarch').strip()}"
+    loader = (f"{directory}/libOpenCL.so.1", f"-Wl,--disable-new-dtags,-rpath,{directory}")
+    output_of("cc", "-O2", "-pthread", "-o", output, HERE / "../opencl/program.c", *loader)
+
+
+def children(pid: int) -> list[int]:
+    return [int(child) for child in output_of("pgrep", "--parent", pid).split()]
+
+
+def cpu_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def machine() -> str:
@@ -104,6 +120,14 @@ class Rig:
         self.ticket = output_of(*self.agent, "ticket").strip()
         return agent
 
+    def serve_counters(self) -> subprocess.Popen[str]:
+        agent = self.serve("--counters")
+        wait_until(lambda: "counter.sm_active" in self.status()["metrics"])
+        return agent
+
+    def status(self) -> Json:
+        return json.loads(output_of(*self.agent, "status", "--json"))
+
     def variables(self, *flags: str) -> dict[str, str]:
         return dict(line.split("=", 1) for line in output_of(*self.agent, "env", *flags).splitlines())
 
@@ -117,7 +141,7 @@ class Rig:
             time.sleep(1)
             recorder.terminate()
             recorder.wait()
-            return self.report(path) | {"file_bytes": path.stat().st_size}
+            return self.report(path) | {"path": path, "file_bytes": path.stat().st_size}
 
         return stop
 
@@ -152,3 +176,15 @@ class Rig:
 
     def report(self, path: Path, *flags: str) -> Json:
         return json.loads(output_of(self.binaries / "tegralens", "report", "--json", path, *flags))
+
+
+class Loads:
+    """A running loads.py."""
+
+    def __init__(self, rig: Rig, env: dict[str, str]) -> None:
+        self.process = rig.start(sys.executable, HERE / "loads.py", env=env)
+
+    def run(self, name: str, seconds: float) -> float:
+        """Gives the milliseconds of one."""
+        print(name, seconds, file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())["ms"]

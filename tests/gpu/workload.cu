@@ -319,6 +319,14 @@ static void leak(long leaked_kib, long) {
     say("mib_per_hour", frames * leaked_kib / 1024.0 * 3600 / (now_s() - start_s));
 }
 
+// Each kernel keeps `count` multiprocessors busy for about 4 ms, and then the GPU rests for as long.
+static void blocks(long count, long seconds) {
+    for (double start_s = now_s(); now_s() < start_s + seconds; usleep(4000)) {
+        spin<<<count, 32>>>(8000000);
+        CHECK(cudaDeviceSynchronize());
+    }
+}
+
 int main(int count, char **arguments) {
     std::map<std::string, void (*)(long, long)> workloads = {
         {"launches", storm<launch_turn>}, {"launch-turns", turns<launch_turn>},
@@ -328,7 +336,7 @@ int main(int count, char **arguments) {
         {"occupancy", occupancy},         {"forks", forks},
         {"threads", threads},             {"resets", resets},
         {"names", names},                 {"killed", killed},
-        {"leak", leak},
+        {"leak", leak},                   {"blocks", blocks},
     };
     workloads.at(arguments[1])(count > 2 ? atol(arguments[2]) : 0, count > 3 ? atol(arguments[3]) : 0);
     say("rss_bytes", rss_bytes());

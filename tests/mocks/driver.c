@@ -1,6 +1,8 @@
 // Stands in for libcuda.so.1 on an AGX Orin: CUDA 10.2, or what MOCK_DRIVER_VERSION says.
 #include <stdlib.h>
 
+int cuInit(unsigned flags) { return 0; }
+
 int cuDriverGetVersion(int *version) {
     *version = getenv("MOCK_DRIVER_VERSION") ? atoi(getenv("MOCK_DRIVER_VERSION")) : 10020;
     return 0;

@@ -68,9 +68,9 @@ pub(crate) struct Allocations {
 }
 
 impl Allocations {
-    /// Starts afresh. `is_late` says that the program may hold memory already.
-    pub(crate) fn restart(&mut self, is_late: bool) {
-        let next = CudaMemory { is_partial: is_late, failed: self.next.failed, ..CudaMemory::default() };
+    /// Starts afresh in a program that may hold memory already.
+    pub(crate) fn restart(&mut self) {
+        let next = CudaMemory { is_partial: true, failed: self.next.failed, ..CudaMemory::default() };
         *self = Self { next, ..Self::default() };
     }
 

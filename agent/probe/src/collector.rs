@@ -123,7 +123,7 @@ impl Collector {
         self.outbox.encoder.push(operation, *start_ns, *end_ns, *correlation);
     }
 
-    fn push_and_make_room(&mut self, execution: &Execution) {
+    pub(crate) fn push_and_make_room(&mut self, execution: &Execution) {
         self.push(execution);
         if self.outbox.encoder.is_full() {
             self.seal();
@@ -142,6 +142,15 @@ impl Collector {
         };
         let operation = Operation { queue: Queue::default(), graph: 0, work };
         self.push_and_make_room(&Execution { operation, start_ns, end_ns, correlation });
+    }
+
+    /// What `push` adds has no part in a burst's weight, and so gets frames of its own.
+    pub(crate) fn take_unsampled(&mut self, lost: u64, push: impl FnOnce(&mut Self)) {
+        let is_sampled = self.scale.is_some();
+        is_sampled.then(|| self.seal());
+        self.outbox.encoder.count_lost(lost);
+        push(self);
+        is_sampled.then(|| self.seal());
     }
 
     pub(crate) fn fold_graphs(&mut self, is_wanted: bool) {

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
@@ -99,7 +99,7 @@ fn open(candidates: &[PathBuf]) -> Result<&'static Library, String> {
 }
 
 fn mapped_library() -> Option<PathBuf> {
-    discovery::library_among(String::from_utf8_lossy(&std::fs::read("/proc/self/maps").ok()?).lines())
+    library_among(String::from_utf8_lossy(&std::fs::read("/proc/self/maps").ok()?).lines())
 }
 
 /// Some releases report success under a newer driver, and then crash the program, with no code of ours in it.
@@ -296,4 +296,24 @@ unsafe extern "C" fn complete_buffer(_: *mut c_void, _stream: u32, start: *mut u
         buffers::BUFFERS.keep_spare(words);
         Some(())
     });
+}
+
+/// The first libcupti among lines that end in a path.
+fn library_among<'a>(lines: impl Iterator<Item = &'a str>) -> Option<PathBuf> {
+    let mut paths = lines.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    // Wheels may rename it, as in libcupti-ae79a72e.so.12.
+    paths
+        .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti")))
+        .map(Path::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_programs_own_copy_is_found_even_in_a_path_with_spaces() {
+        let maps = "1-2 r-xp 0 fe:00 7 /opt/libcupti/libc.so.6\n3-4 rw-p 0 00:00 0 [heap]\n5-6 r--p 0 fe:00 9   /my venv/libcupti.so.12\n";
+        assert_eq!(library_among(maps.lines()), Some("/my venv/libcupti.so.12".into()));
+    }
 }

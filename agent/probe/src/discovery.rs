@@ -51,15 +51,6 @@ pub(crate) fn not_found(fault: Option<String>) -> String {
     )
 }
 
-/// The first libcupti among lines that end in a path.
-pub(crate) fn library_among<'a>(lines: impl Iterator<Item = &'a str>) -> Option<PathBuf> {
-    let mut paths = lines.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    // Wheels may rename it, as in libcupti-ae79a72e.so.12.
-    paths
-        .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti")))
-        .map(Path::to_owned)
-}
-
 fn libraries_in_toolkit(toolkit: &Path) -> Vec<PathBuf> {
     let targets = entries_starting(&toolkit.join("targets"), "").into_iter().map(|target| target.join("lib"));
     let directories = targets.chain([toolkit.join("lib64"), toolkit.join("extras/CUPTI/lib64")]);
@@ -83,12 +74,6 @@ mod tests {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, "").unwrap();
         path
-    }
-
-    #[test]
-    fn the_programs_own_copy_is_found_even_in_a_path_with_spaces() {
-        let maps = "1-2 r-xp 0 fe:00 7 /opt/libcupti/libc.so.6\n3-4 rw-p 0 00:00 0 [heap]\n5-6 r--p 0 fe:00 9   /my venv/libcupti.so.12\n";
-        assert_eq!(library_among(maps.lines()), Some("/my venv/libcupti.so.12".into()));
     }
 
     #[test]

@@ -5,44 +5,52 @@ use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::Ordering;
 
+use crate::tracer::TRACER;
 use crate::worker::{self, Worker};
-use crate::{IS_FORKED, courier, guarded};
+use crate::{IS_FORKED, courier, guarded, lock};
 
 /// Called by the CUDA driver while it starts. It always reports success: the program must run, traced or not.
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub(crate) extern "C" fn InitializeInjection() -> c_int {
-    static STARTED: Once = Once::new();
-    guarded(|| STARTED.call_once(start));
+    guarded(|| start(true));
     1
 }
 
-fn start() {
-    // SAFETY: the handler is a plain function, and this library is never unmapped.
-    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
-    let worker = Worker::start();
-    if without_signals(|| worker.spawn()) {
-        // SAFETY: as above. It comes after CUPTI has loaded, so that it runs before CUPTI's own handlers.
-        unsafe { libc::atexit(at_exit) };
+/// A program may start OpenCL and then CUDA, as PoCL does, or the other way round.
+pub(crate) fn start(is_cuda: bool) {
+    static STARTED: Once = Once::new();
+
+    let mut is_first = false;
+    STARTED.call_once(|| {
+        is_first = true;
+        // SAFETY: the handler is a plain function, and this library is never unmapped.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+        let worker = Worker::start(is_cuda);
+        without_signals(|| worker.spawn());
+    });
+    if !is_first {
+        lock(&TRACER).note_start(is_cuda);
     }
+    finish_before_libraries();
 }
 
-/// Handlers run last to first. CUPTI that is loaded later registers its own, and must not go while the worker uses it.
-pub(crate) fn finish_before_cupti() {
-    // SAFETY: as in `start`. The handler does nothing the second time.
+/// Exit handlers run last to first. A library that has just loaded has registered its own, and must not go while the
+/// worker uses it.
+pub(crate) fn finish_before_libraries() {
+    // SAFETY: the handler is a plain function, which does nothing the second time, and this library is never unmapped.
     unsafe { libc::atexit(at_exit) };
 }
 
 /// The program may block signals in its own threads in order to wait for them. Ours must not take them instead.
-fn without_signals(spawn: impl FnOnce() -> bool) -> bool {
+fn without_signals(spawn: impl FnOnce()) {
     // SAFETY: zeroed signal sets are valid, and this thread's mask is put back as it was.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&raw mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let is_spawned = spawn();
+        spawn();
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
-        is_spawned
     }
 }
 

@@ -1,9 +1,10 @@
-//! The library that CUDA loads into a traced program. Internal to tegralens.
+//! The library that CUDA and OpenCL load into a traced program. Internal to tegralens.
 //!
 //! The driver calls [`inject::InitializeInjection`] when `CUDA_INJECTION64_PATH` names this file. One thread, the
 //! [`worker`], then sets CUPTI up for the mode ([`tracer`]) and takes frames to the agent ([`courier`]). Data comes
 //! three ways: CUPTI's [`records`] into the [`collector`], CUPTI's [`callbacks`], and [`nvtx`]. The last two run on
-//! the program's threads, which only ever leave a note in the [`inbox`] or in [`allocations`].
+//! the program's threads, which only ever leave a note in the [`inbox`] or in [`allocations`]. The
+//! [`opencl`] layer is a second way in, which starts the same worker.
 //!
 //! No thread of the program waits for the agent, and no lock is held across a call that can call back.
 
@@ -20,6 +21,7 @@ mod graphs;
 mod inbox;
 mod inject;
 mod nvtx;
+mod opencl;
 mod outbox;
 mod ranges;
 mod records;

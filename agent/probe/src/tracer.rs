@@ -4,6 +4,7 @@
 //! about half of that cost stays with each launch until the program ends.
 
 use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
 
 use tegralens_protocol::{TraceMode, Tracing, probe_socket};
 
@@ -11,7 +12,7 @@ use crate::allocations::ALLOCATIONS;
 use crate::collector::COLLECTOR;
 use crate::cupti::{Cupti, Subscription};
 use crate::sampling::{Bursts, Scale};
-use crate::{callbacks, clock, discovery, inject, lock, ranges, records};
+use crate::{callbacks, clock, discovery, inject, lock, opencl, ranges, records};
 
 /// CUPTI 11.8, the oldest that was seen to number launches while it does not trace them.
 const FIRST_VERSION_THAT_COUNTS_ON: u32 = 18;
@@ -70,10 +71,16 @@ impl Attached {
     }
 }
 
+/// The worker's, but for the moments in which CUDA and OpenCL start. No callback takes it.
+pub(crate) static TRACER: LazyLock<Mutex<Tracer>> = LazyLock::new(|| Mutex::new(Tracer::new()));
+
 pub(crate) struct Tracer {
     pub(crate) tracing: Tracing,
+    /// Why CUDA cannot be traced.
     pub(crate) problem: Option<String>,
-    pub(crate) notes: Vec<&'static str>,
+    notes: Vec<&'static str>,
+    /// Until CUDA starts, CUPTI is left alone.
+    has_cuda: bool,
     shares_cupti: bool,
     root: PathBuf,
     libraries: Vec<PathBuf>,
@@ -84,11 +91,12 @@ pub(crate) struct Tracer {
 
 impl Tracer {
     /// Reads the environment, which the worker's thread may not.
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         Self {
             tracing: Tracing::default(),
             problem: None,
             notes: Vec::new(),
+            has_cuda: false,
             shares_cupti: std::env::var_os(probe_socket::SHARE_VARIABLE).is_some_and(|value| value == "1"),
             root: std::env::var_os(probe_socket::ROOT_VARIABLE).unwrap_or_else(|| "/".into()).into(),
             libraries: discovery::library_candidates(),
@@ -98,11 +106,36 @@ impl Tracer {
     }
 
     pub(crate) fn is_dormant(&self) -> bool {
-        self.attached.is_none() && self.draining.is_none()
+        self.attached.is_none() && self.draining.is_none() && !self.traces_opencl()
+    }
+
+    fn traces_opencl(&self) -> bool {
+        opencl::is_in_use() && self.tracing.mode != TraceMode::Off
+    }
+
+    /// Why nothing is traced, if that is so, and sentences on what is.
+    pub(crate) fn problem_and_notes(&self) -> (Option<String>, Vec<String>) {
+        let (of_cuda, of_all) = if self.traces_opencl() { (&self.problem, &None) } else { (&None, &self.problem) };
+        let of_cuda = of_cuda.iter().map(|problem| format!("OpenCL is traced, but CUDA is not: {problem}."));
+        (of_all.clone(), of_cuda.chain(self.notes.iter().map(|&note| note.to_owned())).chain(opencl::notes()).collect())
+    }
+
+    /// CUPTI is set up on the driver's thread, since the program's first kernel may follow at once.
+    pub(crate) fn note_start(&mut self, is_cuda: bool) {
+        if is_cuda && !std::mem::replace(&mut self.has_cuda, true) && self.problem.is_none() {
+            self.switch_to(self.tracing, true);
+        }
+        self.share_state();
+    }
+
+    fn share_state(&self) {
+        ranges::record(self.tracing.sees_ranges() && (self.problem.is_none() || self.traces_opencl()));
+        opencl::record(self.tracing.mode, self.attached.is_some());
     }
 
     pub(crate) fn follows_memory(&self) -> bool {
-        self.attached.as_ref().is_some_and(|attached| attached.has_memory_records || attached.subscription.is_some())
+        self.traces_opencl()
+            || self.attached.as_ref().is_some_and(|it| it.has_memory_records || it.subscription.is_some())
     }
 
     pub(crate) fn bursts(&self) -> Option<&Bursts> {
@@ -111,12 +144,16 @@ impl Tracer {
 
     /// `is_early` says that CUDA is only starting.
     pub(crate) fn switch_to(&mut self, tracing: Tracing, is_early: bool) {
+        if !is_early && self.tracing.mode == TraceMode::Off {
+            lock(&ALLOCATIONS).restart();
+        }
         (self.tracing, self.notes) = (tracing, Vec::new());
-        self.problem = (tracing.mode != TraceMode::Off).then(|| self.set_up(tracing.mode, is_early).err()).flatten();
+        let needs_cupti = self.has_cuda && tracing.mode != TraceMode::Off;
+        self.problem = needs_cupti.then(|| self.set_up(tracing.mode, is_early).err()).flatten();
         if tracing.mode == TraceMode::Off || self.problem.is_some() {
             self.detach();
         }
-        ranges::record(tracing.sees_ranges() && self.problem.is_none());
+        self.share_state();
     }
 
     fn attach(&mut self, is_early: bool) -> Result<Attached, String> {
@@ -129,7 +166,9 @@ impl Tracer {
         cupti.take_records(is_early)?;
         let has_own_clock = cupti.reads_own_clock();
         lock(&COLLECTOR).has_own_clock = has_own_clock;
-        lock(&ALLOCATIONS).restart(!is_early);
+        if !is_early {
+            lock(&ALLOCATIONS).restart();
+        }
         self.draining = None;
         let mut attached = Attached {
             cupti,
@@ -142,7 +181,7 @@ impl Tracer {
         };
         attached.has_memory_records = attached.trace_memory(true);
         if is_loaded_late {
-            inject::finish_before_cupti();
+            inject::finish_before_libraries();
         }
         Ok(attached)
     }
@@ -184,7 +223,7 @@ impl Tracer {
             attached.trace_whole_graphs(false, false);
             drop((attached.trace_gpu(false), attached.subscription.take()));
             attached.trace_memory(false);
-            lock(&ALLOCATIONS).restart(true);
+            lock(&ALLOCATIONS).restart();
             self.draining = Some((attached, clock::monotonic_ns() + DRAIN_NS));
         }
     }
@@ -195,9 +234,9 @@ impl Tracer {
         self.draining.take_if(|(attached, until_ns)| clock::monotonic_ns() > *until_ns || is_displaced(attached));
         if self.attached.take_if(is_displaced).is_some() {
             (self.problem, self.notes) = (Some(DISPLACED.to_owned()), Vec::new());
-            ranges::record(false);
+            self.share_state();
         }
-        if self.is_dormant() {
+        if self.attached.is_none() && self.draining.is_none() {
             clock::align();
         }
     }

@@ -14,8 +14,9 @@ use crate::clock::{monotonic_ns, thread_cpu_ns};
 use crate::collector::COLLECTOR;
 use crate::courier::Courier;
 use crate::inbox::{self, Note};
+use crate::opencl::{self, Harvester};
 use crate::outbox::Route;
-use crate::tracer::Tracer;
+use crate::tracer::TRACER;
 use crate::{driver, guarded, lock};
 
 /// With half of it for a buffer to fill, this sets how late a kernel reaches the viewer, and how much a killed program
@@ -57,24 +58,29 @@ pub(crate) fn hurry() {
 
 /// Has the worker send what is left. It flushes, and not the caller: so the wait has a limit even if CUPTI hangs.
 pub(crate) fn finish() {
-    if !IS_EXITING.swap(true, Ordering::Relaxed) {
+    if has_started() && !IS_EXITING.swap(true, Ordering::Relaxed) {
         hurry();
         drop(IS_DONE.1.wait_timeout_while(lock(&IS_DONE.0), Duration::from_nanos(2 * EXIT_PATIENCE_NS), |done| !*done));
     }
 }
 
-/// What the environment asks for.
+/// What the environment asks for. Who sets `OPENCL_LAYERS` alone wants to see kernels.
 pub(crate) fn first_tracing() -> Result<Tracing, String> {
     let word = std::env::var_os(probe_socket::MODE_VARIABLE).filter(|word| !word.is_empty());
-    let mode = word.map_or(Ok(TraceMode::Memory), |word| word.to_string_lossy().parse());
+    let default = if opencl::is_in_use() { TraceMode::Kernels } else { TraceMode::Memory };
+    let mode = word.map_or(Ok(default), |word| word.to_string_lossy().parse());
     Ok(Tracing {
         mode: mode.map_err(|advice| format!("{} names no mode: {advice}", probe_socket::MODE_VARIABLE))?,
         nvtx: std::env::var_os(probe_socket::NVTX_VARIABLE).is_some_and(|value| value == "1"),
     })
 }
 
+fn is_gathering(now_ns: u64) -> bool {
+    lock(&TRACER).bursts().is_some_and(|bursts| bursts.is_gathering(now_ns))
+}
+
 pub(crate) struct Worker {
-    tracer: Tracer,
+    harvester: Harvester,
     couriers: [Courier; 2],
     status: ProbeStatus,
     /// The last that all listeners were sent.
@@ -87,23 +93,24 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// Sets CUPTI up on the driver's thread, since the program's first kernel may follow at once.
-    pub(crate) fn start() -> Self {
+    pub(crate) fn start(is_cuda: bool) -> Self {
         let program = std::fs::read("/proc/self/comm").unwrap_or_default();
         let program = String::from_utf8_lossy(&program).trim_end_matches('\n').to_owned();
-        let mut tracer = Tracer::new();
+        let mut tracer = lock(&TRACER);
         match first_tracing() {
             Ok(tracing) => tracer.switch_to(tracing, true),
             Err(problem) => tracer.problem = Some(problem),
         }
+        tracer.note_start(is_cuda);
         // `run` tells of it itself.
         if let Some(problem) =
             tracer.problem.as_ref().filter(|_| std::env::var_os(probe_socket::RUN_SOCKET_VARIABLE).is_none())
         {
             drop(writeln!(std::io::stderr(), "tegralens: not tracing {}: {problem}", text::printable(&program)));
         }
+        drop(tracer);
         let mut worker = Self {
-            tracer,
+            harvester: Harvester::default(),
             couriers: [Route::Agent, Route::Run].map(Courier::new),
             status: ProbeStatus { program, ..ProbeStatus::default() },
             told: ProbeStatus::default(),
@@ -117,8 +124,8 @@ impl Worker {
         worker
     }
 
-    /// Says whether there was a thread to be had.
-    pub(crate) fn spawn(mut self) -> bool {
+    /// Without a thread to be had, nothing is sent.
+    pub(crate) fn spawn(mut self) {
         let run = move || {
             IS_WORKER.set(true);
             guarded(|| self.run());
@@ -128,29 +135,33 @@ impl Worker {
             IS_DONE.1.notify_all();
         };
         let spawned = std::thread::Builder::new().name("tegralens".into()).spawn(run);
-        spawned.is_ok_and(|handle| THREAD.set(handle.thread().clone()).is_ok())
+        spawned.into_iter().for_each(|handle| drop(THREAD.set(handle.thread().clone())));
     }
 
     fn run(&mut self) {
         let mut flush_ns = monotonic_ns() + FLUSH_PERIOD_NS;
         while !IS_EXITING.load(Ordering::Relaxed) {
             let now_ns = monotonic_ns();
-            self.tracer.yield_if_displaced();
-            self.tracer.advance_bursts(now_ns);
+            lock(&TRACER).yield_if_displaced();
+            lock(&TRACER).advance_bursts(now_ns);
             self.take_notes();
+            if !is_gathering(now_ns) {
+                self.harvester.harvest(false);
+            }
             if now_ns >= flush_ns {
                 self.collect(false);
                 self.obey();
                 self.tell_status();
-                flush_ns = now_ns + if self.tracer.is_dormant() { DORMANT_PERIOD_NS } else { FLUSH_PERIOD_NS };
+                flush_ns = now_ns + if lock(&TRACER).is_dormant() { DORMANT_PERIOD_NS } else { FLUSH_PERIOD_NS };
             }
             let retry_ns = self.deliver().then(|| monotonic_ns() + RETRY_NS);
-            let burst_ns = self.tracer.bursts().map(|bursts| bursts.next_switch_ns);
+            let burst_ns = lock(&TRACER).bursts().map(|bursts| bursts.next_switch_ns);
             let wake_ns = [retry_ns, burst_ns].into_iter().flatten().fold(flush_ns, u64::min);
             std::thread::park_timeout(Duration::from_nanos(wake_ns.saturating_sub(monotonic_ns())));
         }
-        self.tracer.yield_if_displaced();
+        lock(&TRACER).yield_if_displaced();
         self.take_notes();
+        self.harvester.harvest(true);
         self.collect(true);
         self.tell_status();
         let deadline_ns = monotonic_ns() + EXIT_PATIENCE_NS;
@@ -167,17 +178,19 @@ impl Worker {
     }
 
     fn collect(&mut self, is_last: bool) {
-        let dropped = self.tracer.flush(is_last);
+        let dropped = lock(&TRACER).flush(is_last);
         BUFFERS.adapt_size();
         let now_ns = monotonic_ns();
         let is_repeat_due = now_ns >= self.repeated_ns + REPEAT_PERIOD_NS;
         let is_level_due = std::mem::take(&mut self.has_new_listener) || is_repeat_due || is_last;
-        let memory = self.tracer.follows_memory().then(|| lock(&ALLOCATIONS).take(now_ns, is_level_due)).flatten();
+        let (may_seal, is_dormant) = (is_last || !is_gathering(now_ns), lock(&TRACER).is_dormant());
+        let follows_memory = lock(&TRACER).follows_memory();
+        let memory = follows_memory.then(|| lock(&ALLOCATIONS).take(now_ns, is_level_due)).flatten();
 
         let mut collector = lock(&COLLECTOR);
         collector.outbox.encoder.count_lost(dropped);
         collector.end_quiet_graphs(if is_last { u64::MAX } else { now_ns });
-        if is_last || !self.tracer.bursts().is_some_and(|bursts| bursts.is_gathering(now_ns)) {
+        if may_seal {
             collector.seal();
         }
         if let Some(Ok(frame)) = memory.map(|memory| memory.to_frame(now_ns)) {
@@ -191,16 +204,15 @@ impl Worker {
                     as u32,
                 cpu_ppm: (u128::from(used_ns) * 1_000_000 / period_ns) as u32,
             };
-            (self.status.cost, self.repeated_ns, self.cpu_ns) =
-                (Some(cost).filter(|_| !self.tracer.is_dormant()), now_ns, cpu_ns);
+            (self.status.cost, self.repeated_ns, self.cpu_ns) = (Some(cost).filter(|_| !is_dormant), now_ns, cpu_ns);
         }
     }
 
     fn obey(&mut self) {
         let [from_agent, _] = self.couriers.each_mut().map(Courier::take_order);
-        if let Some(tracing) = from_agent.filter(|&asked| asked != self.tracer.tracing || self.tracer.problem.is_some())
-        {
-            self.tracer.switch_to(tracing, false);
+        let mut tracer = lock(&TRACER);
+        if let Some(tracing) = from_agent.filter(|&asked| asked != tracer.tracing || tracer.problem.is_some()) {
+            tracer.switch_to(tracing, false);
             let mut collector = lock(&COLLECTOR);
             (collector.records, collector.foreign_cpu_ns) = (0, 0);
             (self.status.cost, self.repeated_ns, self.cpu_ns) = (None, monotonic_ns(), thread_cpu_ns());
@@ -210,8 +222,9 @@ impl Worker {
 
     fn tell_status(&mut self) {
         let status = &mut self.status;
-        (status.tracing, status.problem) = (self.tracer.tracing, self.tracer.problem.clone());
-        status.notes = self.tracer.notes.iter().map(|&note| note.to_owned()).collect();
+        let tracer = lock(&TRACER);
+        (status.tracing, (status.problem, status.notes)) = (tracer.tracing, tracer.problem_and_notes());
+        drop(tracer);
         status.contexts = lock(&ALLOCATIONS).contexts();
         // A context or a record proves that the driver has started.
         let last_device = lock(&COLLECTOR).last_device.max(status.contexts.iter().map(|context| context.device).max());

@@ -114,7 +114,9 @@ impl Kernels {
                 continue;
             }
             joined.extend(frame.starts_segment().then_some(frame.source()));
-            if frame.kind() == Kind::SOURCE || frame.kind() == Kind::ACTIVITY && joined.contains(&frame.source()) {
+            if [Kind::SOURCE, Kind::COUNTERS].contains(&frame.kind())
+                || frame.kind() == Kind::ACTIVITY && joined.contains(&frame.source())
+            {
                 spent_bytes += bytes;
                 frames.push(frame);
             }

@@ -1,6 +1,7 @@
 //! The board's command line.
 
 mod child;
+mod counters;
 mod env;
 mod install;
 mod probe_file;
@@ -71,6 +72,11 @@ enum Command {
     Env(env::Env),
     /// List the programs that have the probe loaded, or change what they record
     Trace(trace::Trace),
+    /// Say how many passes some of the GPU's hardware counters take, and why; no GPU is needed
+    Passes(counters::Passes),
+    /// What `serve --counters` and the unit tegralens-counters start.
+    #[command(hide = true)]
+    SampleCounters(counters::Sample),
     /// Install or upgrade this program as a systemd service, and start it; if that fails, all is put back
     Install(install::Install),
     /// Remove the service and its program. The key and the black box stay
@@ -133,6 +139,8 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
         Command::Run(run) => return run.execute(&places, &root).map(child::exit_like),
         Command::Env(env) => write!(stdout, "{}", env.text(&places, &root)?)?,
         Command::Trace(trace) => trace.execute(&places, &mut stdout)?,
+        Command::Passes(passes) => passes.execute(&root, &mut stdout)?,
+        Command::SampleCounters(sample) => return sample.execute(&places, &root),
         Command::Install(_) | Command::Uninstall(_) if has_own_root || places.chosen_runtime().is_some() => {
             anyhow::bail!("the service has its own places. Leave out --root, --state-dir and TEGRALENS_RUNTIME_DIR")
         }

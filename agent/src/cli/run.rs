@@ -5,14 +5,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{TraceMode, probe_socket};
 
 use super::child::{self, Signals};
 use super::say;
 use super::sudo::{self, Caller};
-use super::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION};
+use super::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION, OPENCL_LAYERS};
 use crate::places::Places;
 use crate::preflight::Preflight;
 use crate::witness::Witness;
@@ -52,7 +52,10 @@ impl Run {
         let signals = Signals::hold()?;
         let caller =
             self.caller.as_deref().map(Caller::ask).transpose().context("cannot get the caller's environment")?;
-        let variables = variables::for_probe(places, root, self.trace, &self.extras)?;
+        let mut variables = variables::for_probe(places, root, self.trace, &self.extras)?;
+        let of_caller = caller.iter().flat_map(|it| &it.environment).find(|(name, _)| name == OPENCL_LAYERS);
+        let layers = of_caller.map(|(_, layers)| layers.clone()).or_else(|| std::env::var_os(OPENCL_LAYERS));
+        variables::keep_layers(&mut variables, &layers.unwrap_or_default());
         let output = self.output.as_deref().map(|path| self.draft(path, caller.as_ref())).transpose()?;
         let witness = Witness::start(root, output.as_ref().map(|draft| draft.as_file().try_clone()).transpose()?)?;
 
@@ -87,10 +90,14 @@ impl Run {
     fn check(&self, root: &Path, is_elevating: bool) -> anyhow::Result<()> {
         let preflight = Preflight::check(root);
         if let Some(problem) = preflight.privilege_problem().filter(|_| !is_elevating && self.trace != TraceMode::Off) {
-            bail!(problem);
+            ensure!(matches!(preflight.opencl_loader, Some(Ok(_))), problem);
+            say(&format!("only OpenCL is traced: for CUDA, {problem}."));
         }
         if let Err(problem) = preflight.library {
-            say(&format!("{}. Until then, only a program that brings its own is traced.", printable(&problem)));
+            say(&format!("{}. Until then, CUDA is traced only in a program that brings its own.", printable(&problem)));
+        }
+        if let Some(Err(problem)) = preflight.opencl_loader {
+            say(&format!("{}.", printable(&problem)));
         }
         for name in [CUDA_INJECTION, NVTX_INJECTION] {
             if std::env::var_os(name)

@@ -8,25 +8,36 @@ use std::path::PathBuf;
 
 use tegralens_link::DEFAULT_PORT;
 
+use super::counters;
 use super::settings::{self, ALL_ADDRESSES, Settings};
+use crate::counters::supervisor;
 use crate::places::Places;
 use crate::{Agent, BlackBoxOptions, Config, DEFAULT_RATE_HZ};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("sized").multiple(true))]
+#[command(group = clap::ArgGroup::new("sized").multiple(true), group = clap::ArgGroup::new("counted").multiple(true))]
 pub(super) struct Serve {
     #[command(flatten)]
     settings: Settings,
     /// Read these flags from a file of lines such as `rate = 20`. A flag that is given beats the file
-    #[arg(long, value_name = "FILE", group = "sized")]
+    #[arg(long, value_name = "FILE", groups = ["sized", "counted"])]
     config: Option<PathBuf>,
+    /// For the service, whose sampler is a unit of its own.
+    #[arg(long, hide = true)]
+    sampler_is_a_unit: bool,
 }
 
 impl Serve {
     pub(super) fn execute(self, places: Places, root: PathBuf, stdout: &mut Stdout) -> anyhow::Result<()> {
         let from_file = self.config.map(|path| anyhow::Ok(Settings::parse(&settings::read_text(&path)?, &path)?));
+        // A service must go on whatever its file asks for, so there the sampler refuses.
+        if let Some(wanted) = self.settings.counters.as_ref().filter(|wanted| !wanted.is_default()) {
+            counters::refuse_several_passes(&root, wanted)?;
+        }
         let settings = self.settings.or(from_file.transpose()?.unwrap_or_default());
         let (rate_hz, keeps_all_kernels) = (settings.rate.unwrap_or(DEFAULT_RATE_HZ), settings.black_box_all_kernels);
+        let sampler = settings.counters.as_ref().filter(|_| !self.sampler_is_a_unit);
+        let sampler = sampler.map(|wanted| counters::sampler_command(&places, &root, wanted, settings.counter_rate));
         let agent = Agent::start(&Config {
             root,
             places,
@@ -36,7 +47,9 @@ impl Serve {
             black_box: settings.black_box.map(|size_bytes| BlackBoxOptions { size_bytes, keeps_all_kernels }),
             announces: settings.announce,
             prometheus: settings.prometheus,
+            takes_counters: settings.counters.is_some(),
         })?;
+        sampler.map(supervisor::keep_running).transpose()?;
         eprintln!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
         agent.metrics_address().iter().for_each(|address| eprintln!("Prometheus can scrape http://{address}/metrics"));
         // Anything but a terminal may be a log.

@@ -10,11 +10,12 @@ use tegralens_link::DEFAULT_PORT;
 use tegralens_protocol::text::cut;
 
 use crate::BlackBoxOptions;
+use crate::counters::{MAX_RATE_HZ, Wanted};
 
 /// IPv4's too.
 pub(super) const ALL_ADDRESSES: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
-const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce and prometheus";
+const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce, prometheus, counters and counter-rate";
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args, Debug, Default, PartialEq)]
@@ -37,11 +38,18 @@ pub(super) struct Settings {
     /// Serve /metrics on this TCP address, to whoever reaches it: IP:PORT, an IP or a port
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub(super) prometheus: Option<SocketAddr>,
+    /// Sample the GPU's hardware counters in a process of their own, which needs root on a Jetson: SM activity,
+    /// occupancy, tensor cores and memory, or NVIDIA's metrics with commas between them. `passes` says which go together
+    #[arg(long, value_name = "METRICS", num_args = 0..=1, default_missing_value = "default", value_parser = parse_counters, group = "counted")]
+    pub(super) counters: Option<Wanted>,
+    /// Samples of those a second, from 10 to 1000 [default: 1000]
+    #[arg(long, value_name = "HZ", value_parser = parse_counter_rate, requires = "counted")]
+    pub(super) counter_rate: Option<u32>,
 }
 
 /// A fault in the file, which like one in a flag is wrong usage.
 #[derive(Debug)]
-pub(super) struct BadSetting(String);
+pub(super) struct BadSetting(pub(super) String);
 
 impl fmt::Display for BadSetting {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -76,6 +84,8 @@ impl Settings {
             "black-box-all-kernels" => parse_switch(value).map(|it| self.black_box_all_kernels = it),
             "announce" => parse_switch(value).map(|it| self.announce = it),
             "prometheus" => unless_off.map(parse_address).transpose().map(|it| self.prometheus = it),
+            "counters" => unless_off.map(parse_counters).transpose().map(|it| self.counters = it),
+            "counter-rate" => parse_counter_rate(value).map(|it| self.counter_rate = Some(it)),
             _ => return Err(format!("there is no setting `{}`. There are {NAMES}", cut(name, 40))),
         }
         .map_err(|fix| format!("{name} cannot be `{}`: {fix}", cut(value, 40)))
@@ -90,6 +100,8 @@ impl Settings {
             black_box_all_kernels: self.black_box_all_kernels || other.black_box_all_kernels,
             announce: self.announce || other.announce,
             prometheus: self.prometheus.or(other.prometheus),
+            counters: self.counters.or(other.counters),
+            counter_rate: self.counter_rate.or(other.counter_rate),
         }
     }
 }
@@ -156,6 +168,14 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (1.0..=200.0).contains(rate)).ok_or("give a number from 1 to 200")
 }
 
+fn parse_counters(text: &str) -> Result<Wanted, &'static str> {
+    if parse_switch(text) == Ok(true) { Ok(Wanted::default()) } else { Wanted::parse(text) }
+}
+
+pub(super) fn parse_counter_rate(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|rate| (10..=MAX_RATE_HZ).contains(rate)).ok_or("give a whole number from 10 to 1000")
+}
+
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     bytes
@@ -185,7 +205,7 @@ mod tests {
         let expected =
             Settings { listen, rate: Some(10.0), black_box: Some(256 << 20), announce: true, ..Settings::default() };
         assert_eq!(parse(include_str!("../../../tests/golden/1/agent.conf")).as_ref(), Ok(&expected));
-        assert_eq!(parse(crate::cli::install::DEFAULT_SETTINGS), Ok(expected));
+        assert_eq!(parse(crate::cli::install::DEFAULT_SETTINGS), Ok(Settings { counter_rate: Some(1000), ..expected }));
     }
 
     #[test]

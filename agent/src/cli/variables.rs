@@ -1,6 +1,6 @@
 //! The variables that load the probe into a program, for `run` and `env` alike.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -11,6 +11,7 @@ use crate::places::Places;
 
 pub(super) const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub(super) const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
+pub(super) const OPENCL_LAYERS: &str = "OPENCL_LAYERS";
 
 pub(super) fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
     let modes = TraceMode::ALL.map(|mode| PossibleValue::new(mode.name()).help(mode.description()));
@@ -40,12 +41,21 @@ pub(super) fn for_probe(places: &Places, root: &Path, mode: TraceMode, extras: &
     Ok(variables)
 }
 
+/// Unlike CUDA, OpenCL takes a list, so the layers that a program had stay.
+pub(super) fn keep_layers(variables: &mut Variables, earlier: &OsStr) {
+    let others = std::env::split_paths(earlier).filter(|it| !it.as_os_str().is_empty() && !probe_file::is_probe(it));
+    if let Some((_, layers)) = variables.iter_mut().find(|(name, _)| *name == OPENCL_LAYERS) {
+        others.for_each(|other| layers.extend([":".as_ref(), other.as_os_str()]));
+    }
+}
+
 pub(super) fn that_load(probe: &Path, mode: TraceMode, extras: &Extras) -> Variables {
     let switch = |is_on| OsString::from(if is_on { "1" } else { "0" });
     vec![
         (CUDA_INJECTION, probe.into()),
         // In every mode, since NVTX looks for its tool only once, and the mode may change.
         (NVTX_INJECTION, probe.into()),
+        (OPENCL_LAYERS, probe.into()),
         (probe_socket::MODE_VARIABLE, mode.name().into()),
         (probe_socket::NVTX_VARIABLE, switch(extras.nvtx)),
         (probe_socket::SHARE_VARIABLE, switch(extras.share_cupti)),

@@ -12,7 +12,7 @@ use tegralens_protocol::{
 use super::allowance::Allowance;
 use super::registry::Seat;
 use crate::history::History;
-use crate::monotonic_ns;
+use crate::{lock, monotonic_ns};
 
 /// With the wait for a frame that may come on top, a viewer that joins still finds each source within its lead-in.
 const ANNOUNCE_PERIOD_NS: u64 = SEGMENT_NS / 2;
@@ -26,6 +26,8 @@ pub(crate) struct Probe {
     seat: Seat,
     /// `None` until its first frame.
     status: Option<ProbeStatus>,
+    /// Of the counter sampler, which has no status: whether its last frame told of a fault.
+    sampler_has_failed: Option<bool>,
     announced_ns: u64,
     splitter: FrameSplitter,
     decoder: Decoder,
@@ -38,7 +40,17 @@ pub(crate) struct Probe {
 impl Probe {
     pub(crate) fn new(seat: Seat, history: Weak<History>) -> Self {
         let (splitter, decoder, allowance) = Default::default();
-        Self { seat, status: None, announced_ns: 0, splitter, decoder, allowance, waiting_event: None, history }
+        Self {
+            seat,
+            status: None,
+            sampler_has_failed: None,
+            announced_ns: 0,
+            splitter,
+            decoder,
+            allowance,
+            waiting_event: None,
+            history,
+        }
     }
 
     pub(super) fn follow(mut self) {
@@ -49,6 +61,9 @@ impl Probe {
             }
         }
         self.announce(true, monotonic_ns());
+        if let Some((has_failed, feed)) = self.sampler_has_failed.zip(self.seat.counters()) {
+            lock(feed).disconnect(has_failed);
+        }
         // The last failure is often what ended the program.
         for _ in 0..10 {
             if self.offer_event() {
@@ -70,7 +85,10 @@ impl Probe {
                 _ => break,
             }
             // A client that has never said who it is does not get to keep its place.
-            if self.status.is_none() && monotonic_ns() >= connected_ns + ANNOUNCE_PERIOD_NS {
+            if self.status.is_none()
+                && self.sampler_has_failed.is_none()
+                && monotonic_ns() >= connected_ns + ANNOUNCE_PERIOD_NS
+            {
                 break;
             }
             if monotonic_ns() >= self.announced_ns + ANNOUNCE_PERIOD_NS {
@@ -99,6 +117,9 @@ impl Probe {
 
     /// Gives how many operations had to be decoded.
     fn take(&mut self, frame: Frame, now_ns: u64) -> Result<u64, DecodeError> {
+        if self.sampler_has_failed.is_some() || self.status.is_none() && frame.kind() == Kind::COUNTERS {
+            return self.take_counters(frame, now_ns);
+        }
         if self.status.is_none() || frame.kind() == Kind::PROBE_STATUS {
             self.seat.set_status(self.status.insert(ProbeStatus::from_frame(&frame)?.bounded()));
             self.announce(false, now_ns);
@@ -123,6 +144,25 @@ impl Probe {
         Ok(decoded)
     }
 
+    fn take_counters(&mut self, frame: Frame, now_ns: u64) -> Result<u64, DecodeError> {
+        const UNWANTED: DecodeError =
+            DecodeError::Malformed("counters are taken from one sampler, and only with --counters");
+
+        let Message::Counters(counters) = self.decoder.decode(&frame)?.message else { return Err(UNWANTED) };
+        let mut feed = lock(self.seat.counters().ok_or(UNWANTED)?);
+        if self.sampler_has_failed.is_none() && !feed.connect(now_ns) {
+            return Err(UNWANTED);
+        }
+        feed.take(&counters, now_ns);
+        drop(feed);
+        self.sampler_has_failed = Some(counters.problem.is_some());
+        // They are the board's, like readings, but as many as kernels.
+        if let Some(history) = self.history.upgrade().filter(|_| counters.samples() > 0) {
+            history.append(Log::Activity, 0, frame, 0);
+        }
+        Ok((counters.samples() * counters.columns.len()) as u64)
+    }
+
     /// As events they outlast a flood of kernels, and stand beside those of the kernel's log.
     fn take_failures(&mut self, memory: CudaMemory, now_ns: u64) {
         const OUT_OF_MEMORY: u32 = 2;
@@ -131,6 +171,7 @@ impl Probe {
             let held = memory.levels.iter().rfind(|level| level.time_ns <= failure.time_ns).or(memory.levels.first());
             let detail = match failure.error {
                 OUT_OF_MEMORY => format!("{} gave CUDA_ERROR_OUT_OF_MEMORY", failure.call),
+                code if (code as i32) < 0 => format!("{} gave OpenCL error {}", failure.call, code as i32),
                 code => format!("{} gave CUDA error {code}", failure.call),
             };
             let event = Event {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tegralens_protocol::{Payload, ProbeStatus, SetTracing, TraceMode};
 
 use super::allowance::Allowance;
+use crate::counters::Feed;
 use crate::{lock, monotonic_ns};
 
 /// One, and one that is on its way out. So one process cannot take all places.
@@ -40,9 +41,14 @@ struct Entry {
 pub(crate) struct Probes {
     by_id: Mutex<BTreeMap<u32, Entry>>,
     events: Mutex<Allowance>,
+    counters: Arc<Mutex<Feed>>,
 }
 
 impl Probes {
+    pub(crate) fn feeding(counters: Arc<Mutex<Feed>>) -> Self {
+        Self { counters, ..Self::default() }
+    }
+
     /// `None` for a process that has enough connections.
     pub(crate) fn seat(self: &Arc<Self>, id: u32, pid: u32, stream: UnixStream) -> Option<Seat> {
         let mut by_id = lock(&self.by_id);
@@ -98,6 +104,12 @@ pub(crate) struct Seat {
 impl Seat {
     pub(super) fn set_status(&self, status: &ProbeStatus) {
         lock(&self.probes.by_id).entry(self.id).and_modify(|entry| entry.status = Some(status.clone()));
+    }
+
+    /// `None` for a client that is neither root nor the agent's own user, since counters speak for the whole board.
+    pub(super) fn counters(&self) -> Option<&Mutex<Feed>> {
+        let user = rustix::net::sockopt::socket_peercred(&*self.stream).ok()?.uid;
+        (user.is_root() || user == rustix::process::geteuid()).then_some(&*self.probes.counters)
     }
 
     pub(super) fn may_add_event(&self) -> bool {

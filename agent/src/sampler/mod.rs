@@ -16,6 +16,7 @@ pub(crate) use self::latest::Latest;
 pub(crate) use self::publisher::{Publisher, board_frame};
 pub(crate) use self::roster::{Life, Roster};
 pub(crate) use self::schedule::Schedule;
+use crate::counters::Feed;
 use crate::files::Root;
 use crate::sensors::{self, Sensor};
 use crate::{lock, monotonic_ns};
@@ -41,6 +42,10 @@ impl Sampler {
         let sampler = Self { crew, latest };
         sampler.wait_until(Duration::from_millis(100), |schedule| schedule.has_answers(1));
         Ok(sampler)
+    }
+
+    pub(crate) fn counters(&self) -> Arc<Mutex<Feed>> {
+        self.crew.lock().schedule.counters()
     }
 
     fn wait_until(&self, patience: Duration, holds: impl Fn(&mut Schedule) -> bool) {

@@ -10,6 +10,7 @@ use tegralens_protocol::{Event, Gap, GapCause};
 
 use super::latest::{Latest, News};
 use super::publisher::Publisher;
+use crate::counters::Feed;
 use crate::files::{Files, Root};
 use crate::lock;
 use crate::sensors::{Read, Sample, Sensor, Shared, Tick};
@@ -106,6 +107,11 @@ impl Schedule {
             latest: Arc::default(),
             publisher,
         }
+    }
+
+    /// What its sensor of the hardware counters reads.
+    pub(crate) fn counters(&self) -> Arc<Mutex<Feed>> {
+        Arc::clone(&self.shared.counters)
     }
 
     /// Whether each sensor has been read so often since it was built, with all of it published.

@@ -1,6 +1,7 @@
 //! One module for each source. A sensor reads under a root directory, keeps no history, and may block.
 
 mod board;
+mod counters;
 mod cpu;
 mod emc;
 mod engines;
@@ -24,6 +25,7 @@ use tegralens_protocol::{Board, Event, Gap, Metric, Process};
 
 pub(crate) use self::board::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 use self::pace::{MILLISECOND_NS, SECOND_NS};
+use crate::counters::Feed;
 use crate::files::Files;
 
 /// No clock of a board is near it.
@@ -82,6 +84,7 @@ pub(crate) struct Shared {
     /// `AnonPages`, or zero while it is unknown.
     all_anonymous_bytes: AtomicU64,
     kernel_log: Mutex<kernel_log::Log>,
+    pub(crate) counters: Arc<Mutex<Feed>>,
     pub(crate) late_samples: AtomicU64,
 }
 
@@ -108,7 +111,7 @@ impl Sensor {
 }
 
 /// The quickest first.
-pub(crate) const ALL: [Sensor; 17] = [
+pub(crate) const ALL: [Sensor; 18] = [
     Sensor::every(0, memory::sensor).and_on_failures(),
     // Linux counts in ticks of 10 ms, so a load over less than five of them says little.
     Sensor::every(50 * MILLISECOND_NS, cpu::load_sensor),
@@ -126,6 +129,7 @@ pub(crate) const ALL: [Sensor; 17] = [
     Sensor::every(SECOND_NS, engines::sensor),
     Sensor::every(SECOND_NS, board::sensor),
     Sensor::every(SECOND_NS, traffic::sensor),
+    Sensor::every(SECOND_NS, counters::sensor),
     Sensor::every(SECOND_NS, own_cost::sensor),
     Sensor::every(SECOND_NS, memory::strain_sensor).and_on_failures(),
     Sensor::every(SECOND_NS, processes::sensor).and_on_failures(),

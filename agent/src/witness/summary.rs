@@ -119,8 +119,8 @@ impl Summary {
     fn why_no_kernels(&self) -> &'static str {
         let working = || self.statuses.values().filter(|status| status.problem.is_none());
         if self.statuses.is_empty() {
-            "the probe was never loaded. The program did not start CUDA, or it cleared CUDA_INJECTION64_PATH first, \
-             as sudo, docker and ssh do"
+            "the probe was never loaded. The program did not start CUDA or OpenCL, or its OpenCL loader takes no \
+             layers, or it cleared CUDA_INJECTION64_PATH and OPENCL_LAYERS first, as sudo, docker and ssh do"
         } else if working().next().is_none() {
             "the program could not be traced"
         } else if working().all(|status| !status.tracing.mode.sees_kernels()) {
@@ -130,7 +130,7 @@ impl Summary {
         } else if working().any(|status| status.tracing.mode == tegralens_protocol::TraceMode::Sampled) {
             "no burst met one. Use --trace kernels for a short program"
         } else {
-            "the program started CUDA, but no work of its own ended on the GPU while it was traced"
+            "the program started CUDA or OpenCL, but no work of its own ended on the GPU while it was traced"
         }
     }
 }
@@ -155,7 +155,7 @@ impl fmt::Display for Summary {
             self.write_work(out)
         }?;
         if self.peak_bytes > Some(0) {
-            writeln!(out, "The most CUDA memory that one process held was {}.", size_or_dash(self.peak_bytes))?;
+            writeln!(out, "The most that one process had allocated was {}.", size_or_dash(self.peak_bytes))?;
         }
         if self.failed > self.failures.iter().map(|failure| u64::from(failure.count)).sum() {
             writeln!(out, "{} allocations failed. The last ones:", self.failed)?;

@@ -14,6 +14,8 @@ pub struct Losses {
     pub kernels: u64,
     /// Values of metrics.
     pub readings: u64,
+    /// Samples of the hardware counters.
+    pub counter_samples: u64,
     /// Frames of kinds that only a later release knows.
     pub unknown_frames: u64,
     /// Frames that could not be decoded.
@@ -48,10 +50,11 @@ impl Caveats {
     }
 
     pub(crate) fn loss_notices(&self, losses: Losses) -> Vec<String> {
-        let Losses { kernels, readings, unknown_frames, malformed_frames, damaged_bytes } = losses;
+        let Losses { kernels, readings, counter_samples, unknown_frames, malformed_frames, damaged_bytes } = losses;
         let counted = [
             (kernels, "kernels or other traced operations were lost, so the totals are too low."),
             (readings, "readings were lost."),
+            (counter_samples, "samples of the hardware counters were lost."),
             (unknown_frames, "frames come from a later release and were skipped. Upgrade tegralens to see them."),
             (malformed_frames, "frames could not be decoded."),
             (damaged_bytes, "bytes of the file are damaged and were skipped."),

@@ -30,8 +30,8 @@ mod timeline;
 mod unpacker;
 
 pub use activity::{
-    Activity, Bar, Busy, Category, Cause, Cell, Detail, Folded, GpuWork, HeldMemory, Lane, Place, Program, Snapshot,
-    SpanStatistics, Stack, Tally, Totals,
+    Activity, Bar, Busy, Category, Cause, Cell, CounterFigures, Counters, Detail, Folded, GpuWork, HeldMemory, Lane,
+    Place, Program, Snapshot, SpanStatistics, Stack, Tally, Totals,
 };
 pub use analysis::{Analysis, Energy, Evidence, Measures, ProgramFrames, RailEnergy};
 pub use backlog::Backlog;

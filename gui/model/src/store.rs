@@ -150,6 +150,7 @@ impl Store {
             Message::Board(board) => self.note_board(board.clone(), frame.time_ns()),
             Message::Readings(batch) => self.unchecked_items += batch.readings.len(),
             Message::Activity(batch) => self.unchecked_items += batch.spans.len(),
+            Message::Counters(batch) => self.unchecked_items += batch.samples() * batch.columns.len(),
             _ => self.unchecked_items += frame.as_bytes().len(),
         }
         self.timeline.note_frame(frame.time_ns());
@@ -203,6 +204,7 @@ impl Store {
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
             Message::Activity(batch) => self.activity.add(frame, &batch, &mut self.timeline),
             Message::Digest(digest) => self.activity.add_digest(frame.source(), &digest, &mut self.timeline),
+            Message::Counters(batch) => self.activity.add_counters(frame, &batch, &mut self.timeline),
             Message::Unknown => self.losses.unknown_frames += 1,
             _ => {}
         }
@@ -354,7 +356,11 @@ impl Store {
 
     /// What is missing.
     pub fn losses(&self) -> Losses {
-        Losses { kernels: self.losses.kernels.saturating_add(self.activity.unsorted), ..self.losses }
+        Losses {
+            kernels: self.losses.kernels.saturating_add(self.activity.unsorted),
+            counter_samples: self.activity.counters().lost,
+            ..self.losses
+        }
     }
 
     /// Whether all of the source could be read. Data that was lost before it was stored does not count here.

@@ -93,6 +93,7 @@ impl Unpacker {
                 Message::Events(events) => Content::Whole(Message::Events(events)),
                 Message::Source(source) => Content::Whole(Message::Source(source)),
                 Message::CudaMemory(memory) => Content::Whole(Message::CudaMemory(memory)),
+                Message::Counters(counters) => Content::Whole(Message::Counters(counters)),
                 Message::Digest(digest) => Content::Whole(Message::Digest(digest)),
                 Message::Remark(remark) => Content::Whole(Message::Remark(remark)),
                 Message::Missed(missed) => Content::Whole(Message::Missed(missed)),

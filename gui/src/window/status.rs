@@ -1,7 +1,9 @@
 //! The state of a session: as a word, as notices above its tracks, and as a screen while it has no data.
 
 use egui::{Color32, RichText, Ui};
-use tegralens_protocol::Log;
+use tegralens_protocol::metric::COUNTERS_RATE;
+use tegralens_protocol::text::cut;
+use tegralens_protocol::{GapCause, Log};
 
 use super::scene::{Request, Scene};
 use super::theme::Palette;
@@ -12,6 +14,7 @@ use crate::session::{Session, Shared, State};
 
 /// More are in the report; these would fill the window.
 const MAX_PROBLEMS_SHOWN: usize = 2;
+const MAX_REASON_BYTES: usize = 400;
 
 /// A file waits for the store while a frame is drawn, so a load goes faster with few frames.
 pub(super) const PROGRESS_DELAY: std::time::Duration = std::time::Duration::from_millis(200);
@@ -90,7 +93,11 @@ pub(super) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, scene:
     });
     let losses =
         Some(store.loss_notices().into_iter().chain(undrawn).collect::<Vec<_>>().join(" ")).filter(|it| !it.is_empty());
-    for message in shared.warning.iter().cloned().chain(losses).chain(problems.take(MAX_PROBLEMS_SHOWN)) {
+    let counters = store.series(COUNTERS_RATE).and_then(|series| series.gap.as_ref());
+    let counters = counters.filter(|gap| gap.cause != GapCause::Asleep);
+    let counters = counters.map(|gap| format!("No hardware counters: {}", cut(&gap.detail, MAX_REASON_BYTES)));
+    for message in shared.warning.iter().cloned().chain(losses).chain(counters).chain(problems.take(MAX_PROBLEMS_SHOWN))
+    {
         widgets::notice_ui(ui, palette.warning, &message, |_| {});
     }
     if let Some(lag_ns) = store.backfill_ns() {

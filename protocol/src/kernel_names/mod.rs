@@ -39,14 +39,15 @@ impl Label {
             [" HtoD", " DtoH", " HtoA", " AtoH", " AtoA", " AtoD", " DtoA", " DtoD", " HtoH", " PtoP"];
 
         let text = |name: crate::NameId| names.get(name.0 as usize).map_or("", String::as_str);
+        let api = if operation.queue.opencl_device().is_some() { "OpenCL" } else { "CUDA" };
         match operation.work {
             Work::Kernel { name, .. } => Self::of_kernel(text(name)),
             Work::Call { name, .. } | Work::Range { name, .. } => Self::plain(text(name)),
             Work::Copy { direction, .. } => {
                 let direction = DIRECTIONS.get(usize::from(direction).wrapping_sub(1)).unwrap_or(&"");
-                Self::plain(&format!("[CUDA memcpy{direction}]"))
+                Self::plain(&format!("[{api} memcpy{direction}]"))
             }
-            Work::Memset { .. } => Self::plain("[CUDA memset]"),
+            Work::Memset { .. } => Self::plain(&format!("[{api} memset]")),
             Work::Graph => Self::plain(&format!("[CUDA graph {}]", operation.graph)),
         }
     }

@@ -98,7 +98,7 @@ pub(crate) fn frames() -> Vec<Frame> {
     frames
 }
 
-/// Those, and the kinds that only a black box, an import or a probe's socket has.
+/// Those, and the kinds that only a black box, an import, a probe's socket or a sampler has.
 pub(crate) fn all_frames() -> Vec<Frame> {
     let (mut frames, end_ns) = (frames(), START_NS + 3 * TICK_NS);
     let mut stamper = Stamper([Position::default(), frames.last().unwrap().position().unwrap()]);
@@ -106,6 +106,10 @@ pub(crate) fn all_frames() -> Vec<Frame> {
     frames.push(Remark { text: "All values are made up.".into(), is_loss: false }.to_frame(end_ns).unwrap());
     frames.push(status().to_frame(end_ns).unwrap());
     frames.push(SetTracing { pid: Some(4242), tracing: status().tracing }.to_frame(end_ns).unwrap());
+    let metric = Metric::new("counter.sm_active", "percent").scaled(1, 10);
+    let columns = vec![CounterColumn { metric, raws: vec![Some(995), None, Some(8)] }];
+    let counters = Counters { number: 7, start_ns: START_NS, end_ns: START_NS + 3_000_000, columns, problem: None };
+    frames.push(stamper.stamp(Log::Activity, counters.to_frame(end_ns).unwrap(), 0));
     frames
 }
 

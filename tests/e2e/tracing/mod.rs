@@ -1,9 +1,11 @@
 //! The real probe, as the agent carries it, in a program with stand-ins for libcupti, the driver and NVTX.
 
+mod counters;
 mod harm;
 mod intruders;
 mod metrics;
 mod modes;
+mod opencl;
 mod run;
 
 use std::io::{Read, Write};

@@ -20,10 +20,12 @@ use crate::places::{Places, SYSTEM_PROBE, SYSTEM_STATE};
 
 pub(super) const DEFAULT_SETTINGS: &str = include_str!("../../../../deploy/service/agent.conf");
 const UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-agent.service");
+const SAMPLER_UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-counters.service");
 
 const SETTINGS: &str = "/etc/tegralens/agent.conf";
 const PROGRAM: &str = "/usr/local/bin/tegralens-agent";
 const UNIT: &str = "/etc/systemd/system/tegralens-agent.service";
+const SAMPLER_UNIT: &str = "/etc/systemd/system/tegralens-counters.service";
 const PACKAGED_PROGRAM: &str = "/usr/bin/tegralens-agent";
 
 #[derive(clap::Args)]
@@ -113,7 +115,9 @@ impl Install {
         } else {
             let program = std::fs::read("/proc/self/exe").context("cannot read this program's own file")?;
             swap.stage(PROGRAM.as_ref(), &program, 0o755)?;
-            swap.stage(UNIT.as_ref(), UNIT_TEXT.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
+            for (unit, text) in [(UNIT, UNIT_TEXT), (SAMPLER_UNIT, SAMPLER_UNIT_TEXT)] {
+                swap.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
+            }
         }
         swap.stage(&Path::new(SYSTEM_PROBE).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
         probe_file::refuse_if_others_can_write(&Path::new(SYSTEM_PROBE).canonicalize()?)?;
@@ -135,7 +139,7 @@ fn configure_package() -> anyhow::Result<()> {
     // What `deploy` has installed would hide the package's files.
     let takes_over = Path::new(PROGRAM).exists();
     if takes_over {
-        [UNIT, PROGRAM].into_iter().try_for_each(uninstall::remove)?;
+        [UNIT, SAMPLER_UNIT, PROGRAM].into_iter().try_for_each(uninstall::remove)?;
     }
     let is_new = account::create()? || takes_over;
     probe_file::install(SYSTEM_PROBE.as_ref())?;

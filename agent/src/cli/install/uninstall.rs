@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use tegralens_protocol::probe_socket;
 
 use super::system::{self, SERVICE, systemctl};
-use super::{DEFAULT_SETTINGS, PROGRAM, SETTINGS, UNIT, account, is_packaged, prepare_process, say};
+use super::{DEFAULT_SETTINGS, PROGRAM, SAMPLER_UNIT, SETTINGS, UNIT, account, is_packaged, prepare_process, say};
 use crate::places::{SYSTEM_PROBE, SYSTEM_STATE};
 
 #[derive(clap::Args)]
@@ -37,12 +37,14 @@ impl Uninstall {
         if self.for_package {
             return Ok(());
         }
-        remove(UNIT)?;
+        [UNIT, SAMPLER_UNIT].into_iter().try_for_each(remove)?;
         system::runs_systemd().then(|| systemctl(&["daemon-reload"])).transpose()?;
 
         let directory = Path::new(SETTINGS).parent().unwrap_or(SETTINGS.as_ref());
         if self.purge {
-            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref()].into_iter().try_for_each(remove)?;
+            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref(), format!("{SAMPLER_UNIT}.d").as_ref()]
+                .into_iter()
+                .try_for_each(remove)?;
         } else if std::fs::read(SETTINGS).is_ok_and(|text| text == DEFAULT_SETTINGS.as_bytes()) {
             remove(SETTINGS)?;
             drop(std::fs::remove_dir(directory));

@@ -8,7 +8,7 @@ use crate::timeline::Timeline;
 
 impl Activity {
     /// Whether some of its work is known only as sums.
-    pub(crate) fn has_digests(&self) -> bool {
+    pub fn has_digests(&self) -> bool {
         !self.periods.is_empty()
     }
 

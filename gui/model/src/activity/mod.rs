@@ -2,6 +2,7 @@
 
 mod bar;
 mod busy;
+mod counters;
 mod digests;
 mod fold;
 mod lane;
@@ -18,6 +19,7 @@ mod totals;
 
 pub use bar::{Bar, Tally};
 pub use busy::Busy;
+pub use counters::{CounterFigures, Counters};
 pub use fold::{Cell, Folded};
 use foldhash::HashMap;
 pub use lane::{Lane, Place};
@@ -102,6 +104,7 @@ pub struct Activity {
     /// What calls and ranges launched, as bars that end where the call does. They are only ever added up.
     launched: Forest<Bar>,
     periods: Periods,
+    counters: Counters,
     /// How many executions it has taken in.
     pub revision: u64,
     /// When the latest of them ended.
@@ -142,6 +145,20 @@ impl Activity {
         &self.lanes.entries
     }
 
+    /// The samples of the hardware counters.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub(crate) fn add_counters(
+        &mut self,
+        frame: &Frame,
+        batch: &tegralens_protocol::Counters,
+        timeline: &mut Timeline,
+    ) {
+        self.counters.add(batch, frame.is_close_up(), timeline, &mut self.totals.table.entries);
+    }
+
     /// For statistics on another thread. It copies only each lane's newest bars.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot { lanes: self.lanes().to_vec(), launched: self.launched.clone(), periods: self.periods.clone() }
@@ -165,7 +182,7 @@ impl Activity {
 
     pub(crate) fn forests(&mut self) -> Vec<&mut dyn Forgetful> {
         let all = self.lanes.entries.iter_mut().map(|lane| &mut lane.bars).chain([&mut self.launched]);
-        all.map(|bars| bars as &mut dyn Forgetful).collect()
+        all.map(|bars| bars as &mut dyn Forgetful).chain(self.counters.series.iter_mut().map(Series::forest)).collect()
     }
 
     /// A bar's launch shape or size.
@@ -295,6 +312,9 @@ impl Activity {
             if !(is_summed && is_on_gpu) {
                 self.count(destination, &bar);
                 on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
+            }
+            if bar.duration_ns() >= counters::LEAST_PERIOD_NS && is_on_gpu {
+                self.counters.note_call(bar, &mut self.totals.table.entries);
             }
             if let Some(pattern) = destination.pattern.filter(|_| weight == 0) {
                 steps.push(pattern.step(&bar));

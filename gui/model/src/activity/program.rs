@@ -142,7 +142,9 @@ impl Program {
     }
 
     pub(super) fn note_launch(&mut self, queue: Queue, launch: &Launch, totals: usize) {
-        if let Some(context) = self.context(queue.context, queue.device) {
+        if queue.opencl_device().is_none()
+            && let Some(context) = self.context(queue.context, queue.device)
+        {
             context.note_launch(launch, totals);
             let device = context.device;
             let least_bytes = self.least_local_bytes.entry(device).or_insert(u64::MAX);

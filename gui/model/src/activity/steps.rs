@@ -47,7 +47,7 @@ impl Activity {
             Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
             Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),
             Work::Copy { .. } | Work::Memset { .. } => (Role::OtherTransfer, detail_index),
-            Work::Call { name, .. } => (names[name.0 as usize].ends_with("Synchronize").then_some(Role::Wait)?, 0),
+            Work::Call { name, .. } => (waits(&names[name.0 as usize]).then_some(Role::Wait)?, 0),
             Work::Range { name, .. } => {
                 let name = &names[name.0 as usize];
                 let role = match &self.frame_range {
@@ -65,6 +65,10 @@ impl Activity {
     pub(super) fn window_steps(&self) -> usize {
         pace::WINDOW_STEPS * FULL_WINDOWS / self.sources.len().max(FULL_WINDOWS)
     }
+}
+
+fn waits(call: &str) -> bool {
+    call.ends_with("Synchronize") || ["clFinish", "clWaitForEvents"].contains(&call)
 }
 
 /// `frame 7` and `camera:Frame` are, and `framework` and `decode_frame` are not.

@@ -8,6 +8,7 @@ use tegralens_protocol::{Launch, Operation, Work};
 
 use super::Detail;
 use super::bar::{Bar, Tally};
+use super::counters::CounterSums;
 use super::table::Table;
 use crate::Durations;
 
@@ -79,6 +80,7 @@ pub struct Totals {
     pub(crate) span_ns: (i64, i64),
     /// What a call launched; or what was launched in a range, and in no range within it. Known in the mode `full`.
     pub launched: GpuWork,
+    pub(super) counters: CounterSums,
 }
 
 impl Totals {
@@ -153,6 +155,7 @@ impl AllTotals {
             longest: None,
             span_ns: (i64::MAX, i64::MIN),
             launched: GpuWork::default(),
+            counters: CounterSums::default(),
         })
     }
 

@@ -192,7 +192,7 @@ impl Comparison {
     fn add_resources(&mut self, runs: &[Run<'_>; 2], is_per_frame: bool) {
         let each = |figure: &dyn Fn(&Run<'_>) -> Option<Figure>| runs.each_ref().map(figure);
         let cuda = each(&|run| run.peak(run.program?.memory.as_ref().map(|memory| &memory.total)));
-        self.add("peak_cuda_memory", "Peak CUDA memory", BYTES, MEMORY, cuda);
+        self.add("peak_cuda_memory", "Peak allocated", BYTES, MEMORY, cuda);
         self.add("peak_gpu_memory", "Peak GPU memory of the process", BYTES, MEMORY, each(&|run| run.process_peak(0)));
         // Processes are read once a second, which may miss a peak while a model loads.
         self.add(

@@ -49,9 +49,12 @@ impl<W: Write> Sink for KernelsCsv<W> {
         sheet.text(word)?;
         sheet.number(program.pid)?;
         [&program.name, kind_of(operation), &label.short, class].into_iter().try_for_each(|text| sheet.text(text))?;
+        let is_cuda = operation.queue.opencl_device().is_none();
+        let device = queue.map(|it| it.opencl_device().unwrap_or(it.device));
         let place =
-            [queue.map(|it| it.device), queue.map(|it| it.context), queue.map(|it| it.stream), thread, *correlation];
-        let shape = (0..6).map(|index| launch.map(|it| [it.grid, it.block][index / 3][index % 3]));
+            [device, queue.filter(|_| is_cuda).map(|it| it.context), queue.map(|it| it.stream), thread, *correlation];
+        let shape = (0..6).map(|index| launch.map(|it| [it.grid, it.block][index / 3][index % 3]).filter(|&it| it > 0));
+        let launch = launch.filter(|_| is_cuda);
         place
             .into_iter()
             .chain(shape)

@@ -145,6 +145,14 @@ impl<'a> Export<'a> {
                     sink.cuda_memory(programs.get(frame.source()), time_ns, level)?;
                 }
             }
+            // A table of metrics has their means, among the readings.
+            Message::Counters(batch) if self.format == Format::Perfetto => {
+                for column in &batch.columns {
+                    let metric = Metric::new(format!("{}, each sample", column.metric.name), &column.metric.unit);
+                    let mut values = batch.values(column).filter_map(|(time_ns, value)| within(time_ns).zip(value));
+                    values.try_for_each(|(time_ns, value)| sink.reading(time_ns, &metric, value))?;
+                }
+            }
             Message::Activity(batch) if has_work => {
                 let is_summed = frame.is_close_up() && programs.has_summed(frame);
                 let mut labels = vec![None; batch.operations.len()];

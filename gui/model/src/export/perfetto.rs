@@ -40,9 +40,10 @@ enum Place {
 impl Place {
     fn title(self) -> String {
         match self {
-            Self::Stream(Queue { device, context, stream }) => {
-                format!("GPU {device}, context {context}, stream {stream}")
-            }
+            Self::Stream(queue @ Queue { device, context, stream }) => match queue.opencl_device() {
+                Some(device) => format!("OpenCL device {device}, queue {stream}"),
+                None => format!("GPU {device}, context {context}, stream {stream}"),
+            },
             Self::Calls(thread) => format!("Calls of thread {thread}"),
             Self::NestedRanges(thread) => format!("Ranges of thread {thread}"),
             Self::OtherRanges(thread) => format!("Marks and free ranges of thread {thread}"),
@@ -163,7 +164,12 @@ impl<W: Write> Sink for Perfetto<W> {
             _ if matches!(basis, Basis::Sum(_)) => return Ok(()),
             Work::Kernel { launch, .. } => {
                 let [grid, block] = [launch.grid, launch.block].map(|[x, y, z]| format!("{x}x{y}x{z}"));
-                (stream, json!({"grid": grid, "block": block, "registers": launch.registers}))
+                match operation.queue.opencl_device() {
+                    Some(_) => {
+                        (stream, json!({"global_size": grid, "local_size": (launch.block != [0; 3]).then_some(block)}))
+                    }
+                    None => (stream, json!({"grid": grid, "block": block, "registers": launch.registers})),
+                }
             }
             Work::Copy { bytes, .. } | Work::Memset { bytes } => (stream, json!({"bytes": bytes})),
             Work::Graph => (stream, json!({})),
@@ -210,7 +216,7 @@ impl<W: Write> Sink for Perfetto<W> {
 
     fn cuda_memory(&mut self, program: &Program, time_ns: i64, level: &MemoryLevel) -> io::Result<()> {
         let pid = self.name_program(program)?;
-        self.counter(pid, time_ns, "CUDA memory", metric::BYTES, level.total_bytes() as f64)
+        self.counter(pid, time_ns, "Allocated memory", metric::BYTES, level.total_bytes() as f64)
     }
 
     fn finish(&mut self) -> io::Result<u64> {

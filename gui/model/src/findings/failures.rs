@@ -167,7 +167,7 @@ fn refusal(moment: &Moment<'_>, event: &Event, span_ns: RangeInclusive<i64>, tim
         .fold(Finding::new(FindingKind::AllocationFailed, span_ns, summary, advice), |it, (label, text)| {
             it.with_fact(label, text)
         })
-        .with_fact("It held through CUDA", event.gpu_bytes.map(|bytes| size(bytes as f64)))
+        .with_fact("It had allocated", event.gpu_bytes.map(|bytes| size(bytes as f64)))
         .with_figure("asked_bytes", request.bytes)
 }
 
@@ -175,6 +175,12 @@ fn refusal(moment: &Moment<'_>, event: &Event, span_ns: RangeInclusive<i64>, tim
 fn obstacle(moment: &Moment<'_>, event: &Event, request: &Request) -> (String, &'static str) {
     const UNKNOWN: &str = "Raise the agent's --rate to see a short peak, and read the kernel's log with `sudo dmesg`.";
 
+    if event.detail.ends_with("OpenCL error -61") {
+        return (
+            "that is more than the OpenCL device allows for one buffer".into(),
+            "Split it into buffers of at most CL_DEVICE_MAX_MEM_ALLOC_SIZE.",
+        );
+    }
     let is_from_cuda = event.detail.starts_with("cu") && event.detail.contains(" gave ");
     if is_from_cuda && !event.detail.contains("OUT_OF_MEMORY") {
         return (

@@ -50,10 +50,8 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
             format!("most of it is {} memory, with {allocations} allocations and {frees} frees so far", series.name)
         });
         let finding = finding(evidence, &format!("The GPU memory of {}", program.label), &growth, true);
-        found.push((
-            growth.bytes_per_second,
-            finding.about(program.pid, &program.name).with_fact("Through CUDA", calls),
-        ));
+        found
+            .push((growth.bytes_per_second, finding.about(program.pid, &program.name).with_fact("Allocations", calls)));
     }
     let traced: Vec<_> = found.iter().filter_map(|(_, finding)| Some(finding.process.as_ref()?.0)).collect();
     for history in &evidence.processes {

@@ -79,7 +79,7 @@ fn copies(evidence: &Evidence, program: &Traced) -> Option<Finding> {
         grouped(all.copies.count),
         copy_percent(&all)
     );
-    let advice = "Allocate inputs and outputs with cudaHostAlloc(cudaHostAllocMapped) or cudaMallocManaged, and give kernels that pointer. Measure it: before Xavier, mapped memory is not cached.";
+    let advice = "Allocate inputs and outputs with cudaHostAlloc(cudaHostAllocMapped) or cudaMallocManaged, and give kernels that pointer; in OpenCL, map a buffer that has CL_MEM_ALLOC_HOST_PTR. Measure it: before Xavier, mapped memory is not cached.";
     let crosses = |name: &str| ["HtoD", "DtoH", "HtoA", "AtoH"].iter().any(|direction| name.contains(direction));
     let names = evidence
         .names

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tegralens_protocol::{MemoryKind, metric};
+use tegralens_protocol::text::quantity;
+use tegralens_protocol::{Launch, MemoryKind, Queue, metric};
 
-use crate::{Category, HeldMemory, Occupancy, Program, Series, Stack, Store, Totals};
+use crate::{
+    Activity, Category, CounterFigures, Counters, HeldMemory, Occupancy, Program, Series, Stack, Store, Totals,
+};
 
 #[derive(Debug, Serialize)]
 pub(super) struct GpuReport {
@@ -78,6 +81,8 @@ pub(super) struct WorkRow {
     pub(super) max_ns: Option<u64>,
     p50_ns: Option<u64>,
     p99_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) counters: Option<CountersRow>,
     #[serde(flatten)]
     pub(super) particulars: Particulars,
     #[serde(skip)]
@@ -106,13 +111,49 @@ pub(super) enum Particulars {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct LaunchRow {
-    grid: [u32; 3],
-    block: [u32; 3],
-    registers: u16,
-    static_shared_bytes: u32,
-    dynamic_shared_bytes: u32,
-    local_bytes: Option<u64>,
+#[serde(untagged)]
+pub(super) enum LaunchRow {
+    Cuda {
+        grid: [u32; 3],
+        block: [u32; 3],
+        registers: u16,
+        static_shared_bytes: u32,
+        dynamic_shared_bytes: u32,
+        local_bytes: Option<u64>,
+    },
+    OpenCl {
+        global_size: [u32; 3],
+        local_size: Option<[u32; 3]>,
+    },
+}
+
+impl LaunchRow {
+    fn of(program: &Program, device: u32, launch: &Launch) -> Self {
+        let Launch { grid, block, registers, static_shared_bytes, dynamic_shared_bytes, .. } = *launch;
+        if (Queue { device, ..Queue::default() }).opencl_device().is_some() {
+            return Self::OpenCl { global_size: grid, local_size: Some(block).filter(|&size| size != [0; 3]) };
+        }
+        let local_bytes = program.local_bytes(device, launch);
+        Self::Cuda { grid, block, registers, static_shared_bytes, dynamic_shared_bytes, local_bytes }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct CountersRow {
+    pub(super) samples: u64,
+    pub(super) means: BTreeMap<String, f64>,
+    /// The same in words.
+    #[serde(skip)]
+    pub(super) phrases: Vec<String>,
+}
+
+impl From<CounterFigures<'_>> for CountersRow {
+    fn from(CounterFigures { samples, means }: CounterFigures<'_>) -> Self {
+        let phrase =
+            |(it, mean): &(&Series, f64)| format!("{} {}", Counters::title(&it.name), quantity(*mean, &it.unit));
+        let phrases = means.iter().map(phrase).collect();
+        Self { samples, means: means.into_iter().map(|(series, mean)| (series.name.clone(), mean)).collect(), phrases }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -138,8 +179,7 @@ impl GpuReport {
         let rows = |category| {
             let shown =
                 activity.totals().iter().filter(|it| it.category == category && !(hides_tuning && it.is_tuning()));
-            let mut rows: Vec<_> =
-                shown.map(|totals| WorkRow::of(totals, &activity.programs()[totals.program], all_ns)).collect();
+            let mut rows: Vec<_> = shown.map(|totals| WorkRow::of(activity, totals, all_ns)).collect();
             rows.sort_by_key(|row| Reverse(row.total_ns));
             rows
         };
@@ -207,22 +247,15 @@ impl MemoryRow {
 }
 
 impl WorkRow {
-    fn of(totals: &Totals, program: &Program, all_ns: f64) -> Self {
-        let Totals { label, durations, launched, .. } = totals;
+    fn of(activity: &Activity, totals: &Totals, all_ns: f64) -> Self {
+        let (Totals { label, durations, launched, .. }, program) = (totals, &activity.programs()[totals.program]);
         let particulars = match totals.category {
             Category::Kernel => Particulars::Kernel {
                 short_name: label.short.clone(),
                 class: label.class().name(),
                 owner: label.meaning.map(|meaning| meaning.owner),
                 purpose: label.meaning.map(|meaning| meaning.purpose),
-                launch: totals.longest_launch.map(|(device, launch)| LaunchRow {
-                    grid: launch.grid,
-                    block: launch.block,
-                    registers: launch.registers,
-                    static_shared_bytes: launch.static_shared_bytes,
-                    dynamic_shared_bytes: launch.dynamic_shared_bytes,
-                    local_bytes: program.local_bytes(device, &launch),
-                }),
+                launch: totals.longest_launch.map(|(device, launch)| LaunchRow::of(program, device, &launch)),
                 occupancy: totals.longest_launch.and_then(|(device, launch)| program.occupancy(device, &launch)),
             },
             Category::Transfer => Particulars::Transfer { bytes: totals.bytes },
@@ -248,6 +281,7 @@ impl WorkRow {
             max_ns: if_any(durations.max_ns),
             p50_ns: durations.percentile_ns(50),
             p99_ns: durations.percentile_ns(99),
+            counters: activity.counters().of_calls(totals).filter(|_| totals.category.is_on_gpu()).map(Into::into),
             particulars,
             program: totals.program,
         }

@@ -28,6 +28,7 @@ impl fmt::Display for GpuReport {
             work.sort_by_key(|row| Reverse(row.total_ns));
             write_program(out, program)?;
             write_work(out, &work)?;
+            write_counters(out, &work)?;
             write_meanings(out, &work)?;
             write_host(out, "Call", &self.calls.iter().filter(of_program).collect::<Vec<_>>())?;
             write_host(out, "NVTX range", &self.ranges.iter().filter(of_program).collect::<Vec<_>>())?;
@@ -96,7 +97,7 @@ fn write_memory(out: &mut fmt::Formatter<'_>, memory: &MemoryRow) -> fmt::Result
         out,
         "  ",
         &format!(
-            "CUDA memory: {} at the end, {} at its peak.{partial}{failed}",
+            "Allocated memory: {} at the end, {} at its peak.{partial}{failed}",
             size(memory.bytes),
             size(memory.peak_bytes)
         ),
@@ -114,6 +115,23 @@ fn write_memory(out: &mut fmt::Formatter<'_>, memory: &MemoryRow) -> fmt::Result
             row.frees
         )
     })
+}
+
+fn write_counters(out: &mut fmt::Formatter<'_>, rows: &[&WorkRow]) -> fmt::Result {
+    let counted = rows.iter().filter_map(|row| Some((row, row.counters.as_ref()?)));
+    let (enough, too_few): (Vec<_>, Vec<_>) = counted.partition(|(_, counters)| !counters.means.is_empty());
+    if enough.len() + too_few.len() > 0 {
+        writeln!(out, "\nThe whole GPU's counters, in the samples that lie wholly inside each one's calls")?;
+    }
+    for (row, counters) in enough {
+        let name = if let Particulars::Kernel { short_name, .. } = &row.particulars { short_name } else { &row.name };
+        writeln!(out, "  {}, {} samples", printable(name), counters.samples)?;
+        paragraph(out, "    ", &counters.phrases.join(", "))?;
+    }
+    match too_few.len() {
+        0 => Ok(()),
+        names => writeln!(out, "  The calls of {names} of the names are too short or too few to hold enough samples."),
+    }
 }
 
 fn write_work(out: &mut fmt::Formatter<'_>, rows: &[&WorkRow]) -> fmt::Result {

@@ -1,5 +1,6 @@
 //! The panel at the right: what is picked, the selection, and what the view has to say of its own subject.
 
+mod counters;
 mod histogram;
 mod measures;
 mod memory;

@@ -98,7 +98,7 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) 
         let peak = size_or_dash(memory.total.min_mean_max().map(|[.., max]| max as u64));
         let partial =
             if memory.last.is_partial { " It may hold more: not all of its allocations were seen." } else { "" };
-        say(palette.text, &format!("CUDA memory: {peak} at its peak.{partial}"));
+        say(palette.text, &format!("Allocated memory: {peak} at its peak.{partial}"));
     }
     let is_its_failure = |event: &&tegralens_protocol::Event| {
         event.is_failure() && event.process.as_ref().map(|(pid, _)| *pid) == program.pid

@@ -2,10 +2,10 @@
 
 use egui::{Label, RichText, Ui};
 use tegralens_model::{Activity, Bar, Category, Detail, Program, Totals};
-use tegralens_protocol::Launch;
 use tegralens_protocol::text::{cut, duration, duration_or_dash, printable, size_or_dash};
+use tegralens_protocol::{Launch, Queue};
 
-use super::histogram;
+use super::{counters, histogram};
 use crate::window::scene::Scene;
 use crate::window::theme;
 use crate::window::widgets::{self, Icon, fact_ui, marked};
@@ -21,7 +21,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
         Category::Kernel => "Kernel",
         Category::Transfer => "Copy or memset",
         Category::Graph => "CUDA graph",
-        Category::Call => "CUDA call",
+        Category::Call => "Call",
         Category::Range => "NVTX range",
     };
     widgets::section_ui(ui, heading, |ui| {
@@ -41,6 +41,9 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
             fact_ui(ui, "It moved", &format!("{}, at {rate}/s", size_or_dash(Some(bytes))));
         }
         cause_ui(ui, activity, bar);
+    }
+    if totals.category.is_on_gpu() {
+        counters::ui(ui, scene, totals, bar.as_ref());
     }
     durations_ui(ui, scene, index, bar.as_ref());
     let own_launch = bar
@@ -124,6 +127,10 @@ fn durations_ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize, bar: Option<&B
 
 fn launch_ui(ui: &mut Ui, program: &Program, device: u32, launch: &Launch) {
     let [grid, block] = [launch.grid, launch.block].map(|[x, y, z]| format!("{x} × {y} × {z}"));
+    if (Queue { device, ..Queue::default() }).opencl_device().is_some() {
+        fact_ui(ui, "Global work size", &grid);
+        return fact_ui(ui, "Local work size", if launch.block == [0; 3] { "the driver's choice" } else { &block });
+    }
     fact_ui(ui, "Grid", &grid);
     fact_ui(ui, "Block", &block);
     fact_ui(ui, "Registers a thread", &launch.registers.to_string());

@@ -29,7 +29,7 @@ enum List {
 
 const LISTS: [(List, &str); 7] = [
     (List::GpuWork, "GPU work"),
-    (List::Calls, "CUDA calls"),
+    (List::Calls, "API calls"),
     (List::Ranges, "NVTX ranges"),
     (List::Processes, "Processes"),
     (List::Containers, "Containers"),

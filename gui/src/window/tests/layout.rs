@@ -17,7 +17,7 @@ fn tracks_theme_view_and_recent_files_are_remembered() {
     window.click("Tracks");
     (0..2).for_each(|_| window.click("Move Kernels, copies and ranges up"));
     window.click("Frame time");
-    window.click("CUDA memory");
+    window.click("Allocated memory");
     window.click("CPU");
     window.press(Key::Escape);
     assert_eq!(tracks(&window), ["Kernels, copies and ranges", "GPU busy", "CPU"]);

@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 
 use tegralens_link::{Identity, Ticket};
-use tegralens_protocol::{FrameSplitter, Payload, ProbeStatus, SetTracing, TraceMode};
+use tegralens_protocol::{Counters, FrameSplitter, Gap, GapCause, Payload, ProbeStatus, SetTracing, TraceMode};
 
 use super::*;
 
@@ -160,4 +160,18 @@ fn the_top_bar_switches_a_live_probe() {
     let length = probe.read(&mut bytes).unwrap();
     splitter.push(&bytes[..length]);
     assert_eq!(SetTracing::from_frame(&splitter.pop().unwrap().unwrap()).unwrap().tracing.mode, TraceMode::Sampled);
+}
+
+#[test]
+fn a_sampler_that_gives_up_is_a_notice_with_its_reason() {
+    let directory = tempfile::tempdir().unwrap();
+    let places = Places { state_directory: Some(directory.path().join("agent")) };
+    let agent = Agent::start(&Config { takes_counters: true, ..Config::embedded(places) }).unwrap();
+    let mut window = Window::on(Source::Board(agent.ticket()), directory.path());
+    let _agent = agent.spawn().unwrap();
+    let mut sampler = std::os::unix::net::UnixStream::connect(directory.path().join("agent/run/probe.sock")).unwrap();
+    let problem = Some(Gap::new(GapCause::Failed, "another tool has them"));
+    sampler.write_all(Counters { problem, ..Counters::default() }.to_frame(1).unwrap().as_bytes()).unwrap();
+    window.wait_for("No hardware counters: another tool has them");
+    assert!(window.shows("Track Memory"));
 }

@@ -124,3 +124,27 @@ fn no_time_or_value_in_a_file_upsets_any_view() {
         assert!(window.shows("Timeline"));
     }
 }
+
+#[test]
+fn real_counters_are_a_track_and_give_a_kernel_its_figures_or_say_that_they_are_too_few() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of("fixtures/counters.mcap", directory.path());
+    window.click("Kernels");
+    window.wait_for("that lie wholly inside its calls");
+    assert!(window.shows("Track Hardware counters") && window.shows("Tensor cores"));
+    window.click("Mean");
+    window.click("Mean ↓");
+    window.click("[CUDA memset]");
+    window.wait_for("Too few samples: 0 of 1.00 ms");
+}
+
+#[test]
+fn a_real_opencl_run_has_a_lane_for_each_queue_and_work_sizes() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of("fixtures/opencl.mcap", directory.path());
+    window.click("Kernels");
+    for text in ["OpenCL queue 1", "OpenCL queue 2", "Global work size", "Local work size"] {
+        window.wait_for(text);
+    }
+    assert!(!window.shows("Theoretical occupancy") && !window.shows("Track Hardware counters"));
+}

@@ -1,6 +1,6 @@
 //! Which tracks there are, what each draws, and which of them a view starts with.
 
-use tegralens_model::{Program, Series};
+use tegralens_model::{Counters, Program, Series};
 use tegralens_protocol::Log;
 use tegralens_protocol::metric::{self, Band};
 
@@ -15,20 +15,22 @@ use crate::window::widgets;
 
 pub(crate) const LANES: &str = "lanes";
 const FRAMES: &str = "frames";
+const COUNTERS: &str = "counters";
 
 /// With a metric's name after it, the key of a track of that metric alone.
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
 /// Keys, which `window.json` stores, and titles.
-pub(crate) const TRACKS: [(&str, &str); 17] = [
+pub(crate) const TRACKS: [(&str, &str); 18] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
     (FRAMES, "Frame time"),
     (LANES, "Kernels, copies and ranges"),
+    (COUNTERS, "Hardware counters"),
     ("memory", "Memory"),
     ("ledger", "All RAM"),
     ("gpu_memory", "GPU memory by process"),
-    ("cuda_memory", "CUDA memory"),
+    ("cuda_memory", "Allocated memory"),
     ("swap", "Swap"),
     ("cpu", "CPU"),
     ("power", "Power"),
@@ -51,9 +53,9 @@ const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
-        Page::Overview => &["gpu", "memory", FRAMES, LANES, "power", "cpu"],
+        Page::Overview => &["gpu", "memory", FRAMES, LANES, COUNTERS, "power", "cpu"],
         Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
-        Page::Kernels => &["gpu_busy", FRAMES, LANES, "cuda_memory"],
+        Page::Kernels => &["gpu_busy", FRAMES, LANES, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
         Page::Findings | Page::Compare => &[],
     };
@@ -66,7 +68,7 @@ pub(crate) fn title(key: &str) -> &str {
 
 /// The log whose holes are drawn over a track.
 pub(super) fn log(key: &str) -> Log {
-    if ["gpu_busy", FRAMES, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
+    if ["gpu_busy", FRAMES, COUNTERS, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
 /// `None` for the lanes, and for a track that is not shown for want of data.
@@ -111,6 +113,7 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
             curve("Swap", metric::SWAP_USED, palette.swap, Line).filter(|_| has_swap),
         ],
         "cuda_memory" => cuda_memory(scene),
+        COUNTERS => counters(scene)?,
         "swap" if has_swap => vec![
             curve("Used", metric::SWAP_USED, palette.swap, Area),
             curve("RAM for zram", Band::Zram.metric_name(), palette.memory, Line),
@@ -155,8 +158,28 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
             curve("Receive", metric::NETWORK_RECEIVE, palette.curve(2), Line),
             curve("Send", metric::NETWORK_SEND, palette.curve(3), Line),
         ],
-        _ => vec![curve("Value", key.strip_prefix(METRIC_PREFIX)?, palette.accent, Area)],
+        _ => {
+            let name = key.strip_prefix(METRIC_PREFIX)?;
+            let sampled = store.activity().counters().all().iter().find(|series| series.name == name);
+            vec![sampled.or(store.series(name)).map(|series| Curve::new("Value", series, palette.accent, Area))]
+        }
     })
+}
+
+/// Each sample, or else the means that a black box has kept. `None` where the agent was not asked for counters.
+fn counters<'a>(scene: &Scene<'a>) -> Option<Vec<Option<Curve<'a>>>> {
+    let mut all: Vec<_> = scene.store.activity().counters().all().iter().collect();
+    if all.is_empty() || scene.store.activity().has_digests() {
+        all = family(scene.store, metric::COUNTER_PREFIX, "").map(|(_, series)| series).collect();
+    }
+    let Some(&first) = all.first() else {
+        return Some(vec![Some(Curve::of(scene.store, "", metric::COUNTERS_RATE, scene.palette.gpu, Look::Figure)?)]);
+    };
+    let curve = |(index, series): (usize, &'a Series)| {
+        let look = if series.unit == first.unit { Look::Line } else { Look::Figure };
+        Some(Curve::new(Counters::title(&series.name), series, scene.palette.curve(index), look))
+    };
+    Some(all.into_iter().take(MAX_CURVES).enumerate().map(curve).collect())
 }
 
 /// The programs that pass the filter.

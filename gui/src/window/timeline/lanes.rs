@@ -59,6 +59,7 @@ fn listed<'a>(scene: &Scene<'a>) -> Vec<(usize, &'a Lane)> {
 
 fn label(place: Place) -> String {
     match place {
+        Place::Stream(queue) if queue.opencl_device().is_some() => format!("OpenCL queue {}", queue.stream),
         Place::Stream(queue) if queue.device > 0 => format!("GPU {}, stream {}", queue.device, queue.stream),
         Place::Stream(queue) => format!("Stream {}", queue.stream),
         Place::Ranges { thread, depth: Some(0) } => format!("NVTX, thread {thread}"),

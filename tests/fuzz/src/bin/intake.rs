@@ -15,12 +15,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let directory = tempfile::tempdir().unwrap();
     let options = BlackBoxOptions { size_bytes: 8 << 20, keeps_all_kernels: false };
     let mut stepper = Stepper::new(directory.path(), directory.path().into(), options, Duration::from_secs(1), NOW_NS);
-    let mut frames = mended_frames(bytes);
+    stepper.expect_sampler(NOW_NS);
+    let (samples, mut frames): (Vec<_>, _) =
+        mended_frames(bytes).into_iter().partition(|it| it.kind() == Kind::COUNTERS);
     // The others end the connection at once, which the unmended bytes try.
     frames.retain(|it| [Kind::PROBE_STATUS, Kind::ACTIVITY, Kind::CUDA_MEMORY, Kind(999)].contains(&it.kind()));
     frames.insert(0, ProbeStatus::default().to_frame(NOW_NS).unwrap());
-    for (pid, bytes) in [(1, frames.iter().flat_map(Frame::as_bytes).copied().collect()), (2, bytes.to_vec())] {
+    let joined = |frames: &[Frame]| frames.iter().flat_map(Frame::as_bytes).copied().collect();
+    for (pid, bytes) in [(1, joined(&frames)), (2, joined(&samples)), (3, bytes.to_vec())] {
         let _ = stepper.hear_probe(pid, &bytes, NOW_NS).unwrap();
+    }
+    if !samples.is_empty() {
+        stepper.sample(NOW_NS);
     }
     let passed_on = stepper.write(NOW_NS);
     let file = std::fs::read_dir(directory.path().join("black-box")).unwrap().next().unwrap().unwrap();

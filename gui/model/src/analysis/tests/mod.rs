@@ -1,6 +1,7 @@
 //! Made-up boards with a planted cause, each beside a healthy twin.
 
 mod compare;
+mod counters;
 mod energy;
 mod frames;
 mod gpu;

@@ -1,0 +1,155 @@
+//! The process that samples. It ends with the agent's socket, which lets go of the counters.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use tegralens_protocol::text::cut;
+use tegralens_protocol::{CounterColumn, Counters, Gap, GapCause, Metric, Payload, probe_socket};
+
+use super::choice::full_names;
+use super::cupti::{self, Chip, Cupti, Sample};
+use super::{Explanation, Wanted, failed};
+use crate::{discovery, monotonic_ns};
+
+const READ_PERIOD: Duration = Duration::from_millis(100);
+const MAX_PROBLEM_BYTES: usize = 4096;
+
+/// The exit code for a fault that another try would meet again.
+pub(crate) const LASTING_FAULT: u8 = 2;
+
+enum Stop {
+    AgentLeft,
+    Passing(Gap),
+    Lasting(Gap),
+}
+
+impl From<io::Error> for Stop {
+    fn from(_: io::Error) -> Self {
+        Self::AgentLeft
+    }
+}
+
+impl From<Gap> for Stop {
+    fn from(gap: Gap) -> Self {
+        if gap.cause == GapCause::Failed { Self::Passing(gap) } else { Self::Lasting(gap) }
+    }
+}
+
+impl From<cupti::Refusal> for Stop {
+    fn from(refusal: cupti::Refusal) -> Self {
+        Gap::from(refusal).into()
+    }
+}
+
+fn send(mut socket: &UnixStream, counters: &Counters) -> io::Result<()> {
+    socket.write_all(counters.to_frame(monotonic_ns()).map_err(io::Error::other)?.as_bytes())
+}
+
+/// Gives the exit code, and the fault that it has told the agent of.
+pub(crate) fn run(root: &Path, runtime: &Path, wanted: &Wanted, rate_hz: u32) -> anyhow::Result<(u8, Option<Gap>)> {
+    let socket = UnixStream::connect(runtime.join(probe_socket::FILE_NAME))
+        .context("no agent is running. `tegralens-agent serve --counters` starts one, and this sampler")?;
+    // First of all, so that the agent notices a crash in CUPTI.
+    send(&socket, &Counters::default())?;
+    let Err(stop) = sample(root, &socket, wanted, 1_000_000_000 / u64::from(rate_hz));
+    let (code, gap) = match stop {
+        Stop::AgentLeft => return Ok((0, None)),
+        Stop::Passing(gap) => (1, gap),
+        Stop::Lasting(gap) => (LASTING_FAULT, gap),
+    };
+    let problem = Some(Gap::new(gap.cause, cut(&gap.detail, MAX_PROBLEM_BYTES)));
+    drop(send(&socket, &Counters { problem, ..Counters::default() }));
+    Ok((code, Some(gap)))
+}
+
+fn open_chip(root: &Path) -> Result<Chip, Gap> {
+    let cupti = Cupti::load()?;
+    if discovery::lacks_privilege(root, rustix::process::geteuid().is_root()) {
+        return Err(cupti::needs_root());
+    }
+    cupti.chip(&cupti.start_and_name_chip()?, cupti.availability()?)
+}
+
+fn sample(root: &Path, socket: &UnixStream, wanted: &Wanted, period_ns: u64) -> Result<std::convert::Infallible, Stop> {
+    let chip = open_chip(root)?;
+    let counters = wanted.on(&chip).map_err(Stop::Lasting)?;
+    if let Some(refusal) = Explanation::of(&chip, wanted)?.refusal() {
+        return Err(Stop::Lasting(failed(refusal)));
+    }
+    let metrics = counters.iter().map(|counter| counter.metric()).collect();
+    let mut batcher = Batcher { metrics, period_ns, number: 0, end_ns: None };
+    loop {
+        let mut session = chip.sample(&full_names(&counters), period_ns)?;
+        std::thread::sleep(READ_PERIOD);
+        while let Some(samples) = session.take()? {
+            let batches = batcher.take(&samples, monotonic_ns());
+            // An empty one finds out whether the agent is still there.
+            let sign_of_life = batches.is_empty().then(Counters::default);
+            batches.iter().chain(&sign_of_life).try_for_each(|batch| send(socket, batch))?;
+            std::thread::sleep(READ_PERIOD);
+        }
+        send(socket, &Counters::default())?;
+    }
+}
+
+/// Makes frames of samples, and numbers them so that those that are missing can be counted.
+struct Batcher {
+    metrics: Vec<(Metric, f64)>,
+    period_ns: u64,
+    number: u64,
+    /// Of the last one that it took.
+    end_ns: Option<u64>,
+}
+
+impl Batcher {
+    fn take(&mut self, samples: &[Sample], now_ns: u64) -> Vec<Counters> {
+        const SLACK_NS: u64 = 1_000_000_000;
+
+        let period_ns = self.period_ns;
+        // A session's first sample reaches back to before its start.
+        let is_sound = |sample: &&Sample| {
+            sample.end_ns.wrapping_sub(sample.start_ns).abs_diff(period_ns) <= period_ns / 20
+                && sample.end_ns <= now_ns + SLACK_NS
+        };
+        let sound: Vec<_> = samples.iter().filter(is_sound).collect();
+        let batch = |run: &[&Sample]| {
+            let (start_ns, end_ns) = (run[0].start_ns, run[run.len() - 1].end_ns);
+            let gap_ns = self.end_ns.replace(end_ns).map_or(0, |last_ns| start_ns.saturating_sub(last_ns));
+            let number = self.number + (gap_ns + period_ns / 2) / period_ns;
+            self.number = number + run.len() as u64;
+            let column = |(index, (metric, scale)): (usize, &(Metric, f64))| {
+                let raw = |it: &&Sample| {
+                    Some(it.values[index] * scale).filter(|it| it.is_finite()).map(|it| it.round() as i64)
+                };
+                CounterColumn { metric: metric.clone(), raws: run.iter().map(raw).collect() }
+            };
+            Counters {
+                number,
+                start_ns,
+                end_ns,
+                columns: self.metrics.iter().enumerate().map(column).collect(),
+                problem: None,
+            }
+        };
+        sound.chunk_by(|one, next| one.end_ns.abs_diff(next.start_ns) <= period_ns / 20).map(batch).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_sample_is_dropped_and_a_gap_splits_the_frame_and_shows_in_the_numbers() {
+        let metrics = vec![(Metric::new("counter.x", "percent").scaled(1, 10), 10.0)];
+        let mut batcher = Batcher { metrics, period_ns: 1000, number: 0, end_ns: None };
+        let samples = [(0, 5000, 1.0), (5000, 6000, 2.04), (6000, 7001, f64::NAN), (10_000, 11_000, 3.0)];
+        let samples = samples.map(|(start_ns, end_ns, value)| Sample { start_ns, end_ns, values: vec![value] });
+        let batches = batcher.take(&samples, 20_000);
+        let seen: Vec<_> = batches.iter().map(|it| (it.number, it.start_ns, &it.columns[0].raws[..])).collect();
+        assert_eq!(seen, [(0, 5000, &[Some(20), None][..]), (5, 10_000, &[Some(30)])]);
+    }
+}

@@ -1,0 +1,15 @@
+//! The hardware counters' means, which the sampler's connection has summed up.
+
+use std::sync::Arc;
+
+use super::{Read, Sample, Shared};
+use crate::files::Files;
+use crate::lock;
+
+pub(super) fn sensor(_: Files, shared: Arc<Shared>) -> Read {
+    Box::new(move |tick| {
+        let mut sample = Sample::default();
+        lock(&shared.counters).readings(tick.now_ns).into_iter().for_each(|(metric, raw)| sample.add(metric, raw));
+        sample
+    })
+}
