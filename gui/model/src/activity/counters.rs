@@ -70,7 +70,14 @@ impl Counters {
 
     /// Of all calls of one name. `None` without counters.
     pub fn of_calls(&self, totals: &Totals) -> Option<CounterFigures<'_>> {
-        self.figures(&totals.counters)
+        let mut sums = totals.counters.clone();
+        // The samples for which a call still waits may never come.
+        if let Some(longest) = totals.longest.filter(|it| it.duration_ns() >= LEAST_PERIOD_NS && self.reached.is_some())
+        {
+            let waiting = self.waiting.iter().filter(|bar| bar.totals == longest.totals);
+            waiting.for_each(|bar| self.add_inside(bar, &mut sums));
+        }
+        self.figures(&sums)
     }
 
     /// Of one call, as far as its samples are still in memory.
