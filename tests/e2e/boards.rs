@@ -134,10 +134,12 @@ fn doctor_says_what_works_and_how_to_fix_the_rest() {
     rig.set("dev/nvhost-prof-gpu", "");
     let doctor = || output_of(&mut rig.agent(&["doctor"]));
     let healthy = doctor();
+    let (needed, optional) = healthy.split_once("OpenCL tracing").unwrap();
     assert!(
-        healthy.lines().skip(2).all(|line| line[23..].starts_with("working") && !line.contains("in part")),
+        needed.lines().skip(2).all(|line| line[23..].starts_with("working") && !line.contains("in part")),
         "{healthy}"
     );
+    assert!(optional.contains("Hardware counters      off\n    `serve --counters` turns them on"), "{optional}");
 
     std::fs::remove_dir_all(rig.path("root/sys/kernel/debug")).unwrap();
     rig.set(GPU_LOAD_FILE, "much\n");

@@ -24,7 +24,8 @@ fn serve(rig: &Rig, flags: &str) -> Command {
 
 #[track_caller]
 fn wait_for_doctor(rig: &Rig, words: &str) {
-    let said = || output_of(&mut rig.agent(&["doctor"])).split_whitespace().collect::<Vec<_>>().join(" ");
+    // With a root of its own, it would not ask the agent.
+    let said = || output_of(&mut rig.agent_without_root(&["doctor"])).split_whitespace().collect::<Vec<_>>().join(" ");
     wait_until(|| said().split_once("Hardware counters").unwrap().1.contains(words));
 }
 
