@@ -24,6 +24,10 @@ env "$("${agent[@]}" env | grep ^OPENCL_LAYERS=)" ./program Portable whole 5000
 stop_recording
 expect "one variable is enough, whenever events are released" "$(report "[($counts), .lost.kernels]")" "[$whole,0]"
 
+cc -O1 -o unloading "$repository/tests/opencl/unloading.c" -ldl
+"${agent[@]}" run --force --output run.mcap -- ./unloading 2>/dev/null
+expect "a program may unload its loader, and load it again" "$(report '[.transfers[].count]')" '[2]'
+
 "${agent[@]}" run --trace full --force --output run.mcap -- ./program Portable whole 5000 2>/dev/null
 expect "each has its call" "$(report '.calls[] | select(.name == "clEnqueueNDRangeKernel") | [.count, .gpu_count]')" '[20000,20000]'
 expect "one of four buffers is never released" "$(report '.programs[0].cuda_memory.kinds.device.allocations')" 4

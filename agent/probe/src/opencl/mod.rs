@@ -23,7 +23,7 @@ use tegralens_protocol::TraceMode;
 
 pub(crate) use self::pending::Harvester;
 pub(crate) use self::queues::notes;
-use crate::{guarded, inject};
+use crate::{guarded, inject, worker};
 
 const ENTRIES: usize = size_of::<Dispatch>() / size_of::<usize>();
 
@@ -134,6 +134,8 @@ unsafe extern "C" fn clInitLayer(
             table
         };
         TARGET.set(table).ok()?;
+        // SAFETY: the table has as many entries, each a pointer.
+        keep_loaded(unsafe { std::slice::from_raw_parts(target.cast(), entries) });
         queues::wrap(&mut table);
         commands::wrap(&mut table);
         buffers::wrap(&mut table);
@@ -143,6 +145,43 @@ unsafe extern "C" fn clInitLayer(
         Some(CL_SUCCESS)
     };
     guarded(start).unwrap_or(CL_INVALID_VALUE)
+}
+
+/// From ocl-icd 2.3.5 on, which PyOpenCL's wheels carry, a layer without this and [`clDeinitLayer`] is refused.
+#[unsafe(no_mangle)]
+#[allow(non_snake_case)]
+unsafe extern "C" fn clInitLayerWithProperties(
+    entries: cl_uint,
+    target: *const Dispatch,
+    own_entries: *mut cl_uint,
+    own: *mut *const Dispatch,
+    _properties: *const c_void,
+) -> cl_int {
+    // SAFETY: the loader promises the same of both.
+    unsafe { clInitLayer(entries, target, own_entries, own) }
+}
+
+/// Comes only at the exit, since the loader is kept loaded, and before the drivers are unloaded.
+#[unsafe(no_mangle)]
+#[allow(non_snake_case)]
+extern "C" fn clDeinitLayer() -> cl_int {
+    guarded(worker::finish);
+    CL_SUCCESS
+}
+
+/// A program may `dlclose` its loader while the worker still has events to ask about.
+fn keep_loaded(functions: &[*const c_void]) {
+    let mut kept = null_mut();
+    for &function in functions {
+        // SAFETY: `dladdr` takes any address, and gives the name of a library that is loaded, so none of its code runs.
+        unsafe {
+            let mut library = std::mem::zeroed::<libc::Dl_info>();
+            if libc::dladdr(function, &raw mut library) != 0 && library.dli_fbase != kept {
+                kept = library.dli_fbase;
+                libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            }
+        }
+    }
 }
 
 /// Puts the functions of these names into the table, where the next layer has them too.
