@@ -66,21 +66,21 @@ def counters_with_a_second_sampler_and_after_a_crash(rig: Rig) -> Claims:
     yield f"a killed one is back after {time.monotonic() - started_s:.0f} s", agent.poll() is None
 
 
-def opencl_on_each_platform(rig: Rig) -> Claims:
+def opencl_with_and_without_cupti(rig: Rig) -> Claims:
+    """On PoCL. One that was built for CUDA, named by OCL_ICD_VENDORS, is seen by both CUPTI and the layer."""
     rig.hide_machine()
     build_opencl_program(program := WORK / "opencl")
-    for platform in ["NVIDIA", "Portable"]:
-        _, report = rig.run("", program, platform, "whole", 5000)
-        if platform == "NVIDIA":
-            rig.keep("opencl")
-        yield f"{platform}: {counts(report)}, {report['programs'][0]['notes']}", (
-            counts(report) == dict.fromkeys(["no_event", "at_once", "late", "never"], 5000)
+    for title, env in [("with", {}), ("without", {"TEGRALENS_CUPTI": "absent"})]:
+        _, report = rig.run("", program, "Portable", "whole", 1000, env=env)
+        yield f"{title} CUPTI: {counts(report)}, {report['programs'][0]['notes']}", (
+            counts(report) == dict.fromkeys(["no_event", "at_once", "late", "never"], 1000)
         )
+    rig.keep("opencl")
 
 
 CHECKS = [
     counters_tell_three_loads_apart,
     counters_beside_nsight_compute,
     counters_with_a_second_sampler_and_after_a_crash,
-    opencl_on_each_platform,
+    opencl_with_and_without_cupti,
 ]

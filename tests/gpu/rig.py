@@ -65,7 +65,8 @@ def machine() -> str:
 
 
 def wait_until(holds: Callable[[], object]) -> None:
-    for _ in range(1200):
+    deadline_s = time.monotonic() + 60
+    while time.monotonic() < deadline_s:
         if holds():
             return
         time.sleep(0.05)

@@ -23,6 +23,7 @@ static const struct Metric { const char *name; int slot; double value; } metrics
 };
 
 static uint64_t (*now_ns)(void), period_ns, reached_ns, first_ns, samples, decodings;
+static const char *configuration;
 
 static const struct Metric *find(const char *name) {
     const struct Metric *metric = metrics;
@@ -64,7 +65,7 @@ int cuptiProfilerHostGetConfigImage(char **fields) { return *fields[4] = *fields
 int cuptiProfilerHostGetNumOfPasses(size_t *fields) { return fields[4] = *(char *)fields[3], 0; }
 
 int cuptiPmSamplingEnable(size_t *fields) { return has_fault("busy") ? BUSY : 0; }
-int cuptiPmSamplingSetConfig(size_t *fields) { return period_ns = fields[6], 0; }
+int cuptiPmSamplingSetConfig(size_t *fields) { return configuration = (char *)fields[4], period_ns = fields[6], 0; }
 int cuptiPmSamplingGetCounterDataSize(size_t *fields) { return fields[6] = 8, 0; }
 int cuptiPmSamplingStart(size_t *fields) { return reached_ns = now_ns(), 0; }
 int cuptiPmSamplingStop(size_t *fields) { return 0; }
@@ -72,7 +73,8 @@ int cuptiPmSamplingDisable(size_t *fields) { return 0; }
 int cuptiPmSamplingCounterDataImageInitialize(size_t *fields) { return 0; }
 
 int cuptiPmSamplingDecodeData(size_t *fields) {
-    if (has_fault("crash")) raise(SIGKILL);
+    // The real one reads it again here too.
+    if (*configuration != 1 || has_fault("crash")) raise(SIGKILL);
     if (++decodings == 5 && has_fault("overflow")) return OUT_OF_MEMORY;
     first_ns = reached_ns, samples = (now_ns() - first_ns) / period_ns;
     if (samples > 256) samples = 256;

@@ -235,12 +235,12 @@ impl Chip {
         let (cupti, (host, configuration)) = (self.cupti, self.configure(Method::Sampling, names)?);
         let enabled =
             call!(cupti, "cuptiPmSamplingEnable", CUpti_PmSampling_Enable_Params {} through pPmSamplingObject)?;
-        let mut session =
-            Session { host, sampler: enabled.pPmSamplingObject, names: c_names(names), image: Vec::new() };
+        let (sampler, names) = (enabled.pPmSamplingObject, c_names(names));
+        let mut session = Session { host, sampler, configuration, names, image: Vec::new() };
         call!(cupti, "cuptiPmSamplingSetConfig", CUpti_PmSampling_SetConfig_Params {
             pPmSamplingObject: session.sampler,
-            configSize: configuration.len(),
-            pConfig: configuration.as_ptr(),
+            configSize: session.configuration.len(),
+            pConfig: session.configuration.as_ptr(),
             hardwareBufferSize: HARDWARE_BUFFER_BYTES,
             samplingInterval: period_ns,
             triggerMode: CUpti_PmSampling_TriggerMode::CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL
@@ -248,7 +248,7 @@ impl Chip {
         let size = call!(cupti, "cuptiPmSamplingGetCounterDataSize", CUpti_PmSampling_GetCounterDataSize_Params {
             pPmSamplingObject: session.sampler,
             pMetricNames: session.names.1.as_mut_ptr(),
-            numMetrics: names.len(),
+            numMetrics: session.names.1.len(),
             maxSamples: IMAGE_SAMPLES
         } through counterDataSize)?;
         session.image.resize(size.counterDataSize, 0);
@@ -269,6 +269,8 @@ pub(super) struct Sample {
 pub(super) struct Session {
     host: Host,
     sampler: *mut CUpti_PmSampling_Object,
+    /// CUPTI makes no copy, and reads it in each decoding.
+    configuration: Vec<u8>,
     names: (Vec<CString>, Vec<*const c_char>),
     image: Vec<u8>,
 }
