@@ -127,7 +127,8 @@ class Rig:
         return agent
 
     def status(self) -> Json:
-        return json.loads(output_of(*self.agent, "status", "--json"))
+        """The agent's, which it would not be with a --root."""
+        return json.loads(output_of(*self.agent[:3], "status", "--json"))
 
     def variables(self, *flags: str) -> dict[str, str]:
         return dict(line.split("=", 1) for line in output_of(*self.agent, "env", *flags).splitlines())
