@@ -5,6 +5,7 @@ agent that is started anew for each turn, in a new order each round. A ratio is 
 """
 
 import argparse
+import os
 import random
 import statistics
 import time
@@ -12,7 +13,12 @@ from pathlib import Path
 
 from rig import HERE, MIB, Loads, Rig, children, cpu_s, machine
 
-LOADS = {"resnet1": "ResNet-50, batch 1", "resnet64": "ResNet-50, batch 64", "tensor": "A product of 16,384², fp16"}
+LOADS = {
+    "resnet1": "ResNet-50, batch 1",
+    "graph": "The same as a CUDA graph",
+    "resnet64": "ResNet-50, batch 64",
+    "tensor": "A product of 16,384², fp16",
+}
 VARIANTS = ["off", "off again", "counters"]
 TURN_S = 0.5
 
@@ -36,6 +42,10 @@ def main() -> None:
         loads = Loads(outer, {})
         for name in LOADS:
             loads.run(name, 1)
+        # Python's pace depends on its core, and on what else runs there.
+        *others, its_own = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(loads.process.pid, {its_own})
+        os.sched_setaffinity(0, others[:-1] or {its_own})
         for _ in range(arguments.rounds):
             for variant in order.sample(VARIANTS, len(VARIANTS)):
                 with Rig(arguments.binaries) as rig:
@@ -59,6 +69,6 @@ def main() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
-    parser.add_argument("--rounds", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=28)
     arguments = parser.parse_args()
     main()

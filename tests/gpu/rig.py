@@ -187,6 +187,6 @@ class Loads:
         self.process = rig.start(sys.executable, HERE / "loads.py", env=env)
 
     def run(self, name: str, seconds: float) -> float:
-        """Gives the milliseconds of one."""
+        """Gives the median milliseconds of one."""
         print(name, seconds, file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())["ms"]
