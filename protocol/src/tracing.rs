@@ -219,14 +219,17 @@ impl ProbeStatus {
         lines.map(|line| text::printable(&line)).collect()
     }
 
+    /// What CUPTI adds, unless the program has not used CUDA.
+    pub fn launch_cost(&self) -> Option<&'static str> {
+        (self.problem.is_none() && !self.devices.is_empty()).then(|| self.tracing.mode.launch_cost())
+    }
+
     /// What its mode costs, once that has been measured.
     pub fn cost_sentence(&self) -> Option<String> {
         let ProbeCost { records_per_second, cpu_ppm } = self.cost.filter(|_| self.problem.is_none())?;
         let percent = f64::from(cpu_ppm) / 1e4;
-        Some(format!(
-            "The probe takes {percent:.2}% of a core for {records_per_second} records a second. {}",
-            self.tracing.mode.launch_cost()
-        ))
+        let own = format!("The probe takes {percent:.2}% of a core for {records_per_second} records a second.");
+        Some(self.launch_cost().map_or_else(|| own.clone(), |launch| format!("{own} {launch}")))
     }
 }
 

@@ -153,6 +153,20 @@ impl Series {
         ahead.or_else(|| Some(self.point_until(time_ns)?.1)).filter(|value| !value.is_nan())
     }
 
+    /// As [`Self::lines`], with the mean of each bucket. One without a reading breaks the line.
+    pub fn mean_lines(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Vec<Vec<(i64, f64)>> {
+        let bucket_ns = bucket_ns.max(1);
+        let starts_ns = (range_ns.start().div_euclid(bucket_ns)..=range_ns.end().div_euclid(bucket_ns))
+            .map(|bucket| bucket * bucket_ns);
+        let held = |start_ns: i64| {
+            let last_ns = start_ns.saturating_add(bucket_ns - 1);
+            self.mean_within(start_ns..=last_ns).map(|mean| [(start_ns, mean), (last_ns, mean)])
+        };
+        let buckets: Vec<_> = starts_ns.map(held).collect();
+        let runs = buckets.split(Option::is_none).filter(|run| !run.is_empty());
+        runs.map(|run| run.iter().flatten().flatten().copied().collect()).collect()
+    }
+
     /// The unbroken lines to draw in `range_ns`, with one more point on either side. A value holds until the next.
     ///
     /// Of each bucket the lowest, the highest and the last point remain, so no spike is lost. Buckets are aligned to

@@ -94,6 +94,14 @@ fn a_gap_is_never_bridged_and_has_no_value() {
 }
 
 #[test]
+fn a_line_of_means_breaks_where_a_bucket_is_empty() {
+    let mut series = series([1.0, 3.0, 10.0].into_iter());
+    series.push(70, 5.0);
+    let lines = series.mean_lines(5..=100, 20);
+    assert_eq!(lines, [vec![(0, 2.0), (19, 2.0), (20, 10.0), (39, 10.0)], vec![(60, 5.0), (79, 5.0)]]);
+}
+
+#[test]
 fn a_level_holds_its_last_value_until_its_gap() {
     let mut series = Series { is_level: true, ..series([1.0, 9.0, 4.0].into_iter()) };
     assert_eq!(series.lines(0..=1 << 40, 100), [[(0, 1.0), (10, 9.0), (20, 4.0), (1 << 40, 4.0)]]);

@@ -110,9 +110,7 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) 
         return;
     }
     program.stacks().for_each(|stack| say(palette.weak, &store.activity().explain_stack(&stack)));
-    if program.status.problem.is_none() {
-        let cost =
-            program.status.cost_sentence().unwrap_or_else(|| program.status.tracing.mode.launch_cost().to_owned());
+    if let Some(cost) = program.status.cost_sentence().or_else(|| program.status.launch_cost().map(String::from)) {
         say(palette.text, &cost);
     }
 }

@@ -146,5 +146,7 @@ fn a_real_opencl_run_has_a_lane_for_each_queue_and_work_sizes() {
     for text in ["OpenCL queue 1", "OpenCL queue 2", "Global work size", "Local work size"] {
         window.wait_for(text);
     }
-    assert!(!window.shows("Theoretical occupancy") && !window.shows("Track Hardware counters"));
+    for absent in ["Theoretical occupancy", "Track Hardware counters", "CUPTI adds"] {
+        assert!(!window.shows(absent), "{absent}");
+    }
 }

@@ -113,7 +113,7 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
             curve("Swap", metric::SWAP_USED, palette.swap, Line).filter(|_| has_swap),
         ],
         "cuda_memory" => cuda_memory(scene),
-        COUNTERS => counters(scene)?,
+        COUNTERS => counters(scene, axis)?,
         "swap" if has_swap => vec![
             curve("Used", metric::SWAP_USED, palette.swap, Area),
             curve("RAM for zram", Band::Zram.metric_name(), palette.memory, Line),
@@ -167,16 +167,20 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
 }
 
 /// Each sample, or else the means that a black box has kept. `None` where the agent was not asked for counters.
-fn counters<'a>(scene: &Scene<'a>) -> Option<Vec<Option<Curve<'a>>>> {
-    let mut all: Vec<_> = scene.store.activity().counters().all().iter().collect();
+fn counters<'a>(scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>> {
+    let samples = scene.store.activity().counters();
+    let mut all: Vec<_> = samples.all().iter().collect();
+    let mut is_dense = axis.ns_in(BUCKET_POINTS) > 2 * samples.period_ns();
     if all.is_empty() || scene.store.activity().has_digests() {
         all = family(scene.store, metric::COUNTER_PREFIX, "").map(|(_, series)| series).collect();
+        is_dense = false;
     }
+    let drawn = if is_dense { Look::Means } else { Look::Line };
     let Some(&first) = all.first() else {
         return Some(vec![Some(Curve::of(scene.store, "", metric::COUNTERS_RATE, scene.palette.gpu, Look::Figure)?)]);
     };
     let curve = |(index, series): (usize, &'a Series)| {
-        let look = if series.unit == first.unit { Look::Line } else { Look::Figure };
+        let look = if series.unit == first.unit { drawn } else { Look::Figure };
         Some(Curve::new(Counters::title(&series.name), series, scene.palette.curve(index), look))
     };
     Some(all.into_iter().take(MAX_CURVES).enumerate().map(curve).collect())

@@ -19,6 +19,8 @@ pub(crate) const BUCKET_POINTS: f32 = 2.0;
 pub(crate) enum Look {
     Area,
     Line,
+    /// The mean of each bucket, for what swings so fast that its extremes would fill the track.
+    Means,
     /// Drawn thin.
     Faint,
     /// A threshold.
@@ -108,7 +110,11 @@ impl Track for Plot<'_> {
         // Many curves cost much, and where they are dense they hide each other's detail anyway.
         let bucket_ns = axis.ns_in(BUCKET_POINTS * (1 + self.curves.len() / 4).min(3) as f32);
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
-        let lines: Vec<_> = drawn.map(|it| (it, it.series().lines(axis.past_ns(), bucket_ns))).collect();
+        let lines_of = |curve: &Curve<'_>| match curve.look {
+            Look::Means => curve.series().mean_lines(axis.past_ns(), bucket_ns),
+            _ => curve.series().lines(axis.past_ns(), bucket_ns),
+        };
+        let lines: Vec<_> = drawn.map(|curve| (curve, lines_of(curve))).collect();
         let values = lines.iter().flat_map(|(_, lines)| lines.iter().flatten()).map(|&(_, value)| (value, value));
         let extremes = values.reduce(|(lowest, highest), (value, _)| {
             (if value < lowest { value } else { lowest }, if value > highest { value } else { highest })
@@ -130,7 +136,7 @@ impl Track for Plot<'_> {
             paint_lines(&mut canvas, axis, lines, y_from_value, color, curve.look);
         }
         let painter = canvas.finish();
-        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line)) {
+        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line | Look::Means)) {
             if let Some((time_ns, value)) = scene.cursor_ns.and_then(|it| Some((it, curve.series().value_at(it)?))) {
                 let at = pos2(axis.x_from_time(time_ns), y_from_value(value));
                 painter.circle(at, 3.0, curve.color, Stroke::new(1.0, palette.track));
