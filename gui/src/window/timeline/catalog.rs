@@ -175,13 +175,18 @@ fn counters<'a>(scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>
         all = family(scene.store, metric::COUNTER_PREFIX, "").map(|(_, series)| series).collect();
         is_dense = false;
     }
-    let drawn = if is_dense { Look::Means } else { Look::Line };
     let Some(&first) = all.first() else {
         return Some(vec![Some(Curve::of(scene.store, "", metric::COUNTERS_RATE, scene.palette.gpu, Look::Figure)?)]);
     };
     let curve = |(index, series): (usize, &'a Series)| {
-        let look = if series.unit == first.unit { drawn } else { Look::Figure };
-        Some(Curve::new(Counters::title(&series.name), series, scene.palette.curve(index), look))
+        let look = match series.name.strip_prefix(metric::COUNTER_PREFIX) {
+            _ if series.unit != first.unit => Look::Figure,
+            // As a line it would hide behind that of the SMs whenever it matters.
+            Some("tensor_active") => Look::Area,
+            _ => Look::Line,
+        };
+        let values = if is_dense { Values::Means(series) } else { Values::Stored(series) };
+        Some(Curve { label: Counters::title(&series.name).to_owned(), values, color: scene.palette.curve(index), look })
     };
     Some(all.into_iter().take(MAX_CURVES).enumerate().map(curve).collect())
 }

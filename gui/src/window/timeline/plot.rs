@@ -19,8 +19,6 @@ pub(crate) const BUCKET_POINTS: f32 = 2.0;
 pub(crate) enum Look {
     Area,
     Line,
-    /// The mean of each bucket, for what swings so fast that its extremes would fill the track.
-    Means,
     /// Drawn thin.
     Faint,
     /// A threshold.
@@ -31,6 +29,8 @@ pub(crate) enum Look {
 
 pub(super) enum Values<'a> {
     Stored(&'a Series),
+    /// The mean of each bucket, for what swings so fast that its extremes would fill the track.
+    Means(&'a Series),
     /// Worked out for this view.
     Derived(Box<Series>),
 }
@@ -55,7 +55,7 @@ impl<'a> Curve<'a> {
 
     fn series(&self) -> &Series {
         match &self.values {
-            Values::Stored(series) => series,
+            Values::Stored(series) | Values::Means(series) => series,
             Values::Derived(series) => series,
         }
     }
@@ -110,8 +110,8 @@ impl Track for Plot<'_> {
         // Many curves cost much, and where they are dense they hide each other's detail anyway.
         let bucket_ns = axis.ns_in(BUCKET_POINTS * (1 + self.curves.len() / 4).min(3) as f32);
         let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
-        let lines_of = |curve: &Curve<'_>| match curve.look {
-            Look::Means => curve.series().mean_lines(axis.past_ns(), bucket_ns),
+        let lines_of = |curve: &Curve<'_>| match curve.values {
+            Values::Means(series) => series.mean_lines(axis.past_ns(), bucket_ns),
             _ => curve.series().lines(axis.past_ns(), bucket_ns),
         };
         let lines: Vec<_> = drawn.map(|curve| (curve, lines_of(curve))).collect();
@@ -136,7 +136,7 @@ impl Track for Plot<'_> {
             paint_lines(&mut canvas, axis, lines, y_from_value, color, curve.look);
         }
         let painter = canvas.finish();
-        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line | Look::Means)) {
+        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line)) {
             if let Some((time_ns, value)) = scene.cursor_ns.and_then(|it| Some((it, curve.series().value_at(it)?))) {
                 let at = pos2(axis.x_from_time(time_ns), y_from_value(value));
                 painter.circle(at, 3.0, curve.color, Stroke::new(1.0, palette.track));
