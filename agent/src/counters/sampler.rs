@@ -10,7 +10,7 @@ use tegralens_protocol::text::cut;
 use tegralens_protocol::{CounterColumn, Counters, Gap, GapCause, Metric, Payload, probe_socket};
 
 use super::choice::full_names;
-use super::cupti::{self, Chip, Cupti, Method, Sample};
+use super::cupti::{self, Chip, Cupti, Sample};
 use super::{Explanation, Wanted, failed};
 use crate::{discovery, monotonic_ns};
 
@@ -76,10 +76,7 @@ fn open_chip(root: &Path) -> Result<Chip, Gap> {
 fn sample(root: &Path, socket: &UnixStream, wanted: &Wanted, period_ns: u64) -> Result<std::convert::Infallible, Stop> {
     let chip = open_chip(root)?;
     let counters = wanted.on(&chip).map_err(Stop::Lasting)?;
-    // An explanation takes time, and memory that CUPTI does not give back.
-    if chip.passes(Method::Sampling, &full_names(&counters)) != Some(1)
-        && let Some(refusal) = Explanation::of(&chip, wanted)?.refusal()
-    {
+    if let Some(refusal) = Explanation::of(&chip, wanted)?.refusal() {
         return Err(Stop::Lasting(failed(refusal)));
     }
     let metrics = counters.iter().map(|counter| counter.metric()).collect();
