@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use tegralens_protocol::GapCause;
 use tegralens_protocol::text::printable;
 
@@ -31,15 +31,28 @@ const HARMLESS: [&str; 8] = [
 
 type Entries = BTreeMap<String, Option<Vec<u8>>>;
 
-/// Captures the board under `root` in the new file `output`, and says what it holds.
-pub(crate) fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
+/// The files of the board under `root`, and whether some were closed to this user.
+fn collect(root: &Path) -> anyhow::Result<(Entries, bool)> {
     let root = Arc::new(Root::with_journal(root));
     let latest = Sampler::look_once(Arc::clone(&root))?;
     let seen = root.journal.as_ref().map(|journal| std::mem::take(&mut *lock(journal))).unwrap_or_default();
-    let entries = without_personal_data(&seen, latest.board.l4t.as_deref());
+    let needs_root = latest.readings().any(|(_, raw)| raw.as_ref().is_err_and(|gap| gap.cause == GapCause::NeedsRoot));
+    Ok((without_personal_data(&seen, latest.board.l4t.as_deref()), needs_root))
+}
 
+/// Captures the board on standard output, and says what that holds.
+pub(crate) fn print(root: &Path) -> anyhow::Result<String> {
+    ensure!(!io::stdout().is_terminal(), "a tar file is not for a terminal. Redirect standard output, or name a file");
+    let (entries, needs_root) = collect(root)?;
+    pack(&entries, &mut io::stdout())?;
+    Ok(summary(&entries, "standard output", needs_root))
+}
+
+/// The same in the new file `output`.
+pub(crate) fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
+    let (entries, needs_root) = collect(root)?;
     let shown = printable(&output.display().to_string());
-    let file = match File::create_new(output) {
+    let mut file = match File::create_new(output) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{shown} exists. Remove it, or choose another name")
         }
@@ -49,19 +62,22 @@ pub(crate) fn write(root: &Path, output: &Path) -> anyhow::Result<String> {
     };
     let packed = match shown.ends_with("gz") {
         true => {
-            pack(&entries, flate2::write::GzEncoder::new(file, Default::default())).and_then(|packed| packed.finish())
+            let mut compressed = flate2::write::GzEncoder::new(file, Default::default());
+            pack(&entries, &mut compressed).and_then(|()| compressed.try_finish())
         }
-        false => pack(&entries, file),
+        false => pack(&entries, &mut file),
     };
     packed.inspect_err(|_| drop(std::fs::remove_file(output))).with_context(|| format!("cannot write {shown}"))?;
+    Ok(summary(&entries, &shown, needs_root))
+}
 
-    let needs_root = latest.readings().any(|(_, raw)| raw.as_ref().is_err_and(|gap| gap.cause == GapCause::NeedsRoot));
-    Ok(format!(
+fn summary(entries: &Entries, shown: &str, needs_root: bool) -> String {
+    format!(
         "Wrote {} files to {shown}. They hold the names of running programs, but no host name, user, command line, \
          container, address or log.\nUnpack it into an empty directory with `tar xf`, and give that as --root.{}",
         entries.values().flatten().count(),
         if needs_root { "\nSome files were closed to this user. Run this with sudo to get them too." } else { "" }
-    ))
+    )
 }
 
 /// Keeps only what is known to be harmless.
@@ -118,7 +134,7 @@ fn without_address((index, line): (usize, &str)) -> String {
     }
 }
 
-fn pack<W: Write>(entries: &Entries, output: W) -> io::Result<W> {
+fn pack(entries: &Entries, output: &mut dyn Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(output);
     for (path, content) in entries {
         let bytes = content.as_deref().unwrap_or_default();
@@ -132,5 +148,5 @@ fn pack<W: Write>(entries: &Entries, output: W) -> io::Result<W> {
         header.set_mtime(1 << 30);
         archive.append_data(&mut header, path, bytes)?;
     }
-    archive.into_inner()
+    archive.into_inner()?.flush()
 }

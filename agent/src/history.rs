@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::path::Path;
 
 use tegralens_link::Start;
 use tegralens_protocol::{Frame, LEAD_IN_NS, Log, Missed, Payload, Position};
 use tokio::sync::watch;
+
+use crate::runs::Runs;
 
 /// Over ten minutes of an AGX Orin at 10 Hz, and some 12 s of ResNet-50. Both full, the agent stays under 12 MiB.
 const CAPACITY_BYTES: [usize; 2] = [1280 << 10, 2048 << 10];
@@ -83,6 +86,7 @@ impl Ring {
 
 pub(crate) struct History {
     pub(crate) run_id: u64,
+    pub(crate) runs: Runs,
     rings: [watch::Sender<Ring>; 2],
 }
 
@@ -92,7 +96,17 @@ impl History {
     }
 
     fn new(run_id: u64) -> Self {
-        Self { run_id, rings: Default::default() }
+        Self { run_id, runs: Runs::default(), rings: Default::default() }
+    }
+
+    /// Has it note in `directory` how far it has come. If that fails, a restart's losses are marked and not counted.
+    pub(crate) fn noted_in(self, directory: &Path) -> Self {
+        Self { runs: Runs::open(directory, self.run_id).unwrap_or_default(), ..self }
+    }
+
+    /// The position of each log's newest frame.
+    pub(crate) fn heads(&self) -> [Position; 2] {
+        self.rings.each_ref().map(|ring| ring.borrow().head())
     }
 
     /// Numbers a frame that stands for `items` readings or GPU operations, and evicts what no longer fits.
@@ -100,6 +114,7 @@ impl History {
         self.rings[log as usize].send_modify(|ring| {
             let head = ring.head();
             let position = Position { sequence: head.sequence + 1, tally: head.tally.saturating_add(items) };
+            self.runs.note_frame(log, position, frame.time_ns());
             ring.push(&frame.stamped(log, source, position), position.tally, CAPACITY_BYTES[log as usize]);
         });
     }
@@ -130,6 +145,9 @@ impl History {
         Cursor { log, position, receiver, leaps_after: None }
     }
 }
+
+/// Takes the next frame for a viewer, and gives `None` once that has left.
+pub(crate) type FrameSink<'a> = &'a mut dyn FnMut(Frame) -> Option<()>;
 
 /// Stands in for the frames after `from`, up to `to`.
 pub(crate) fn missed(log: Log, from: Position, to: Position, time_ns: u64) -> Option<Frame> {

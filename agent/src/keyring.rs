@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use tegralens_link::Identity;
+use tegralens_protocol::print_message;
 use tokio::sync::watch;
 
 use crate::hardware::Hardware;
@@ -41,7 +42,7 @@ impl Keyring {
                 let identity = Identity::generate()?;
                 file.save(&identity)?;
                 if foreign.is_some() {
-                    eprintln!(
+                    print_message!(
                         "tegralens-agent: the key in {} was made on another board, so this one now has its own. \
                          `tegralens-agent ticket` prints its ticket",
                         file.path.display()

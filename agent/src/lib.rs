@@ -1,12 +1,15 @@
 //! The agent: samples a board, takes in what probes send, and serves both to viewers.
 //!
 //! Internal to tegralens: this library is here for the agent's binary and for `tegralens local`.
+// These macros panic once a terminal has been closed.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod accounts;
 mod address;
 mod announcer;
 mod black_box;
 mod capture;
+mod catch_up;
 pub mod cli;
 pub mod control;
 mod counters;
@@ -24,6 +27,7 @@ pub mod places;
 mod ports;
 mod preflight;
 mod prometheus;
+mod runs;
 mod sampler;
 mod sensors;
 mod service;

@@ -33,6 +33,9 @@ use crate::{accounts, address, announcer, intake, lock, monotonic_ns, sensors};
 /// Samples a second, unless the user asks for another rate.
 pub const DEFAULT_RATE_HZ: f64 = 10.0;
 
+/// Enough for a local network, and not felt in a restart.
+const LAST_FRAMES_PATIENCE: Duration = Duration::from_millis(100);
+
 /// How to run an agent.
 pub struct Config {
     /// Where `proc`, `sys`, `etc`, `var`, `run` and `dev` are read.
@@ -53,6 +56,8 @@ pub struct Config {
     pub prometheus: Option<SocketAddr>,
     /// Whether a sampler of the hardware counters is to come.
     pub takes_counters: bool,
+    /// Whether whole command lines are sent and kept, and not only what tells programs apart.
+    pub shows_arguments: bool,
 }
 
 impl Config {
@@ -68,6 +73,7 @@ impl Config {
             announces: false,
             prometheus: None,
             takes_counters: false,
+            shows_arguments: false,
         }
     }
 }
@@ -103,7 +109,7 @@ impl Agent {
 
         let state = config.keeps_identity.then(|| config.places.state()).transpose()?;
         let directory = RuntimeDirectory::claim(config.places.runtime_to_serve())?;
-        let root = Arc::new(Root::new(&config.root));
+        let root = Arc::new(Root::new(&config.root).showing_arguments(config.shows_arguments));
         let keyring = match state {
             Some(state) => Keyring::open(&state, Hardware::read(Arc::clone(&root)))?,
             None => Keyring::in_memory()?,
@@ -116,7 +122,7 @@ impl Agent {
         let probes = directory.listen(probe_socket::FILE_NAME, 0o666, None)?;
         let control = directory.listen(control::FILE_NAME, 0o660, accounts::group_id(accounts::SERVICE))?;
 
-        let (history, started_ns) = (Arc::new(History::of_new_run()), monotonic_ns());
+        let (history, started_ns) = (Arc::new(History::of_new_run().noted_in(&directory.path)), monotonic_ns());
         let period = Duration::from_secs_f64(config.rate_hz.recip());
         let sampler = Sampler::start(&sensors::ALL, root, period, Some(Publisher::new(Arc::clone(&history))))?;
 
@@ -163,13 +169,15 @@ impl Agent {
         self.parts.ticket()
     }
 
-    /// Serves until SIGINT or SIGTERM.
-    pub fn serve_until_signal(self) -> io::Result<()> {
+    /// Serves until SIGINT or SIGTERM, or with `stops_at_hangup` until SIGHUP.
+    pub fn serve_until_signal(self, stops_at_hangup: bool) -> io::Result<()> {
         let entered = self.runtime.enter();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = stops_at_hangup.then(|| signal(SignalKind::hangup())).transpose()?;
         drop(entered);
         self.serve_until(async {
             tokio::select! {
+                Some(()) = async { hangup.as_mut()?.recv().await } => {}
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
@@ -210,6 +218,9 @@ impl Agent {
                 () = control::serve(control, |request| parts.answer(request)) => {}
                 _ = stop => {}
             }
+            // Viewers get the last frames, which they would otherwise have to count as lost.
+            parts.sampler.stop();
+            tokio::time::sleep(LAST_FRAMES_PATIENCE).await;
             parts.listener.close().await;
         });
     }

@@ -14,7 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 /// A runtime directory that no other agent uses while this lives.
 pub(crate) struct RuntimeDirectory {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     _lock: File,
 }
 

@@ -3,16 +3,18 @@
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
-use tegralens_link::{Caller, Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, Start, Viewer};
-use tegralens_protocol::{Log, Payload};
+use tegralens_link::{
+    Bookmark, Caller, Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, Start, Viewer,
+};
+use tegralens_protocol::{Frame, Log, Payload};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use crate::black_box::Access;
-use crate::history::{self, Cursor, History};
+use crate::history::{Cursor, FrameSink, History};
 use crate::intake::Probes;
 use crate::sampler::{self, Latest};
-use crate::{lock, monotonic_ns};
+use crate::{catch_up, lock, monotonic_ns};
 
 /// One that has stalled holds up to 2 MiB of unsent frames.
 const MAX_VIEWERS: usize = 16;
@@ -65,10 +67,15 @@ impl Audience {
         viewer.close(reason);
     }
 
+    /// The `Board` frame of this moment.
+    fn present(&self) -> Option<Frame> {
+        let now_ns = monotonic_ns();
+        sampler::board_frame(&lock(&self.latest), self.history.run_id, now_ns, now_ns).ok()
+    }
+
     async fn stream_to(&self, viewer: &mut Viewer) -> Option<()> {
-        let (run_id, now_ns) = (self.history.run_id, monotonic_ns());
-        let board = sampler::board_frame(&lock(&self.latest), run_id, now_ns, now_ns).ok()?;
-        let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, now_ns));
+        let (run_id, board) = (self.history.run_id, self.present()?);
+        let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, board.time_ns()));
         let [to_readings, to_activity] =
             viewer.welcome(run_id, [readings.position, activity.position], self.announces, &board).await.ok()?;
         let takes_logs = viewer.start != Start::Never;
@@ -85,22 +92,16 @@ impl Audience {
     /// What has left the history comes from the black box, as far as that has it.
     async fn forward_readings(&self, mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
         loop {
-            let sequence = cursor.position.sequence;
+            let reached = cursor.position;
             if let Some(Access { shelf, .. }) = self.black_box.clone().filter(|_| cursor.has_fallen_off()) {
-                let (run_id, (found, mut frames)) = (self.history.run_id, mpsc::channel(QUEUED_FRAMES));
-                spawn_blocking(move || {
-                    shelf.readings_after(run_id, sequence).all(|it| found.blocking_send(it).is_ok())
-                });
+                let run_id = self.history.run_id;
+                let mut frames = read_from_disk(Box::new(move |send| shelf.replay(run_id, reached, send).map(drop)));
                 while let Some(frame) = frames.recv().await {
-                    let (from, to) = (cursor.position, frame.position()?);
-                    let is_next = to.sequence == from.sequence + 1;
-                    let frame =
-                        if is_next { frame } else { history::missed(Log::Readings, from, to, frame.time_ns())? };
-                    cursor.position = to;
+                    cursor.position = frame.position()?;
                     sender.send(&frame).await.ok()?;
                 }
             }
-            if cursor.position.sequence == sequence {
+            if cursor.position == reached {
                 sender.send(&cursor.next().await?).await.ok()?;
             }
         }
@@ -116,8 +117,27 @@ impl Audience {
                 }
                 Request::List => _ = self.send_inventory(sender).await,
                 Request::Fetch(fetch) => _ = self.send_file(fetch, sender).await,
+                Request::CatchUp(bookmark) => _ = self.send_earlier_runs(bookmark, sender).await,
+                Request::Heads => _ = self.send_heads(sender).await,
             }
         }
+    }
+
+    async fn send_heads(&self, mut sender: FrameSender) -> Option<()> {
+        // The time comes first, so that all frames up to it lie before the heads.
+        let now_ns = monotonic_ns();
+        sender.send_heads(self.history.run_id, self.history.heads(), self.announces, now_ns).await.ok()
+    }
+
+    async fn send_earlier_runs(&self, bookmark: Bookmark, mut sender: FrameSender) -> Option<()> {
+        let (history, black_box, present) = (Arc::clone(&self.history), self.black_box.clone(), self.present()?);
+        let mut frames = read_from_disk(Box::new(move |send| {
+            catch_up::send_earlier_runs(bookmark, &history, black_box.as_ref().map(|it| &it.shelf), &present, send)
+        }));
+        while let Some(frame) = frames.recv().await {
+            sender.send(&frame).await.ok()?;
+        }
+        self.send_heads(sender).await
     }
 
     async fn send_inventory(&self, mut sender: FrameSender) -> Option<()> {
@@ -145,6 +165,15 @@ impl Audience {
         }
         Some(())
     }
+}
+
+type DiskReader = Box<dyn FnOnce(FrameSink<'_>) -> Option<()> + Send>;
+
+/// Runs `read` where it may block, at the pace at which its frames are taken.
+fn read_from_disk(read: DiskReader) -> mpsc::Receiver<Frame> {
+    let (found, frames) = mpsc::channel(QUEUED_FRAMES);
+    spawn_blocking(move || read(&mut |frame| found.blocking_send(frame).ok()));
+    frames
 }
 
 async fn forward(mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {

@@ -1,12 +1,14 @@
 //! `tegralens boards`.
 
-use std::io::{BufRead, Read, Write};
+use std::io::Write;
 
 use anyhow::ensure;
 use tegralens_link::{Fingerprint, Ticket};
-use tegralens_protocol::text::printable;
+use tegralens_protocol::print_message;
+use tegralens_protocol::text::{printable, printable_json};
 
 use crate::boards::{self, Boards};
+use crate::cli::BoardArgument;
 use crate::{greeting, source};
 
 #[derive(clap::Args)]
@@ -31,8 +33,8 @@ enum Verb {
     List(Listing),
     /// Remember a board, or give one that is remembered another name
     Add {
-        /// Its ticket, - to read that from standard input, or its name so far
-        ticket: String,
+        #[command(flatten)]
+        board: BoardArgument,
         /// What to call it [default: connect, and take its host name]
         #[arg(long, value_parser = boards::parse_name)]
         name: Option<String>,
@@ -48,12 +50,8 @@ impl BoardList {
     pub(crate) fn run(self, boards: &Boards) -> anyhow::Result<()> {
         match self.verb.unwrap_or(Verb::List(self.listing)) {
             Verb::List(Listing { json }) => list(boards, json),
-            Verb::Add { mut ticket, name } => {
-                if ticket == "-" {
-                    ticket.clear();
-                    std::io::stdin().lock().take(4096).read_line(&mut ticket)?;
-                }
-                eprintln!("Remembered as {}.", printable(&add(boards, source::ticket_of(&ticket, boards)?, name)?));
+            Verb::Add { board, name } => {
+                print_message!("Remembered as {}.", printable(&add(boards, board.ticket(boards)?, name)?));
                 Ok(())
             }
             Verb::Forget { name } => {
@@ -71,7 +69,7 @@ pub(crate) fn forget(boards: &Boards, key: Fingerprint) -> anyhow::Result<bool> 
         return Ok(false);
     };
     boards.forget(&name)?;
-    eprintln!("Forgot {}.", printable(&name));
+    print_message!("Forgot {}.", printable(&name));
     Ok(true)
 }
 
@@ -92,16 +90,16 @@ fn list(boards: &Boards, json: bool) -> anyhow::Result<()> {
             serde_json::json!({"name": name, "addresses": ticket.addresses, "key": key, "announces": ticket.announces})
         };
         let boards: Vec<_> = boards.iter().map(describe).collect();
-        return Ok(writeln!(stdout, "{:#}", serde_json::json!({"boards": boards}))?);
+        return Ok(writeln!(stdout, "{}", printable_json(&format!("{:#}", serde_json::json!({"boards": boards}))))?);
     }
     if boards.is_empty() {
-        eprintln!(
-            "No board is remembered. `tegralens deploy USER@HOST` sets one up; `tegralens boards add` takes a ticket."
+        print_message!(
+            "No board is remembered. `tegralens deploy USER@HOST` sets one up; `tegralens boards add -` reads a ticket."
         );
     }
     let width = boards.keys().map(String::len).max().unwrap_or_default();
     for (name, ticket) in &boards {
-        writeln!(stdout, "{:width$}  {}", printable(name), ticket.addresses.join(", "))?;
+        writeln!(stdout, "{:width$}  {}", printable(name), printable(&ticket.addresses.join(", ")))?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The laptop's command line.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,12 +12,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tegralens_link::Ticket;
 use tegralens_model::Format;
 use tegralens_protocol::text::printable;
-use tegralens_protocol::{TraceMode, Tracing};
+use tegralens_protocol::{TraceMode, Tracing, print_message};
 
 use crate::board_list::BoardList;
 use crate::boards::Boards;
 use crate::commands::Reading;
 use crate::deploy::Deploy;
+use crate::destination::{self, Destination};
 use crate::draft::Existing;
 use crate::pull::Pull;
 use crate::recorder::Recorder;
@@ -29,7 +30,8 @@ use crate::{commands, manuals, switch};
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
-    /// What to open in the window: a ticket, a remembered board's name, a recording or a tegrastats log
+    /// What to open in the window: a remembered board's name, a recording, a tegrastats log, or - to read a ticket from
+    /// standard input [default: $TEGRALENS_TICKET]
     #[arg(value_name = "SOURCE")]
     sources: Vec<OsString>,
     #[command(flatten)]
@@ -51,8 +53,8 @@ enum Command {
     Demo(WindowArguments),
     /// Record a board to a file, without a window
     Record {
-        /// A ticket, or a remembered board's name
-        board: String,
+        #[command(flatten)]
+        board: BoardArgument,
         #[command(flatten)]
         output: OutputArguments,
         /// Stop after this long, such as 30s or 5m [default: at Ctrl-C]
@@ -61,8 +63,8 @@ enum Command {
     },
     /// Fetch a board's black box, or a span of it, as one recording
     Pull {
-        /// A ticket, or a remembered board's name
-        board: String,
+        #[command(flatten)]
+        board: BoardArgument,
         #[command(flatten)]
         output: OutputArguments,
         /// Begin this long ago, such as 1h. Only time in which the agent ran counts [default: with the oldest]
@@ -121,8 +123,8 @@ enum Command {
     },
     /// List a board's traced programs, or change what they record
     Trace {
-        /// A ticket, or a remembered board's name
-        board: String,
+        #[command(flatten)]
+        board: BoardArgument,
         /// The new mode [default: only list the programs]
         #[arg(value_parser = mode_parser())]
         mode: Option<TraceMode>,
@@ -130,12 +132,13 @@ enum Command {
         #[arg(long)]
         pid: Option<u32>,
         /// Record NVTX ranges too; `full` always does
-        #[arg(long, requires = "mode")]
+        #[arg(long)]
         nvtx: bool,
     },
     /// Write man pages and shell completions, as for ~/.local/share
     Manuals {
         /// Where man, bash-completion, zsh and fish are made
+        #[arg(value_parser = destination::path_parser())]
         directory: PathBuf,
         /// Those of tegralens-agent instead
         #[cfg(target_os = "linux")]
@@ -161,13 +164,44 @@ enum Table {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct BoardArgument {
+    /// A remembered board's name, or - to read its ticket from standard input [default: $TEGRALENS_TICKET]
+    board: Option<String>,
+}
+
+impl BoardArgument {
+    pub(crate) fn ticket(&self, boards: &Boards) -> anyhow::Result<Ticket> {
+        if self.board.is_none() && source::ticket_variable().is_none() {
+            let message =
+                "name a remembered board, give - to read a ticket from standard input, or set TEGRALENS_TICKET";
+            Arguments::command().error(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
+        }
+        source::ticket_from_argument(self.board.as_deref(), boards)
+    }
+}
+
+#[derive(clap::Args)]
 struct OutputArguments {
-    /// The file to write
+    /// The file to write, or - for standard output
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
     /// Replace it if it exists
     #[arg(long)]
     force: bool,
+}
+
+impl OutputArguments {
+    /// It fails at once where the work would be in vain.
+    fn destination(self, is_binary: bool) -> anyhow::Result<Destination> {
+        if self.output.as_os_str() != "-" {
+            let existing = Existing::allowed(&self.output, self.force)?;
+            return Ok(Destination::File(self.output, existing));
+        }
+        if is_binary && std::io::stdout().is_terminal() {
+            exit_with_conflict("a recording is not for a terminal. Redirect standard output, or name a file");
+        }
+        Ok(Destination::StandardOutput)
+    }
 }
 
 #[derive(clap::Args)]
@@ -256,7 +290,7 @@ pub fn run() -> ExitCode {
         Err(error) if error.is::<Regression>() => ExitCode::from(3),
         Err(error) => {
             if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
-                eprintln!("tegralens: {}", printable(&format!("{error:#}")));
+                print_message!("tegralens: {}", printable(&format!("{error:#}")));
             }
             ExitCode::FAILURE
         }
@@ -278,7 +312,11 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
     let boards = Boards::of_this_user();
     match command {
         None => {
-            let sources = sources.iter().map(|text| Source::resolve(text, &boards)).collect::<Result<_, _>>()?;
+            let mut sources: Vec<_> =
+                sources.iter().map(|text| Source::resolve(text, &boards)).collect::<Result<_, _>>()?;
+            if sources.is_empty() && source::ticket_variable().is_some() {
+                sources.push(Source::Board(source::ticket_from_argument(None, &boards)?));
+            }
             window::open(sources, boards, window)
         }
         Some(Command::Deploy(deploy)) => match deploy.run(&boards)?.filter(|_| deploy.open) {
@@ -294,16 +332,16 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
         #[cfg(target_os = "linux")]
         Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window),
         Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window),
-        Some(Command::Record { board, output: OutputArguments { output: path, force: replaces }, duration }) => {
-            let ticket = source::ticket_of(&board, &boards)?;
-            commands::record(&Recorder { ticket, path, duration, replaces, notes: None }, &boards)
+        Some(Command::Record { board, output, duration }) => {
+            let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
+            commands::record(&Recorder { ticket, destination, duration, notes: None }, &boards)
         }
-        Some(Command::Pull { board, output: OutputArguments { output: path, force }, since, until }) => {
+        Some(Command::Pull { board, output, since, until }) => {
             if since.is_some_and(|since| since <= until.unwrap_or_default()) {
                 exit_with_conflict("--since must be longer ago than --until, and than now");
             }
-            let (ticket, existing) = (source::ticket_of(&board, &boards)?, Existing::allowed(&path, force)?);
-            commands::pull(&Pull { ticket, since, until: until.unwrap_or_default(), path, existing }, &boards)
+            let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
+            commands::pull(&Pull { ticket, since, until: until.unwrap_or_default(), destination }, &boards)
         }
         Some(Command::Report { file, input, frames, json, hide_tuning }) => {
             let reading = Reading { clip_ns: input.clip_ns(), frame_range: frames.range };
@@ -315,7 +353,7 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                 commands::compare(&[before, after].map(|it| input.file(it)), &reading, fail_over, json)?;
             if has_regressed { Err(anyhow::Error::msg(Regression)) } else { Ok(()) }
         }
-        Some(Command::Export { file, input, format, table, output: OutputArguments { output, force } }) => {
+        Some(Command::Export { file, input, format, table, output }) => {
             let format = match (format, table) {
                 (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
                 (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
@@ -324,10 +362,20 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                     exit_with_conflict("--table is for --format csv; a trace has both")
                 }
             };
-            commands::export(&input.file(file), input.clip_ns(), format, &output, Existing::allowed(&output, force)?)
+            commands::export(&input.file(file), input.clip_ns(), format, &output.destination(false)?)
         }
-        Some(Command::Trace { board, mode, pid, nvtx }) => {
-            switch::trace(source::ticket_of(&board, &boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
+        Some(Command::Trace { mut board, mut mode, pid, nvtx }) => {
+            // With the board in the environment, a single word is the mode, unless a board has that name.
+            if let Some(word) = board.board.as_ref().filter(|_| mode.is_none() && source::ticket_variable().is_some())
+                && let Ok(named) = word.parse::<TraceMode>()
+                && !boards.list()?.contains_key(word)
+            {
+                (board.board, mode) = (None, Some(named));
+            }
+            if nvtx && mode.is_none() {
+                exit_with_conflict("--nvtx needs a mode, such as kernels");
+            }
+            switch::trace(board.ticket(&boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
         }
     }
 }

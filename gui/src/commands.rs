@@ -2,21 +2,21 @@
 
 use std::io::{IsTerminal, Write};
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail, ensure};
 use tegralens_link::Ticket;
-use tegralens_model::{Analysis, Comparison, Evidence, Export, Format, Report, Store};
-use tegralens_protocol::Board;
-use tegralens_protocol::text::{printable, size_or_dash};
+use tegralens_model::{Analysis, Comparison, Evidence, Export, Format, RecorderState, Report, Store};
+use tegralens_protocol::text::{grouped, printable_json, size_or_dash};
+use tegralens_protocol::{Board, print_message};
 
 use crate::boards::Boards;
-use crate::draft::{self, Existing};
+use crate::destination::Destination;
+use crate::draft;
 use crate::progress::Progress;
 use crate::pull::{Pull, Pulled};
 use crate::recorder::{self, Recorder};
+use crate::signals::StopRequest;
 use crate::source::InputFile;
 
 const WHOLE_NS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
@@ -26,40 +26,36 @@ const NOTHING_BETWEEN: &str =
 
 fn remember(boards: &Boards, board: &Board, ticket: &Ticket) {
     if let Err(error) = boards.remember(&board.name, ticket) {
-        eprintln!("tegralens: {error:#}");
+        print_message!("tegralens: {error:#}");
     }
 }
 
-fn tell_of_saved(store: &Store, path: &Path, summary: &str) {
-    store.loss_notices().iter().for_each(|notice| eprintln!("Warning: {notice}"));
-    store.remarks().iter().for_each(|remark| eprintln!("{remark}"));
-    eprintln!("Saved {}: {summary}.", printable(&path.display().to_string()));
+fn tell_of_saved(store: &Store, destination: &Destination, summary: &str) {
+    store.loss_notices().iter().for_each(|notice| print_message!("Warning: {notice}"));
+    store.remarks().iter().for_each(|remark| print_message!("{remark}"));
+    print_message!("Saved {}{destination}: {summary}.", if destination.path().is_some() { "" } else { "to " });
 }
 
 /// Ctrl-C cancels it, so that no draft is left behind.
 fn cancellable() -> anyhow::Result<Arc<Progress>> {
-    let progress = Arc::<Progress>::default();
-    let on_signal = Arc::clone(&progress);
-    ctrlc::set_handler(move || on_signal.cancel())?;
-    Ok(progress)
+    Ok(Progress::cancelled_by(StopRequest::from_signals()?.is_asked).into())
 }
 
 pub(crate) fn record(recorder: &Recorder, boards: &Boards) -> anyhow::Result<()> {
-    let stop = Arc::new(AtomicBool::new(false));
-    let on_signal = Arc::clone(&stop);
-    // Relaxed, like the recorder's load: the flag guards no other memory.
-    ctrlc::set_handler(move || on_signal.store(true, Ordering::Relaxed))?;
-
-    let path = printable(&recorder.path.display().to_string());
-    let store = recorder.run(&stop, |progress| match progress {
+    let store = recorder.run(&StopRequest::from_signals()?, |progress| match progress {
         recorder::Progress::Started(board, ticket) => {
             remember(boards, board, ticket);
-            eprintln!("Recording {} to {path}. Ctrl-C stops.", board.title());
+            print_message!("Recording {} to {}. Ctrl-C stops.", board.title(), recorder.destination);
         }
-        recorder::Progress::Interrupted(error) => eprintln!("Reconnecting: {error}."),
-        recorder::Progress::Resumed => eprintln!("Connected again."),
+        recorder::Progress::Interrupted(error) => print_message!("Reconnecting: {error}."),
+        recorder::Progress::Resumed => print_message!("Connected again."),
+        recorder::Progress::Waiting(items) => print_message!(
+            "Waiting for {} kernels and readings that are on their way, for {} s in all. Ctrl-C gives up.",
+            grouped(items),
+            RecorderState::PATIENCE.as_secs()
+        ),
     })?;
-    tell_of_saved(&store, &recorder.path, &recorder::summary(&store));
+    tell_of_saved(&store, &recorder.destination, &recorder::summary(&store));
     Ok(())
 }
 
@@ -68,15 +64,15 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     let (step, end) = if std::io::stderr().is_terminal() { (1, '\r') } else { (10, '\n') };
     let (progress, mut shown_percent) = (cancellable()?, 0);
     let Pulled { store, problem, ticket } = pull.run(&progress, |error| {
-        error.into_iter().for_each(|error| eprintln!("Reconnecting: {error}."));
+        error.into_iter().for_each(|error| print_message!("Reconnecting: {error}."));
         let percent = (100.0 * progress.fraction()) as u32 / step * step;
         if std::mem::replace(&mut shown_percent, percent) != percent {
-            eprint!("Fetched {percent}% of {}{end}", size_or_dash(Some(progress.total())));
+            drop(write!(std::io::stderr(), "Fetched {percent}% of {}{end}", size_or_dash(Some(progress.total()))));
         }
     })?;
     store.board().into_iter().for_each(|board| remember(boards, board, &ticket));
-    problem.into_iter().for_each(|problem| eprintln!("Warning: the black box has paused: {problem}."));
-    tell_of_saved(&store, &pull.path, &recorder::summary(&store));
+    problem.into_iter().for_each(|problem| print_message!("Warning: the black box has paused: {problem}."));
+    tell_of_saved(&store, &pull.destination, &recorder::summary(&store));
     Ok(())
 }
 
@@ -95,7 +91,11 @@ impl Reading {
 }
 
 fn print(subject: &(impl serde::Serialize + std::fmt::Display), json: bool) -> anyhow::Result<()> {
-    let text = if json { serde_json::to_string_pretty(subject)? + "\n" } else { subject.to_string() };
+    let text = if json {
+        format!("{}\n", printable_json(&serde_json::to_string_pretty(subject)?))
+    } else {
+        subject.to_string()
+    };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }
 
@@ -132,11 +132,10 @@ pub(crate) fn export(
     file: &InputFile,
     clip_ns: RangeInclusive<i64>,
     format: Format,
-    path: &Path,
-    existing: Existing,
+    destination: &Destination,
 ) -> anyhow::Result<()> {
     ensure!(
-        !draft::is_same_file(&file.path, path),
+        !destination.path().is_some_and(|path| draft::is_same_file(&file.path, path)),
         "that would replace the file that is read. Choose another --output"
     );
     let store = file.fill(Store::for_totals(WHOLE_NS))?;
@@ -150,11 +149,11 @@ pub(crate) fn export(
         "it holds no kernels. Trace a program with `tegralens-agent run` while you record, or export --table metrics"
     );
     let progress = cancellable()?;
-    let summary = draft::write(path, existing, true, |output| {
+    let summary = destination.write(|output| {
         let mut export = Export::new(format, &store, range_ns, output)?;
         file.read(&progress, |frame| Ok(export.take(frame)?))?;
         Ok(export.finish()?)
     });
-    tell_of_saved(&store, path, &summary.with_context(|| format!("cannot save {}", path.display()))?);
+    tell_of_saved(&store, destination, &summary?);
     Ok(())
 }

@@ -10,10 +10,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(crate) struct Progress {
     done: AtomicU64,
     total: AtomicU64,
-    is_cancelled: AtomicBool,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Progress {
+    pub(crate) fn cancelled_by(flag: Arc<AtomicBool>) -> Self {
+        Self { is_cancelled: flag, ..Self::default() }
+    }
+
     pub(crate) fn set(&self, done: u64, total: u64) {
         self.done.store(done, Relaxed);
         self.total.store(total, Relaxed);

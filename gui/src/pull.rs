@@ -1,15 +1,14 @@
 //! Fetches a span of a board's black box as one recording, for `tegralens pull` and the window alike.
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use tegralens_link::{BoxFile, Fetcher, Inventory, LinkError, Ticket, Wait};
-use tegralens_model::{Splicer, Store};
+use tegralens_model::{ListedFile, Splicer, Store};
 use tegralens_protocol::text::printable;
 
-use crate::draft::{self, Existing};
+use crate::destination::Destination;
 use crate::output::Output;
 use crate::progress::Progress;
 
@@ -25,8 +24,7 @@ pub(crate) struct Pull {
     pub(crate) since: Option<Duration>,
     /// How far back it ends.
     pub(crate) until: Duration,
-    pub(crate) path: PathBuf,
-    pub(crate) existing: Existing,
+    pub(crate) destination: Destination,
 }
 
 pub(crate) struct Pulled {
@@ -72,43 +70,42 @@ impl Pull {
     pub(crate) fn run(&self, progress: &Progress, report: impl FnMut(Option<&LinkError>)) -> anyhow::Result<Pulled> {
         let mut watch = Watch { progress, report, bytes: [0; 2], heard: None, is_broken: false };
         let mut fetcher = Fetcher::new(self.ticket.clone())?;
-        let Inventory { now_ms, mut files, problem } = fetcher.list(|wait| watch.heed(&wait))?;
+        let Inventory { now_ms, files, problem } = fetcher.list(|wait| watch.heed(&wait))?;
         let problem = problem.as_deref().map(printable);
         if let Some(problem) = problem.as_ref().filter(|_| files.is_empty()) {
             bail!("there is no black box to fetch: {problem}");
         }
         let ago_ms = |ago: Duration| now_ms.saturating_sub(ago.as_millis().try_into().unwrap_or(u64::MAX));
         let until_ms = if self.until.is_zero() { u64::MAX } else { ago_ms(self.until) };
-        let span_ms = self.since.map_or(0, ago_ms)..=until_ms;
-        files.retain(|file| file.box_ms <= until_ms);
-        files.drain(..files.iter().rposition(|file| file.box_ms <= *span_ms.start()).unwrap_or(0));
-        watch.bytes[1] = files.iter().fold(0, |sum, file| sum.saturating_add(file.bytes));
+        let listed =
+            files.iter().map(|&BoxFile { box_ms, run_id, bytes }| ListedFile { box_ms, run_id, bytes }).collect();
+        let mut splicer = Splicer::new(listed, self.since.map(ago_ms), until_ms, now_ms, problem.is_some());
+        watch.bytes[1] = splicer.wanted().fold(0, |sum, index| sum.saturating_add(files[index].bytes));
 
-        let mut splicer = Splicer::new(span_ms);
         let mut broke_off = None;
-        let fill = |file: &File| {
+        let store = self.destination.write(|file| {
             let mut output = Output::new(file)?;
-            for &file in &files {
-                let (bytes, outcome) = download(&mut fetcher, file, &mut watch);
-                splicer.splice(file.box_ms, &bytes, file.bytes, |frame| output.write(frame))?;
+            for index in splicer.wanted() {
+                let (bytes, outcome) = download(&mut fetcher, files[index], &mut watch);
+                splicer.splice(index, &bytes, &mut |frame| output.write(frame))?;
                 broke_off = outcome.err();
                 if broke_off.is_some() {
                     break;
                 }
             }
-            let has_data = output.store.span_ns().is_some();
-            if let Some(error) = broke_off.take_if(|_| !has_data || progress.is_cancelled() || self.path.exists()) {
+            splicer.finish(broke_off.is_some())?.iter().try_for_each(|frame| output.write(frame))?;
+            let (has_data, would_replace) =
+                (output.store.span_ns().is_some(), self.destination.path().is_some_and(Path::exists));
+            if let Some(error) = broke_off.take_if(|_| !has_data || progress.is_cancelled() || would_replace) {
                 return Err(error);
             }
             ensure!(has_data, "the black box has nothing of that span. Without one, all of it is fetched");
-            splicer.remarks(broke_off.is_some())?.iter().try_for_each(|remark| output.write(remark))?;
             Ok(output.finish()?)
-        };
-        let shown = self.path.display();
-        let store =
-            draft::write(&self.path, self.existing, true, fill).with_context(|| format!("cannot save {shown}"))?;
+        })?;
         match broke_off {
-            Some(error) => Err(error.context(format!("{shown} holds only the first {:.1} s", store.duration_s()))),
+            Some(error) => {
+                Err(error.context(format!("{} holds only the first {:.1} s", self.destination, store.duration_s())))
+            }
             None => Ok(Pulled { store, problem, ticket: fetcher.ticket().clone() }),
         }
     }

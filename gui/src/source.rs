@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::{BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -9,14 +10,16 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use tegralens_link::Ticket;
 use tegralens_model::{Input, Store};
-use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
+use tegralens_protocol::{Frame, print_message};
 
 use crate::boards::Boards;
 use crate::progress::Progress;
 
 /// What recordings and logs are usually called. Their content decides how they are read.
 pub(crate) const EXTENSIONS: [&str; 4] = ["mcap", "log", "txt", "gz"];
+
+const TICKET_VARIABLE: &str = "TEGRALENS_TICKET";
 
 pub(crate) enum Source {
     Board(Ticket),
@@ -32,13 +35,44 @@ impl Source {
         let path = Path::new(word);
         let has_extension = path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known));
         match word.to_str() {
+            Some("-") => Ok(Self::Board(ticket_from_argument(Some("-"), boards)?)),
             Some(text)
                 if !path.is_file()
                     && (Ticket::is_intended_by(text) || !text.contains(['/', '\\']) && !has_extension) =>
             {
-                Ok(Self::Board(ticket_of(text, boards)?))
+                Ok(Self::Board(ticket_from_argument(Some(text), boards)?))
             }
             _ => Ok(Self::Recording(path.to_owned())),
+        }
+    }
+}
+
+/// The ticket in the environment, which unlike an argument is closed to other users.
+pub(crate) fn ticket_variable() -> Option<String> {
+    std::env::var(TICKET_VARIABLE).ok().filter(|text| !text.trim().is_empty())
+}
+
+/// The board that a command is given: by its name, as `-` with its ticket on standard input, or in the environment.
+pub(crate) fn ticket_from_argument(word: Option<&str>, boards: &Boards) -> anyhow::Result<Ticket> {
+    const MAX_TICKET_BYTES: u64 = 4096;
+
+    match word {
+        None => ticket_of(&ticket_variable().unwrap_or_default(), boards).context(TICKET_VARIABLE),
+        Some("-") => {
+            if std::io::stdin().is_terminal() {
+                print_message!("Paste the ticket that `tegralens-agent ticket` prints on the board:");
+            }
+            let mut line = String::new();
+            std::io::stdin().lock().take(MAX_TICKET_BYTES).read_line(&mut line).context("cannot read the ticket")?;
+            ticket_of(line.trim_start_matches('\u{feff}'), boards).context("standard input")
+        }
+        Some(word) => {
+            if Ticket::is_intended_by(word) && std::io::stderr().is_terminal() {
+                print_message!(
+                    "Warning: other users of this machine can read a ticket that is an argument. Give the board's name, or - and paste it."
+                );
+            }
+            ticket_of(word, boards)
         }
     }
 }
@@ -73,7 +107,7 @@ impl InputFile {
         let (path, shown) = (&self.path, self.path.display().to_string());
         ensure!(
             path.exists() || !Ticket::is_intended_by(&shown),
-            "that is a ticket, not a file. Record first: `tegralens record TICKET --output FILE`"
+            "that is a ticket, not a file. Record first: `tegralens record BOARD --output FILE`"
         );
         ensure!(
             !path.is_dir(),

@@ -7,8 +7,9 @@ use crate::payload::ensure;
 use crate::processes::ProcessesSegment;
 use crate::readings::ReadingsSegment;
 use crate::{
-    ActivityBatch, Begin, Board, Counters, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed, Note,
-    Payload, Position, ProcessTable, ReadingsBatch, Remark, Source, counters, cuda_memory, digest, event,
+    ActivityBatch, Begin, Board, Counters, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed,
+    MissingSpan, Note, Payload, Position, ProcessTable, ReadingsBatch, Remark, Source, counters, cuda_memory, digest,
+    event,
 };
 
 /// Twice the probes that an agent takes at once.
@@ -38,6 +39,8 @@ pub enum Message<'a> {
     Counters(Counters),
     /// The reader fell behind. [`Decoded::lost`] already counts it.
     Missed(Missed),
+    /// Data is missing that cannot be counted.
+    MissingSpan(MissingSpan),
     /// A recording begins here.
     Begin,
     /// How long a recording is that was cut from another.
@@ -61,6 +64,8 @@ pub struct Decoded<'a> {
     /// Readings or GPU operations, by the frame's [`Log`](crate::Log), that were lost since that log's last decoded frame: in the
     /// probe, in the agent's history or to damage.
     pub lost: u64,
+    /// Whether frames of its log are missing before it. They may have held events or levels, which `lost` does not count.
+    pub follows_hole: bool,
 }
 
 /// Decodes frames. Those of each log must come in order; the two logs may interleave in any way.
@@ -118,7 +123,8 @@ impl Decoder {
         let log = &mut self.logs[frame.log() as usize];
         let (previous, position) = (log.position, frame.position());
         let after_hole = previous.zip(position).is_some_and(|(old, new)| new.sequence != old.sequence.wrapping_add(1));
-        if after_hole || frame.kind() == Kind::MISSED {
+        let follows_hole = after_hole || frame.kind() == Kind::MISSED;
+        if follows_hole {
             // Whose frames are missing is unknown, so no dictionary of this log can be trusted.
             *log = LogState { position: previous, ..LogState::default() };
         }
@@ -149,6 +155,7 @@ impl Decoder {
             }
             Kind::EVENTS => Some(Message::Events(event::decode(frame)?)),
             Kind::MISSED => Some(Message::Missed(Missed::from_frame(frame)?)),
+            Kind::MISSING_SPAN => Some(Message::MissingSpan(MissingSpan::from_frame(frame)?)),
             Kind::EXCERPT => Some(Message::Excerpt(Excerpt::from_frame(frame)?)),
             Kind::NOTE => Some(Message::Note(Note::from_frame(frame)?)),
             Kind::BEGIN => Begin::from_frame(frame).map(|Begin| Some(Message::Begin))?,
@@ -171,6 +178,6 @@ impl Decoder {
             Some((old, new)) => new.tally.saturating_sub(old.tally).saturating_sub(delivered as u64),
             None => declared_lost,
         };
-        Ok(Decoded { message, lost })
+        Ok(Decoded { message, lost, follows_hole })
     }
 }

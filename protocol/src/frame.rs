@@ -77,6 +77,12 @@ impl Kind {
     pub const FETCH: Self = Self(21);
     /// See [`Counters`](crate::Counters).
     pub const COUNTERS: Self = Self(22);
+    /// See [`MissingSpan`](crate::MissingSpan).
+    pub const MISSING_SPAN: Self = Self(23);
+    /// A viewer asks for what it lacks of the agent's earlier runs.
+    pub const CATCH_UP: Self = Self(24);
+    /// A viewer asks how far the logs have come.
+    pub const HEADS: Self = Self(25);
 }
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.

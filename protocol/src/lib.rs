@@ -56,7 +56,7 @@ pub use digest::{Digest, Period, Sum};
 pub use event::{Event, Events};
 pub use frame::{ENVELOPE_BYTES, Frame, FrameSplitter, Kind, Log, MAX_PAYLOAD_BYTES, Position};
 pub use metric::Metric;
-pub use notices::{Begin, Board, Excerpt, Missed, Note, Remark, Source};
+pub use notices::{Begin, Board, Excerpt, Missed, MissingSpan, Note, Remark, Source};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub use payload::{DecodeError, EncodeError, Payload};
 pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};

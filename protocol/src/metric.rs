@@ -215,6 +215,11 @@ impl Metric {
         raw as f64 * f64::from(self.multiplier) / f64::from(self.divisor)
     }
 
+    /// The raw reading that gave a value. It is exact below 2^50.
+    pub fn raw_from_value(&self, value: f64) -> i64 {
+        (value * f64::from(self.divisor) / f64::from(self.multiplier)).round() as i64
+    }
+
     pub(crate) fn is_sound(&self) -> bool {
         const MAX_LABEL_BYTES: usize = 256;
         self.divisor != 0 && self.name.len() <= MAX_LABEL_BYTES && self.unit.len() <= MAX_LABEL_BYTES

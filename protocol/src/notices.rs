@@ -63,13 +63,27 @@ pub struct Missed {
     pub items: u64,
 }
 
-/// A recording begins at this frame's time. Earlier frames are in the file only because their segment goes on past it.
+/// Data is missing from this frame's time on, and nobody can tell how much.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct MissingSpan {
+    /// The [`Board::run_id`] on whose clock the time is, since this may stand anywhere after that run's first frame.
+    pub run_id: u64,
+    /// `None` if it lasts until the next readings, which may be of another boot.
+    pub length_ns: Option<u64>,
+    /// Whether it holds for each [`Log`](crate::Log).
+    pub logs: [bool; 2],
+    /// The second half of a sentence, such as `the link was down`.
+    pub reason: String,
+}
+
+/// A recording begins at this frame's time. Earlier data, which a file of the black box or of release 0.1.0 has for
+/// its dictionaries, is not shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Begin;
 
 /// A recording was cut from a longer one, and ends this long after its [`Begin`].
 ///
-/// Later frames are in the file only because they may tell of what ended in time.
+/// Later data, which a file of release 0.1.0 has, is not shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Excerpt {
     /// From the beginning to the end.
@@ -96,6 +110,10 @@ pub struct Remark {
 
 impl Payload for Remark {
     const KIND: Kind = Kind::REMARK;
+}
+
+impl Payload for MissingSpan {
+    const KIND: Kind = Kind::MISSING_SPAN;
 }
 
 impl Payload for Excerpt {

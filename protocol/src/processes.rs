@@ -34,7 +34,7 @@ pub struct Usage {
 pub struct ProcessDetails {
     /// A name, or else a number.
     pub user: Option<String>,
-    /// The command line, with what looks like a secret masked.
+    /// The program, and an interpreter's script or module. Under `serve --arguments`, the whole line with secrets masked.
     pub command: Option<String>,
     /// The [`Container::name`] of the container that it runs in.
     pub container: Option<String>,

@@ -1,5 +1,6 @@
 //! Helpers for showing what frames hold, shared by the board's and the laptop's commands.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 /// A unit that no metric has, for [`quantity`].
@@ -7,18 +8,64 @@ pub const JOULES: &str = "joules";
 /// Likewise.
 pub const NANOSECONDS: &str = "nanoseconds";
 
+/// As `eprintln!`, which panics once the terminal or the pipe has gone. A recorder or an agent must outlast those.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! print_message {
+    ($($part:tt)*) => {
+        drop(std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($part)*))))
+    };
+}
+
 /// Escapes whatever could steer a terminal or reorder a line. Names come from programs, which can be anyone's.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if steers_terminal(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
         }
     }
     shown
+}
+
+/// The same for JSON, whose writer escapes only what lies below the space. It stays JSON of the same value.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let needs_escape = |character: char| character > '~' && steers_terminal(character);
+    if !json.contains(needs_escape) {
+        return json.into();
+    }
+    let escaped = |it: char| if needs_escape(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    json.chars().map(escaped).collect()
+}
+
+fn steers_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Whether it can be part of a plain path, which leaves out what URLs, logins and assignments need.
+pub fn is_in_path(character: char) -> bool {
+    character.is_alphanumeric() || "/._-+".contains(character)
+}
+
+/// The plain word that a process's title begins with. `::` counts as part of it, as in `VLLM::EngineCore`.
+pub fn first_word(title: &str) -> &str {
+    let title = title.trim_start_matches(['(', '[']);
+    let mut end = 0;
+    loop {
+        end += title[end..].find(|character| !is_in_path(character)).unwrap_or(title.len() - end);
+        if !title[end..].starts_with("::") {
+            return &title[..end];
+        }
+        end += 2;
+    }
+}
+
+/// What to call a process. One that has rewritten its title often has the start of that as its `comm`, arguments included.
+pub fn process_name<'a>(comm: &'a str, command_line: &str) -> &'a str {
+    if command_line.starts_with(comm) { first_word(comm) } else { comm }
 }
 
 /// The longest start of `text` that fits `limit_bytes`.
@@ -147,6 +194,23 @@ mod tests {
     #[test]
     fn escapes_and_line_breaks_become_text() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é b"), "a\\u{1b}[2J\\n\\u{202e}é b");
+    }
+
+    #[test]
+    fn json_keeps_its_lines_and_loses_its_raw_controls() {
+        assert_eq!(printable_json("[\n\"é\u{7f}\u{9b}2J\u{202e}\"]"), "[\n\"é\\u007f\\u009b2J\\u202e\"]");
+    }
+
+    #[test]
+    fn a_name_loses_the_arguments_of_a_title_and_nothing_else() {
+        for (comm, title, name) in [
+            ("w hunter2 --por", "w hunter2 --port 1", "w"),
+            ("rtsp://me:pw@ca", "rtsp://me:pw@cam", "rtsp"),
+            ("VLLM::EngineCor", "VLLM::EngineCore", "VLLM::EngineCor"),
+            ("Web Content", "/usr/lib/firefox\0-contentproc", "Web Content"),
+        ] {
+            assert_eq!(process_name(comm, title), name);
+        }
     }
 
     #[test]

@@ -165,5 +165,5 @@ fn a_sleeping_process_of_this_machine_is_followed_when_it_wakes_and_keeps_its_pe
     tegralens_tests::wait_until(|| row_in("exited").is_some());
     let exited = row_in("exited").unwrap();
     assert!(exited["peak_cpu_bytes"].as_u64() > Some(50_000_000), "{exited}");
-    assert!(exited["command"].as_str().unwrap().ends_with("--token=***"), "{exited}");
+    assert!(exited["command"].as_str().unwrap().ends_with("sh"), "{exited}");
 }

@@ -47,6 +47,7 @@ impl Watcher {
             match event {
                 Event::Connected(_) => seen.connections += 1,
                 Event::Disconnected(error) => seen.errors.push(error),
+                Event::Heads(_) => {}
                 Event::Preview(frame) => seen.store.preview(&frame),
                 Event::Frame(frame) => {
                     seen.store.ingest(&frame);

@@ -94,8 +94,9 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) fn start(is_cuda: bool) -> Self {
-        let program = std::fs::read("/proc/self/comm").unwrap_or_default();
-        let program = String::from_utf8_lossy(&program).trim_end_matches('\n').to_owned();
+        let [comm, command_line] = ["/proc/self/comm", "/proc/self/cmdline"]
+            .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned());
+        let program = text::process_name(comm.trim_end_matches('\n'), &command_line).to_owned();
         let mut tracer = lock(&TRACER);
         match first_tracing() {
             Ok(tracing) => tracer.switch_to(tracing, true),

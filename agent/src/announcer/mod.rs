@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
+use tegralens_protocol::print_message;
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -54,7 +55,7 @@ pub(crate) async fn serve(bound: IpAddr, subject: Subject) {
             for &ip in [IpAddr::is_ipv4, IpAddr::is_ipv6].iter().filter_map(|is_its| ips.iter().find(|ip| is_its(ip))) {
                 match join(index, ip) {
                     Ok((socket, group)) => drop(responders.spawn(respond(socket, group, ips.clone(), subject.clone()))),
-                    Err(error) => eprintln!("tegralens-agent: cannot announce itself on {ip}: {error}"),
+                    Err(error) => print_message!("tegralens-agent: cannot announce itself on {ip}: {error}"),
                 }
             }
         }

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use tegralens_protocol::{Frame, Kind, LEAD_IN_NS, Log, Position};
+use tegralens_protocol::{Event, Frame, Kind, LEAD_IN_NS, Log, Position, event};
 
 use super::BlackBoxOptions;
 use crate::digester::Digester;
@@ -19,9 +19,15 @@ const MAX_CREDIT_BYTES: u64 = 16 << 20;
 /// Spent credit is back after this long.
 const REFILL_NS: u64 = 6 * 3600 * 1_000_000_000;
 
+/// The most harmless first. Each has credit of its own, so that a storm of one kind leaves the others theirs.
+const FAILURE_KINDS: [&str; 3] = [event::ALLOCATION_FAILED, event::GPU_FAULT, event::OOM_KILL];
+
 struct CloseUp {
+    /// It stays before the first frame that there was no credit for.
     cursor: Cursor,
     until_ns: u64,
+    /// The index of the kind of failure whose credit it spends.
+    payer: usize,
     /// The sources whose segment has been kept from its start.
     joined: HashSet<u32>,
 }
@@ -34,8 +40,9 @@ pub(super) struct Kernels {
     /// It stays when it is over, in case the next one can go on from it.
     close_up: Option<CloseUp>,
     max_credit_bytes: u64,
-    /// When all credit is back.
-    repaid_ns: u64,
+    /// By kind of failure: when all its credit is back, and from when on the next one is the first of a run.
+    repaid_ns: [u64; 3],
+    quiet_from_ns: [u64; 3],
 }
 
 impl Kernels {
@@ -46,7 +53,8 @@ impl Kernels {
             position: Position::default(),
             close_up: None,
             max_credit_bytes: (options.size_bytes / 4).min(MAX_CREDIT_BYTES),
-            repaid_ns: now_ns,
+            repaid_ns: [now_ns; 3],
+            quiet_from_ns: [0; 3],
         }
     }
 
@@ -54,19 +62,27 @@ impl Kernels {
         REFILL_NS / self.max_credit_bytes
     }
 
-    fn credit_bytes(&self, now_ns: u64) -> u64 {
-        self.max_credit_bytes.saturating_sub(self.repaid_ns.saturating_sub(now_ns) / self.byte_cost_ns())
+    fn credit_bytes(&self, kind: usize, now_ns: u64) -> u64 {
+        self.max_credit_bytes.saturating_sub(self.repaid_ns[kind].saturating_sub(now_ns) / self.byte_cost_ns())
     }
 
-    /// Gives whether it is the first of a run of failures.
-    pub(super) fn note_failure(&mut self, history: &History, time_ns: u64, now_ns: u64) -> bool {
+    /// Gives whether it is the first of a run of like failures.
+    pub(super) fn note_event(&mut self, history: &History, event: &Event, time_ns: u64, now_ns: u64) -> bool {
+        let Some(kind) = FAILURE_KINDS.iter().position(|kind| *kind == event.kind) else { return false };
+        let until_ns = now_ns + AFTER_FAILURE_NS;
+        let is_first = now_ns > std::mem::replace(&mut self.quiet_from_ns[kind], until_ns);
+        let credit_bytes = self.credit_bytes(kind, now_ns);
+        let is_graver_on = self.is_in_close_up(now_ns) && self.close_up.as_ref().is_some_and(|on| on.payer > kind);
+        // A close-up cannot go back before its last frame, so scraps of one would stand in the way of the next.
+        if is_graver_on || credit_bytes < self.max_credit_bytes / 16 {
+            return is_first;
+        }
         let since_ns = time_ns.saturating_sub(BEFORE_FAILURE_NS + LEAD_IN_NS);
         // Where the credit is short, the last moments matter most, and some is left for what follows.
-        let cursor = history.cursor_within(Log::Activity, since_ns, self.credit_bytes(now_ns) / 4 * 3);
-        let is_first = !self.is_in_close_up(now_ns);
+        let cursor = history.cursor_within(Log::Activity, since_ns, credit_bytes / 4 * 3);
         let last = self.close_up.take().filter(|last| last.cursor.position.sequence >= cursor.position.sequence);
         let (cursor, joined) = last.map_or((cursor, HashSet::new()), |last| (last.cursor, last.joined));
-        self.close_up = Some(CloseUp { cursor, joined, until_ns: now_ns + AFTER_FAILURE_NS });
+        self.close_up = Some(CloseUp { cursor, joined, payer: kind, until_ns });
         is_first
     }
 
@@ -102,16 +118,21 @@ impl Kernels {
     }
 
     fn close_ups(&mut self, now_ns: u64) -> Vec<Frame> {
-        let (credit_bytes, mut spent_bytes, mut frames) = (self.credit_bytes(now_ns), 0, Vec::new());
-        let is_on = self.is_in_close_up(now_ns);
-        let Some(CloseUp { cursor, joined, .. }) = self.close_up.as_mut().filter(|_| is_on) else { return frames };
-        while cursor.position.sequence < self.cursor.position.sequence
+        let mut frames = Vec::new();
+        let Some(mut close_up) = self.close_up.take_if(|close_up| now_ns <= close_up.until_ns) else { return frames };
+        let CloseUp { cursor, joined, payer, until_ns } = &mut close_up;
+        let (credit_bytes, mut spent_bytes) = (self.credit_bytes(*payer, now_ns), 0);
+        while let before = cursor.position
+            && before.sequence < self.cursor.position.sequence
             && let Some(frame) = cursor.try_next()
         {
             let bytes = frame.as_bytes().len() as u64;
-            if frame.kind() == Kind::MISSED || spent_bytes + bytes > credit_bytes {
+            if spent_bytes + bytes > credit_bytes {
+                (cursor.position, *until_ns) = (before, 0);
+                break;
+            }
+            if frame.kind() == Kind::MISSED {
                 joined.clear();
-                continue;
             }
             joined.extend(frame.starts_segment().then_some(frame.source()));
             if [Kind::SOURCE, Kind::COUNTERS].contains(&frame.kind())
@@ -121,7 +142,8 @@ impl Kernels {
                 frames.push(frame);
             }
         }
-        self.repaid_ns = self.repaid_ns.max(now_ns) + spent_bytes * self.byte_cost_ns();
+        self.repaid_ns[*payer] = self.repaid_ns[*payer].max(now_ns) + spent_bytes * self.byte_cost_ns();
+        self.close_up = Some(close_up);
         frames
     }
 }

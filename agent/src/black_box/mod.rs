@@ -1,6 +1,8 @@
 //! Rotating recordings on the board, which outlast the link, the agent and the power.
 
 mod kernels;
+mod replay;
+mod room;
 mod scribe;
 mod shelf;
 #[cfg(test)]
@@ -13,6 +15,7 @@ use std::thread::JoinHandle;
 use tegralens_link::Inventory;
 use tokio::sync::oneshot;
 
+pub(crate) use self::replay::Replay;
 pub(crate) use self::scribe::Scribe;
 pub(crate) use self::shelf::Shelf;
 use crate::history::READ_PERIOD;

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use tegralens_link::{Inventory, Start};
 use tegralens_protocol::recording::Writer;
 use tegralens_protocol::text::printable;
-use tegralens_protocol::{Begin, Event, Events, Frame, Log, Payload, event};
+use tegralens_protocol::{Begin, Event, Events, Log, Payload, event, print_message};
 
 use super::BlackBoxOptions;
 use super::kernels::Kernels;
-use super::shelf::{Shelf, Tape};
+use super::shelf::{self, Shelf, Tape};
 use crate::history::{Cursor, History};
 use crate::lock;
 use crate::sampler::{self, Latest};
@@ -30,7 +30,7 @@ struct OpenFile {
 }
 
 pub(crate) struct Scribe {
-    pub(super) shelf: Shelf,
+    pub(crate) shelf: Shelf,
     history: Arc<History>,
     latest: Arc<Mutex<Latest>>,
     kernels: Kernels,
@@ -45,6 +45,7 @@ pub(crate) struct Scribe {
     /// For the next sync, or while paused for the next try.
     due_ns: u64,
     problem: Option<String>,
+    is_stopping: bool,
 }
 
 impl Scribe {
@@ -67,6 +68,7 @@ impl Scribe {
             synced: (0, started_ns),
             due_ns: 0,
             problem: None,
+            is_stopping: false,
         }
     }
 
@@ -77,7 +79,12 @@ impl Scribe {
             // They are numbered all the same, so that a reader counts them as lost.
             return drop(self.kernels.take(now_ns, true));
         }
-        let problem = self.write(now_ns, is_due).err().map(|error| {
+        let written = match self.write(now_ns, is_due) {
+            // Somebody has deleted the open file, which is no reason to pause.
+            Err(error) if error.kind() == ErrorKind::NotFound => self.write(now_ns, true),
+            written => written,
+        };
+        let problem = written.err().map(|error| {
             (self.file, self.due_ns) = (None, now_ns + RETRY_PERIOD_NS);
             let fix = match error.kind() {
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "Free some space, and it goes on by itself",
@@ -98,9 +105,10 @@ impl Scribe {
     }
 
     pub(crate) fn finish(mut self, now_ns: u64) {
-        self.due_ns = 0;
+        (self.due_ns, self.is_stopping) = (0, true);
         self.step(now_ns);
-        drop(self.close());
+        let has_all = self.written.0 == self.history.heads()[Log::Readings as usize].sequence;
+        drop(if has_all { self.close() } else { self.close_to_go_on() });
     }
 
     fn box_ms(&mut self, time_ns: u64) -> u64 {
@@ -113,7 +121,7 @@ impl Scribe {
         let kind = if problem.is_some() { event::BLACK_BOX_PAUSED } else { event::BLACK_BOX_RESUMED };
         let event = Event::new(kind, problem.unwrap_or_default());
         let detail = problem.map(|problem| format!(": {}", printable(problem))).unwrap_or_default();
-        drop(writeln!(io::stderr(), "tegralens-agent: {}{detail}.", event.title()));
+        print_message!("tegralens-agent: {}{detail}.", event.title());
         lock(&self.latest).remember([(now_ns, event.clone())]);
         if let Ok(frame) = Events(vec![event]).to_frame(now_ns) {
             self.history.append(Log::Readings, 0, frame, 0);
@@ -141,6 +149,11 @@ impl Scribe {
         })
     }
 
+    fn close_to_go_on(&mut self) -> io::Result<()> {
+        self.file.as_mut().map_or(Ok(()), |file| file.writer.write(&shelf::continuation()?))?;
+        self.close()
+    }
+
     fn close(&mut self) -> io::Result<()> {
         self.file.take().map_or(Ok(()), |file| file.writer.finish()?.flush())
     }
@@ -149,7 +162,7 @@ impl Scribe {
         let mut must_sync = is_due || self.file.is_none();
         let mut file = self.file.take().map_or_else(|| self.open(now_ns), Ok)?;
         // After a pause there may be more than one file's worth.
-        while file.new_bytes < 2 * self.file_bytes()
+        while file.new_bytes < 2 * self.shelf.file_bytes()
             && let Some(frame) = file.readings.try_next()
         {
             file.writer.write(&frame)?;
@@ -157,15 +170,16 @@ impl Scribe {
                 self.written = (position.sequence, self.written.1.max(frame.time_ns()));
                 file.new_bytes += frame.as_bytes().len() as u64;
                 // What follows a failure may be the end of the power.
-                must_sync |=
-                    tells_of_failure(&frame) && self.kernels.note_failure(&self.history, frame.time_ns(), now_ns);
+                for event in Events::from_frame(&frame).unwrap_or_default().0 {
+                    must_sync |= self.kernels.note_event(&self.history, &event, frame.time_ns(), now_ns);
+                }
             }
         }
         // The next file could not go on with a close-up's segments.
         let is_full = if self.kernels.is_in_close_up(now_ns) {
-            file.new_bytes >= 2 * self.file_bytes()
+            file.new_bytes >= 2 * self.shelf.file_bytes()
         } else {
-            file.new_bytes + file.close_up_bytes >= self.file_bytes()
+            file.new_bytes + file.close_up_bytes >= self.shelf.file_bytes()
         };
         let (frames, has_flushed) = self.kernels.take(now_ns, must_sync || is_full);
         for frame in frames {
@@ -182,15 +196,6 @@ impl Scribe {
         }
         self.file = Some(file);
         let room = if has_flushed { self.shelf.check_room(false) } else { Ok(()) };
-        if is_full || room.is_err() { self.close().and(room) } else { Ok(()) }
+        if !self.is_stopping && (is_full || room.is_err()) { self.close_to_go_on().and(room) } else { Ok(()) }
     }
-
-    /// Of frames, in one file. Small files make a short pull quick, and rotation gentle.
-    fn file_bytes(&self) -> u64 {
-        (self.shelf.size_bytes / 8).min(1 << 20).max(self.shelf.size_bytes / 1024)
-    }
-}
-
-fn tells_of_failure(frame: &Frame) -> bool {
-    Events::from_frame(frame).is_ok_and(|Events(events)| events.iter().any(Event::is_failure))
 }

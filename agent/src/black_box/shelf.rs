@@ -1,20 +1,20 @@
 //! The black box's files. Their names order them, so neither an index nor the wall clock is needed.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use tegralens_link::BoxFile;
-use tegralens_protocol::recording::Reader;
-use tegralens_protocol::{Frame, Kind, Log};
+use tegralens_protocol::recording::{Damage, Outline, Reader};
+use tegralens_protocol::{Frame, Kind, Payload, Remark};
 
-/// An agent that keeps restarting makes many small ones.
-const MAX_FILES: usize = 4096;
+use super::room::Room;
 
-/// What a file takes of the disk is a multiple of this.
-const BLOCK_BYTES: u64 = 4096;
+/// What each file begins with, outside the logs.
+pub(super) const OPENING_KINDS: [Kind; 2] = [Kind::BOARD, Kind::BEGIN];
 
 /// 36 years. Sums of such times in nanoseconds fit an `i64`.
 const MAX_BOX_MS: u64 = 1 << 40;
@@ -27,6 +27,8 @@ pub(crate) struct Shelf {
     pub(super) directory: PathBuf,
     pub(super) size_bytes: u64,
     pub(super) gauge: Gauge,
+    /// The files that begin before this time are known to hold only the board's own data. Only the writer uses it.
+    pub(super) board_only_before_ms: Arc<AtomicU64>,
 }
 
 impl Shelf {
@@ -35,7 +37,7 @@ impl Shelf {
             let disk = rustix::fs::statvfs(path)?;
             Ok([disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
         };
-        Self { directory, size_bytes, gauge }
+        Self { directory, size_bytes, gauge, board_only_before_ms: Arc::default() }
     }
 
     pub(crate) fn path(&self, file: &BoxFile) -> PathBuf {
@@ -57,34 +59,24 @@ impl Shelf {
         files
     }
 
-    /// As far as they can be read.
-    fn frames(&self, file: &BoxFile) -> impl Iterator<Item = Frame> + use<> {
-        let mut reader = File::open(self.path(file)).ok().and_then(|file| Reader::new(file).ok());
-        std::iter::from_fn(move || reader.as_mut()?.next_frame().ok()?)
+    pub(super) fn frames(&self, file: &BoxFile) -> Frames {
+        Frames {
+            reader: File::open(self.path(file)).ok().and_then(|file| Reader::new(file).ok()),
+            outline: Outline::default(),
+        }
     }
 
     /// Where the black box's clock stopped.
     pub(super) fn end_ms(&self) -> u64 {
         let Some(last) = self.list().pop() else { return 0 };
-        let (mut begin_ns, mut end_ns) = (None, 0);
-        for frame in self.frames(&last).filter(|frame| frame.log() == Log::Readings) {
-            begin_ns = begin_ns.or((frame.kind() != Kind::BOARD).then(|| frame.time_ns()));
-            end_ns = end_ns.max(frame.time_ns());
-        }
-        last.box_ms + end_ns.saturating_sub(begin_ns.unwrap_or(end_ns)) / 1_000_000 + 1
+        let mut frames = self.frames(&last);
+        frames.by_ref().for_each(drop);
+        frames.outline.end_ms(last.box_ms) + 1
     }
 
-    /// The frames of one run's readings log after `sequence`, each once, as far as they are here.
-    pub(crate) fn readings_after(&self, run_id: u64, mut sequence: u64) -> impl Iterator<Item = Frame> {
-        let number = |frame: &Frame| Some(frame.position().filter(|_| frame.log() == Log::Readings)?.sequence);
-        let mut files = self.list();
-        files.retain(|file| file.run_id == run_id);
-        let starts_in_time =
-            |file: &BoxFile| self.frames(file).find_map(|it| number(&it)).is_some_and(|it| it <= sequence + 1);
-        files.drain(..files.iter().rposition(starts_in_time).unwrap_or(0));
-        files.into_iter().flat_map(|file| self.frames(&file)).filter(move |frame| {
-            number(frame).filter(|&next| next > sequence).inspect(|&next| sequence = next).is_some()
-        })
+    /// Of frames, in one file. Small files make a short pull quick, and rotation gentle.
+    pub(super) fn file_bytes(&self) -> u64 {
+        (self.size_bytes / 8).min(1 << 20).max(self.size_bytes / 1024)
     }
 
     /// Fails while the disk is nearly full: the rest is for the board's own work. To end a pause takes a quarter more,
@@ -99,51 +91,61 @@ impl Shelf {
 
     pub(super) fn make_directory(&self) -> io::Result<()> {
         self.directory.parent().map_or(Ok(()), crate::places::create_directory)?;
-        // Command lines are in it.
+        // It tells who ran what, and when.
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)
     }
 
     /// A new file, which is after all others even if `box_ms` is not.
     pub(super) fn create(&self, box_ms: u64, run_id: u64) -> io::Result<Tape> {
-        let older = VecDeque::from(self.list());
-        let box_ms = older.back().map_or(box_ms, |last| box_ms.max(last.box_ms + 1));
+        let room = Room::new(self.clone(), run_id);
+        let box_ms = room.newest().map_or(box_ms, |last| box_ms.max(last.box_ms + 1));
         let path = self.path(&BoxFile { box_ms, run_id, bytes: 0 });
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        let tape = Tape { shelf: self.clone(), path, file, older, pending: Vec::new(), bytes: 0 };
+        let tape = Tape { path, file, room, pending: Vec::new(), bytes: 0, has_failed: false };
         // Else a power cut could take the name, and with it all of the file.
         File::open(&self.directory)?.sync_all()?;
         Ok(tape)
     }
 }
 
-/// The file that is being written. Each flush first deletes what it needs room for, and ends with a sync.
-pub(super) struct Tape {
-    shelf: Shelf,
-    path: PathBuf,
-    file: File,
-    older: VecDeque<BoxFile>,
-    pending: Vec<u8>,
-    bytes: u64,
+/// Ends each file but the last of its run, so that a reader can tell when the next one is not there.
+pub(super) fn continuation() -> io::Result<Frame> {
+    Remark { text: "The black box goes on in its next file.".into(), is_loss: false }
+        .to_frame(0)
+        .map_err(io::Error::other)
 }
 
-impl Tape {
-    fn make_room(&mut self, bytes: u64) -> io::Result<()> {
-        let on_disk = |bytes: u64| bytes.next_multiple_of(BLOCK_BYTES);
-        let room_bytes = self.shelf.size_bytes.checked_sub(on_disk(bytes));
-        let room_bytes =
-            room_bytes.ok_or_else(|| io::Error::other("a few seconds take more than all of --black-box"))?;
-        let mut older_bytes: u64 = self.older.iter().map(|file| on_disk(file.bytes)).sum();
-        while (older_bytes > room_bytes || self.older.len() >= MAX_FILES)
-            && let Some(oldest) = self.older.pop_front()
-        {
-            older_bytes -= on_disk(oldest.bytes);
-            match std::fs::remove_file(self.shelf.path(&oldest)) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(())
+/// The frames of one file, as far as they can be read.
+pub(super) struct Frames {
+    reader: Option<Reader<File>>,
+    /// Of those that have been read.
+    pub(super) outline: Outline,
+}
+
+impl Frames {
+    /// Once all are read: whether the agent closed this file when it stopped.
+    pub(super) fn ends_run(&self) -> bool {
+        !self.outline.is_continued && self.reader.as_ref().is_some_and(|reader| reader.damage() == Damage::default())
     }
+}
+
+impl Iterator for Frames {
+    type Item = Frame;
+
+    fn next(&mut self) -> Option<Frame> {
+        self.reader.as_mut()?.next_frame().ok()?.inspect(|frame| self.outline.note(frame))
+    }
+}
+
+/// The file that is being written. Each flush first makes the room that it needs, and ends with a sync.
+pub(super) struct Tape {
+    path: PathBuf,
+    file: File,
+    room: Room,
+    pending: Vec<u8>,
+    bytes: u64,
+    /// Such a file must not get its end when the writer is dropped, or it would look whole.
+    has_failed: bool,
 }
 
 impl Write for Tape {
@@ -153,13 +155,18 @@ impl Write for Tape {
 
     fn flush(&mut self) -> io::Result<()> {
         let pending = std::mem::take(&mut self.pending);
-        if pending.is_empty() {
+        if pending.is_empty() || std::mem::replace(&mut self.has_failed, true) {
             return Ok(());
         }
-        self.make_room(self.bytes + pending.len() as u64)?;
+        if self.file.metadata()?.nlink() == 0 {
+            return Err(io::Error::new(ErrorKind::NotFound, "its file was deleted"));
+        }
+        self.room.make(self.bytes + pending.len() as u64)?;
         self.file.write_all(&pending)?;
         self.bytes += pending.len() as u64;
-        self.file.sync_data()
+        self.file.sync_data()?;
+        self.has_failed = false;
+        Ok(())
     }
 }
 

@@ -33,5 +33,10 @@ fn it_pauses_while_the_disk_is_nearly_full_and_then_catches_up() {
     assert_eq!(events.map(|event| event.kind).collect::<Vec<_>>(), [event::BLACK_BOX_PAUSED, event::BLACK_BOX_RESUMED]);
     let shelf = &stepper.scribe.shelf;
     live.retain(|frame| frame.log() == Log::Readings);
-    assert!(shelf.readings_after(shelf.list()[0].run_id, 0).eq(live));
+    let mut replayed = Vec::new();
+    shelf.replay(shelf.list()[0].run_id, Default::default(), &mut |frame| {
+        replayed.push(frame);
+        Some(())
+    });
+    assert_eq!(replayed, live);
 }

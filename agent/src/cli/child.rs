@@ -23,8 +23,6 @@ const PASSED_ON: [Signal; 7] = [
     Signal::SIGALRM,
 ];
 
-const ASKING_TO_STOP: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-
 /// Relaxed: it is set before there is a second thread.
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -33,16 +31,27 @@ static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static LOOK_AT_SIGPIPE: extern "C" fn() = {
     extern "C" fn look() {
-        // SAFETY: without a new action this only reads, into a struct for which zeros are valid.
-        let is_ignored = unsafe {
-            let mut action = std::mem::zeroed::<libc::sigaction>();
-            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action) == 0
-                && action.sa_sigaction == libc::SIG_IGN
-        };
-        WAS_SIGPIPE_IGNORED.store(is_ignored, Ordering::Relaxed);
+        WAS_SIGPIPE_IGNORED.store(is_ignored(Signal::SIGPIPE), Ordering::Relaxed);
     }
     look
 };
+
+/// `nohup` has SIGHUP ignored, and means the command to go on after it.
+pub(super) fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: without a new action this only reads, into a struct for which zeros are valid.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// A signal that is held arrives here even if it is ignored.
+fn asks_to_stop(signal: Signal) -> bool {
+    match signal {
+        Signal::SIGHUP => !is_ignored(signal),
+        _ => [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM].contains(&signal),
+    }
+}
 
 /// The signals for the program, which no longer act on this process.
 pub(super) struct Signals {
@@ -113,7 +122,7 @@ impl Signals {
             Err(error) => return Err(error.into()),
         };
         let signal = Signal::try_from(info.ssi_signo as i32)?;
-        self.was_asked_to_stop |= ASKING_TO_STOP.contains(&signal);
+        self.was_asked_to_stop |= asks_to_stop(signal);
         Ok(Some((signal, info.ssi_code)))
     }
 
@@ -125,7 +134,7 @@ impl Signals {
     pub(super) fn is_asked_to_stop_within(&mut self, patience: Duration) -> std::io::Result<bool> {
         let patience = patience.try_into().map_err(std::io::Error::other)?;
         let has_come = rustix::event::poll(&mut [PollFd::new(&self.held, PollFlags::IN)], Some(&patience)) == Ok(1);
-        Ok(has_come && self.next()?.is_some_and(|(signal, _)| ASKING_TO_STOP.contains(&signal)))
+        Ok(has_come && self.next()?.is_some_and(|(signal, _)| asks_to_stop(signal)))
     }
 
     /// Says whether any child still runs.

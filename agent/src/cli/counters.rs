@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::anyhow;
+use tegralens_protocol::text::printable_json;
 
 use super::say;
 use super::settings::{self, BadSetting, Settings};
@@ -38,7 +39,7 @@ impl Passes {
         let explanation = counters::explain(root, self.chip.as_deref(), &wanted).map_err(|gap| anyhow!(gap.detail))?;
         match (self.refusal, self.json) {
             (true, _) => write!(stdout, "{}", explanation.refusal().unwrap_or_default()),
-            (_, true) => writeln!(stdout, "{}", serde_json::to_string_pretty(&explanation)?),
+            (_, true) => writeln!(stdout, "{}", printable_json(&serde_json::to_string_pretty(&explanation)?)),
             _ => write!(stdout, "{explanation}"),
         }?;
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use procfs::process::Stat;
-use tegralens_protocol::text::printable;
+use tegralens_protocol::text::{first_word, printable};
 
 use super::child::Signals;
 use super::say;
@@ -52,10 +52,13 @@ impl Descendants {
         found
     }
 
-    /// Their names, for a sentence.
+    /// Their names, for a sentence that may go into a recording. What follows the first word may be arguments of a title.
     pub(super) fn names(&self) -> Option<String> {
         let running = self.running();
-        let shown = running.iter().take(NAMES_SHOWN).map(|stat| format!("{} ({})", printable(&stat.comm), stat.pid));
+        let shown = running
+            .iter()
+            .take(NAMES_SHOWN)
+            .map(|stat| format!("{} ({})", printable(first_word(&stat.comm)), stat.pid));
         let more = (running.len() > NAMES_SHOWN).then(|| format!("{} more", running.len() - NAMES_SHOWN));
         Some(shown.chain(more).collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
     }

@@ -19,7 +19,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::{CommandFactory, Parser, Subcommand};
-use tegralens_protocol::text::printable;
+use tegralens_protocol::print_message;
+use tegralens_protocol::text::{printable, printable_json};
 
 use self::settings::BadSetting;
 use crate::doctor::Diagnosis;
@@ -64,7 +65,7 @@ enum Command {
     Doctor,
     /// Pack the files that the sensors read, without personal data; unpacked, they work as --root
     CaptureBoard {
-        /// The tar file to write; it is compressed if its name ends in gz
+        /// The tar file to write, or - for standard output; it is compressed if its name ends in gz
         file: PathBuf,
     },
     /// Run an unmodified program, trace it, and print its top kernels; no running agent is needed
@@ -99,9 +100,8 @@ pub fn run() -> ExitCode {
     })
 }
 
-/// A closed standard error must not cost the exit code.
 fn say(message: &str) {
-    drop(writeln!(std::io::stderr(), "tegralens-agent: {message}"));
+    print_message!("tegralens-agent: {message}");
 }
 
 fn complain(error: &anyhow::Error) {
@@ -123,7 +123,7 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
             let from_agent = (!has_own_root).then(|| control::status(&places).ok()).flatten();
             let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
             if json {
-                writeln!(stdout, "{}", serde_json::to_string_pretty(&status)?)?;
+                writeln!(stdout, "{}", printable_json(&serde_json::to_string_pretty(&status)?))?;
             } else {
                 write!(stdout, "{status}")?;
             }
@@ -136,6 +136,7 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
             let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
             write!(stdout, "{}", Diagnosis::of(&status, is_agents, &Preflight::check(&root)))?;
         }
+        Command::CaptureBoard { file } if file.as_os_str() == "-" => print_message!("{}", capture::print(&root)?),
         Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
         Command::Run(run) => return run.execute(&places, &root).map(child::exit_like),
         Command::Env(env) => write!(stdout, "{}", env.text(&places, &root)?)?,

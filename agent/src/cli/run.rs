@@ -12,6 +12,7 @@ use tegralens_protocol::{Remark, TraceMode, probe_socket};
 use super::child::{self, Signals};
 use super::descendants::Descendants;
 use super::say;
+use super::settings::BadSetting;
 use super::sudo::{self, Caller};
 use super::variables::{self, CUDA_INJECTION, Extras, NVTX_INJECTION, OPENCL_LAYERS};
 use crate::places::Places;
@@ -46,6 +47,9 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn execute(&self, places: &Places, root: &Path) -> anyhow::Result<ExitStatus> {
+        if self.output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+            bail!(BadSetting("standard output belongs to the program, so --output must name a file".into()));
+        }
         let is_elevating = self.sudo && !rustix::process::geteuid().is_root();
         if self.caller.is_none() {
             self.check(root, is_elevating)?;

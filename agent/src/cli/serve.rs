@@ -6,10 +6,12 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram};
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
 use tegralens_link::DEFAULT_PORT;
+use tegralens_protocol::print_message;
 
-use super::counters;
 use super::settings::{self, ALL_ADDRESSES, Settings};
+use super::{child, counters};
 use crate::counters::supervisor;
 use crate::places::Places;
 use crate::{Agent, BlackBoxOptions, Config, DEFAULT_RATE_HZ};
@@ -48,25 +50,28 @@ impl Serve {
             announces: settings.announce,
             prometheus: settings.prometheus,
             takes_counters: settings.counters.is_some(),
+            shows_arguments: settings.arguments,
         })?;
         sampler.map(supervisor::keep_running).transpose()?;
-        eprintln!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
-        agent.metrics_address().iter().for_each(|address| eprintln!("Prometheus can scrape http://{address}/metrics"));
+        print_message!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
+        agent
+            .metrics_address()
+            .iter()
+            .for_each(|address| print_message!("Prometheus can scrape http://{address}/metrics"));
         // Anything but a terminal may be a log.
         if stdout.is_terminal() {
             let ticket = agent.ticket().reveal();
-            // Quoted, since a shell takes the brackets of IPv6 for a pattern.
             writeln!(
                 stdout,
-                "On your laptop, run this or paste the ticket into the window:\n\n  tegralens '{ticket}'\n"
+                "On your laptop, paste this ticket into the window, or into `tegralens boards add -`:\n\n  {ticket}\n"
             )?;
         } else {
-            eprintln!("`tegralens-agent ticket` prints the ticket.");
+            print_message!("`tegralens-agent ticket` prints the ticket.");
         }
         if let Err(error) = tell_systemd() {
-            eprintln!("tegralens-agent: cannot tell systemd that it is ready: {error}");
+            print_message!("tegralens-agent: cannot tell systemd that it is ready: {error}");
         }
-        Ok(agent.serve_until_signal()?)
+        Ok(agent.serve_until_signal(!child::is_ignored(Signal::SIGHUP))?)
     }
 }
 

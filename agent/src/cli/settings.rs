@@ -15,7 +15,8 @@ use crate::counters::{MAX_RATE_HZ, Wanted};
 /// IPv4's too.
 pub(super) const ALL_ADDRESSES: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
-const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce, prometheus, counters and counter-rate";
+const NAMES: &str =
+    "listen, rate, black-box, black-box-all-kernels, announce, arguments, prometheus, counters and counter-rate";
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args, Debug, Default, PartialEq)]
@@ -35,6 +36,9 @@ pub(super) struct Settings {
     /// Let laptops on this network find the board by mDNS. They still need its ticket
     #[arg(long)]
     pub(super) announce: bool,
+    /// Send and keep whole command lines, and not only the program and its script. Secrets are masked, but some will slip through
+    #[arg(long)]
+    pub(super) arguments: bool,
     /// Serve /metrics on this TCP address, to whoever reaches it: IP:PORT, an IP or a port
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub(super) prometheus: Option<SocketAddr>,
@@ -83,6 +87,7 @@ impl Settings {
             "black-box" => unless_off.map(parse_size).transpose().map(|it| self.black_box = it),
             "black-box-all-kernels" => parse_switch(value).map(|it| self.black_box_all_kernels = it),
             "announce" => parse_switch(value).map(|it| self.announce = it),
+            "arguments" => parse_switch(value).map(|it| self.arguments = it),
             "prometheus" => unless_off.map(parse_address).transpose().map(|it| self.prometheus = it),
             "counters" => unless_off.map(parse_counters).transpose().map(|it| self.counters = it),
             "counter-rate" => parse_counter_rate(value).map(|it| self.counter_rate = Some(it)),
@@ -99,6 +104,7 @@ impl Settings {
             black_box: self.black_box.or(other.black_box),
             black_box_all_kernels: self.black_box_all_kernels || other.black_box_all_kernels,
             announce: self.announce || other.announce,
+            arguments: self.arguments || other.arguments,
             prometheus: self.prometheus.or(other.prometheus),
             counters: self.counters.or(other.counters),
             counter_rate: self.counter_rate.or(other.counter_rate),

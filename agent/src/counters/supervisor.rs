@@ -4,6 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use tegralens_protocol::print_message;
+
 use super::sampler::LASTING_FAULT;
 
 /// As the sampler's unit has it.
@@ -17,8 +19,8 @@ pub(crate) fn keep_running(mut sampler: Command) -> std::io::Result<()> {
             match sampler.status() {
                 Ok(status) if status.code() == Some(LASTING_FAULT.into()) => return,
                 Ok(status) if status.signal().is_none() => {}
-                Ok(status) => eprintln!("tegralens-agent: the counter sampler ended with {status}"),
-                Err(error) => eprintln!("tegralens-agent: cannot start the counter sampler: {error}"),
+                Ok(status) => print_message!("tegralens-agent: the counter sampler ended with {status}"),
+                Err(error) => print_message!("tegralens-agent: cannot start the counter sampler: {error}"),
             }
             // What it says once has been logged.
             sampler.stderr(Stdio::null());

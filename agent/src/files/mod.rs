@@ -33,11 +33,17 @@ pub(crate) struct Root {
     directory: PathBuf,
     pub(crate) hangs: Hangs,
     pub(crate) journal: Option<Journal>,
+    /// Whether the owner has asked for whole command lines.
+    shows_arguments: bool,
 }
 
 impl Root {
     pub(crate) fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), hangs: Hangs::default(), journal: None }
+        Self { directory: directory.to_owned(), hangs: Hangs::default(), journal: None, shows_arguments: false }
+    }
+
+    pub(crate) fn showing_arguments(self, shows_arguments: bool) -> Self {
+        Self { shows_arguments, ..self }
     }
 
     pub(crate) fn with_journal(directory: &Path) -> Self {
@@ -72,6 +78,17 @@ impl Files {
 
     pub(crate) fn is_captured(&self) -> bool {
         self.root.journal.is_some()
+    }
+
+    pub(crate) fn shows_arguments(&self) -> bool {
+        self.root.shows_arguments
+    }
+
+    /// Where a link points, unless it may not be read.
+    pub(crate) fn link(&self, path: &str) -> Option<String> {
+        let target = self.watched(path, || self.on_disk(path).read_link().map_err(|error| gap_from_io(path, &error)));
+        // Linux adds this once a program's file has been replaced.
+        Some(target.ok()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
     }
 
     /// Gives up on the call that this sensor is stuck in, unless too many are stuck already.

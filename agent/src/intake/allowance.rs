@@ -18,13 +18,9 @@ impl Allowance {
         Duration::from_nanos(self.spent_until_ns.saturating_sub(now_ns + BURST_NS))
     }
 
-    /// For what is refused, and not waited with.
-    pub(super) fn try_spend(&mut self, cost_ns: u64, now_ns: u64) -> bool {
-        let is_allowed = self.spent_until_ns <= now_ns + BURST_NS;
-        if is_allowed {
-            self.spend(cost_ns, now_ns);
-        }
-        is_allowed
+    /// For what is refused, and not waited with: whether the client is less than `burst_ns` ahead of its rate.
+    pub(super) fn has_room(&self, burst_ns: u64, now_ns: u64) -> bool {
+        self.spent_until_ns <= now_ns + burst_ns
     }
 }
 
@@ -39,6 +35,6 @@ mod tests {
             now_ns += allowance.spend(10_000_000, now_ns).as_nanos() as u64;
         }
         assert_eq!(now_ns, 10_000_000_000 - BURST_NS);
-        assert_eq!((0..9).filter(|_| allowance.try_spend(1, now_ns)).count(), 1);
+        assert!(allowance.has_room(BURST_NS, now_ns) && !allowance.has_room(BURST_NS - 1, now_ns));
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub(crate) use registry::Probes;
 pub use registry::TracedProgram;
+use tegralens_protocol::print_message;
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
@@ -53,7 +54,7 @@ pub(crate) async fn serve(listener: UnixListener, history: &Arc<History>, probes
             std::thread::Builder::new().name("intake".into()).spawn(follow).map(drop)
         });
         if let Err(error) = started {
-            eprintln!("tegralens-agent: cannot take the probe of process {pid}: {error}");
+            print_message!("tegralens-agent: cannot take the probe of process {pid}: {error}");
         }
         let pause = allowance.spend(CONNECTION_COST_NS, monotonic_ns());
         if pause > Duration::ZERO {

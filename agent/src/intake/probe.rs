@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tegralens_protocol::{
     CudaMemory, DecodeError, Decoder, Event, Events, Frame, FrameSplitter, Kind, Log, MemoryLevel, Message, Payload,
-    Position, ProbeStatus, SEGMENT_NS, Source, event,
+    Position, ProbeStatus, SEGMENT_NS, Source, event, print_message, text,
 };
 
 use super::allowance::Allowance;
@@ -22,6 +22,13 @@ const FRAME_COST_NS: u64 = 5_000_000;
 const BYTE_COST_NS: u64 = 100;
 const OPERATION_COST_NS: u64 = 250;
 
+// After its first ten, a program gets an event every two seconds. One that keeps retrying then leaves the others room.
+const EVENT_COST_NS: u64 = 2_000_000_000;
+const EVENT_BURST_NS: u64 = 10 * EVENT_COST_NS;
+
+/// Linux's names have 15 bytes.
+const MAX_NAME_IN_EVENT_BYTES: usize = 64;
+
 pub(crate) struct Probe {
     seat: Seat,
     /// `None` until its first frame.
@@ -32,6 +39,7 @@ pub(crate) struct Probe {
     splitter: FrameSplitter,
     decoder: Decoder,
     allowance: Allowance,
+    event_allowance: Allowance,
     /// A failed allocation that there was no room for yet, with its time. Later ones are counted into it.
     waiting_event: Option<(u64, Event)>,
     /// What the program held at the end of its last frame of memory.
@@ -50,6 +58,7 @@ impl Probe {
             splitter,
             decoder,
             allowance,
+            event_allowance: Allowance::default(),
             waiting_event: None,
             last_level: None,
             history,
@@ -58,7 +67,7 @@ impl Probe {
 
     pub(super) fn follow(mut self) {
         if let Err(error) = self.receive() {
-            eprintln!("tegralens-agent: dropped the probe of process {}: {error}", self.seat.pid);
+            print_message!("tegralens-agent: dropped the probe of process {}: {error}", self.seat.pid);
             if let Some(status) = &mut self.status {
                 status.problem = Some(format!("the agent dropped its probe, because {error}. Restart the program"));
             }
@@ -67,12 +76,24 @@ impl Probe {
         if let Some((has_failed, feed)) = self.sampler_has_failed.zip(self.seat.counters()) {
             lock(feed).disconnect(has_failed);
         }
-        // The last failure is often what ended the program.
-        for _ in 0..10 {
-            if self.offer_event() {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(100));
+        self.pass_on_last_event();
+    }
+
+    /// The last failure is often what ended the program, so it does not wait for the program's own allowance.
+    fn pass_on_last_event(&mut self) {
+        /// All programs together get about one event in this time.
+        const PATIENCE: Duration = Duration::from_secs(2);
+
+        self.event_allowance = Allowance::default();
+        self.offer_event(monotonic_ns());
+        let Some((time_ns, event)) = self.waiting_event.take() else { return };
+        // In a flood, the first to end waits for the others, and one event counts the failures of them all.
+        if self.seat.leave_failures(event.count) {
+            std::thread::sleep(PATIENCE);
+            let count = self.seat.take_left_failures();
+            let of_several =
+                || Event { count, ..Event::new(event::ALLOCATION_FAILED, "in several programs that have ended") };
+            self.add_event(time_ns, if count == event.count { event } else { of_several() }, monotonic_ns());
         }
     }
 
@@ -94,7 +115,7 @@ impl Probe {
             if monotonic_ns() >= self.announced_ns + ANNOUNCE_PERIOD_NS {
                 self.announce(false, monotonic_ns());
             }
-            self.offer_event();
+            self.offer_event(monotonic_ns());
         }
         Ok(())
     }
@@ -198,27 +219,35 @@ impl Probe {
             };
             let event = Event {
                 count: failure.count.saturating_add(self.waiting_event.as_ref().map_or(0, |(_, event)| event.count)),
-                process: self.status.as_ref().map(|status| (self.seat.pid, status.program.clone())),
+                process: self
+                    .status
+                    .as_ref()
+                    .map(|status| (self.seat.pid, text::cut(&status.program, MAX_NAME_IN_EVENT_BYTES).to_owned())),
                 gpu_bytes: held.filter(|_| !memory.is_partial).map(|level| level.total_bytes()),
                 asked_bytes: failure.asked_bytes,
                 ..Event::new(event::ALLOCATION_FAILED, &detail)
             };
             // The readings' log is searched by time, so a client does not get to choose just any.
             self.waiting_event = Some((failure.time_ns.clamp(now_ns.saturating_sub(SEGMENT_NS), now_ns), event));
-            self.offer_event();
+            self.offer_event(now_ns);
         }
         self.last_level = memory.levels.last().copied();
     }
 
-    /// Says whether none waits any more.
-    fn offer_event(&mut self) -> bool {
-        if let Some((time_ns, event)) = self.waiting_event.take_if(|_| self.seat.may_add_event()) {
-            self.seat.remember(time_ns, event.clone());
-            if let (Ok(frame), Some(history)) = (Events(vec![event]).to_frame(time_ns), self.history.upgrade()) {
-                history.append(Log::Readings, 0, frame, 0);
-            }
+    fn offer_event(&mut self, now_ns: u64) {
+        let has_room = || self.event_allowance.has_room(EVENT_BURST_NS, now_ns) && self.seat.may_add_event(now_ns);
+        if let Some((time_ns, event)) = self.waiting_event.take_if(|_| has_room()) {
+            self.event_allowance.spend(EVENT_COST_NS, now_ns);
+            self.add_event(time_ns, event, now_ns);
         }
-        self.waiting_event.is_none()
+    }
+
+    fn add_event(&self, time_ns: u64, event: Event, now_ns: u64) {
+        self.seat.remember(time_ns, event.clone());
+        if let (Ok(frame), Some(history)) = (Events(vec![event]).to_frame(time_ns), self.history.upgrade()) {
+            self.seat.pay_for_event(frame.as_bytes().len(), now_ns);
+            history.append(Log::Readings, 0, frame, 0);
+        }
     }
 
     pub(crate) fn announce(&mut self, ended: bool, now_ns: u64) {

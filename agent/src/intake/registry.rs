@@ -17,8 +17,10 @@ use crate::{lock, monotonic_ns};
 /// One, and one that is on its way out. So one process cannot take all places.
 const MAX_CONNECTIONS_PER_PROCESS: usize = 2;
 
-/// All programs together get five events a second: these share the readings' log, and must not push them out.
-const EVENT_COST_NS: u64 = 200_000_000;
+/// Programs' events share the readings log, and must not push the readings out of it or of the black box. So all programs
+/// together get 100 bytes a second, which is a tenth of what the readings take, after a first 12 kB.
+const EVENT_BYTE_COST_NS: u64 = 10_000_000;
+const EVENT_BURST_NS: u64 = 12_000 * EVENT_BYTE_COST_NS;
 
 /// A program that has the probe loaded, as `trace` shows it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,8 +48,9 @@ pub(crate) struct Probes {
     counters: Arc<Mutex<Feed>>,
     /// Where `status` finds the events.
     latest: Arc<Mutex<Latest>>,
-    /// Relaxed: it guards no other memory.
+    // Relaxed: these guard no other memory.
     last_id: AtomicU32,
+    left_failures: AtomicU32,
 }
 
 impl Probes {
@@ -128,8 +131,22 @@ impl Seat {
         lock(&self.probes.latest).remember([(time_ns, event)]);
     }
 
-    pub(super) fn may_add_event(&self) -> bool {
-        lock(&self.probes.events).try_spend(EVENT_COST_NS, monotonic_ns())
+    pub(super) fn may_add_event(&self, now_ns: u64) -> bool {
+        lock(&self.probes.events).has_room(EVENT_BURST_NS, now_ns)
+    }
+
+    pub(super) fn pay_for_event(&self, bytes: usize, now_ns: u64) {
+        lock(&self.probes.events).spend(bytes as u64 * EVENT_BYTE_COST_NS, now_ns);
+    }
+
+    /// Counts failed allocations that their program has left behind. Gives whether none were waiting.
+    pub(super) fn leave_failures(&self, count: u32) -> bool {
+        let add = |waiting: u32| Some(waiting.saturating_add(count));
+        self.probes.left_failures.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add) == Ok(0)
+    }
+
+    pub(super) fn take_left_failures(&self) -> u32 {
+        self.probes.left_failures.swap(0, Ordering::Relaxed)
     }
 }
 

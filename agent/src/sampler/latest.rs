@@ -36,6 +36,9 @@ pub(crate) struct Latest {
 #[derive(Default)]
 pub(super) struct News {
     pub(super) events: Vec<Event>,
+    /// With their times, from while no agent ran.
+    pub(super) missed_events: Vec<(u64, Event)>,
+    pub(super) next_kernel_line: Option<u64>,
     pub(super) has_table: bool,
     pub(super) has_other_board: bool,
 }
@@ -89,8 +92,11 @@ impl Latest {
             }
             (self.board, news.has_other_board) = (board, true);
         }
-        self.remember(sample.past_events.into_iter().chain(events.iter().map(|event| (time_ns, event.clone()))));
+        let earlier = sample.past_events.iter().chain(&sample.missed_events).cloned();
+        self.remember(earlier.chain(events.iter().map(|event| (time_ns, event.clone()))));
         news.events.extend(events);
+        news.missed_events.extend(sample.missed_events);
+        news.next_kernel_line = news.next_kernel_line.max(sample.next_kernel_line);
 
         if let Some(sightings) = sample.processes {
             news.events.extend(self.roster.update(time_ns, sightings));

@@ -49,6 +49,10 @@ impl Sampler {
         self.crew.lock().schedule.counters()
     }
 
+    pub(crate) fn stop(&self) {
+        self.crew.stop();
+    }
+
     fn wait_until(&self, patience: Duration, holds: impl Fn(&mut Schedule) -> bool) {
         let started = Instant::now();
         while !holds(&mut self.crew.lock().schedule) && started.elapsed() < patience {
@@ -69,14 +73,14 @@ impl Sampler {
             }
             schedule.has_answers(2)
         });
-        sampler.crew.stop();
+        sampler.stop();
         Ok(std::mem::take(&mut lock(&sampler.latest)))
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        self.crew.stop();
+        self.stop();
     }
 }
 

@@ -1,17 +1,18 @@
 //! Turns what the sensors said into frames, and tells the operator of each problem once.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{
     Board, EncodeError, Events, Frame, Gap, GapCause, Log, Metric, Payload, ProcessesEncoder, ReadingsEncoder,
+    print_message,
 };
 
 use super::latest::{Latest, News};
 use crate::history::History;
+use crate::runs::RunEnd;
 
 const MAX_LOGGED_PROBLEMS: usize = 256;
 
@@ -43,9 +44,15 @@ impl Publisher {
         let Some(logged) = &mut self.logged_problems else { return };
         if logged.len() < MAX_LOGGED_PROBLEMS && !logged.contains(problem) {
             logged.insert(problem.to_owned());
-            // A log that has been closed is no reason to stop.
-            drop(writeln!(std::io::stderr(), "tegralens-agent: {}", printable(&line())));
+            print_message!("tegralens-agent: {}", printable(&line()));
         }
+    }
+
+    /// Once the board is known: gives the line of the kernel's log at which the last run of this boot stopped.
+    pub(super) fn begin_run(&self, boot_id: &str) -> Option<u64> {
+        let runs = &self.history.runs;
+        runs.note_boot(boot_id);
+        runs.earlier_in(boot_id).rev().find_map(RunEnd::next_kernel_line)
     }
 
     /// Appends the readings that were pushed, and the news.
@@ -66,9 +73,16 @@ impl Publisher {
         if news.has_table {
             append(self.tables.encode(now_ns, &latest.roster.table())?, 0);
         }
+        for (time_ns, event) in news.missed_events {
+            // The log's clock drifts from ours, but the event is known to lie after the last run.
+            let last_run = self.history.runs.earlier_in(&latest.board.boot_id).next_back();
+            let after_ns = last_run.map_or(0, |run| run.last_frame(Log::Readings).1 + 1);
+            append(Events(vec![event]).to_frame(time_ns.max(after_ns).min(now_ns))?, 0);
+        }
         if !news.events.is_empty() {
             append(Events(news.events).to_frame(now_ns)?, 0);
         }
+        news.next_kernel_line.into_iter().for_each(|line| self.history.runs.note_next_kernel_line(line));
         Ok(())
     }
 }

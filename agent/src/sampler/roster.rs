@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage, event};
+use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage, event, text};
 
 use crate::sensors::Sighting;
 
@@ -84,11 +84,15 @@ impl Roster {
         self.exited.push_back((now_ns, life));
     }
 
-    /// Adds the GPU memory that an event's process was last seen with, which the kernel's log does not tell.
+    /// Adds the GPU memory that an event's process was last seen with, which the kernel's log does not tell. The log's name
+    /// for it may go on with the arguments of a title, and gives way to the one that is shown.
     pub(super) fn complete(&self, event: &mut Event) {
-        let Some((pid, name)) = &event.process else { return };
+        let Some((pid, name)) = &mut event.process else { return };
         let mut lives = self.running.values().chain(self.exited.iter().rev().map(|(_, life)| life));
-        if let Some(life) = lives.find(|life| life.process.pid == *pid && life.process.name == *name) {
+        let is_its_name = |shown: &str| shown == name || shown == text::first_word(name);
+        if let Some(life) = lives.find(|life| life.process.pid == *pid && is_its_name(&life.process.name)) {
+            event.detail = event.detail.replace(name.as_str(), &life.process.name);
+            name.clone_from(&life.process.name);
             event.gpu_bytes = life.process.usage.gpu_bytes;
             event.cpu_bytes = life.process.usage.cpu_bytes.filter(|_| event.gpu_bytes > Some(0)).or(event.cpu_bytes);
         }

@@ -209,6 +209,9 @@ impl Schedule {
         }
         let has_failure = news.events.iter().any(Event::is_failure);
         if let Some(publisher) = &mut self.publisher {
+            if has_board && self.board_deadline_ns.is_some() {
+                self.shared.resume_kernel_log_at(publisher.begin_run(&latest.board.boot_id));
+            }
             publisher.finish(now_ns, &latest, news);
         }
         drop(latest);

@@ -60,6 +60,10 @@ pub(crate) struct Sample {
     pub(crate) events: Vec<Event>,
     /// With their times, from before the agent started.
     pub(crate) past_events: Vec<(u64, Event)>,
+    /// Likewise, from between the end of its last run and its start.
+    pub(crate) missed_events: Vec<(u64, Event)>,
+    /// The number of the next line of the kernel's log, if that has changed.
+    pub(crate) next_kernel_line: Option<u64>,
     /// The sensor did not look this time, and all that it last said stands.
     pub(crate) is_skipped: bool,
 }
@@ -86,6 +90,13 @@ pub(crate) struct Shared {
     kernel_log: Mutex<kernel_log::Log>,
     pub(crate) counters: Arc<Mutex<Feed>>,
     pub(crate) late_samples: AtomicU64,
+}
+
+impl Shared {
+    /// An earlier run has read the kernel's log up to this line. Call it before the first read.
+    pub(crate) fn resume_kernel_log_at(&self, line: Option<u64>) {
+        crate::lock(&self.kernel_log).first_unreported_line = line;
+    }
 }
 
 pub(crate) type Read = Box<dyn FnMut(Tick) -> Sample + Send>;

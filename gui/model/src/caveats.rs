@@ -1,8 +1,11 @@
 //! What is missing from a store or was assumed for it, and how that is put to the user.
 
-use tegralens_protocol::Remark;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use tegralens_protocol::recording::Damage;
 use tegralens_protocol::text::{cut, length, printable};
+use tegralens_protocol::{Log, Remark};
 
 use crate::Program;
 
@@ -25,6 +28,10 @@ pub struct Losses {
     pub malformed_frames: u64,
     /// Bytes of a recording that were stepped over.
     pub damaged_bytes: u64,
+    /// Lines of the kernel's log that were overwritten before they were read.
+    pub kernel_log_lines: u64,
+    /// For how long data is missing whose amount nobody knows.
+    pub uncounted_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -43,17 +50,13 @@ impl Caveats {
         self.remarks.contains(&remark)
     }
 
-    pub(crate) fn is_whole(&self) -> bool {
-        self.damage == Damage::default() && self.texts(true).next().is_none()
-    }
-
     /// Of the remarks that tell of a loss, or of the others.
     pub(crate) fn texts(&self, is_loss: bool) -> impl Iterator<Item = String> {
         self.remarks.iter().filter(move |remark| remark.is_loss == is_loss).map(|remark| remark.text.clone())
     }
 
-    pub(crate) fn loss_notices(&self, losses: Losses) -> Vec<String> {
-        let Losses { kernels, readings, counter_samples, unknown_frames, malformed_frames, damaged_bytes } = losses;
+    pub(crate) fn loss_notices(&self, losses: Losses, forgotten_events: u64) -> Vec<String> {
+        let Losses { kernels, readings, counter_samples, unknown_frames, malformed_frames, damaged_bytes, .. } = losses;
         let counted = [
             (kernels, "kernels or other traced operations were lost, so the totals are too low."),
             (readings, "readings were lost."),
@@ -61,6 +64,8 @@ impl Caveats {
             (unknown_frames, "frames come from a later release and were skipped. Upgrade tegralens to see them."),
             (malformed_frames, "frames could not be decoded."),
             (damaged_bytes, "bytes of the file are damaged and were skipped."),
+            (losses.kernel_log_lines, "lines of the kernel's log were overwritten unread, so events may be missing."),
+            (forgotten_events, "old events were dropped for lack of room, starts and exits first."),
         ];
         let Damage { unfinished, altered, .. } = self.damage;
         let of_file = [
@@ -71,6 +76,27 @@ impl Caveats {
         let of_file = of_file.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
         counted.chain(of_file).chain(self.texts(true)).collect()
     }
+}
+
+/// A sentence for each reason why a span of a log is missing.
+pub(crate) fn span_notices<'a>(spans: impl Iterator<Item = (Log, &'a RangeInclusive<i64>, &'a str)>) -> Vec<String> {
+    let mut lengths_by_reason = BTreeMap::<_, [Option<i64>; 2]>::new();
+    for (log, range_ns, reason) in spans {
+        *lengths_by_reason.entry(reason).or_default()[log as usize].get_or_insert(0) +=
+            range_ns.end() - range_ns.start();
+    }
+    let notice = |(reason, lengths_ns): (&str, [Option<i64>; 2])| {
+        let what = match lengths_ns {
+            [Some(_), Some(_)] => "Readings and any kernels",
+            [Some(_), None] => "Readings",
+            _ => "Kernels",
+        };
+        match lengths_ns.into_iter().flatten().max() {
+            Some(length_ns @ 1..) => format!("{what} are missing for {}: {reason}.", length(length_ns)),
+            _ => format!("{what} may be missing: {reason}."),
+        }
+    };
+    lengths_by_reason.into_iter().take(MAX_REMARKS).map(notice).collect()
 }
 
 /// For programs that could not be traced for so many nanoseconds.

@@ -1,54 +1,60 @@
-//! Picks the frames that make a recording of one span of a longer source. They stay as they are.
+//! Makes a recording of one span of a source that a store has been filled from.
 
 use std::ops::RangeInclusive;
 
-use tegralens_protocol::{Begin, Board, EncodeError, Excerpt, Frame, Kind, LEAD_IN_NS, Log, Payload};
+use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, Payload};
 
 use crate::timeline::Runs;
+use crate::trim::{self, Trimmer};
 
-/// A probe has sent a kernel by this long after its end.
-const LEAD_OUT_NS: i64 = 2_000_000_000;
-
-/// Frames must follow each other without a hole, so each log is cut once at either end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    Before,
-    Within,
-    After,
-}
+const LEFT_MEMORY: &str = "they had left the window's memory when this was saved";
 
 /// Give it all of a source's frames in order, and write what it gives back.
 #[derive(Debug)]
 pub struct Cutter {
     range_ns: RangeInclusive<i64>,
     runs: Runs,
-    /// By log: how much later than that its data has come in this source.
-    lateness_ns: [i64; 2],
-    /// The source's latest board, and the time of that frame.
-    board: Option<(Board, u64)>,
-    /// What to add to the times of its run, unless that is over before the span.
+    trimmer: Trimmer,
+    /// The store's notes, remarks and missing spans, which may have come at any time.
+    closing_frames: Vec<Frame>,
+    /// What to add to the times of the present run, unless that is over before the span or begins after it.
     offset_ns: Option<i64>,
-    stages: [Stage; 2],
-    /// By log, of the first frame that was taken.
+    /// The same for any run.
+    run_offset_ns: i64,
+    /// By log: the time of its first frame in the source.
     first_ns: [Option<i64>; 2],
 }
 
 impl Cutter {
-    pub(crate) fn new(range_ns: RangeInclusive<i64>, runs: Runs, lateness_ns: [i64; 2]) -> Self {
-        Self {
-            range_ns,
-            runs,
-            lateness_ns,
-            board: None,
-            offset_ns: None,
-            stages: [Stage::Before; 2],
-            first_ns: [None; 2],
+    pub(crate) fn new(range_ns: RangeInclusive<i64>, runs: Runs, closing_frames: Vec<Frame>) -> Self {
+        let trimmer = Trimmer::new(true);
+        Self { range_ns, runs, trimmer, closing_frames, offset_ns: None, run_offset_ns: 0, first_ns: [None; 2] }
+    }
+
+    /// Takes the next frame of the source.
+    pub fn take(&mut self, frame: &Frame) -> Result<Vec<Frame>, EncodeError> {
+        self.note(frame);
+        let Some(offset_ns) = self.offset_ns.filter(|_| frame.kind() != Kind::MISSING_SPAN) else {
+            return Ok(Vec::new());
+        };
+        self.trimmer.take(frame, self.range_ns.start() - offset_ns..=self.range_ns.end() - offset_ns)
+    }
+
+    /// Only follows how far back the source reaches.
+    pub fn note(&mut self, frame: &Frame) {
+        if let Ok(board) = Board::from_frame(frame) {
+            self.offset_ns = self.runs.offset_if_within(board.run_id, &self.range_ns);
+            self.run_offset_ns = self.runs.offset_unless_over_by(board.run_id, i64::MIN).unwrap_or(0);
+        }
+        // A window keeps one old board frame, which says nothing of the readings that were around it.
+        if frame.position().is_some() && frame.kind() != Kind::BOARD {
+            self.first_ns[frame.log() as usize].get_or_insert(frame.time_ns() as i64 + self.run_offset_ns);
         }
     }
 
-    /// Whether the frames so far had anything for the span.
-    pub fn has_begun(&self) -> bool {
-        self.first_ns != [None; 2]
+    /// Whether the source's frames begin before the span ends.
+    pub fn has_data(&self) -> bool {
+        self.first_ns.iter().flatten().any(|first_ns| first_ns <= self.range_ns.end())
     }
 
     /// Whether they had nothing of a log from before the span's start.
@@ -56,41 +62,16 @@ impl Cutter {
         self.first_ns[log as usize].is_none_or(|first_ns| first_ns > *self.range_ns.start())
     }
 
-    /// Notes and remarks are left out: [`Store::closing_frames`](crate::Store::closing_frames) has them.
-    pub fn take(&mut self, frame: &Frame) -> Result<Vec<Frame>, EncodeError> {
-        let (from_ns, to_ns) = (*self.range_ns.start(), *self.range_ns.end());
-        if let Some(board) = (frame.kind() == Kind::BOARD).then(|| Board::from_frame(frame).ok()).flatten() {
-            self.offset_ns = self.runs.offset_unless_over_by(board.run_id, from_ns);
-            self.board = Some((board, frame.time_ns()));
+    /// Gives the last frames. The source has lost its oldest frames of the logs in `evicted`.
+    pub fn finish(mut self, evicted: &[Log]) -> Result<Vec<Frame>, EncodeError> {
+        let mut frames = self.trimmer.finish()?;
+        for &log in evicted.iter().filter(|&&log| self.starts_late(log)) {
+            let Some((run_id, from_ns)) = self.runs.board_from_axis(*self.range_ns.start()) else { continue };
+            let length_ns =
+                self.first_ns[log as usize].unwrap_or(i64::MAX).min(*self.range_ns.end()) - self.range_ns.start();
+            frames.push(trim::missing_span(run_id, from_ns as i64..=from_ns as i64 + length_ns, &[log], LEFT_MEMORY)?);
         }
-        let Some(((board, board_ns), offset_ns)) = self.board.as_ref().zip(self.offset_ns) else {
-            return Ok(Vec::new());
-        };
-        let (stage, time_ns) = (&mut self.stages[frame.log() as usize], frame.time_ns() as i64 + offset_ns);
-        // A greeting, and the notice of a hole, bear the time at which they were sent.
-        if frame.position().is_some() && frame.kind() != Kind::MISSED {
-            match stage {
-                _ if time_ns > to_ns + LEAD_OUT_NS + self.lateness_ns[frame.log() as usize] => *stage = Stage::After,
-                Stage::Before if time_ns >= from_ns - LEAD_IN_NS as i64 => *stage = Stage::Within,
-                _ => {}
-            }
-        }
-        if *stage != Stage::Within || [Kind::BEGIN, Kind::EXCERPT, Kind::NOTE, Kind::REMARK].contains(&frame.kind()) {
-            return Ok(Vec::new());
-        }
-        let has_begun = self.has_begun();
-        self.first_ns[frame.log() as usize].get_or_insert(time_ns);
-        if has_begun {
-            return Ok(vec![frame.clone()]);
-        }
-        let begin_ns = (from_ns - offset_ns).max(0);
-        let wall_clock_ns = board.wall_clock_ns.saturating_add(begin_ns - *board_ns as i64);
-        let length_ns = (to_ns - offset_ns - begin_ns).max(0) as u64;
-        Ok(vec![
-            Board { wall_clock_ns, ..board.clone() }.to_frame(begin_ns as u64)?,
-            Begin.to_frame(begin_ns as u64)?,
-            Excerpt { length_ns }.to_frame(begin_ns as u64)?,
-            frame.clone(),
-        ])
+        frames.append(&mut self.closing_frames);
+        Ok(frames)
     }
 }

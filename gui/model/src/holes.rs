@@ -1,6 +1,7 @@
-//! Where data is missing, so that the window can draw that as such.
+//! Where data is missing, so that the window can draw that as such and a report can list it.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use tegralens_protocol::Log;
 
@@ -10,13 +11,45 @@ const MAX_HOLES: usize = 4096;
 /// Readings have stopped if none came for this long, and for ten times their last pause.
 const MIN_SILENCE_NS: i64 = 3_000_000_000;
 
+// The reasons that a reader finds by itself. Each is the second half of a sentence.
+pub(crate) const CROSSES_EDGE: &str = "a loss reaches across the edge of this span";
+pub(crate) const UNREADABLE: &str = "frames could not be decoded";
+pub(crate) const FRAMES_LOST: &str = "frames were lost that may have held events or levels of memory";
+pub(crate) const NOT_SAMPLED: &str = "the board was not being sampled";
+pub(crate) const AGENT_STOPPED: &str = "the agent stopped while a program was traced";
+pub(crate) const NOT_YET_RECEIVED: &str = "they had not come from the board when this was saved";
+
 /// A span of time in which some or all of one log is missing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hole {
     /// From the last frame before it to the first after it.
     pub range_ns: RangeInclusive<i64>,
-    /// How many readings or operations. 0 where there were none to lose, as while the agent did not run.
+    /// How many readings or operations are known to be lost in it.
     pub lost: u64,
+    /// Why more is missing than can be counted, safe to print. Without either, the board was off.
+    pub uncounted: Option<Arc<str>>,
+}
+
+impl Hole {
+    pub(crate) fn counted(range_ns: RangeInclusive<i64>, lost: u64) -> Self {
+        Self { range_ns, lost, uncounted: None }
+    }
+
+    /// Whether anything is missing that the board had.
+    pub fn is_loss(&self) -> bool {
+        self.lost > 0 || self.uncounted.is_some()
+    }
+
+    /// One that covers both.
+    #[must_use]
+    pub fn joined(&self, other: &Self) -> Self {
+        Self {
+            range_ns: *self.range_ns.start().min(other.range_ns.start())
+                ..=*self.range_ns.end().max(other.range_ns.end()),
+            lost: self.lost.saturating_add(other.lost),
+            uncounted: self.uncounted.clone().or_else(|| other.uncounted.clone()),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -25,35 +58,36 @@ struct LogHoles {
     holes: Vec<Hole>,
     last_data_ns: Option<i64>,
     last_pause_ns: Option<i64>,
+    last_frame_ns: Option<i64>,
+    /// The end of the last loss that was counted.
+    last_loss_ns: Option<i64>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Holes([LogHoles; 2]);
 
 impl Holes {
-    /// `lost` went missing between the last data of `log` and `time_ns`.
-    pub(crate) fn add(&mut self, log: Log, time_ns: i64, lost: u64) {
-        let LogHoles { holes, last_data_ns, .. } = &mut self.0[log as usize];
-        let hole = Hole { range_ns: last_data_ns.map_or(time_ns, |last_ns| last_ns.min(time_ns))..=time_ns, lost };
-        let join = |earlier: &Hole, later: &Hole| Hole {
-            range_ns: *earlier.range_ns.start()..=*later.range_ns.end().max(earlier.range_ns.end()),
-            lost: earlier.lost.saturating_add(later.lost),
-        };
-        match holes.last_mut().filter(|last| hole.range_ns.start() <= last.range_ns.end()) {
-            Some(last) => *last = join(last, &hole),
-            None => holes.push(hole),
-        }
+    /// It is joined with those that it touches.
+    pub(crate) fn add(&mut self, log: Log, hole: Hole) {
+        let touched = self.indexes_within(log, &hole.range_ns);
+        let holes = &mut self.0[log as usize].holes;
+        let joined = holes[touched.clone()].iter().rfold(hole, |joined, earlier| earlier.joined(&joined));
+        holes.splice(touched, [joined]);
         if holes.len() == MAX_HOLES {
-            *holes = holes.chunks_exact(2).map(|pair| join(&pair[0], &pair[1])).collect();
+            *holes = holes.chunks_exact(2).map(|pair| pair[0].joined(&pair[1])).collect();
         }
     }
 
-    /// Whether readings that come at `time_ns` end a silence, as when the agent was suspended.
-    pub(crate) fn ends_silence(&self, time_ns: i64) -> bool {
-        let LogHoles { last_data_ns, last_pause_ns, .. } = self.0[Log::Readings as usize];
-        last_data_ns
-            .zip(last_pause_ns)
-            .is_some_and(|(last_ns, pause_ns)| time_ns - last_ns > MIN_SILENCE_NS.max(pause_ns.saturating_mul(10)))
+    /// From the last data of `log` to `time_ns`.
+    pub(crate) fn since_last_data(&self, log: Log, time_ns: i64) -> RangeInclusive<i64> {
+        self.last_data_ns(log).map_or(time_ns, |last_ns| last_ns.min(time_ns))..=time_ns
+    }
+
+    /// The silence that readings at `time_ns` end, as when the agent was suspended. A loss before them explains its part.
+    pub(crate) fn silence_before(&self, time_ns: i64) -> Option<RangeInclusive<i64>> {
+        let LogHoles { last_data_ns, last_pause_ns, last_loss_ns, .. } = self.0[Log::Readings as usize];
+        let from_ns = last_data_ns.max(last_loss_ns)?;
+        (time_ns - from_ns > MIN_SILENCE_NS.max(last_pause_ns?.saturating_mul(10))).then_some(from_ns..=time_ns)
     }
 
     pub(crate) fn note_data(&mut self, log: Log, time_ns: i64) {
@@ -64,13 +98,49 @@ impl Holes {
             pause_ns.map(|pause_ns| pause_ns.max(log.last_pause_ns.map_or(0, |last_ns| last_ns / 4 * 3)));
     }
 
+    /// Gives the time of the frame before it.
+    pub(crate) fn note_frame(&mut self, log: Log, time_ns: i64, follows_loss: bool) -> Option<i64> {
+        let log = &mut self.0[log as usize];
+        log.last_loss_ns = log.last_loss_ns.max(follows_loss.then_some(time_ns));
+        log.last_frame_ns.replace(time_ns)
+    }
+
     pub(crate) fn last_data_ns(&self, log: Log) -> Option<i64> {
         self.0[log as usize].last_data_ns
     }
 
-    pub(crate) fn within(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
+    pub(crate) fn last_frame_ns(&self, log: Log) -> Option<i64> {
+        self.0[log as usize].last_frame_ns
+    }
+
+    fn indexes_within(&self, log: Log, range_ns: &RangeInclusive<i64>) -> std::ops::Range<usize> {
         let holes = &self.0[log as usize].holes;
-        let later = &holes[holes.partition_point(|hole| hole.range_ns.end() < range_ns.start())..];
-        &later[..later.partition_point(|hole| hole.range_ns.start() <= range_ns.end())]
+        let first = holes.partition_point(|hole| hole.range_ns.end() < range_ns.start());
+        first..first + holes[first..].partition_point(|hole| hole.range_ns.start() <= range_ns.end())
+    }
+
+    pub(crate) fn within(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
+        &self.0[log as usize].holes[self.indexes_within(log, range_ns)]
+    }
+
+    /// Each hole that has more missing than is counted, with its log and the reason.
+    pub(crate) fn uncounted(&self) -> impl Iterator<Item = (Log, &RangeInclusive<i64>, &str)> {
+        let of_log = |log: Log| self.0[log as usize].holes.iter().map(move |hole| (log, hole));
+        Log::ALL
+            .into_iter()
+            .flat_map(of_log)
+            .filter_map(|(log, hole)| Some((log, &hole.range_ns, &**hole.uncounted.as_ref()?)))
+    }
+
+    /// For how long either log has such a hole.
+    pub(crate) fn uncounted_ns(&self) -> u64 {
+        let mut ranges_ns: Vec<_> = self.uncounted().map(|(_, range_ns, _)| range_ns).collect();
+        ranges_ns.sort_by_key(|range_ns| range_ns.start());
+        let (mut total_ns, mut until_ns) = (0, i64::MIN);
+        for range_ns in ranges_ns {
+            total_ns += range_ns.end().saturating_sub(until_ns.max(*range_ns.start())).max(0) as u64;
+            until_ns = until_ns.max(*range_ns.end());
+        }
+        total_ns
     }
 }

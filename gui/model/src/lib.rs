@@ -21,12 +21,14 @@ mod occupancy;
 mod pace;
 mod preview;
 mod processes;
+mod recorder;
 mod report;
 mod series;
 mod splicer;
 mod store;
 mod tegrastats;
 mod timeline;
+mod trim;
 mod unpacker;
 
 pub use activity::{
@@ -48,8 +50,9 @@ pub use notes::{MAX_NOTE_BYTES, Notes};
 pub use occupancy::{Limit, Occupancy};
 pub use pace::{FrameStatistics, Frames};
 pub use processes::{History, Processes, SpanUsage};
+pub use recorder::{RecorderState, RecorderStep};
 pub use report::Report;
 pub use series::Series;
-pub use splicer::Splicer;
+pub use splicer::{ListedFile, Splicer};
 pub use store::Store;
 pub use unpacker::{Unpacked, Unpacker};

@@ -34,6 +34,12 @@ impl Runs {
         Some((run.id, (axis_ns - run.offset_ns).try_into().ok()?))
     }
 
+    /// The offset of a run that has a part in a span.
+    pub(crate) fn offset_if_within(&self, run_id: u64, range_ns: &RangeInclusive<i64>) -> Option<i64> {
+        let has_begun = self.0.iter().rfind(|run| run.id == run_id)?.from_ns <= *range_ns.end();
+        self.offset_unless_over_by(run_id, *range_ns.start()).filter(|_| has_begun)
+    }
+
     pub(crate) fn offset_unless_over_by(&self, run_id: u64, axis_ns: i64) -> Option<i64> {
         let index = self.0.iter().rposition(|run| run.id == run_id)?;
         self.0.get(index + 1).is_none_or(|next| next.from_ns > axis_ns).then_some(self.0[index].offset_ns)
@@ -132,6 +138,16 @@ impl Timeline {
     pub(crate) fn keeps(&self, axis_ns: i64) -> bool {
         let until_ns = self.length_ns.unwrap_or(i64::MAX).min(*self.clip_ns.end());
         !self.is_too_early(axis_ns) && self.since_origin_ns(axis_ns) <= until_ns
+    }
+
+    /// The part of a span that it keeps, unless the span only touches that from outside.
+    pub(crate) fn kept_part(&self, range_ns: RangeInclusive<i64>) -> Option<RangeInclusive<i64>> {
+        let Some(origin_ns) = self.origin_ns else { return Some(range_ns) };
+        let since_ns = (*self.clip_ns.start()).max(if self.has_beginning { 0 } else { i64::MIN });
+        let until_ns = self.length_ns.unwrap_or(i64::MAX).min(*self.clip_ns.end());
+        let from_ns = origin_ns.saturating_add(since_ns).max(*range_ns.start());
+        let to_ns = origin_ns.saturating_add(until_ns).min(*range_ns.end());
+        (from_ns < to_ns || range_ns == (from_ns..=to_ns)).then_some(from_ns..=to_ns)
     }
 
     /// As [`keeps`](Self::keeps), and widens the span to what it keeps.

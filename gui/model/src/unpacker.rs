@@ -7,6 +7,8 @@ use tegralens_protocol::{
     ActivityBatch, DecodeError, Decoder, Frame, Kind, Log, Message, Metric, Operation, Reading, ReadingsBatch, Span,
 };
 
+use crate::store::LossBefore;
+
 /// Past it the copies are made afresh.
 const MAX_COPIES: usize = 256;
 
@@ -29,7 +31,7 @@ enum Content {
 #[derive(Debug)]
 pub struct Unpacked {
     frame: Frame,
-    decoded: Result<(Content, u64), DecodeError>,
+    decoded: Result<(LossBefore, Content), DecodeError>,
     definitions: Arc<Definitions>,
 }
 
@@ -40,7 +42,7 @@ impl Unpacked {
     }
 
     /// Gives `take` the message and what was lost before it, unless the frame was malformed.
-    pub(crate) fn open(self, take: impl FnOnce(&Frame, Option<(Message<'_>, u64)>)) {
+    pub(crate) fn open(self, take: impl FnOnce(&Frame, Option<(LossBefore, Message<'_>)>)) {
         let Definitions { metrics, names, operations } = &*self.definitions;
         let message = |content| match content {
             Content::Whole(message) => message,
@@ -49,7 +51,7 @@ impl Unpacked {
                 Message::Activity(ActivityBatch { names, operations, spans, lost, weight })
             }
         };
-        take(&self.frame, self.decoded.ok().map(|(content, lost)| (message(content), lost)));
+        take(&self.frame, self.decoded.ok().map(|(loss, content)| (loss, message(content))));
     }
 }
 
@@ -79,6 +81,7 @@ impl Unpacker {
             }
         };
         let decoded = self.decoder.decode(&frame).map(|decoded| {
+            let loss = LossBefore::of(&decoded);
             let content = match decoded.message {
                 Message::Readings(ReadingsBatch { metrics, readings }) => {
                     update(metrics, &[], &[]);
@@ -97,13 +100,14 @@ impl Unpacker {
                 Message::Digest(digest) => Content::Whole(Message::Digest(digest)),
                 Message::Remark(remark) => Content::Whole(Message::Remark(remark)),
                 Message::Missed(missed) => Content::Whole(Message::Missed(missed)),
+                Message::MissingSpan(span) => Content::Whole(Message::MissingSpan(span)),
                 Message::Begin => Content::Whole(Message::Begin),
                 Message::Excerpt(excerpt) => Content::Whole(Message::Excerpt(excerpt)),
                 Message::Note(note) => Content::Whole(Message::Note(note)),
                 Message::OutsideSegment => Content::Whole(Message::OutsideSegment),
                 _ => Content::Whole(Message::Unknown),
             };
-            (content, decoded.lost)
+            (loss, content)
         });
         Unpacked { frame, decoded, definitions: Arc::clone(copy) }
     }

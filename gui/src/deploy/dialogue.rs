@@ -1,9 +1,10 @@
 //! The laptop's side of what `remote.sh` says and asks.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
+use tegralens_protocol::print_message;
 use tegralens_protocol::text::{printable, size_or_dash};
 
 use super::agent_file;
@@ -34,7 +35,7 @@ enum Stage {
 /// Has the board run `tegralens-agent` with these `arguments` as root.
 pub(super) fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String]) -> anyhow::Result<Told> {
     let target = &login.target;
-    eprintln!("Logging in to {target}.");
+    print_message!("Logging in to {target}.");
     let mut shell = login.open()?;
     let words: Vec<_> = arguments.iter().map(|word| quoted(word)).collect();
     // Git on Windows may have given the script other line ends.
@@ -47,7 +48,7 @@ pub(super) fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String
             match (&stage, line.strip_prefix("tegralens-agent: ")) {
                 (Stage::Doctor, _) => told.doctor.push(line),
                 (Stage::Working, Some(error)) => complaint = Some(error.to_owned()),
-                (Stage::Working, None) if !line.is_empty() => eprintln!("{}", printable(&line)),
+                (Stage::Working, None) if !line.is_empty() => print_message!("{}", printable(&line)),
                 _ => {}
             }
             continue;
@@ -61,11 +62,11 @@ pub(super) fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String
             }
             ("password", attempt) => _ = shell.send((ask_password(target, attempt != "0")? + "\n").as_bytes()),
             ("packaged", version) => {
-                eprintln!("The board has {} from a package, which deploy leaves as it is.", printable(version))
+                print_message!("The board has {} from a package, which deploy leaves as it is.", printable(version))
             }
             ("size", _) => {
                 let (path, bytes) = agent_file::read(named_agent, &machine)?;
-                eprintln!(
+                print_message!(
                     "Copying {} ({}).",
                     printable(&path.display().to_string()),
                     size_or_dash(Some(bytes.len() as u64))
@@ -79,7 +80,7 @@ pub(super) fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String
             ("doctor", _) => stage = Stage::Doctor,
             ("finished", _) => return Ok(told),
             ("not-installed", _) => {
-                eprintln!("No agent is installed there.");
+                print_message!("No agent is installed there.");
                 return Ok(told);
             }
             ("failed", _) => bail!(complaint.unwrap_or_else(|| "the agent has failed on the board; see above".into())),
@@ -132,7 +133,7 @@ fn copy(shell: &mut Shell, program: &[u8]) {
     let pieces = program.chunks(64 << 10);
     let (count, shows_progress) = (pieces.len(), std::io::stderr().is_terminal());
     for (index, _) in pieces.take_while(|piece| shell.send(piece)).enumerate().filter(|_| shows_progress) {
-        eprint!("{:3}%\r", 100 * (index + 1) / count);
+        drop(write!(std::io::stderr(), "{:3}%\r", 100 * (index + 1) / count));
     }
-    eprint!("{}", if shows_progress { "    \r" } else { "" });
+    drop(write!(std::io::stderr(), "{}", if shows_progress { "    \r" } else { "" }));
 }

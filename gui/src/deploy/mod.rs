@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use tegralens_link::{LinkError, Ticket};
+use tegralens_protocol::print_message;
 use tegralens_protocol::text::printable;
 
 use self::dialogue::Told;
@@ -73,7 +74,7 @@ impl Deploy {
         }
         .context("the agent is installed and running")?;
 
-        eprintln!("Connecting to {}.", ticket.address());
+        print_message!("Connecting to {}.", ticket.address());
         let greeted = greeting::greet(ticket);
         let (doctor, name) = (told.doctor.iter().map(|line| printable(line)).collect::<Vec<_>>(), printable(&name));
         writeln!(std::io::stdout(), "\n{}\n", doctor.join("\n").trim_end())?;

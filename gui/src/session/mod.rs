@@ -173,6 +173,7 @@ impl Opener {
                     shared.keep(&frame);
                     shared.store.ingest(&frame);
                 }
+                Event::Heads(_) => {}
                 Event::Preview(frame) => shared.store.preview(&frame),
                 Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
                 Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
@@ -229,6 +230,18 @@ impl Session {
         self.recording.iter().for_each(|recording| recording.add(frame.clone()));
         self.saver.note_edit(frame);
         Ok(())
+    }
+
+    /// The outcomes of the files that have been completed since the last call.
+    pub(crate) fn finished_files(&mut self) -> Vec<anyhow::Result<Saved>> {
+        let recorded =
+            self.recording.take_if(|recording| recording.has_ended()).map(|mut recording| recording.finish());
+        self.saver.poll().into_iter().chain(recorded).collect()
+    }
+
+    /// Whether a file is still being written from it.
+    pub(crate) fn is_writing(&self) -> bool {
+        self.recording.is_some() || self.saver.is_busy()
     }
 
     pub(crate) fn start_recording(&mut self, directory: &Path) -> anyhow::Result<()> {

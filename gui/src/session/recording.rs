@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+// These figures guard no other memory.
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tegralens_link::Ticket;
-use tegralens_protocol::Frame;
+use tegralens_protocol::{Frame, print_message};
 
 use super::{Saved, Wake};
-use crate::recorder::{self, Recorder};
+use crate::destination::Destination;
+use crate::draft::Existing;
+use crate::recorder::{Progress, Recorder};
+use crate::signals::StopRequest;
 
 /// More than a user can write while the recorder is busy.
 const MAX_WAITING_NOTES: usize = 1024;
@@ -21,23 +26,31 @@ const MAX_WAITING_NOTES: usize = 1024;
 pub(crate) struct Recording {
     pub(crate) path: PathBuf,
     pub(crate) started: Instant,
+    /// Whether it only waits for what is still on its way.
+    pub(crate) is_stopping: bool,
+    awaited_items: Arc<AtomicU64>,
     notes: SyncSender<Frame>,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<anyhow::Result<String>>>,
+    stop: Arc<StopRequest>,
+    thread: Option<JoinHandle<anyhow::Result<Saved>>>,
 }
 
 impl Recording {
     pub(super) fn start(ticket: Ticket, path: PathBuf, wake: Wake) -> std::io::Result<Self> {
         let (notes, waiting) = mpsc::sync_channel(MAX_WAITING_NOTES);
-        let recorder = Recorder { ticket, path: path.clone(), duration: None, replaces: false, notes: Some(waiting) };
-        let stop = Arc::new(AtomicBool::new(false));
-        let stopped = Arc::clone(&stop);
+        let destination = Destination::File(path.clone(), Existing::Keep);
+        let recorder = Recorder { ticket, destination, duration: None, notes: Some(waiting) };
+        let (stop, awaited_items) = (Arc::<StopRequest>::default(), Arc::<AtomicU64>::default());
+        let (stopped, awaited, saved_path) = (Arc::clone(&stop), Arc::clone(&awaited_items), path.clone());
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
-            let outcome = recorder.run(&stopped, |_| {}).map(|store| recorder::summary(&store));
+            let outcome = recorder.run(&stopped, |progress| {
+                if let Progress::Waiting(items) = progress {
+                    awaited.store(items, Relaxed);
+                }
+            });
             wake(Duration::ZERO);
-            outcome
+            outcome.map(|store| Saved::recording(saved_path, &store, ""))
         })?;
-        Ok(Self { path, started: Instant::now(), notes, stop, thread: Some(thread) })
+        Ok(Self { path, started: Instant::now(), is_stopping: false, awaited_items, notes, stop, thread: Some(thread) })
     }
 
     /// A recorder that has failed takes nothing, and says so when it is finished.
@@ -45,17 +58,28 @@ impl Recording {
         drop(self.notes.send(note));
     }
 
+    /// Ends the span. A second call ends the wait for what is still on its way.
+    pub(crate) fn stop(&mut self) {
+        self.is_stopping = true;
+        self.stop.is_asked.store(true, Relaxed);
+    }
+
+    /// How many readings and operations it waits for, once that takes a while.
+    pub(crate) fn awaited_items(&self) -> u64 {
+        self.awaited_items.load(Relaxed)
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Completes the file.
+    /// Waits until the file is complete.
     pub(crate) fn finish(&mut self) -> anyhow::Result<Saved> {
-        // Relaxed, like the recorder's load: the flag guards no other memory.
-        self.stop.store(true, Ordering::Relaxed);
+        if !self.is_stopping {
+            self.stop();
+        }
         let outcome = self.thread.take().and_then(|thread| thread.join().ok());
-        let summary = outcome.context("the recorder crashed; please report this")??;
-        Ok(Saved { path: self.path.clone(), summary, is_recording: true })
+        outcome.context("the recorder crashed; please report this")?
     }
 }
 
@@ -64,7 +88,7 @@ impl Drop for Recording {
         if self.thread.is_some()
             && let Err(error) = self.finish()
         {
-            eprintln!("tegralens: {error:#}");
+            print_message!("tegralens: {error:#}");
         }
     }
 }

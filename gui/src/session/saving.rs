@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use parking_lot::Mutex;
-use tegralens_protocol::Frame;
+use tegralens_protocol::{Frame, print_message};
 
 use super::writing::{Content, NoteEdits, Order, Saved, carry_out, note_key, write_notes};
 use super::{Shared, Wake};
@@ -31,6 +31,7 @@ pub(crate) struct Saver {
     waiting: Option<Order>,
     running: Option<(Arc<Progress>, Receiver<Outcome>)>,
     is_fetching: bool,
+    is_writing_notes: bool,
 }
 
 impl Saver {
@@ -45,6 +46,7 @@ impl Saver {
             waiting: None,
             running: None,
             is_fetching: false,
+            is_writing_notes: false,
         }
     }
 
@@ -61,6 +63,16 @@ impl Saver {
         ensure!(!is_source, "that is the recording that is open. Choose another name");
         self.waiting = Some(order);
         Ok(())
+    }
+
+    /// Whether anything is being written, or waits to be.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.running.is_some() || self.waiting.is_some() || self.has_new_edits
+    }
+
+    /// Whether a note is still on its way into the file that is open.
+    pub(crate) fn has_unsaved_notes(&self) -> bool {
+        self.has_new_edits || self.running.is_some() && self.is_writing_notes
     }
 
     /// Of what is being written.
@@ -84,6 +96,7 @@ impl Saver {
         let (shared, file, progress) = (Arc::clone(&self.shared), self.file.clone(), Arc::<Progress>::default());
         let watched = Arc::clone(&progress);
         self.is_fetching = self.waiting.as_ref().is_some_and(|order| matches!(order.content, Content::BlackBox(..)));
+        self.is_writing_notes = self.waiting.is_none();
         let work: Box<dyn FnOnce() -> Outcome + Send> = if let Some(order) = self.waiting.take() {
             Box::new(move || carry_out(&shared, file.as_ref(), order, &watched).map(Some))
         } else if let Some(file) = file.filter(|_| std::mem::take(&mut self.has_new_edits)) {
@@ -100,12 +113,12 @@ impl Saver {
         self.running = Some((progress, outcome));
     }
 
-    /// Waits for all that was asked for. Only a fetch is cancelled: it may take hours, and the board keeps its data.
-    pub(crate) fn finish(&mut self) {
+    /// Waits for all that was asked for, when the window is closed. Only a fetch is cancelled: it may take hours, and the board keeps its data.
+    fn finish(&mut self) {
         loop {
             self.progress().filter(|_| self.is_fetching).into_iter().for_each(Progress::cancel);
             if let Some(Ok(Err(error))) = self.running.take().map(|(_, outcome)| outcome.recv()) {
-                eprintln!("tegralens: {}", tegralens_protocol::text::printable(&format!("{error:#}")));
+                print_message!("tegralens: {}", tegralens_protocol::text::printable(&format!("{error:#}")));
             }
             self.start_next();
             if self.running.is_none() {

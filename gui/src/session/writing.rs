@@ -7,14 +7,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use parking_lot::Mutex;
 use tegralens_link::Ticket;
-use tegralens_model::{Export, Format};
+use tegralens_model::{Export, Format, Hole, Store};
 use tegralens_protocol::recording::Damage;
 use tegralens_protocol::{Frame, Log, Note, Payload};
 
 use super::Shared;
+use crate::destination::Destination;
 use crate::draft::{self, Existing};
 use crate::output::Output;
 use crate::progress::Progress;
@@ -44,6 +45,16 @@ pub(crate) struct Saved {
     pub(crate) path: PathBuf,
     pub(crate) summary: String,
     pub(crate) is_recording: bool,
+    pub(crate) is_complete: bool,
+}
+
+impl Saved {
+    /// `store` has the totals of what was written.
+    pub(super) fn recording(path: PathBuf, store: &Store, remark: &str) -> Self {
+        let (notices, mut summary) = (store.loss_notices(), recorder::summary(store));
+        notices.iter().for_each(|notice| summary += &format!(". {}", notice.trim_end_matches('.')));
+        Self { path, summary: summary + remark, is_recording: true, is_complete: notices.is_empty() }
+    }
 }
 
 /// By run and time.
@@ -91,39 +102,45 @@ pub(super) fn carry_out(
     let (format, range_ns) = match content {
         Content::Span(format, range_ns) => (format, range_ns),
         Content::BlackBox(ticket, since) => {
-            let pull = Pull { ticket, since, until: Duration::ZERO, path, existing };
+            let pull =
+                Pull { ticket, since, until: Duration::ZERO, destination: Destination::File(path.clone(), existing) };
             let Pulled { store, problem, .. } = pull.run(progress, |_| {})?;
             let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
-            return Ok(Saved { path: pull.path, summary: recorder::summary(&store) + &problem, is_recording: true });
+            return Ok(Saved::recording(path, &store, &problem));
         }
     };
-    let (mut cutter, closing_frames) = {
-        let store = &shared.lock().store;
-        (store.cutter(range_ns.clone()), store.closing_frames(range_ns.clone()))
+    let mut cutter = shared.lock().store.cutter(range_ns.clone(), source.is_none());
+    let evicted_logs = || {
+        let shared = shared.lock();
+        Vec::from_iter(
+            Log::ALL.into_iter().filter(|&log| shared.backlog.as_ref().is_some_and(|it| it.has_evicted(log))),
+        )
     };
-    let fill = |file: &File| {
+    Destination::File(path.clone(), existing).write(|file| {
         let Some(format) = format else {
             let mut output = Output::new(file)?;
             read_source(shared, source, progress, |frame| {
                 Ok(cutter.take(frame)?.iter().try_for_each(|it| output.write(it))?)
             })?;
-            ensure!(cutter.has_begun(), GONE);
-            closing_frames.iter().try_for_each(|frame| output.write(frame))?;
-            return Ok(recorder::summary(&output.finish()?));
+            ensure!(cutter.has_data(), GONE);
+            cutter.finish(&evicted_logs())?.iter().try_for_each(|frame| output.write(frame))?;
+            return Ok(Saved::recording(path, &output.finish()?, ""));
         };
-        let mut export = Export::new(format, &shared.lock().store, range_ns, file)?;
-        // The cutter only tells how far back the frames reach.
-        read_source(shared, source, progress, |frame| Ok(cutter.take(frame).map(|_| export.take(frame))??))?;
-        ensure!(cutter.has_begun(), GONE);
-        Ok(export.finish()?)
-    };
-    let summary =
-        draft::write(&path, existing, true, fill).with_context(|| format!("cannot save {}", path.display()))?;
-
-    let is_short =
-        |log| cutter.starts_late(log) && shared.lock().backlog.as_ref().is_some_and(|it| it.has_evicted(log));
-    let lack = if Log::ALL.into_iter().any(is_short) { ", without its start, which had left memory" } else { "" };
-    Ok(Saved { path, summary: summary + lack, is_recording: format.is_none() })
+        let mut export = Export::new(format, &shared.lock().store, range_ns.clone(), file)?;
+        read_source(shared, source, progress, |frame| {
+            cutter.note(frame);
+            Ok(export.take(frame)?)
+        })?;
+        ensure!(cutter.has_data(), GONE);
+        let has_hole =
+            Log::ALL.into_iter().any(|log| shared.lock().store.holes(log, &range_ns).iter().any(Hole::is_loss));
+        let lack = match evicted_logs().into_iter().any(|log| cutter.starts_late(log)) {
+            true => ", without its start, which had left memory",
+            false if has_hole => ", without what is missing where the tracks are hatched",
+            false => "",
+        };
+        Ok(Saved { path, summary: export.finish()? + lack, is_recording: false, is_complete: lack.is_empty() })
+    })
 }
 
 pub(super) fn write_notes(source: &InputFile, edits: &NoteEdits, progress: &Arc<Progress>) -> anyhow::Result<()> {

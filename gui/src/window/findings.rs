@@ -93,7 +93,7 @@ fn when(scene: &Scene<'_>, finding: &Finding) -> String {
 /// Selects its span, with as much around it as shows what is usual.
 fn go_to(scene: &mut Scene<'_>, finding: &Finding) -> Page {
     let (span_ns, whole_ns) = (finding.shown_ns(), &scene.whole_ns);
-    let (start_ns, end_ns) = ((*span_ns.start()).max(*whole_ns.start()), *span_ns.end());
+    let (start_ns, end_ns) = ((*span_ns.start()).max(*whole_ns.start()), (*span_ns.end()).min(*whole_ns.end()));
     let margin_ns = (end_ns - start_ns) / 2;
     *scene.view =
         View::fitting(&((start_ns - margin_ns).max(*whole_ns.start())..=(end_ns + margin_ns).min(*whole_ns.end())))

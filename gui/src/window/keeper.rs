@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use tegralens_protocol::print_message;
+
 use crate::settings::Settings;
 
 /// A panel or the window that is being resized changes them in every frame.
@@ -56,7 +58,7 @@ impl Drop for Keeper {
         if self.settings != self.written
             && let Err(error) = self.write()
         {
-            eprintln!("tegralens: {error:#}");
+            print_message!("tegralens: {error:#}");
         }
     }
 }

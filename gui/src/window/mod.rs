@@ -66,7 +66,7 @@ pub(crate) struct WindowArguments {
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_budget)]
     memory: usize,
     /// Save the window as a PNG once it has data, and exit
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::destination::path_parser())]
     screenshot: Option<PathBuf>,
     /// Replace that file if it exists
     #[arg(long, requires = "screenshot")]

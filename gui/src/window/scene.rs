@@ -122,10 +122,13 @@ impl<'a> Scene<'a> {
         self.view.range_ns(&self.whole_ns)
     }
 
-    /// The moment whose values are shown: under the pointer, else the end of the selection or of the view.
+    /// The moment whose values are shown: under the pointer, else that of a failure whose span is selected, else the end
+    /// of the selection or of the view.
     pub(super) fn time_ns(&self) -> i64 {
         let end_ns = *self.focus.span_ns.clone().unwrap_or_else(|| self.range_ns()).end();
-        self.cursor_ns.unwrap_or(end_ns).min(*self.whole_ns.end())
+        let is_selected = |finding: &&Finding| (finding.span_ns.end()..=finding.shown_ns().end()).contains(&&end_ns);
+        let failure_ns = self.focus.finding.as_ref().filter(is_selected).and_then(|finding| finding.moment_ns);
+        self.cursor_ns.or(failure_ns).unwrap_or(end_ns).min(*self.whole_ns.end())
     }
 
     /// That moment in words.

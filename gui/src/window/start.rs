@@ -63,7 +63,7 @@ impl StartScreen {
             })
         });
         if is_submitted.inner {
-            // The agent prints the ticket as a command, and people copy whole lines.
+            // People copy whole commands.
             match source::ticket_of(self.typed.trim().trim_start_matches("tegralens "), boards) {
                 Ok(ticket) => return Some(ticket),
                 Err(error) => (self.error, self.has_taken_focus) = (Some(format!("{error:#}")), false),

@@ -119,9 +119,35 @@ fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
     });
 }
 
+/// For a recorder that waits for what is still on its way. Gives whether the user gives that up.
+fn finishing_ui(ui: &mut Ui, awaited_items: u64) -> bool {
+    ui.request_repaint_after(status::PROGRESS_DELAY);
+    let gives_up =
+        awaited_items > 0 && ui.button("Stop waiting").on_hover_text("The rest is counted as lost").clicked();
+    ui.weak(match awaited_items {
+        0 => "Finishing the recording…".to_owned(),
+        items => format!("{} kernels and readings are on their way…", widgets::grouped(items)),
+    });
+    gives_up
+}
+
+/// A row for each file that is still being written from a source that has been closed.
+pub(super) fn closing_ui(ui: &mut Ui, session: &mut Session) {
+    if let Some(progress) = session.saver.progress() {
+        ui.horizontal(|ui| status::progress_ui(ui, &format!("Saving from {}", session.label()), progress));
+    }
+    if let Some(recording) = &mut session.recording
+        && ui.horizontal(|ui| finishing_ui(ui, recording.awaited_items())).inner
+    {
+        recording.stop();
+    }
+}
+
 fn record_ui(ui: &mut Ui, session: &Session, actions: &mut Vec<Action>) {
     let palette = theme::palette(ui);
-    if let Some(recording) = &session.recording {
+    if let Some(recording) = session.recording.as_ref().filter(|recording| recording.is_stopping) {
+        actions.extend(finishing_ui(ui, recording.awaited_items()).then_some(Action::ToggleRecording));
+    } else if let Some(recording) = &session.recording {
         let (elapsed, path) = (recording.started.elapsed(), recording.path.display().to_string());
         ui.request_repaint_after(Duration::from_secs(1) - Duration::from_nanos(elapsed.subsec_nanos().into()));
         let button = ui.button(RichText::new("Stop recording").color(palette.error)).on_hover_text(path);

@@ -21,10 +21,10 @@ pub use error::LinkError;
 pub use fetcher::{Fetcher, Wait};
 pub use handshake::{Close, Start};
 pub use identity::{Fingerprint, Identity, IdentityError, Secret};
-pub use requests::{BoxFile, Fetch, Inventory, Request};
+pub use requests::{Bookmark, BoxFile, Fetch, Inventory, Request};
 pub use server::{Caller, FrameSender, Listener, Viewer};
 pub use ticket::{Ticket, TicketError};
-pub use viewer::{Event, Subscription};
+pub use viewer::{Event, Heads, Subscription};
 
 /// The agent's UDP port, unless it is told another.
 pub const DEFAULT_PORT: u16 = 7470;

@@ -1,7 +1,7 @@
 //! What a viewer may ask once it is let in. Each request is one frame on a two-way stream of its own.
 
 use bincode::{Decode, Encode};
-use tegralens_protocol::{Frame, Kind, Payload, SetTracing};
+use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, MissingSpan, Payload, Position, SetTracing};
 
 /// Answered with the readings log from its newest segment on, until the viewer stops the stream.
 #[derive(Encode, Decode)]
@@ -10,6 +10,42 @@ pub(crate) struct Preview;
 /// Answered with an [`Inventory`].
 #[derive(Encode, Decode)]
 pub(crate) struct List;
+
+/// Answered with a `Welcome` that has the position of each log's newest frame.
+#[derive(Encode, Decode)]
+pub(crate) struct AskHeads;
+
+/// How far a viewer has come.
+///
+/// As a request, it is answered with what the viewer lacks of that run and of those up to the present one, and at last
+/// with a `Welcome`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Bookmark {
+    /// The run that the rest belongs to.
+    pub run_id: u64,
+    /// The last frame received of each log.
+    pub positions: [Position; 2],
+    /// The time of that of the readings log.
+    pub time_ns: u64,
+}
+
+impl Bookmark {
+    /// Moves it past a frame, which may begin another run.
+    pub fn advance(&mut self, frame: &Frame) {
+        if let Some(position) = frame.position() {
+            self.positions[frame.log() as usize] = position;
+            self.time_ns = if frame.log() == Log::Readings { frame.time_ns() } else { self.time_ns };
+        } else if let Some(board) = Board::from_frame(frame).ok().filter(|board| board.run_id != self.run_id) {
+            *self = Self { run_id: board.run_id, positions: Default::default(), time_ns: frame.time_ns() };
+        }
+    }
+
+    /// The frame that marks all as missing from here to the next readings.
+    pub fn missing_from_here(&self, reason: &str) -> Result<Frame, EncodeError> {
+        MissingSpan { run_id: self.run_id, length_ns: None, logs: [true; 2], reason: reason.into() }
+            .to_frame(self.time_ns)
+    }
+}
 
 /// One file of the black box.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -53,6 +89,10 @@ pub enum Request {
     List,
     /// One of its files.
     Fetch(Fetch),
+    /// What the viewer lacks of earlier runs.
+    CatchUp(Bookmark),
+    /// How far the logs have come.
+    Heads,
 }
 
 impl Request {
@@ -63,6 +103,8 @@ impl Request {
             Kind::PREVIEW => Some(Self::Preview),
             Kind::LIST => Some(Self::List),
             Kind::FETCH => Fetch::from_frame(&frame).ok().map(Self::Fetch),
+            Kind::CATCH_UP => Bookmark::from_frame(&frame).ok().map(Self::CatchUp),
+            Kind::HEADS => Some(Self::Heads),
             _ => None,
         }
     }
@@ -70,6 +112,14 @@ impl Request {
 
 impl Payload for Preview {
     const KIND: Kind = Kind::PREVIEW;
+}
+
+impl Payload for AskHeads {
+    const KIND: Kind = Kind::HEADS;
+}
+
+impl Payload for Bookmark {
+    const KIND: Kind = Kind::CATCH_UP;
 }
 
 impl Payload for List {
@@ -86,8 +136,6 @@ impl Payload for Fetch {
 
 #[cfg(test)]
 mod tests {
-    use tegralens_protocol::Position;
-
     use super::*;
     use crate::handshake::{Hello, Welcome};
     use crate::{Identity, Start};

@@ -159,7 +159,18 @@ impl FrameSender {
         self.send_bytes(frame.as_bytes()).await
     }
 
-    /// The same for a piece of a file.
+    /// Says how far each log has come, as the answer to a request or as its end.
+    pub async fn send_heads(
+        &mut self,
+        run_id: u64,
+        positions: [Position; 2],
+        announces: bool,
+        now_ns: u64,
+    ) -> io::Result<()> {
+        self.send(&Welcome { run_id, positions, announces }.to_frame(now_ns).map_err(io::Error::other)?).await
+    }
+
+    /// As [`send`](Self::send), for a piece of a file.
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         Ok(self.0.write_all(bytes).await?)
     }

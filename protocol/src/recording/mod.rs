@@ -1,10 +1,13 @@
 //! Recordings: MCAP files in which each message is a run of whole frames, unchanged. `docs/format.md` has the layout.
 
 mod chunk;
+mod outline;
 mod reader;
 mod syncer;
 mod writer;
 
+#[doc(hidden)]
+pub use outline::Outline;
 pub use reader::{Damage, OpenError, Reader};
 #[doc(hidden)]
 pub use syncer::Syncer;

@@ -73,6 +73,8 @@ pub(super) struct Log {
     /// Whether the end has been reached once. From then on, no line is of the past.
     has_caught_up: bool,
     last_sequence: Option<u64>,
+    /// Where an earlier run in this boot has stopped. What follows happened while no agent ran, and is news.
+    pub(super) first_unreported_line: Option<u64>,
     lost_lines: u64,
     bursts: Bursts,
 }
@@ -142,7 +144,9 @@ impl Log {
             if read_bytes == 0 {
                 self.has_caught_up = true;
                 if is_past {
-                    sample.past_events.extend(self.bursts.close(u64::MAX));
+                    let held: Vec<_> =
+                        self.bursts.close(u64::MAX).map(|(time_ns, event)| (time_ns.min(now_ns), event)).collect();
+                    self.list_of_past(sample).extend(held);
                 }
                 break;
             }
@@ -155,11 +159,17 @@ impl Log {
                     None => open.unfinished_line = line[..line.len().min(RECORD_BYTES)].to_vec(),
                 }
             }
-            if sample.events.len() + sample.past_events.len() >= MAX_EVENTS_PER_TICK {
+            if sample.events.len() + sample.past_events.len() + sample.missed_events.len() >= MAX_EVENTS_PER_TICK {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Where the events of the line that was read last go, if that is from before the agent started.
+    fn list_of_past<'a>(&self, sample: &'a mut Sample) -> &'a mut Vec<(u64, Event)> {
+        let is_news = self.first_unreported_line.is_some_and(|first| self.last_sequence >= Some(first));
+        if is_news { &mut sample.missed_events } else { &mut sample.past_events }
     }
 
     /// A record is `priority,sequence,microseconds,flags;message`, and lines that start with a space may follow it.
@@ -172,7 +182,14 @@ impl Log {
             let Some(skipped) = sequence.checked_sub(last).and_then(|step| step.checked_sub(1)) else { return };
             self.lost_lines = self.lost_lines.saturating_add(skipped);
         }
-        self.last_sequence = Some(sequence);
+        if let Some(first) = self.first_unreported_line.filter(|&first| is_past && sequence >= first)
+            && self.last_sequence < Some(first)
+        {
+            // Lines that were overwritten before any run could read them.
+            self.lost_lines += if self.last_sequence.is_none() { sequence - first } else { 0 };
+            sample.past_events.extend(self.bursts.close(u64::MAX));
+        }
+        (self.last_sequence, sample.next_kernel_line) = (Some(sequence), Some(sequence.saturating_add(1)));
 
         let Some(event) = lines::event(message) else { return };
         // The log's clock drifts from the monotonic one, so it is used only where there is no other.
@@ -182,7 +199,7 @@ impl Log {
         let opening = if event.kind == event::OOM_KILL { Some(event) } else { self.bursts.add(time_ns, event) };
         events.extend(opening.map(|event| (time_ns, event)));
         if is_past {
-            sample.past_events.extend(events)
+            self.list_of_past(sample).extend(events)
         } else {
             sample.events.extend(events.into_iter().map(|(_, event)| event))
         }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use tegralens_protocol::{ProcessDetails, text};
+use tegralens_protocol::{Process, ProcessDetails, text};
 
-use super::{container, secrets};
+use super::{container, program, secrets};
 use crate::files::Files;
 
 /// Enough to tell programs apart. It is sent again with each segment.
@@ -26,25 +26,34 @@ impl<'a> Describer<'a> {
         Self { files, passwd: None, container_names: HashMap::new() }
     }
 
-    pub(super) fn describe(&mut self, pid: u32, uid: Option<u32>) -> ProcessDetails {
+    pub(super) fn describe(&mut self, pid: u32, comm: &str, uid: Option<u32>) -> Process {
         let files = self.files;
         let passwd = self.passwd.get_or_insert_with(|| files.text("etc/passwd").unwrap_or_default());
         let uid = uid.map(|uid| uid.to_string());
         let account = uid.as_ref().and_then(|uid| passwd.lines().find(|line| line.split(':').nth(2) == Some(uid)));
-        let [name, home] = [0, 5].map(|field| account.and_then(|account| account.split(':').nth(field)));
+        let [user, home] = [0, 5].map(|field| account.and_then(|account| account.split(':').nth(field)));
 
         let cmdline = files.text(&format!("proc/{pid}/cmdline")).unwrap_or_default();
         let cmdline = cmdline.trim_end_matches(['\0', '\n']);
         let arguments: Vec<_> = text::cut(cmdline, MAX_MASKED_BYTES).split('\0').collect();
         let id = files.text(&format!("proc/{pid}/cgroup")).ok().and_then(|cgroup| container::id(files, &cgroup));
-        ProcessDetails {
-            user: name.map(|name| text::cut(name, MAX_NAME_BYTES).to_owned()).or(uid),
-            command: (!cmdline.is_empty()).then(|| shortened(secrets::masked(&arguments))),
+        let mut process = Process::new(pid, text::process_name(comm, cmdline));
+        let command = || {
+            if files.shows_arguments() {
+                return secrets::masked(&arguments);
+            }
+            program::identify(&arguments, files.link(&format!("proc/{pid}/exe")).as_deref(), &process.name)
+        };
+        let details = ProcessDetails {
+            user: user.map(|name| text::cut(name, MAX_NAME_BYTES).to_owned()).or(uid),
+            command: (!cmdline.is_empty()).then(|| shortened(command())),
             container: id.map(|id| {
                 self.container_names.entry(id).or_insert_with_key(|id| container::name(files, id, home)).clone()
             }),
             ros_node: ros_node(cmdline),
-        }
+        };
+        process.details = details.into();
+        process
     }
 }
 
@@ -58,5 +67,8 @@ fn ros_node(cmdline: &str) -> Option<String> {
         |keys: &[&str]| cmdline.split('\0').find_map(|argument| keys.iter().find_map(|key| argument.strip_prefix(key)));
     let name = remapped(&["__node:=", "__name:="])?;
     let namespace = remapped(&["__ns:="]).unwrap_or_default().trim_end_matches('/');
-    Some(text::cut(&format!("{namespace}/{name}"), MAX_NAME_BYTES).to_owned())
+    let node = format!("{namespace}/{name}");
+    // ROS allows nothing else in a name, so more would be other arguments of a rewritten title.
+    let is_name = node.chars().all(|letter| letter.is_ascii_alphanumeric() || "_/".contains(letter));
+    is_name.then(|| text::cut(&node, MAX_NAME_BYTES).to_owned())
 }

@@ -45,6 +45,8 @@ pub(super) struct Known {
     pub(super) is_kernel_thread: bool,
     /// `None` until its `stat` has been read, and for a zombie.
     pub(super) process: Option<Arc<Process>>,
+    /// Its name as Linux and the GPU's driver have it, which may be more than is shown.
+    pub(super) comm: String,
     started_ticks: u64,
     /// The CPU time that it had at `looked_ns`.
     cpu_ticks: u64,
@@ -127,8 +129,8 @@ impl Known {
         }
         let name = text::cut(&stat.comm, 64);
         let is_new = self.process.is_none() || self.started_ticks != stat.starttime;
-        if is_new || self.process.as_ref().is_some_and(|process| process.name != name) {
-            (self.overlap, self.descriptions_left) = (Overlap::default(), DESCRIPTIONS);
+        if is_new || self.comm != name {
+            (self.comm, self.overlap, self.descriptions_left) = (name.to_owned(), Overlap::default(), DESCRIPTIONS);
         }
 
         let cpu_ticks = stat.utime.saturating_add(stat.stime);
@@ -144,9 +146,7 @@ impl Known {
         }
         if self.descriptions_left > 0 {
             self.descriptions_left -= 1;
-            let mut process = Process::new(pid, name);
-            process.details = scan.describer.describe(pid, self.status.uid).into();
-            self.process = Some(process.into());
+            self.process = Some(scan.describer.describe(pid, name, self.status.uid).into());
         }
     }
 

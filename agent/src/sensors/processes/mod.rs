@@ -7,6 +7,7 @@ mod census;
 mod container;
 mod details;
 mod known;
+mod program;
 mod resident;
 mod secrets;
 
@@ -87,9 +88,11 @@ impl Processes {
         let all_anonymous_bytes = self.shared.all_anonymous_bytes.load(Ordering::Relaxed);
         let mut sightings = Vec::with_capacity(self.known.len());
         for (pid, known) in &mut self.known {
-            let Some(process) = &known.process else { continue };
+            if known.process.is_none() {
+                continue;
+            }
             let is_same = |(name, _): &(Option<String>, u64)| {
-                is_on_host || name.as_ref().is_none_or(|name| *name == process.name.trim())
+                is_on_host || name.as_ref().is_none_or(|name| *name == known.comm.trim())
             };
             let gpu_bytes = holders.as_mut().map(|holders| {
                 let row = holders.get(pid).is_some_and(is_same).then(|| holders.remove(pid)).flatten();
@@ -157,8 +160,8 @@ mod tests {
         let command =
             |bench: &mut Bench| bench.sample_after(SECOND_NS).processes.unwrap()[0].process.details.command.clone();
         assert!((0..100).all(|_| command(&mut bench).is_none()));
-        bench.set("proc/7/cmdline", "late\0");
-        assert!((0..SCANS_PER_REFRESH).any(|_| command(&mut bench).as_deref() == Some("late")));
+        bench.set("proc/7/cmdline", "/bin/late\0");
+        assert!((0..SCANS_PER_REFRESH).any(|_| command(&mut bench).as_deref() == Some("/bin/late")));
     }
 
     #[test]

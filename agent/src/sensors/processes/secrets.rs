@@ -1,12 +1,14 @@
-//! Masks what looks like a secret in a command line. In doubt it masks.
+//! Masks what looks like a secret in a whole command line, for `serve --arguments`. In doubt it masks.
 
 const MASK: &str = "***";
 
 /// How the name of a secret's option, variable or field ends. `--max-tokens` and `--tokenizer` do not.
-const SECRET_ENDINGS: [&str; 14] = [
+const SECRET_ENDINGS: [&str; 16] = [
     "password",
     "passwd",
     "pass",
+    "pas",
+    "passcode",
     "passphrase",
     "pwd",
     "pw",
@@ -27,8 +29,19 @@ const SECRET_WORDS: [&str; 8] = ["password", "passwd", "secret", "credential", "
 const TOKEN_PREFIXES: [&str; 11] =
     ["hf_", "sk-", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "nvapi-", "tskey-", "AKIA", "eyJ"];
 
+/// Words that announce a secret without a dash or a sign, as in `nmcli device wifi connect NET password X`.
+const ANNOUNCING_WORDS: [&str; 6] = ["password", "passphrase", "psk", "token", "bearer", "basic"];
+
+/// Programs that read a password from a pipe, as in `echo X | sudo -S`.
+const PIPE_READERS: [&str; 6] = ["sudo", "su", "passwd", "chpasswd", "cryptsetup", "login"];
+
 /// Programs whose password follows a one-letter option.
-const SHORT_OPTIONS: [(&str, &str); 7] = [
+const SHORT_OPTIONS: [(&str, &str); 12] = [
+    ("ipmitool", "-P"),
+    ("ldap", "-w"),
+    ("7z", "-p"),
+    ("zip", "-P"),
+    ("unzip", "-P"),
     ("sshpass", "-p"),
     ("mysql", "-p"),
     ("mariadb", "-p"),
@@ -41,7 +54,7 @@ const SHORT_OPTIONS: [(&str, &str); 7] = [
 /// The arguments as one line.
 pub(super) fn masked(arguments: &[&str]) -> String {
     let mut scanner = Scanner::default();
-    let masked: Vec<_> = arguments.iter().map(|argument| scanner.argument(&mask_urls(argument))).collect();
+    let masked: Vec<_> = arguments.iter().map(|argument| scanner.argument(&mask_urls(&mask_piped(argument)))).collect();
     masked.join(" ")
 }
 
@@ -54,6 +67,26 @@ fn is_secret_name(name: &str) -> bool {
     let stem = name.trim_end_matches(|character: char| !character.is_ascii_alphabetic());
     SECRET_ENDINGS.iter().any(|ending| stem.ends_with(ending))
         || name.split(['_', '-', '.']).any(|word| SECRET_WORDS.contains(&word))
+}
+
+/// Masks what a shell command echoes into a program that reads a password.
+fn mask_piped(argument: &str) -> String {
+    let parts: Vec<_> = argument.split('|').collect();
+    let masked = parts.iter().enumerate().map(|(index, &part)| {
+        let reads_password = |next: &&str| next.split([' ', '/']).any(|word| PIPE_READERS.contains(&word));
+        let echoed_from = ["echo ", "printf "].iter().filter_map(|verb| Some(part.find(verb)? + verb.len())).min();
+        match echoed_from.filter(|_| parts[index + 1..].iter().any(reads_password)) {
+            Some(at) => format!("{}{MASK} ", &part[..at]),
+            None => part.to_owned(),
+        }
+    });
+    masked.collect::<Vec<_>>().join("|")
+}
+
+/// Whether the option's value is `name:password`: curl's `-u` or `-U`, also behind other letters, and the long forms.
+fn takes_login(option: &str) -> bool {
+    let is_short = option.strip_prefix('-').is_some_and(|letters| letters.len() <= 5 && letters.ends_with(['u', 'U']));
+    is_short || option.starts_with("--") && option.ends_with("user")
 }
 
 /// Masks each URL's user and password, and the path where that is a stream's key or a ticket's secret.
@@ -87,7 +120,7 @@ fn mask_urls(argument: &str) -> String {
 struct Scanner {
     /// The last word announced one.
     is_secret_next: bool,
-    /// The last word was `-u` or `--user`, which may be followed by `name:password`.
+    /// The last word was an option that may be followed by `name:password`.
     is_user_next: bool,
     short_option: Option<&'static str>,
 }
@@ -118,9 +151,8 @@ impl Scanner {
                 break;
             }
             masked += MASK;
-            // `--password=a b` as one argument has no quotes left to show where it ends.
-            rest =
-                if starts_argument && name.starts_with('-') { "" } else { after_value(secret, masked.contains('?')) };
+            // `--password=a b` or `PASSWORD=a b` as one argument has no quotes left to show where it ends.
+            rest = if starts_argument { "" } else { after_value(secret, masked.contains('?')) };
         }
         masked
     }
@@ -129,7 +161,9 @@ impl Scanner {
     fn secret_at(&mut self, text: &str, name: &str, after: &str) -> Option<usize> {
         let start_of = |value: &str| Some(text.len() - value.trim_start().len());
         let stands_alone = after.is_empty() || after.starts_with(char::is_whitespace);
-        let is_user = std::mem::replace(&mut self.is_user_next, ["-u", "--user"].contains(&name));
+        let is_user = std::mem::replace(&mut self.is_user_next, takes_login(name));
+        // As in `-ume:password`.
+        let is_joined_user = name.starts_with('-') && !name.starts_with("--") && name.contains(['u', 'U']);
         if let Some((_, option)) = SHORT_OPTIONS.iter().find(|(program, _)| name.starts_with(program)) {
             self.short_option = Some(option);
         }
@@ -141,7 +175,9 @@ impl Scanner {
         if name.len() >= 20 && TOKEN_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
             return Some(0);
         }
-        if stands_alone && (name.starts_with('-') && is_secret_name(name) || ["Bearer", "Basic"].contains(&name)) {
+        let last_part = name.rsplit(['.', '_']).next().unwrap_or(name);
+        let announces = ANNOUNCING_WORDS.iter().any(|word| word.eq_ignore_ascii_case(last_part));
+        if stands_alone && (announces || name.starts_with('-') && is_secret_name(name)) {
             return start_of(after);
         }
         let unquoted = after.trim_start_matches(['"', '\'', '\\']);
@@ -151,11 +187,12 @@ impl Scanner {
             .filter(|value| !value.starts_with("//"))?;
         if is_secret_name(name) {
             let value = value.trim_start();
-            return start_of(
-                ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value),
-            );
+            let is_scheme =
+                |(first, _): &(&str, &str)| ANNOUNCING_WORDS.iter().any(|it| it.eq_ignore_ascii_case(first));
+            return start_of(value.split_once(' ').filter(is_scheme).map_or(value, |(_, secret)| secret));
         }
-        let is_login = is_user || value.split(char::is_whitespace).next().is_some_and(|word| word.contains('@'));
+        let is_login =
+            is_user || is_joined_user || value.split(char::is_whitespace).next().is_some_and(|word| word.contains('@'));
         start_of(value).filter(|_| is_login && unquoted.starts_with(':') && !value.is_empty())
     }
 }
@@ -201,11 +238,32 @@ mod tests {
             ("a|me:SECRET@10.0.0.2/stream|b", "a me:*** b"),
             ("sshpass|-p|SECRET|ssh", "sshpass -p *** ssh"),
             ("mysql|-pSECRET|db", "mysql -p*** db"),
+            ("curl|-H|Authorization: token SECRET|host", "curl -H Authorization: token *** host"),
+            ("curl|-H|Authorization: Key SECRET|host", "curl -H Authorization: *** host"),
+            (
+                "curl|-ume:SECRET|-fsSu|me:SEC RET|--proxy-user|me:SECRET",
+                "curl -ume:*** -fsSu me:*** --proxy-user me:***",
+            ),
+            (
+                "nmcli|connect|lab|password|SEC RET|wifi-sec.psk|SECRET",
+                "nmcli connect lab password *** wifi-sec.psk ***",
+            ),
+            ("a|http://cam/video?loginuse=me&loginpas=SECRET", "a http://cam/video?loginuse=me&loginpas=***"),
+            ("env|DB_PASSWORD=SEC RET|run", "env DB_PASSWORD=*** run"),
             ("get|hf_SECRETSECRETSECRETSECRET", "get ***"),
             ("gst|rtspsrc|user-id=me|user-pw=SECRET", "gst rtspsrc user-id=me user-pw=***"),
         ] {
             assert_eq!(mask(line), expected);
         }
+    }
+
+    #[test]
+    fn what_is_piped_into_sudo_goes() {
+        assert_eq!(
+            masked(&["sh", "-c", "echo 'SEC RET' | sudo -S jetson_clocks"]),
+            "sh -c echo *** | sudo -S jetson_clocks"
+        );
+        assert_eq!(masked(&["sh", "-c", "echo 3 | tee a"]), "sh -c echo 3 | tee a");
     }
 
     #[test]

@@ -214,7 +214,7 @@ mod tests {
         assert_eq!(busy.total_ns(), 4_000_000_001);
         assert_eq!(busy.curve(0..=9_000_000_000, 1, &[]).value_at(i64::MAX), None);
         assert!((70.0..=90.0).contains(&busy.curve(0..=1 << 40, 1, &[]).value_at(2_200_000_000).unwrap()));
-        let holed = busy.curve(0..=1 << 40, 1, &[Hole { range_ns: 2_100_000_000..=2_300_000_000, lost: 1 }]);
+        let holed = busy.curve(0..=1 << 40, 1, &[Hole::counted(2_100_000_000..=2_300_000_000, 1)]);
         assert_eq!([1, 2, 4].map(|seconds| holed.value_at(seconds * 1_100_000_000).is_some()), [true, false, true]);
     }
 

@@ -124,7 +124,7 @@ impl Program {
 
     /// As [`Busy::curve`], and without values where the program was not traced.
     pub fn busy_curve(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64, holes: &[Hole]) -> Series {
-        let untraced = self.untraced(range_ns.clone()).map(|span| Hole { range_ns: span.range_ns, lost: 0 });
+        let untraced = self.untraced(range_ns.clone()).map(|span| Hole::counted(span.range_ns, 0));
         let mut holes: Vec<_> = holes.iter().cloned().chain(untraced).collect();
         holes.sort_by_key(|hole| *hole.range_ns.start());
         // Those that are left are in order by their ends too.

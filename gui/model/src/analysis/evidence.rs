@@ -104,7 +104,7 @@ impl Evidence {
             programs: traced.collect(),
             names: names.collect(),
             frame_range: activity.frame_range.clone(),
-            has_losses: !store.is_complete() || store.losses().kernels > 0 || store.interruptions().next().is_some(),
+            has_losses: !store.is_complete(),
             left_out: early_events + programs.len().saturating_sub(MAX_PROGRAMS),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
             series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),

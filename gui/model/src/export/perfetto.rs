@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use serde_json::{Value, json};
-use tegralens_protocol::text::cut;
+use tegralens_protocol::text::{cut, printable_json};
 use tegralens_protocol::{MemoryLevel, Metric, Period, ProcessTable, Queue, Work, metric};
 
 use super::programs::Program;
@@ -87,7 +87,7 @@ impl<W: Write> Perfetto<W> {
 
     fn write(&mut self, members: Arguments<'_>) -> io::Result<()> {
         self.events += 1;
-        write!(self.output, "{}\n{{{members}}}", if self.events > 1 { "," } else { "" })
+        write!(self.output, "{}\n{{{}}}", if self.events > 1 { "," } else { "" }, printable_json(&members.to_string()))
     }
 
     fn name_process(&mut self, pid: u32, name: &str) -> io::Result<u32> {

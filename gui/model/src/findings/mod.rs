@@ -118,7 +118,8 @@ pub struct Finding {
     pub evidence: Vec<(&'static str, String)>,
     /// Its main numbers for a program to read, each by a name that ends in its unit.
     pub figures: Vec<(&'static str, f64)>,
-    pub(crate) moment_ns: Option<i64>,
+    /// Of a failure: the time of the reading that its ledger is of.
+    pub moment_ns: Option<i64>,
 }
 
 impl Finding {
@@ -127,9 +128,11 @@ impl Finding {
         Self { kind, span_ns, process, summary, advice: advice.into(), evidence, figures, moment_ns }
     }
 
-    /// The span to look at. That of a failure leads up to the reading that its ledger is of.
+    /// The span to look at. That of a failure begins well before the reading that its ledger is of, and ends after the failure,
+    /// so that a recording that is saved of it has the same finding.
     pub fn shown_ns(&self) -> RangeInclusive<i64> {
-        self.moment_ns.map_or(self.span_ns.clone(), |moment_ns| moment_ns - 10 * SECOND_NS..=moment_ns)
+        self.moment_ns
+            .map_or(self.span_ns.clone(), |moment_ns| moment_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS)
     }
 
     fn about(self, pid: Option<u32>, name: &str) -> Self {

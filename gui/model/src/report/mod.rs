@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tegralens_protocol::text::{natural_order, printable, quantity, size_or_dash, unavailable_section, wrapped};
-use tegralens_protocol::{ProcessDetails, Usage, metric};
+use tegralens_protocol::{Log, ProcessDetails, Usage, metric};
 
 use self::answers::Answers;
 use self::gpu_rows::GpuReport;
@@ -29,6 +29,7 @@ pub struct Report {
     complete: bool,
     duration_s: f64,
     lost: Losses,
+    missing: Vec<MissingRow>,
     board: BoardRow,
     #[serde(flatten)]
     answers: Answers,
@@ -57,6 +58,15 @@ struct BoardRow {
     power_mode: Option<String>,
     #[serde(skip)]
     title: String,
+}
+
+#[derive(Debug, Serialize)]
+struct MissingRow {
+    data: &'static str,
+    from_s: f64,
+    to_s: f64,
+    counted: u64,
+    reason: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -173,6 +183,15 @@ impl Report {
                 is_notable: timed.is_notable,
             }
         });
+        let missing = Log::ALL.into_iter().zip(["readings", "kernels"]).flat_map(|(log, data)| {
+            store.holes(log, &(i64::MIN..=i64::MAX)).iter().filter(|hole| hole.is_loss()).map(move |hole| MissingRow {
+                data,
+                from_s: seconds(*hole.range_ns.start()).max(0.0),
+                to_s: seconds(*hole.range_ns.end()),
+                counted: hole.lost,
+                reason: hole.uncounted.as_deref().map(str::to_owned),
+            })
+        });
         let analysis = Analysis::of(Evidence::of(store));
         Self {
             remarks: [store.remarks(), analysis.remarks.clone()].concat(),
@@ -180,6 +199,7 @@ impl Report {
             complete: store.is_complete(),
             duration_s: store.duration_s(),
             lost: store.losses(),
+            missing: missing.collect(),
             board: BoardRow {
                 title: board.title(),
                 name: Some(board.name).filter(|name| !name.is_empty()),

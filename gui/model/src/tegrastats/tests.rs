@@ -178,7 +178,7 @@ fn a_pause_between_two_runs_is_a_hole_and_any_span_can_be_saved() {
     let holes: Vec<_> = whole.holes(Log::Readings, &(0..=i64::MAX)).iter().map(|hole| hole.range_ns.clone()).collect();
     assert_eq!(holes, [4_000_000_000..=3_605_000_000_000]);
 
-    let (mut cutter, mut part) = (whole.cutter(5_600_000_000_000..=5_602_000_000_000), Store::default());
+    let (mut cutter, mut part) = (whole.cutter(5_600_000_000_000..=5_602_000_000_000, false), Store::default());
     let mut input = Input::new(Cursor::new(log), None).unwrap();
     while let Some(frame) = input.next_frame().unwrap() {
         cutter.take(&frame).unwrap().iter().for_each(|frame| part.ingest(frame));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tegralens_model::Format;
 
 use super::{App, Message};
-use crate::session::{Content, Order, Saved, State};
+use crate::session::{Content, Order, Saved, Session, State};
 use crate::source::Source;
 use crate::window::file_dialog::{FileDialog, Outcome, Wanted};
 use crate::window::screenshot::Screenshot;
@@ -58,10 +58,10 @@ impl App {
                 self.ask(context, Purpose::Open, "Open a recording or a tegrastats log", "mcap", None)
             }
             Action::Save(saving) => self.ask_where_to_save(context, saving),
-            Action::ToggleRecording if self.views[self.current].session.recording.is_some() => {
-                self.stop_recording(self.current)
-            }
-            Action::ToggleRecording => self.views[self.current].session.start_recording(&self.directory)?,
+            Action::ToggleRecording => match &mut self.views[self.current].session {
+                Session { recording: Some(recording), .. } => recording.stop(),
+                session => session.start_recording(&self.directory)?,
+            },
             Action::Forget(name) => self.opener.boards.forget(&name).and_then(|()| self.list_boards())?,
             Action::Help => self.shows_help = !self.shows_help,
         }
@@ -70,6 +70,14 @@ impl App {
 
     /// A source that is open already is shown, unless opening it anew could give more.
     pub(crate) fn open(&mut self, source: Source) -> anyhow::Result<()> {
+        if let Source::Recording(path) = &source {
+            let mut sessions = self.views.iter().map(|view| &view.session).chain(&self.closing);
+            let is_its = |session: &Session| session.path.is_some() && session.path == std::path::absolute(path).ok();
+            if sessions.any(|session| is_its(session) && session.saver.has_unsaved_notes()) {
+                self.files_to_open.insert(path.clone());
+                return Ok(());
+            }
+        }
         let known = self.views.iter().position(|SessionView { session, .. }| match &source {
             Source::Board(ticket) => {
                 session.ticket.as_ref().is_some_and(|known| known.fingerprint == ticket.fingerprint)
@@ -92,14 +100,15 @@ impl App {
             (self.current, self.start_screen) = (index, None);
             return Ok(());
         }
-        // First, since a note may be on its way into the file.
-        replaced.iter().for_each(|&index| self.views[index].session.saver.finish());
         let view = SessionView::new(self.opener.open(source)?, self.sessions_opened);
         self.sessions_opened += 1;
         view.session.path.iter().for_each(|path| self.keeper.settings.note_file(path));
         (self.current, self.start_screen) = (replaced.unwrap_or(self.views.len()), None);
         match replaced {
-            Some(index) => self.views[index] = view,
+            Some(index) => {
+                let earlier = std::mem::replace(&mut self.views[index], view);
+                self.retire(earlier.session);
+            }
             None => self.views.push(view),
         }
         Ok(())
@@ -116,8 +125,9 @@ impl App {
     }
 
     fn close(&mut self, index: usize) {
-        self.stop_recording(index);
-        let closed = self.views.remove(index).session.ticket.as_ref().map(|ticket| ticket.fingerprint);
+        let session = self.views.remove(index).session;
+        let closed = session.ticket.as_ref().map(|ticket| ticket.fingerprint);
+        self.retire(session);
         let is_closed =
             |name: &String| closed.is_some() && self.remembered.get(name).map(|it| it.fingerprint) == closed;
         self.keeper.settings.open_boards.retain(|name| !is_closed(name));
@@ -133,16 +143,17 @@ impl App {
 
     /// Notes the boards that have answered, and tells of the files that are done.
     pub(super) fn look_after_sessions(&mut self) {
+        let sessions = self.views.iter_mut().map(|view| &mut view.session).chain(&mut self.closing);
+        let outcomes: Vec<_> = sessions.flat_map(Session::finished_files).collect();
+        outcomes.into_iter().for_each(|saved| self.tell_of(saved));
+        self.closing.retain(Session::is_writing);
+        for path in std::mem::take(&mut self.files_to_open) {
+            let opened = self.open(Source::Recording(path));
+            self.report(opened);
+        }
         for index in 0..self.views.len() {
-            let session = &mut self.views[index].session;
-            let name = session.lock().remembered_as.clone().filter(|it| !self.keeper.settings.open_boards.contains(it));
-            let (saved, has_ended) =
-                (session.saver.poll(), session.recording.as_ref().is_some_and(|it| it.has_ended()));
-            saved.into_iter().for_each(|saved| self.tell_of(saved));
-            if has_ended {
-                self.stop_recording(index);
-            }
-            if let Some(name) = name {
+            let name = self.views[index].session.lock().remembered_as.clone();
+            if let Some(name) = name.filter(|name| !self.keeper.settings.open_boards.contains(name)) {
                 self.keeper.settings.open_boards.push(name);
                 let listed = self.list_boards();
                 self.report(listed);
@@ -152,19 +163,19 @@ impl App {
 
     fn tell_of(&mut self, saved: anyhow::Result<Saved>) {
         match saved {
-            Ok(Saved { path, summary, is_recording }) => {
+            Ok(Saved { path, summary, is_recording, is_complete }) => {
                 let (text, recording) = (format!("Saved {}: {summary}", path.display()), is_recording.then_some(path));
                 recording.iter().for_each(|path| self.keeper.settings.note_file(path));
-                self.tell(Message::Saved(text, recording));
+                self.tell(Message::Saved { text, recording, is_complete });
             }
             Err(error) => self.report(Err(error)),
         }
     }
 
-    fn stop_recording(&mut self, index: usize) {
-        if let Some(mut recording) = self.views[index].session.recording.take() {
-            self.tell_of(recording.finish());
-        }
+    /// What is being written from a session goes on without its view, so that the window never waits for it.
+    fn retire(&mut self, mut session: Session) {
+        session.recording.iter_mut().filter(|recording| !recording.is_stopping).for_each(|recording| recording.stop());
+        self.closing.extend(session.is_writing().then_some(session));
     }
 
     fn ask(
@@ -206,10 +217,10 @@ impl App {
 
     pub(super) fn use_file(&mut self, purpose: Purpose, outcome: Outcome) -> anyhow::Result<()> {
         let Outcome::Chosen(path, existing) = outcome else { return Ok(()) };
-        let is_recorded_to = |view: &SessionView| view.session.recording.as_ref().is_some_and(|it| it.path == path);
+        let is_recorded_to = |session: &Session| session.recording.as_ref().is_some_and(|it| it.path == path);
         match purpose {
             Purpose::Open => self.open(Source::Recording(path))?,
-            _ if self.views.iter().any(is_recorded_to) => {
+            _ if self.views.iter().map(|view| &view.session).chain(&self.closing).any(is_recorded_to) => {
                 anyhow::bail!("that file is being recorded to. Choose another name")
             }
             Purpose::Picture => self.screenshot = Some(Screenshot::new(path, existing)),

@@ -2,7 +2,7 @@
 
 mod actions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ use super::sidebar::{self, Sidebar};
 use super::start::StartScreen;
 use super::timeline::navigation;
 use super::{analyst, help, status, theme, top_bar, widgets};
-use crate::session::{Opener, State};
+use crate::session::{Opener, Session, State};
 use crate::settings::{Page, Theme};
 use crate::source::Source;
 
@@ -39,12 +39,20 @@ const MAX_MESSAGES: usize = 3;
 #[derive(PartialEq)]
 enum Message {
     /// With the recording, if it is one.
-    Saved(String, Option<PathBuf>),
+    Saved {
+        text: String,
+        recording: Option<PathBuf>,
+        is_complete: bool,
+    },
     Error(String),
 }
 
 pub(super) struct App {
     pub(super) views: Vec<SessionView>,
+    /// Sessions that have been closed, and are still writing a file.
+    pub(super) closing: Vec<Session>,
+    /// These wait until a note has been written into them.
+    files_to_open: BTreeSet<PathBuf>,
     pub(super) keeper: Keeper,
     pub(super) screenshot: Option<Screenshot>,
     /// Under `--screenshot`: takes the outcome, after which the window closes.
@@ -71,6 +79,8 @@ impl App {
         let (keeper, error) = Keeper::load(opener.boards.directory.clone());
         let mut app = Self {
             views: Vec::new(),
+            closing: Vec::new(),
+            files_to_open: BTreeSet::new(),
             keeper,
             screenshot: None,
             exit_with: None,
@@ -170,6 +180,7 @@ impl App {
         let (palette, shown) = (theme::palette(ui), self.shown());
         Panel::top("bar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(8, 6))).show(ui, |ui| {
             top_bar::ui(ui, shown.map(|current| &self.views[current]), &mut self.keeper.settings, actions);
+            self.closing.iter_mut().for_each(|session| top_bar::closing_ui(ui, session));
             self.messages.retain(|message| message_ui(ui, message, actions));
         });
         let settings = &mut self.keeper.settings;
@@ -235,7 +246,11 @@ impl App {
                 drop(exit_with.send(outcome.map(drop)));
                 ui.send_viewport_cmd(egui::ViewportCommand::Close);
             }
-            (None, Ok(path)) => self.tell(Message::Saved(format!("Saved {}", path.display()), None)),
+            (None, Ok(path)) => self.tell(Message::Saved {
+                text: format!("Saved {}", path.display()),
+                recording: None,
+                is_complete: true,
+            }),
             (None, Err(error)) => self.report(Err(error)),
         }
     }
@@ -245,7 +260,9 @@ impl App {
 fn message_ui(ui: &mut Ui, message: &Message, actions: &mut Vec<Action>) -> bool {
     let palette = theme::palette(ui);
     let (color, text, recording) = match message {
-        Message::Saved(text, recording) => (palette.good, text, recording.as_ref()),
+        Message::Saved { text, recording, is_complete } => {
+            (if *is_complete { palette.good } else { palette.warning }, text, recording.as_ref())
+        }
         Message::Error(error) => (palette.error, error, None),
     };
     let mut stays = true;

@@ -129,8 +129,10 @@ pub(super) fn could_be_traced(store: &Store, history: &History<Process>) -> bool
 pub(super) fn how_to_trace_ui(ui: &mut Ui, store: &Store, process: &Process) {
     let held = size_or_dash(process.usage.gpu_bytes);
     ui.label(
-        RichText::new(format!("Holds {held} of GPU memory, and is not traced. To trace it, start it anew with"))
-            .small(),
+        RichText::new(format!(
+            "Holds {held} of GPU memory, and is not traced. To trace it, start it anew as below, with its arguments"
+        ))
+        .small(),
     );
     widgets::command_ui(ui, &run_command(store, process.details.command.as_deref()));
 }

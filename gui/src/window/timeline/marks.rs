@@ -1,6 +1,7 @@
 //! Spans that are drawn across the tracks: where the board was throttled, and where data is missing.
 
 use egui::{Painter, Rangef, Rect};
+use tegralens_model::Hole;
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{Log, metric};
 
@@ -14,9 +15,9 @@ const LEAST_WIDTH: f32 = 2.0;
 const MAX_PROGRAMS_IN_TOOLTIP: usize = 3;
 
 pub(crate) struct Marks {
-    /// Each in order and apart, with how much was lost in it.
-    throttled: Vec<(Rangef, u64)>,
-    holes: [Vec<(Rangef, u64)>; 2],
+    /// Each in order and apart.
+    throttled: Vec<(Rangef, ())>,
+    holes: [Vec<(Rangef, Hole)>; 2],
     /// Of the programs that have work on the GPU.
     untraced: Vec<Untraced>,
     palette: &'static Palette,
@@ -52,12 +53,13 @@ fn untraced(scene: &Scene<'_>, axis: &Axis) -> Vec<Untraced> {
     all
 }
 
-fn joined(mut spans: Vec<(Rangef, u64)>) -> Vec<(Rangef, u64)> {
+fn joined<T>(mut spans: Vec<(Rangef, T)>, join: impl Fn(&mut T, &T)) -> Vec<(Rangef, T)> {
     spans.sort_by(|one, other| one.0.min.total_cmp(&other.0.min));
     spans.dedup_by(|later, kept| {
         let touches = later.0.min <= kept.0.max + 1.0;
         if touches {
-            (kept.0.max, kept.1) = (kept.0.max.max(later.0.max), kept.1.saturating_add(later.1));
+            kept.0.max = kept.0.max.max(later.0.max);
+            join(&mut kept.1, &later.1);
         }
         touches
     });
@@ -72,13 +74,21 @@ impl Marks {
             let ever = scene.store.series(name).filter(|it| it.min_mean_max().is_some_and(|[.., most]| most > 0.0));
             let lines = ever.map(|series| series.lines(axis.past_ns(), axis.ns_in(LEAST_WIDTH))).unwrap_or_default();
             let pairs = lines.iter().flat_map(|line| line.windows(2)).filter(|pair| pair[deciding].1 > 0.0);
-            throttled.extend(pairs.map(|pair| (axis.x_from_range(&(pair[0].0..=pair[1].0), LEAST_WIDTH), 0)));
+            throttled.extend(pairs.map(|pair| (axis.x_from_range(&(pair[0].0..=pair[1].0), LEAST_WIDTH), ())));
         }
         let holes = Log::ALL.map(|log| {
             let holes = scene.store.holes(log, &axis.range_ns()).iter();
-            joined(holes.map(|hole| (axis.x_from_range(&hole.range_ns, LEAST_WIDTH), hole.lost)).collect())
+            joined(
+                holes.map(|hole| (axis.x_from_range(&hole.range_ns, LEAST_WIDTH), hole.clone())).collect(),
+                |kept, later| *kept = kept.joined(later),
+            )
         });
-        Self { throttled: joined(throttled), holes, untraced: untraced(scene, axis), palette: scene.palette }
+        Self {
+            throttled: joined(throttled, |(), ()| {}),
+            holes,
+            untraced: untraced(scene, axis),
+            palette: scene.palette,
+        }
     }
 
     /// Over a track whose data comes from `log`.
@@ -88,9 +98,9 @@ impl Marks {
             canvas.fill(*x_range, area.y_range(), self.palette.warning.gamma_multiply(0.12));
         }
         let painter = canvas.finish();
-        for &(x_range, lost) in &self.holes[log as usize] {
-            let color = if lost > 0 { self.palette.error } else { self.palette.weak };
-            canvas::paint_hatch(&painter, Rect::from_x_y_ranges(x_range, area.y_range()), color);
+        for (x_range, hole) in &self.holes[log as usize] {
+            let color = if hole.is_loss() { self.palette.error } else { self.palette.weak };
+            canvas::paint_hatch(&painter, Rect::from_x_y_ranges(*x_range, area.y_range()), color);
         }
     }
 
@@ -110,7 +120,7 @@ impl Marks {
     pub(crate) fn paint_underlines(&self, painter: &Painter, area: Rect) {
         let (mut canvas, y_range) = (Canvas::new(painter, area), Rangef::new(area.bottom() - 3.0, area.bottom()));
         self.throttled.iter().for_each(|(x_range, _)| canvas.fill(*x_range, y_range, self.palette.warning));
-        for (x_range, _) in self.holes.iter().flatten().filter(|(_, lost)| *lost > 0) {
+        for (x_range, _) in self.holes.iter().flatten().filter(|(_, hole)| hole.is_loss()) {
             canvas.fill(*x_range, y_range, self.palette.error);
         }
         canvas.finish();
@@ -122,16 +132,23 @@ impl Marks {
     }
 
     pub(super) fn sentences(&self, x: f32) -> impl Iterator<Item = (egui::Color32, String)> {
-        let at =
-            move |spans: &[(Rangef, u64)]| spans.iter().find(|(range, _)| range.contains(x)).map(|(_, lost)| *lost);
         let holes = self.holes.iter().zip(["readings", "kernels or other operations"]);
-        let holes = holes.filter_map(move |(holes, what)| match at(holes)? {
-            0 => Some((self.palette.weak, "No data: the agent was not running".to_owned())),
-            lost => Some((self.palette.error, format!("{} {what} were lost here", widgets::grouped(lost)))),
+        let holes = holes.filter_map(move |(holes, what)| {
+            let (_, hole) = holes.iter().find(|(range, _)| range.contains(x))?;
+            Some(match (hole.lost, &hole.uncounted) {
+                (0, None) => (self.palette.weak, "No data: the board was off or booting".to_owned()),
+                (0, Some(reason)) => (self.palette.error, format!("Any {what} are missing here: {reason}")),
+                (lost, None) => (self.palette.error, format!("{} {what} were lost here", widgets::grouped(lost))),
+                (lost, Some(reason)) => {
+                    (self.palette.error, format!("{} or more {what} were lost here: {reason}", widgets::grouped(lost)))
+                }
+            })
         });
         let untraced = self.untraced.iter().filter(move |span| span.x_range.contains(x)).take(MAX_PROGRAMS_IN_TOOLTIP);
         let untraced = untraced.map(|span| (self.color_of(span), span.sentence.clone()));
-        at(&self.throttled)
+        self.throttled
+            .iter()
+            .find(|(range, ())| range.contains(x))
             .map(|_| (self.palette.warning, "Throttled".to_owned()))
             .into_iter()
             .chain(holes)

@@ -4,6 +4,7 @@ use tegralens_protocol::{
 };
 
 use super::*;
+use crate::Hole;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -144,16 +145,14 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
     for _ in 0..200 {
         let from_ns = random.i64(500 * SECOND as i64..629 * SECOND as i64);
         let range_ns = from_ns..=(from_ns + (random.i64(0..1 << 37) >> random.u32(..12))).min(629 * SECOND as i64);
-        let mut cutter = whole.cutter(range_ns.clone());
+        let mut cutter = whole.cutter(range_ns.clone(), false);
         let cut: Vec<_> = frames.iter().flat_map(|frame| cutter.take(frame).unwrap()).collect();
         let ended = whole.activity().snapshot().statistics(&range_ns, None).tally(0).map_or(0, |tally| tally.count);
-        if !cutter.has_begun() {
-            assert_eq!(ended, 0);
-            continue;
-        }
-        let part = fill(Store::default(), cut.into_iter().chain(whole.closing_frames(range_ns.clone())));
+        let part = fill(Store::default(), cut.into_iter().chain(cutter.finish(&[]).unwrap()));
         assert_eq!(counts(&part).iter().map(|(.., count)| count).sum::<u64>(), ended, "{range_ns:?}");
-        assert_eq!(part.losses(), Losses::default());
+        assert_eq!(Losses { uncounted_ns: 0, ..part.losses() }, Losses::default());
+        let has_loss = |log| whole.holes(log, &range_ns).iter().any(Hole::is_loss);
+        assert_eq!(part.is_complete(), !Log::ALL.into_iter().any(has_loss), "{range_ns:?}");
         // A recording that begins in a later boot has that boot's clock.
         let shift_ns = range_ns.end() - part.span_ns().unwrap().end();
         let notes: Vec<_> = part.notes().iter().map(|(time_ns, text)| (time_ns + shift_ns, text)).collect();
@@ -198,8 +197,12 @@ fn lost_frames_and_a_silent_agent_leave_holes() {
     frames.retain(|frame| frame.log() == Log::Readings || !(5..8).contains(&(frame.time_ns() / SECOND)));
     let store = fill(Store::default(), frames.into_iter().chain([reading("m", 100, Ok(1))]));
     let holes = Log::ALL.map(|log| store.holes(log, &(0..=i64::MAX)).to_vec());
-    let hole = |from_s, to_s, lost| vec![Hole { range_ns: from_s * SECOND as i64..=to_s * SECOND as i64, lost }];
-    assert_eq!(holes, [hole(19, 100, 0), hole(4, 8, 3)]);
+    let hole = |from_s, to_s, lost| Hole::counted(from_s * SECOND as i64..=to_s * SECOND as i64, lost);
+    assert_eq!(
+        holes,
+        [[Hole { uncounted: Some(crate::holes::NOT_SAMPLED.into()), ..hole(19, 100, 0) }], [hole(4, 8, 3)]]
+    );
+    assert_eq!((store.is_complete(), store.losses().uncounted_ns), (false, 81 * SECOND));
     assert_eq!(store.value_at("m", 50 * SECOND as i64), None);
 }
 

@@ -1,17 +1,20 @@
 //! Takes frames from any source, and holds what they say.
 
-use std::ops::RangeInclusive;
+mod missing;
 
-use tegralens_protocol::recording::Damage;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
 use tegralens_protocol::{Board, Decoder, Event, Frame, Log, Message, Note, Payload, ReadingsBatch, event};
 
-use crate::caveats::{self, Caveats, Losses};
+pub(crate) use self::missing::LossBefore;
+use crate::caveats::{Caveats, Losses};
 use crate::holes::Holes;
 use crate::index::keep_within;
 use crate::metrics::Metrics;
 use crate::preview::Preview;
 use crate::timeline::{Runs, Timeline};
-use crate::{Activity, Cutter, Events, Hole, Notes, Processes, Program, Series, Unpacked, UntracedSpan, notes};
+use crate::{Activity, Cutter, Events, Notes, Processes, Program, Series, Unpacked, UntracedSpan, notes};
 
 /// For a report, which keeps readings only to match them with programs.
 const TOTALS_BUDGET_BYTES: usize = 256 << 20;
@@ -37,8 +40,12 @@ pub struct Store {
     preview: Preview,
     /// Of a new run, until its first frame in a log. Its greeting may have come long after its start.
     mark: Option<Event>,
-    /// By log: the longest that data has come after its time, where that is by design.
-    lateness_ns: [i64; 2],
+    /// The spans that are missing until the next readings: each one's log, start and reason.
+    open_marks: Vec<(Log, i64, Arc<str>)>,
+    /// Whether the board has been off since the last readings.
+    has_rebooted: bool,
+    /// The agent's last count of lines that it has missed of the kernel's log.
+    kernel_log_lost: Option<u64>,
     budget_bytes: usize,
     unchecked_items: usize,
     /// By log: before this time, only summaries remain.
@@ -87,7 +94,9 @@ impl Store {
             caveats: Caveats::default(),
             preview: Preview::default(),
             mark: None,
-            lateness_ns: [0; 2],
+            open_marks: Vec::new(),
+            has_rebooted: false,
+            kernel_log_lost: None,
             budget_bytes,
             unchecked_items: 0,
             detail_from_ns: [None; 2],
@@ -97,7 +106,7 @@ impl Store {
     /// Takes the next frame. One that cannot be used is counted.
     pub fn ingest(&mut self, frame: &Frame) {
         let mut decoder = std::mem::take(&mut self.decoder);
-        self.take(frame, decoder.decode(frame).ok().map(|decoded| (decoded.message, decoded.lost)));
+        self.take(frame, decoder.decode(frame).ok().map(|decoded| (LossBefore::of(&decoded), decoded.message)));
         self.decoder = decoder;
     }
 
@@ -116,9 +125,9 @@ impl Store {
         self.preview.lag_ns(self.holes.last_data_ns(Log::Readings)?)
     }
 
-    fn take(&mut self, frame: &Frame, decoded: Option<(Message<'_>, u64)>) {
+    fn take(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) {
         match decoded {
-            Some((message, lost)) => self.apply(frame, message, lost),
+            Some((loss, message)) => self.apply(frame, message, loss),
             None => self.losses.malformed_frames += 1,
         }
         if self.unchecked_items > ITEMS_BETWEEN_CHECKS.min(self.budget_bytes / 1024) {
@@ -140,10 +149,11 @@ impl Store {
         self.unchecked_items = 0;
     }
 
-    fn apply(&mut self, frame: &Frame, message: Message<'_>, lost: u64) {
+    fn apply(&mut self, frame: &Frame, message: Message<'_>, loss: LossBefore) {
         // The first frame of a new boot is not on the axis yet, and a note may be of any run.
         match &message {
             Message::Note(note) => return self.add_note(note, frame.time_ns()),
+            Message::MissingSpan(span) => return self.add_missing_span(span, frame.time_ns()),
             Message::Remark(remark) => {
                 return self.losses.malformed_frames += u64::from(!self.caveats.add_remark(remark));
             }
@@ -162,21 +172,25 @@ impl Store {
         let readings = if let Message::Readings(batch) = &message { Some(batch) } else { None };
         let first_reading = readings.and_then(|batch| batch.readings.first());
         let first_ns = first_reading.map_or(time_ns, |first| self.timeline.axis_from_board(first.time_ns).min(time_ns));
-        if self.timeline.keeps(first_ns) && (lost > 0 || readings.is_some() && self.holes.ends_silence(first_ns)) {
-            self.note_hole(frame.log(), first_ns, lost);
+        if frame.position().is_some() && !frame.is_close_up() || loss.is_hole || loss.items > 0 {
+            self.note_loss(frame.log(), first_ns, loss);
+        }
+        if readings.is_some() {
+            self.note_readings(first_ns);
         }
         // What a probe lost itself was kernels. Any other loss may have taken levels of memory too.
         let lost_in_probe = if let Message::Activity(batch) = &message { batch.lost } else { 0 };
-        if frame.log() == Log::Activity && (lost > lost_in_probe || matches!(message, Message::Missed(_))) {
+        if frame.log() == Log::Activity && (loss.items > lost_in_probe || loss.is_hole) {
             self.activity.note_hole();
         }
-        self.note_data(frame, &message, first_ns..=time_ns);
+        self.note_data(frame, &message, time_ns);
         match message {
             Message::Excerpt(excerpt) => self.timeline.end_after(excerpt.length_ns),
             Message::Begin => self.timeline.begin_at(frame.time_ns()),
             Message::Readings(batch) => {
                 let lost = self.metrics.add(frame, batch, &mut self.timeline);
                 self.losses.readings = self.losses.readings.saturating_add(lost);
+                self.note_kernel_log_losses(time_ns);
             }
             Message::Processes(table) if is_kept => {
                 self.processes.add(time_ns, table).into_iter().for_each(|pid| self.events.promote_start(pid));
@@ -214,34 +228,17 @@ impl Store {
         }
     }
 
-    /// `range_ns` goes from the frame's first reading, if it has any, to its own time.
-    fn note_data(&mut self, frame: &Frame, message: &Message<'_>, range_ns: RangeInclusive<i64>) {
-        let (log, (first_ns, time_ns)) = (frame.log(), range_ns.into_inner());
-        let lateness_ns = match message {
+    fn note_data(&mut self, frame: &Frame, message: &Message<'_>, time_ns: i64) {
+        match message {
             Message::Readings(ReadingsBatch { readings, .. }) => {
                 for row in readings.chunk_by(|one, next| one.time_ns == next.time_ns) {
-                    self.holes.note_data(log, self.timeline.axis_from_board(row[0].time_ns));
+                    self.holes.note_data(frame.log(), self.timeline.axis_from_board(row[0].time_ns));
                 }
-                time_ns - first_ns
             }
-            Message::Activity(_) if frame.is_close_up() => self.holes.last_data_ns(log).map_or(0, |it| it - time_ns),
-            Message::Activity(_) => return self.holes.note_data(log, time_ns),
-            Message::Digest(digest) => {
-                self.holes.note_data(log, time_ns);
-                digest.periods.first().map_or(0, |period| time_ns - self.timeline.axis_from_board(period.to_ns))
+            Message::Activity(_) | Message::Digest(_) if !frame.is_close_up() => {
+                self.holes.note_data(frame.log(), time_ns)
             }
-            _ => return,
-        };
-        self.lateness_ns[log as usize] = self.lateness_ns[log as usize].max(lateness_ns);
-    }
-
-    fn note_hole(&mut self, log: Log, time_ns: i64, lost: u64) {
-        self.holes.add(log, time_ns, lost);
-        if log == Log::Activity {
-            self.losses.kernels = self.losses.kernels.saturating_add(lost);
-        } else {
-            self.losses.readings = self.losses.readings.saturating_add(lost);
-            self.metrics.all_mut().for_each(Series::interrupt);
+            _ => {}
         }
     }
 
@@ -264,29 +261,25 @@ impl Store {
         Note { run_id, text: text.to_owned() }.to_frame(board_ns).ok()
     }
 
-    /// The notes in a span of time and the remarks, for the end of a recording.
-    pub fn closing_frames(&self, range_ns: RangeInclusive<i64>) -> Vec<Frame> {
-        let notes = self.notes.range(range_ns).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text));
-        notes.chain(self.caveats.remarks.iter().filter_map(|remark| remark.to_frame(0).ok())).collect()
-    }
-
     /// What the user has remarked.
     pub fn notes(&self) -> &Notes {
         &self.notes
     }
 
-    /// For a recording of one span, from the frames that filled this store.
-    pub fn cutter(&self, range_ns: RangeInclusive<i64>) -> Cutter {
-        Cutter::new(range_ns, self.runs(), self.lateness_ns)
+    /// For a recording of one span, from the frames that filled this store. `is_live` if more of those may still come.
+    pub fn cutter(&self, range_ns: RangeInclusive<i64>, is_live: bool) -> Cutter {
+        // An old file has data outside its span, which a selection must not bring to light.
+        let whole_ns = self.span_ns().unwrap_or(range_ns.clone());
+        let [from_ns, to_ns] = [range_ns.start(), range_ns.end()].map(|it| *it.clamp(whole_ns.start(), whole_ns.end()));
+        let range_ns = from_ns..=to_ns.max(from_ns);
+        let notes = self.notes.range(range_ns.clone()).filter_map(|(&time_ns, text)| self.note_frame(time_ns, text));
+        let remarks = self.caveats.remarks.iter().filter_map(|remark| remark.to_frame(0).ok());
+        let closing_frames = notes.chain(remarks).chain(self.frames_of_missing(&range_ns, is_live)).collect();
+        Cutter::new(range_ns, self.runs(), closing_frames)
     }
 
     pub(crate) fn runs(&self) -> Runs {
         self.timeline.runs.clone()
-    }
-
-    /// Where a log lacks data in a span of time.
-    pub fn holes(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
-        self.holes.within(log, range_ns)
     }
 
     /// The time before which only summaries of a log remain, once the budget has been reached.
@@ -296,16 +289,12 @@ impl Store {
 
     fn note_board(&mut self, board: Board, time_ns: u64) {
         if let Some(mark) = self.timeline.note_board(self.board.as_ref(), &board, time_ns) {
+            self.note_end_of_run(mark.kind == event::REBOOT);
             (self.mark, self.preview) = (Some(mark), Preview::default());
             self.activity.end_run();
             self.metrics.all_mut().for_each(Series::interrupt);
         }
         self.board = Some(board);
-    }
-
-    /// Notes what was wrong with the recording that the frames came from.
-    pub fn note_damage(&mut self, damage: Damage) {
-        (self.losses.damaged_bytes, self.caveats.damage) = (damage.skipped_bytes, damage);
     }
 
     /// The board as it last described itself.
@@ -358,36 +347,6 @@ impl Store {
         &self.activity
     }
 
-    /// What is missing.
-    pub fn losses(&self) -> Losses {
-        Losses {
-            kernels: self.losses.kernels.saturating_add(self.activity.unsorted),
-            counter_samples: self.activity.counters().lost,
-            ..self.losses
-        }
-    }
-
-    /// Whether all of the source could be read. Data that was lost before it was stored does not count here.
-    pub fn is_complete(&self) -> bool {
-        self.caveats.is_whole() && self.losses.malformed_frames == 0
-    }
-
-    /// One sentence for each kind of loss that there was.
-    pub fn loss_notices(&self) -> Vec<String> {
-        let mut notices = self.caveats.loss_notices(self.losses());
-        notices.extend(caveats::interruption_notices(self.interruptions()));
-        notices
-    }
-
-    /// Each program that was traced, but for a time could not be, with the length of that time.
-    pub(crate) fn interruptions(&self) -> impl Iterator<Item = (&Program, u64)> {
-        let interrupted = self.activity.programs().iter().filter(|program| program.was_interrupted());
-        interrupted.filter_map(|program| {
-            let with_problem = self.untraced(program).filter(|span| span.problem.is_some());
-            Some((program, with_problem.map(|span| span.duration_ns()).reduce(|sum_ns, more_ns| sum_ns + more_ns)?))
-        })
-    }
-
     /// When the kernels of one of its programs were not recorded.
     pub fn untraced<'a>(&self, program: &'a Program) -> impl Iterator<Item = UntracedSpan<'a>> + use<'a> {
         self.span_ns().into_iter().flat_map(|span_ns| program.untraced(span_ns))
@@ -401,5 +360,4 @@ impl Store {
 }
 
 #[cfg(test)]
-#[path = "store_tests.rs"]
 mod tests;
