@@ -98,7 +98,9 @@ impl Digester {
                 self.lost = self.lost.saturating_add(program.draft.digest.records);
                 return false;
             };
-            for (source, time_ns) in program.changes.drain(..).chain([(source.clone(), now_ns)]) {
+            // A program that has ended must not seem to have run until now.
+            let last_seen_ns = if source.ended { *told_ns } else { now_ns };
+            for (source, time_ns) in program.changes.drain(..).chain([(source.clone(), last_seen_ns)]) {
                 push(Source { ended: false, ..source }.to_frame(time_ns), 0);
             }
             program.memory.take().into_iter().for_each(|memory| push(memory.to_frame(now_ns), 0));
@@ -109,7 +111,7 @@ impl Digester {
             }
             let has_ended = source.ended || now_ns > told_ns + MAX_SILENCE_NS;
             if has_ended {
-                push(Source { ended: true, ..source.clone() }.to_frame(now_ns), 0);
+                push(Source { ended: true, ..source.clone() }.to_frame(last_seen_ns), 0);
             }
             !has_ended
         });

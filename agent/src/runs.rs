@@ -70,8 +70,8 @@ impl Runs {
 
     /// The oldest first.
     pub(crate) fn earlier_in(&self, boot_id: &str) -> impl DoubleEndedIterator<Item = &RunEnd> {
-        let boot = (!boot_id.is_empty()).then(|| hash(boot_id));
-        self.earlier.iter().filter(move |run| Some(run.0[BOOT_FIELD]) == boot)
+        let boot = hash(boot_id);
+        self.earlier.iter().filter(move |run| run.0[BOOT_FIELD] == boot)
     }
 
     pub(crate) fn note_boot(&self, boot_id: &str) {

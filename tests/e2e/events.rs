@@ -9,7 +9,7 @@ use tegralens_tests::{Rig, Watcher, output_of, status_of, wait_until};
 
 use crate::ORIN;
 
-fn log(rig: &Rig, sequence: u32, message: &str) {
+pub(crate) fn log(rig: &Rig, sequence: u32, message: &str) {
     let mut kmsg = std::fs::File::options().append(true).open(rig.path("root/dev/kmsg")).unwrap();
     kmsg.write_all(format!("3,{sequence},900,-;{message}\n").as_bytes()).unwrap();
 }

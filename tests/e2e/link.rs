@@ -59,7 +59,10 @@ fn a_recording_goes_on_across_a_killed_agent_whose_ticket_stays_the_same() {
     wait_until(|| rig.report("run.mcap")["metrics"]["gpu.load"]["max"] == 80.0);
     assert!(recorder.terminate().success());
     let report = rig.report("run.mcap");
-    assert_eq!((report["metrics"]["gpu.load"]["min"].as_f64(), report["complete"].as_bool()), (Some(12.5), Some(true)));
+    assert_eq!(report["metrics"]["gpu.load"]["min"], 12.5);
+    // A slow machine takes a while to start the agent, and the kill may catch a frame unsent. Neither leaves any doubt.
+    let mut reasons = report["missing"].as_array().unwrap().iter().filter_map(|row| row["reason"].as_str());
+    assert!(reasons.all(|reason| !reason.contains("nothing tells")), "{}", report["missing"]);
     assert_eq!(report["events"].as_array().unwrap().iter().filter(|it| it["kind"] == "agent_restart").count(), 1);
 }
 

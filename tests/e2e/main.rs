@@ -1,6 +1,7 @@
 //! The real binaries, over real QUIC on loopback, on board trees.
 #![allow(clippy::unwrap_used)]
 
+mod accounting;
 mod answers;
 mod backfill;
 mod bad_files;
@@ -14,6 +15,8 @@ mod export;
 mod fleet;
 mod ledger;
 mod link;
+mod losses;
+mod privacy;
 mod readings;
 mod recordings;
 mod relay;

@@ -129,19 +129,3 @@ fn no_command_replaces_a_file_unless_forced() {
         error_of(&mut rig.laptop(&["export", "run.mcap", "--format", "csv", "-o", "./run.mcap", "--force"]));
     assert!(onto_itself.contains("would replace the file that is read"));
 }
-
-#[test]
-fn a_recording_that_ends_during_an_outage_says_so() {
-    let rig = Rig::new(ORIN);
-    let (_agent, ticket) = rig.serve();
-    let relay = crate::relay::Relay::to(&ticket);
-    let log = std::fs::File::create(rig.path("log")).unwrap();
-    let recorder = Running(rig.laptop(&["record", &relay.ticket, "--output", "run.mcap"]).stderr(log).spawn().unwrap());
-    wait_until(|| rig.path("run.mcap").metadata().is_ok_and(|file| file.len() > 0));
-    relay.set_cut(true);
-    wait_until(|| std::fs::read_to_string(rig.path("log")).unwrap().contains("Reconnecting"));
-    // It has written all that came by now, and remarks on a silence from three seconds on.
-    std::thread::sleep(Duration::from_secs(3));
-    assert!(recorder.terminate().success());
-    assert!(rig.report("run.mcap")["remarks"][0].as_str().unwrap().ends_with("never came from the board."));
-}

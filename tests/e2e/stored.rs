@@ -20,7 +20,8 @@ fn the_golden_recording_gives_the_same_report() {
     assert_eq!(report["unavailable"], json!({"emc.load": "needs root: start the agent with sudo"}));
     assert_eq!(
         report["lost"],
-        json!({"kernels": 12, "readings": 0, "counter_samples": 0, "unknown_frames": 0, "malformed_frames": 0, "damaged_bytes": 0})
+        json!({"kernels": 12, "readings": 0, "counter_samples": 0, "unknown_frames": 0, "malformed_frames": 0, "damaged_bytes": 0,
+"kernel_log_lines": 0, "uncounted_ns": 0})
     );
 
     let text = output_of(rig.laptop(&["report"]).arg(&file));

@@ -138,7 +138,11 @@ impl Rig {
     pub fn laptop(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(binary("tegralens"));
         command.current_dir(self.0.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
-        command.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY").env_remove("WAYLAND_SOCKET");
+        command
+            .env_remove("TEGRALENS_TICKET")
+            .env_remove("DISPLAY")
+            .env_remove("WAYLAND_DISPLAY")
+            .env_remove("WAYLAND_SOCKET");
         command
     }
 

@@ -11,11 +11,15 @@ const MAX_HOLES: usize = 4096;
 /// Readings have stopped if none came for this long, and for ten times their last pause.
 const MIN_SILENCE_NS: i64 = 3_000_000_000;
 
+/// Where the agent has restarted, this and twice their last pause are enough, since the cause is known.
+const MIN_DOWNTIME_NS: i64 = 1_000_000_000;
+
 // The reasons that a reader finds by itself. Each is the second half of a sentence.
 pub(crate) const CROSSES_EDGE: &str = "a loss reaches across the edge of this span";
 pub(crate) const UNREADABLE: &str = "frames could not be decoded";
 pub(crate) const FRAMES_LOST: &str = "frames were lost that may have held events or levels of memory";
 pub(crate) const NOT_SAMPLED: &str = "the board was not being sampled";
+pub(crate) const AGENT_WAS_DOWN: &str = "the agent was not running";
 pub(crate) const AGENT_STOPPED: &str = "the agent stopped while a program was traced";
 pub(crate) const NOT_YET_RECEIVED: &str = "they had not come from the board when this was saved";
 
@@ -84,10 +88,14 @@ impl Holes {
     }
 
     /// The silence that readings at `time_ns` end, as when the agent was suspended. A loss before them explains its part.
-    pub(crate) fn silence_before(&self, time_ns: i64) -> Option<RangeInclusive<i64>> {
+    pub(crate) fn silence_before(&self, time_ns: i64, has_restarted: bool) -> Option<RangeInclusive<i64>> {
         let LogHoles { last_data_ns, last_pause_ns, last_loss_ns, .. } = self.0[Log::Readings as usize];
         let from_ns = last_data_ns.max(last_loss_ns)?;
-        (time_ns - from_ns > MIN_SILENCE_NS.max(last_pause_ns?.saturating_mul(10))).then_some(from_ns..=time_ns)
+        let longest_pause_ns = match has_restarted {
+            true => MIN_DOWNTIME_NS.max(last_pause_ns.unwrap_or(0).saturating_mul(2)),
+            false => MIN_SILENCE_NS.max(last_pause_ns?.saturating_mul(10)),
+        };
+        (time_ns - from_ns > longest_pause_ns).then_some(from_ns..=time_ns)
     }
 
     pub(crate) fn note_data(&mut self, log: Log, time_ns: i64) {

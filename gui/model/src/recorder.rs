@@ -127,6 +127,7 @@ impl RecorderState {
     /// For a time that is known to be of the present run, such as that of a preview.
     pub fn note_board_time(&mut self, time_ns: u64, elapsed: Duration) {
         self.clock_offset_ns = self.clock_offset_ns.max(Some(time_ns as i64 - nanoseconds(elapsed)));
+        self.end_ns = self.end_ns.or_else(|| self.board_now_ns(self.stopped?));
     }
 
     /// Notes that the link has broken, or is back.
@@ -137,8 +138,8 @@ impl RecorderState {
     /// The agent's logs had `newest` frames at `time_ns`, and the link has passed on those up to `received`.
     pub fn take_heads(&mut self, time_ns: u64, newest: [Position; 2], received: [Position; 2], elapsed: Duration) {
         self.note_board_time(time_ns, elapsed);
-        let (time_ns, end_ns) = (time_ns as i64, *self.end_ns.get_or_insert(time_ns as i64));
-        if self.run.heads.is_none() && time_ns - end_ns <= MAX_DELAY_OF_COUNT_NS {
+        let time_ns = time_ns as i64;
+        if self.run.heads.is_none() && self.end_ns >= Some(time_ns - MAX_DELAY_OF_COUNT_NS) {
             self.trimmer.set_positions_at_end(newest);
         }
         self.run.reached = received;
@@ -165,7 +166,7 @@ impl RecorderState {
         if self.duration.is_none() && self.stopped.is_none() {
             let now_ns = self.board_now_ns(elapsed);
             let is_recent = |reached_ns: &i64| now_ns.is_some_and(|now_ns| now_ns - reached_ns < LEAD_OUT_NS);
-            let reached_ns = self.run.reached_ns[Log::Readings as usize].unwrap_or(self.from_ns).max(self.from_ns);
+            let reached_ns = self.run.reached_ns[Log::Readings as usize].unwrap_or(0).max(self.from_ns);
             self.end_ns = Some(reached_ns).filter(is_recent).or(now_ns);
         }
         self.is_connected = false;
@@ -229,7 +230,7 @@ impl RecorderState {
             // An idle log is as far as the readings are, though its last frame may be old.
             let is_idle = log == Log::Readings || self.run.programs.is_empty() && behind.is_none();
             let reached_ns =
-                self.run.reached_ns[if is_idle { Log::Readings } else { log } as usize].unwrap_or(self.from_ns);
+                self.run.reached_ns[if is_idle { Log::Readings } else { log } as usize].unwrap_or(0).max(self.from_ns);
             let mark = match self.end_ns {
                 Some(end_ns) if reached_ns >= end_ns + if is_idle { 0 } else { USUAL_DELAY_NS } => continue,
                 Some(end_ns) => trim::missing_span(run_id, reached_ns.min(end_ns)..=end_ns, &[log], reason)?,

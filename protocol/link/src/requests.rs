@@ -143,6 +143,16 @@ mod tests {
     const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/golden/1");
 
     #[test]
+    fn the_frames_around_a_restart_and_an_end_are_the_golden_ones() {
+        let bookmark =
+            Bookmark { run_id: 7, positions: [Position { sequence: 1, tally: 2 }, Position::default()], time_ns: 300 };
+        let span = MissingSpan { run_id: 7, length_ns: Some(400), logs: [false, true], reason: "why".into() };
+        let frames = [bookmark.to_frame(0), AskHeads.to_frame(0), bookmark.missing_from_here("why"), span.to_frame(1)];
+        let bytes: Vec<_> = frames.into_iter().flat_map(|frame| frame.unwrap().as_bytes().to_vec()).collect();
+        assert_eq!(bytes, std::fs::read(format!("{GOLDEN}/missing-frames.bin")).unwrap());
+    }
+
+    #[test]
     fn todays_frames_are_the_golden_ones() {
         let identity = Identity::from_text(&std::fs::read_to_string(format!("{GOLDEN}/identity")).unwrap()).unwrap();
         let (run_id, positions) = (7, [Position { sequence: 1, tally: 2 }, Position { sequence: 3, tally: 400 }]);

@@ -53,7 +53,7 @@ impl Series {
     }
 
     /// Those in a span that are still in memory.
-    pub(crate) fn for_each_reading(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64)) {
+    pub fn for_each_reading(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64)) {
         self.for_each_point(range_ns, |time_ns, value, is_summary| {
             if !is_summary && !value.is_nan() {
                 take(time_ns, value);

@@ -26,6 +26,13 @@ pub(crate) struct LossBefore {
     pub(crate) is_hole: bool,
 }
 
+/// What has started anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Restart {
+    OfAgent,
+    OfBoard,
+}
+
 impl LossBefore {
     pub(crate) fn of(decoded: &Decoded<'_>) -> Self {
         Self { items: decoded.lost, is_hole: decoded.follows_hole }
@@ -62,12 +69,17 @@ impl Store {
         for (log, from_ns, reason) in std::mem::take(&mut self.open_marks) {
             self.mark(log, from_ns..=time_ns.max(from_ns), reason);
         }
-        let has_rebooted = std::mem::take(&mut self.has_rebooted);
-        let Some(silence_ns) = self.holes.silence_before(time_ns) else { return };
-        if !has_rebooted {
-            self.mark(Log::Readings, silence_ns, holes::NOT_SAMPLED.into());
-        } else if self.timeline.keeps(time_ns) {
-            self.holes.add(Log::Readings, Hole::counted(silence_ns, 0));
+        let restart = self.restart.take();
+        let Some(silence_ns) = self.holes.silence_before(time_ns, restart.is_some()) else { return };
+        match restart {
+            None => self.mark(Log::Readings, silence_ns, holes::NOT_SAMPLED.into()),
+            Some(Restart::OfAgent) => self.mark(Log::Readings, silence_ns, holes::AGENT_WAS_DOWN.into()),
+            // A board that is off has nothing to lose.
+            Some(Restart::OfBoard) => self
+                .timeline
+                .kept_part(silence_ns)
+                .into_iter()
+                .for_each(|off_ns| self.holes.add(Log::Readings, Hole::counted(off_ns, 0))),
         }
         if self.timeline.keeps(time_ns) {
             self.metrics.all_mut().for_each(Series::interrupt);
@@ -82,7 +94,7 @@ impl Store {
     }
 
     /// What a probe had sent to the agent that has gone is lost, and nobody has counted it.
-    pub(super) fn note_end_of_run(&mut self, has_rebooted: bool) {
+    pub(super) fn note_end_of_run(&mut self, restart: Restart) {
         let is_traced =
             |it: &Program| it.is_running && it.status.problem.is_none() && it.status.tracing.mode != TraceMode::Off;
         if let Some(last_ns) =
@@ -90,7 +102,7 @@ impl Store {
         {
             self.open_mark(Log::Activity, last_ns, holes::AGENT_STOPPED.into());
         }
-        self.has_rebooted |= has_rebooted;
+        self.restart = self.restart.max(Some(restart));
         self.kernel_log_lost = Some(0);
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tegralens_protocol::{Board, Decoder, Event, Frame, Log, Message, Note, Payload, ReadingsBatch, event};
 
 pub(crate) use self::missing::LossBefore;
+use self::missing::Restart;
 use crate::caveats::{Caveats, Losses};
 use crate::holes::Holes;
 use crate::index::keep_within;
@@ -42,8 +43,8 @@ pub struct Store {
     mark: Option<Event>,
     /// The spans that are missing until the next readings: each one's log, start and reason.
     open_marks: Vec<(Log, i64, Arc<str>)>,
-    /// Whether the board has been off since the last readings.
-    has_rebooted: bool,
+    /// Since the last readings.
+    restart: Option<Restart>,
     /// The agent's last count of lines that it has missed of the kernel's log.
     kernel_log_lost: Option<u64>,
     budget_bytes: usize,
@@ -95,7 +96,7 @@ impl Store {
             preview: Preview::default(),
             mark: None,
             open_marks: Vec::new(),
-            has_rebooted: false,
+            restart: None,
             kernel_log_lost: None,
             budget_bytes,
             unchecked_items: 0,
@@ -232,7 +233,11 @@ impl Store {
         match message {
             Message::Readings(ReadingsBatch { readings, .. }) => {
                 for row in readings.chunk_by(|one, next| one.time_ns == next.time_ns) {
-                    self.holes.note_data(frame.log(), self.timeline.axis_from_board(row[0].time_ns));
+                    let row_ns = self.timeline.axis_from_board(row[0].time_ns);
+                    // The values at an excerpt's start were read earlier, and say nothing of how often that is done.
+                    if self.timeline.held_at(row_ns - 1) != Some(row_ns) {
+                        self.holes.note_data(frame.log(), row_ns);
+                    }
                 }
             }
             Message::Activity(_) | Message::Digest(_) if !frame.is_close_up() => {
@@ -289,7 +294,7 @@ impl Store {
 
     fn note_board(&mut self, board: Board, time_ns: u64) {
         if let Some(mark) = self.timeline.note_board(self.board.as_ref(), &board, time_ns) {
-            self.note_end_of_run(mark.kind == event::REBOOT);
+            self.note_end_of_run(if mark.kind == event::REBOOT { Restart::OfBoard } else { Restart::OfAgent });
             (self.mark, self.preview) = (Some(mark), Preview::default());
             self.activity.end_run();
             self.metrics.all_mut().for_each(Series::interrupt);

@@ -7,6 +7,8 @@ mod output;
 mod programs;
 mod readings;
 mod segments;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 
@@ -113,7 +115,9 @@ impl Trimmer {
         if decoded.follows_hole {
             if log == Log::Readings { self.run.readings.note_hole() } else { self.run.programs.note_hole() }
         }
-        self.run.has_reached_span[log as usize] |= time_ns >= *self.output.range_ns.start();
+        // A board frame has a later time than the readings behind it, which may still lie before the span.
+        let is_board = matches!(decoded.message, Message::Board(_));
+        self.run.has_reached_span[log as usize] |= !is_board && time_ns >= *self.output.range_ns.start();
         self.hold_early_values(frame, &decoded.message)?;
         self.note_loss(frame, &decoded)?;
 

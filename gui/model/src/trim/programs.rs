@@ -46,8 +46,6 @@ impl Programs {
         }
         let is_early = output.is_early(time_ns);
         if source.ended {
-            // Its work in the span has come before this.
-            self.unannounced.remove(&id);
             self.held_memory.remove(&id);
         } else if self.unannounced.len() < MAX_UNANNOUNCED && (is_early || !self.announced.contains(&id)) {
             self.unannounced.insert(id, Unannounced { source: source.clone(), time_ns });
@@ -98,6 +96,7 @@ impl Programs {
         if source.ended {
             self.batches.end(id);
             self.announced.remove(&id);
+            self.unannounced.remove(&id);
         } else if is_within && self.announced.len() < MAX_UNANNOUNCED {
             self.announced.insert(id);
         } else if frame.is_close_up() && !self.announced.contains(&id) && self.unannounced.len() < MAX_UNANNOUNCED {

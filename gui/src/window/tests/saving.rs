@@ -168,3 +168,65 @@ fn the_black_box_is_fetched_and_opened() {
     window.wait_until("the black box", |window| window.0.state().views.len() == 2 && window.shows("Recorded"));
     assert!(window.store(|store| store.is_complete() && store.series("memory.used").is_some()));
 }
+
+#[test]
+fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
+    use tegralens_protocol::{Board, Event, Events, Metric, Payload, ReadingsEncoder, event, metric};
+
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("night.mcap");
+    let file = std::fs::File::create(&path).unwrap();
+    let (mut output, mut encoder) = (crate::output::Output::new(&file).unwrap(), ReadingsEncoder::default());
+    output.write(&Board::default().to_frame(1).unwrap()).unwrap();
+    for tenth in 1..300_i64 {
+        // Memory is tightest a second before the kill is logged.
+        let (time_ns, available) = (tenth as u64 * 100_000_000, (tenth - 190).abs() << 20);
+        encoder.push(time_ns, &Metric::new(metric::MEMORY_AVAILABLE, metric::BYTES), Ok(available));
+        output.write(&encoder.finish().unwrap().unwrap()).unwrap();
+        if tenth == 200 {
+            let kill = Event { process: Some((5, "victim".into())), ..Event::new(event::OOM_KILL, "") };
+            output.write(&Events(vec![kill]).to_frame(time_ns).unwrap()).unwrap();
+        }
+    }
+    output.finish().unwrap();
+
+    let mut window = Window::on(Source::Recording(path), directory.path());
+    window.wait_for("Findings (");
+    window.press(Key::Num5);
+    window.click("Finding: Killed for lack of memory");
+    window.wait_for("Linux killed victim");
+    window.click("Save");
+    window.click("The selection as a recording…");
+    window.name_the_file("kill.mcap");
+    window.press(Key::Enter);
+    window.wait_for("kill.mcap: ");
+    let saved = InputFile { path: directory.path().join("kill.mcap"), interval: None }.fill(Store::default()).unwrap();
+    let summaries = |store: &Store| {
+        let findings = tegralens_model::Analysis::of(tegralens_model::Evidence::of(store)).findings;
+        findings.into_iter().map(|finding| (finding.summary, finding.moment_ns)).collect::<Vec<_>>()
+    };
+    assert_eq!((summaries(&saved), saved.duration_s()), (window.store(summaries), 13.0));
+}
+
+#[test]
+fn a_source_that_is_closed_during_its_export_leaves_the_window_free_and_the_export_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(GOLDEN, directory.path());
+    // The export reads the source again, and as a pipe that holds it up until the test writes.
+    let path = window.view().session.path.clone().unwrap();
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::remove_file(&path).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+    window.click("Export");
+    window.click("Metrics as CSV…");
+    window.name_the_file("a.csv");
+    window.press(Key::Enter);
+    window.wait_for("Saving…");
+    window.click("Close recording.mcap");
+    window.wait_for("Saving from recording.mcap…");
+    assert!(window.0.state().views.is_empty() && window.shows("Connect to a board"));
+
+    std::fs::write(&path, bytes).unwrap();
+    window.wait_for("a.csv: 3 rows");
+    assert!(window.0.state().closing.is_empty());
+}

@@ -1,5 +1,7 @@
 //! The black box, filled on a clock of the test's own, and fetched from a real agent.
 
+mod evidence;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -38,12 +40,21 @@ impl<'a> Boot<'a> {
     }
 
     fn run(&mut self, seconds: u64) {
-        for _ in 0..2 * seconds {
-            self.now_ns += STEP_NS;
-            self.rig.set(GPU_LOAD_FILE, &format!("{}\n", self.now_ns / SECOND_NS));
-            self.stepper.sample(self.now_ns);
-            self.stepper.write(self.now_ns).iter().for_each(|frame| self.live.ingest(frame));
-        }
+        (0..2 * seconds).for_each(|_| self.step());
+    }
+
+    fn step(&mut self) {
+        self.now_ns += STEP_NS;
+        self.rig.set(GPU_LOAD_FILE, &format!("{}\n", self.now_ns / SECOND_NS));
+        self.stepper.sample(self.now_ns);
+        self.stepper.write(self.now_ns).iter().for_each(|frame| self.live.ingest(frame));
+    }
+
+    /// Stops the agent and the board cleanly, and gives what a viewer would have had.
+    fn shut_down(self) -> Store {
+        self.stepper.stop(self.now_ns);
+        self.rig.set("proc/sys/kernel/random/boot_id", "the next");
+        self.live
     }
 
     /// A program that runs 2,000 kernels in each second, and connects anew for each.
@@ -167,16 +178,17 @@ fn kernels_are_summed_exactly_and_kept_singly_only_around_a_failure() {
     let mut boot = Boot::new(&rig, "first", 1200 << 10, false);
     boot.trace(&mut Workload::default().started("detector", boot.now_ns), 50, &[29, 34]);
     boot.run(4);
+    let live = boot.shut_down();
     let (_agent, ticket) = rig.start(&mut serve(&rig));
     let (report, pulled) = (pull(&rig, &ticket, &[]), store_of(&rig, "pulled.mcap"));
 
-    assert_eq!(totals(&pulled), totals(&boot.live));
+    assert_eq!(totals(&pulled), totals(&live));
     assert_eq!(
         json!([report["complete"], report["lost"]["kernels"], report["kernels"][0]["p99_ns"]]),
         json!([true, 0, null])
     );
     assert_eq!(report["programs"][0]["cuda_memory"]["peak_bytes"], 149 << 20);
-    assert_eq!(report["programs"][0]["gpu_busy_ns"], boot.live.activity().programs()[0].busy.total_ns());
+    assert_eq!(report["programs"][0]["gpu_busy_ns"], live.activity().programs()[0].busy.total_ns());
 
     // The failures were at 50 s and 55 s.
     let nanoseconds = |[from_s, to_s]: [f64; 2]| (from_s * 1e9) as i64..=(to_s * 1e9) as i64;
@@ -192,7 +204,7 @@ fn kernels_are_summed_exactly_and_kept_singly_only_around_a_failure() {
             let of_gpu = store.activity().totals().iter().enumerate().filter(|(_, it)| it.category.is_on_gpu());
             of_gpu.filter_map(|(index, _)| statistics.tally(index)).map(|tally| tally.total_ns).sum::<u64>()
         };
-        assert_eq!(selected(&pulled), selected(&boot.live), "{span_s:?}");
+        assert_eq!(selected(&pulled), selected(&live), "{span_s:?}");
     }
 
     output_of(&mut rig.laptop(&[
@@ -262,7 +274,7 @@ fn a_pull_goes_on_where_the_link_broke() {
     let rig = Rig::new(ORIN);
     let mut boot = Boot::new(&rig, "first", 64 << 20, false);
     boot.run(400);
-    drop(boot);
+    boot.shut_down();
     let box_bytes = files(&rig)[0].metadata().unwrap().len() as usize;
     let (_agent, ticket) = rig.start(&mut serve(&rig));
     let relay = Relay::to(&ticket);
