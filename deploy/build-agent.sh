@@ -10,6 +10,8 @@ built=$CARGO_TARGET_DIR/$triple/board
 
 # We use zstd's levels 1 and 3. The compressors of the higher ones would be in the agent, and again in its probe.
 zstd_flags=$(printf -- '-DZSTD_EXCLUDE_%s_BLOCK_COMPRESSOR ' GREEDY LAZY LAZY2 BTLAZY2 BTOPT BTULTRA)
+# The crate mcap switches on the decoders of zstd's formats from before 1.0, which nothing of ours has ever written.
+zstd_flags+=" -UZSTD_LEGACY_SUPPORT -DZSTD_LEGACY_SUPPORT=0"
 # Its second decoder gains only on matches that lie megabytes back, and our frames and chunks are smaller.
 export "CFLAGS_${triple//-/_}=$zstd_flags -DZSTD_FORCE_DECOMPRESS_SEQUENCES_SHORT"
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use tegralens_protocol::GapCause;
-use tegralens_protocol::text::printable;
+use tegralens_protocol::text::{printable, process_name};
 
 use crate::files::Root;
 use crate::lock;
@@ -109,6 +109,17 @@ fn without_personal_data(seen: &Entries, l4t: Option<&str>) -> Entries {
             _ => None,
         };
         entries.extend(edited.map(|edited| (path.clone(), Some(edited.into_bytes()))));
+    }
+
+    // A process that has rewritten its title may have arguments in its name, also in the driver's tables.
+    for (path, stat) in seen.keys().filter_map(|path| Some((path.strip_suffix("/stat")?, text(path)?))) {
+        let comm = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(comm, _)| comm);
+        let name = process_name(comm, &text(&format!("{path}/cmdline")).unwrap_or_default());
+        for content in entries.values_mut().flatten().filter(|_| name != comm) {
+            if let Some(with_name) = str::from_utf8(content).ok().filter(|text| text.contains(comm)) {
+                *content = with_name.replace(comm, name).into_bytes();
+            }
+        }
     }
 
     // The configuration may lie in a home directory, and have comments.

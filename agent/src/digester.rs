@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use tegralens_protocol::{
-    ActivityBatch, CudaMemory, Decoder, Digest, Frame, MemoryLevel, Message, NameId, Operation, Payload, Period,
-    Source, Sum, Work,
+    ActivityBatch, CudaMemory, Decoder, Digest, Frame, MemoryLevel, Message, Missed, NameId, Operation, Payload,
+    Period, Source, Sum, Work,
 };
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -115,6 +115,10 @@ impl Digester {
             }
             !has_ended
         });
+        // With no program left to carry a loss, it needs a frame of its own.
+        if frames.is_empty() && self.lost > 0 {
+            frames.extend(Missed { frames: 1, items: self.lost }.to_frame(now_ns).map(|frame| (0, frame, 0)));
+        }
         if let Some((_, _, records)) = frames.last_mut() {
             *records = records.saturating_add(std::mem::take(&mut self.lost));
         }

@@ -100,6 +100,7 @@ fn a_secret_in_any_position_of_a_command_line_is_in_no_output() {
         rig.http("GET /metrics HTTP/1.1\r\n\r\n"),
         status_of(&mut rig.agent_without_root(&[])).to_string(),
         rig.status()["processes"].to_string(),
+        String::from_utf8_lossy(&rig.agent(&["capture-board", "-"]).output().unwrap().stdout).into_owned(),
     ];
     outputs.extend(["run.mcap", "pulled.mcap", "own.mcap"].map(|name| text_of(&rig.path(name))));
     outputs.extend(std::fs::read_dir(rig.path("state/black-box")).unwrap().map(|file| text_of(&file.unwrap().path())));

@@ -86,6 +86,11 @@ impl Kernels {
         is_first
     }
 
+    /// That of the last frame that it has given.
+    pub(super) fn position(&self) -> Position {
+        if self.digester.is_some() { self.position } else { self.cursor.position }
+    }
+
     pub(super) fn is_in_close_up(&self, now_ns: u64) -> bool {
         self.close_up.as_ref().is_some_and(|close_up| now_ns <= close_up.until_ns)
     }

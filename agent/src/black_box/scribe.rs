@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 use tegralens_link::{Inventory, Start};
 use tegralens_protocol::recording::Writer;
 use tegralens_protocol::text::printable;
-use tegralens_protocol::{Begin, Event, Events, Log, Payload, event, print_message};
+use tegralens_protocol::{Begin, Event, Events, Log, Payload, Position, event, print_message};
 
 use super::BlackBoxOptions;
 use super::kernels::Kernels;
 use super::shelf::{self, Shelf, Tape};
-use crate::history::{Cursor, History};
+use crate::history::{self, Cursor, History};
 use crate::lock;
 use crate::sampler::{self, Latest};
 
@@ -27,6 +27,20 @@ struct OpenFile {
     /// Without the lead-in, which the file before it has too, and without close-ups.
     new_bytes: u64,
     close_up_bytes: u64,
+    /// The last frame of the activity log that is in this file or an earlier one.
+    activity_written: Position,
+}
+
+impl OpenFile {
+    /// Frames up to `position` did not fit, or came during a pause. A hole in the numbers would show only if others followed.
+    fn count_dropped(&mut self, position: Position, time_ns: u64) -> io::Result<()> {
+        if position.sequence > self.activity_written.sequence {
+            let from = std::mem::replace(&mut self.activity_written, position);
+            history::missed(Log::Activity, from, position, time_ns)
+                .map_or(Ok(()), |frame| self.writer.write(&frame))?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Scribe {
@@ -42,6 +56,7 @@ pub(crate) struct Scribe {
     written: (u64, u64),
     /// The same of those that are on the disk.
     synced: (u64, u64),
+    activity_synced: Position,
     /// For the next sync, or while paused for the next try.
     due_ns: u64,
     problem: Option<String>,
@@ -66,6 +81,7 @@ impl Scribe {
             started_ms: None,
             written: (0, started_ns),
             synced: (0, started_ns),
+            activity_synced: Position::default(),
             due_ns: 0,
             problem: None,
             is_stopping: false,
@@ -146,6 +162,7 @@ impl Scribe {
             readings: self.history.cursor(Log::Readings, Start::Now, begin_ns),
             new_bytes: 0,
             close_up_bytes: 0,
+            activity_written: self.activity_synced,
         })
     }
 
@@ -181,17 +198,22 @@ impl Scribe {
         } else {
             file.new_bytes + file.close_up_bytes >= self.shelf.file_bytes()
         };
+        let mut before = self.kernels.position();
         let (frames, has_flushed) = self.kernels.take(now_ns, must_sync || is_full);
         for frame in frames {
-            // What cannot fit leaves a hole in the numbers, and so is counted.
-            let bytes = frame.as_bytes().len() as u64;
+            let (bytes, position) = (frame.as_bytes().len() as u64, frame.position().unwrap_or(before));
             if file.new_bytes + file.close_up_bytes + bytes < self.shelf.size_bytes / 2 {
                 *(if frame.is_close_up() { &mut file.close_up_bytes } else { &mut file.new_bytes }) += bytes;
+                file.count_dropped(before, frame.time_ns())?;
                 file.writer.write(&frame)?;
+                file.activity_written = position;
             }
+            before = position;
         }
+        file.count_dropped(before, now_ns)?;
         if has_flushed {
             file.writer.flush()?;
+            self.activity_synced = file.activity_written;
             (self.synced, self.due_ns) = (self.written, now_ns + SYNC_PERIOD_NS);
         }
         self.file = Some(file);

@@ -2,10 +2,35 @@
 
 use std::path::Path;
 
-use tegralens_protocol::{Events, Log, Payload, event};
+use tegralens_protocol::{ActivityEncoder, Decoder, Events, Log, Operation, Payload, ProbeStatus, Queue, Work, event};
 
 use super::*;
 use crate::stepper::Stepper;
+
+#[test]
+fn the_kernels_of_a_program_that_came_and_went_during_a_pause_are_counted_as_lost() {
+    let (directory, _) = crate::files::tree(&[("proc/meminfo", "MemTotal: 8000 kB\n")]);
+    let options = BlackBoxOptions { size_bytes: 1 << 20, keeps_all_kernels: false };
+    let mut stepper = Stepper::new(directory.path(), directory.path().into(), options, READ_PERIOD, 0);
+    let mut encoder = ActivityEncoder::default();
+    (1..=5).for_each(|start_ns| {
+        encoder.push(&Operation { queue: Queue::default(), graph: 1, work: Work::Graph }, start_ns, 9, 0)
+    });
+    let sent = [ProbeStatus::default().to_frame(9).unwrap(), encoder.finish(9).unwrap().unwrap()];
+    for second in 1..30 {
+        let now_ns = second * 1_000_000_000;
+        stepper.scribe.shelf.gauge =
+            if (5..15).contains(&second) { |_| Ok([0, 1 << 30]) } else { |_| Ok([1 << 30; 2]) };
+        if second == 10 {
+            stepper.hear_probe(7, &[sent[0].as_bytes(), sent[1].as_bytes()].concat(), now_ns).unwrap().unwrap();
+        }
+        stepper.sample(now_ns);
+        stepper.write(now_ns);
+    }
+    let (shelf, mut decoder) = (&stepper.scribe.shelf, Decoder::default());
+    let activity = shelf.list().into_iter().flat_map(|file| shelf.frames(&file)).filter(|it| it.log() == Log::Activity);
+    assert_eq!(activity.map(|frame| decoder.decode(&frame).unwrap().lost).sum::<u64>(), 5);
+}
 
 #[test]
 fn it_pauses_while_the_disk_is_nearly_full_and_then_catches_up() {

@@ -136,7 +136,7 @@ impl Reader {
             }
         };
         let deadline = Instant::now() + DRAIN_PATIENCE;
-        loop {
+        let is_drained = loop {
             // Lets the connections that wait be taken.
             let last_id = probes.last_id();
             tokio::time::sleep(READ_PERIOD / 5).await;
@@ -144,10 +144,12 @@ impl Reader {
             let is_drained = probes.is_empty() && probes.last_id() == last_id;
             self.read();
             if is_drained || Instant::now() >= deadline {
-                break;
+                break is_drained;
             }
-        }
-        self.take(&Vec::from_iter(remark.and_then(|remark| remark.to_frame(monotonic_ns()).ok())));
+        };
+        let text = "The probes had sent more than could be read in time, so the end of the trace is missing.";
+        let remarks = remark.into_iter().chain((!is_drained).then(|| Remark { text: text.into(), is_loss: true }));
+        self.take(&Vec::from_iter(remarks.filter_map(|remark| remark.to_frame(monotonic_ns()).ok())));
     }
 
     fn read(&mut self) {

@@ -18,11 +18,11 @@ const LENGTH: Duration = Duration::from_secs(60);
 const SCRAPES: u32 = 4;
 const PERIOD: Duration = Duration::from_millis(100);
 
+/// On loopback it announces nothing, but looks for interfaces as ever.
+const SERVICE_FLAGS: &str = "--black-box 256MiB --announce --prometheus 127.0.0.1:0";
+
 pub(crate) fn measure() {
-    println!(
-        "{:<58}{:>10}{:>10}{:>10}{:>10}",
-        "AGX Orin tree, one viewer, 60 s each", "% of core", "RSS MiB", "p50 ms", "p99 ms"
-    );
+    print_heading();
     let crowd = Crowd::start();
     let rig = crowd.orin();
     // This builds the agent, which must not fall into a measurement.
@@ -30,14 +30,35 @@ pub(crate) fn measure() {
     baseline(&rig.path("root"));
     let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "--rate 10");
     agent("agent, 200 Hz", &rig, "--rate 200");
-    // On loopback it announces nothing, but looks for interfaces as ever.
-    let flags = "--black-box 256MiB --announce --prometheus 127.0.0.1:0";
-    agent("as a service, with a scrape each 15 s", &rig, flags);
+    agent("as a service, with a scrape each 15 s", &rig, SERVICE_FLAGS);
     full_logs(&rig);
     drop(crowd);
     agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &crowd::orin_with_plain_files(), "");
     println!();
     sizes::measure_readings("the run at 10 Hz", &frames);
+}
+
+/// This agent and another build of it, at the same time and on the same processes, since runs differ by more than builds.
+pub(crate) fn compare_with(other: &Path) {
+    print_heading();
+    let crowd = Crowd::start();
+    let rigs = [crowd.orin(), crowd.orin()];
+    output_of(&mut rigs[0].agent(&["--version"]));
+    for (label, flags) in [("10 Hz", "--rate 10"), ("200 Hz", "--rate 200"), ("as a service", SERVICE_FLAGS)] {
+        let (own, mut of_other) = (serve(&rigs[1], flags), Command::new(other));
+        of_other.args(own.get_args()).current_dir(rigs[1].path(""));
+        std::thread::scope(|scope| {
+            scope.spawn(|| measure_agent(&format!("the other agent, {label}"), &rigs[1], of_other));
+            agent(&format!("this agent, {label}"), &rigs[0], flags);
+        });
+    }
+}
+
+fn print_heading() {
+    println!(
+        "{:<58}{:>10}{:>10}{:>10}{:>10}",
+        "AGX Orin tree, one viewer, 60 s each", "% of core", "RSS MiB", "p50 ms", "p99 ms"
+    );
 }
 
 /// With that of its threads that have ended.
@@ -126,14 +147,25 @@ fn process_of(agent: &Running) -> Process {
     Process::new(agent.0.id() as i32).unwrap()
 }
 
+fn serve(rig: &Rig, flags: &str) -> Command {
+    let mut command = rig.agent(&["serve", "--listen", "127.0.0.1:0"]);
+    command.args(flags.split_whitespace());
+    command
+}
+
 fn agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol::Frame> {
-    let (agent, ticket) = rig.start(rig.agent(&["serve", "--listen", "127.0.0.1:0"]).args(flags.split_whitespace()));
+    measure_agent(label, rig, serve(rig, flags))
+}
+
+fn measure_agent(label: &str, rig: &Rig, mut command: Command) -> Vec<tegralens_protocol::Frame> {
+    let is_scraped = command.get_args().any(|argument| argument == "--prometheus");
+    let (agent, ticket) = rig.start(&mut command);
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
     watcher.wait_until(|seen| seen.value("gpu.load").is_some());
     let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
     let scrape = |_| {
         std::thread::sleep(LENGTH / SCRAPES);
-        flags.contains("--prometheus").then(|| rig.http("GET /metrics HTTP/1.1\r\n\r\n"))
+        is_scraped.then(|| rig.http("GET /metrics HTTP/1.1\r\n\r\n"))
     };
     let pages: Vec<_> = (0..SCRAPES).filter_map(scrape).collect();
     let used_ns = cpu_ns(&process) - before_ns;

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --workspace --bench figures [-- [--sizes] [RECORDING…]]`. `--sizes` skips the minutes of live
 //! measurement, and each recording, by absolute path, gets its bytes per kernel measured like the demo.
+//! `--beside=AGENT`, also by absolute path, only compares the agent with another build of it.
 #![allow(clippy::unwrap_used)]
 
 mod crowd;
@@ -14,6 +15,9 @@ fn main() {
     let (flags, recordings): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
     if flags == [crowd::STIR_FLAG] {
         crowd::stir();
+    }
+    if let Some(other) = flags.iter().find_map(|flag| flag.strip_prefix("--beside=")) {
+        return live::compare_with(other.as_ref());
     }
     if !flags.iter().any(|flag| flag == "--sizes") {
         live::measure();

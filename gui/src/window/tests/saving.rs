@@ -171,21 +171,26 @@ fn the_black_box_is_fetched_and_opened() {
 
 #[test]
 fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
-    use tegralens_protocol::{Board, Event, Events, Metric, Payload, ReadingsEncoder, event, metric};
+    use tegralens_protocol::{Board, Event, Events, Log, Metric, Payload, Position, ReadingsEncoder, event, metric};
 
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("night.mcap");
     let file = std::fs::File::create(&path).unwrap();
     let (mut output, mut encoder) = (crate::output::Output::new(&file).unwrap(), ReadingsEncoder::default());
-    output.write(&Board::default().to_frame(1).unwrap()).unwrap();
+    let mut position = Position::default();
+    let mut write = |frame: tegralens_protocol::Frame, readings| {
+        position = Position { sequence: position.sequence + 1, tally: position.tally + readings };
+        output.write(&frame.stamped(Log::Readings, 0, position)).unwrap();
+    };
+    write(Board::default().to_frame(1).unwrap(), 0);
     for tenth in 1..300_i64 {
         // Memory is tightest a second before the kill is logged.
         let (time_ns, available) = (tenth as u64 * 100_000_000, (tenth - 190).abs() << 20);
         encoder.push(time_ns, &Metric::new(metric::MEMORY_AVAILABLE, metric::BYTES), Ok(available));
-        output.write(&encoder.finish().unwrap().unwrap()).unwrap();
+        write(encoder.finish().unwrap().unwrap(), 1);
         if tenth == 200 {
             let kill = Event { process: Some((5, "victim".into())), ..Event::new(event::OOM_KILL, "") };
-            output.write(&Events(vec![kill]).to_frame(time_ns).unwrap()).unwrap();
+            write(Events(vec![kill]).to_frame(time_ns).unwrap(), 0);
         }
     }
     output.finish().unwrap();
