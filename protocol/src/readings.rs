@@ -138,7 +138,12 @@ impl ReadingsEncoder {
         self.push_by_id(time_ns, id, raw);
     }
 
-    /// The id of a metric. It holds until the next [`finish`](Self::finish).
+    /// Whether no id holds, as after the [`finish`](Self::finish) that has ended a segment.
+    pub fn is_between_segments(&self) -> bool {
+        self.states.is_empty()
+    }
+
+    /// The id of a metric. It holds until the segment ends.
     pub fn id(&mut self, metric: &Metric) -> MetricId {
         self.ids.get(metric).copied().unwrap_or_else(|| {
             let id = MetricId(self.states.len());

@@ -52,10 +52,11 @@ pub fn is_in_path(character: char) -> bool {
 
 /// The plain word that a process's title begins with. `::` counts as part of it, as in `VLLM::EngineCore`.
 pub fn first_word(title: &str) -> &str {
-    let title = title.trim_start_matches(['(', '[']);
+    let is_separator = |it: char| it.is_whitespace() || it.is_ascii_punctuation() && !is_in_path(it);
+    let title = title.trim_start_matches(is_separator);
     let mut end = 0;
     loop {
-        end += title[end..].find(|character| !is_in_path(character)).unwrap_or(title.len() - end);
+        end += title[end..].find(is_separator).unwrap_or(title.len() - end);
         if !title[end..].starts_with("::") {
             return &title[..end];
         }
@@ -207,6 +208,7 @@ mod tests {
             ("w hunter2 --por", "w hunter2 --port 1", "w"),
             ("rtsp://me:pw@ca", "rtsp://me:pw@cam", "rtsp"),
             ("VLLM::EngineCor", "VLLM::EngineCore", "VLLM::EngineCor"),
+            ("@dbus-daemon", "@dbus-daemon\0--system", "dbus-daemon"),
             ("Web Content", "/usr/lib/firefox\0-contentproc", "Web Content"),
         ] {
             assert_eq!(process_name(comm, title), name);

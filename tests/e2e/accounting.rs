@@ -119,9 +119,9 @@ struct Laptop {
 }
 
 impl Laptop {
-    fn new(board: &Board) -> Self {
+    fn new(board: &Board, duration: Option<Duration>) -> Self {
         let (greeting, streams) = board.agent.as_ref().unwrap().connect(None, board.now_ns).unwrap();
-        let (state, written) = RecorderState::start(&greeting[0], None).unwrap();
+        let (state, written) = RecorderState::start(&greeting[0], duration).unwrap();
         Self {
             state,
             written,
@@ -223,7 +223,7 @@ fn live_through(seed: u64, is_rough: bool) -> [[bool; 3]; 2] {
     const FULL_RATE: Option<usize> = Some(usize::MAX);
 
     let (mut random, mut board) = (fastrand::Rng::with_seed(seed), Board::new());
-    let (mut laptop, mut rate) = (Laptop::new(&board), FULL_RATE);
+    let (mut laptop, mut rate) = (Laptop::new(&board, None), FULL_RATE);
     for _ in 0..random.usize(20..if is_rough { 140 } else { 50 }) {
         match random.u32(..60) {
             0..=2 => rate = None,
@@ -284,6 +284,37 @@ fn all_that_was_produced_is_received_counted_or_marked() {
     let verdicts: Vec<_> = (0..seeds).map(|seed| live_through(seed, true)).collect();
     for (output, trait_index) in [(0, 1), (0, 2), (1, 1), (1, 2)] {
         assert!(verdicts.iter().any(|verdict| verdict[output][trait_index]), "the seeds leave out a kind of loss");
+    }
+}
+
+#[test]
+fn an_agent_that_stands_still_or_is_down_across_the_end_of_the_duration_leaves_that_marked() {
+    for (steps_without_readings, restarts) in [(0, false), (14, false), (14, true)] {
+        let (mut random, mut board) = (fastrand::Rng::with_seed(1), Board::new());
+        let mut laptop = Laptop::new(&board, Some(20 * STEP));
+        for _ in 0..10 {
+            board.advance(1, &mut random);
+        }
+        // The laptop sleeps through it all.
+        laptop.connection = None;
+        if restarts {
+            board.agent.take().unwrap().stop(board.now_ns);
+        }
+        board.now_ns += steps_without_readings * STEP_NS;
+        if restarts {
+            board.start_agent();
+        }
+        (0..20).for_each(|_| board.advance(1, &mut random));
+        assert!((0..5).any(|_| laptop.advance(&board, Some(usize::MAX))));
+        let mut store = Store::default();
+        laptop.written.into_iter().chain(laptop.state.finish().unwrap()).for_each(|frame| store.ingest(&frame));
+        let expected_ns = if steps_without_readings > 0 { 10 * STEP_NS } else { 0 };
+        assert_eq!(
+            (store.losses().uncounted_ns, store.is_complete()),
+            (expected_ns, expected_ns == 0),
+            "{:?}",
+            store.loss_notices()
+        );
     }
 }
 

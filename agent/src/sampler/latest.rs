@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tegralens_protocol::{Board, Event, Gap, GapCause, Metric, event};
 
+use super::publisher::CachedId;
 use super::roster::Roster;
 use crate::sensors::{Outcome, Sample};
 
@@ -15,6 +16,7 @@ const MAX_ABSENCES: u32 = 600;
 
 struct Known {
     metric: Arc<Metric>,
+    id: CachedId,
     outcome: Outcome,
     absences: u32,
     sum: i64,
@@ -72,7 +74,7 @@ impl Latest {
         time_ns: u64,
         answer: Result<Sample, Gap>,
         news: &mut News,
-        emit: impl FnMut(&Metric, &Result<i64, Gap>),
+        emit: impl FnMut(&Metric, &mut CachedId, &Result<i64, Gap>),
     ) {
         let (sample, failure) = match answer {
             Ok(sample) if sample.is_skipped => return,
@@ -109,29 +111,30 @@ fn update(
     known: &mut Vec<Known>,
     readings: Vec<(Arc<Metric>, Outcome)>,
     failure: Option<Gap>,
-    mut emit: impl FnMut(&Metric, &Result<i64, Gap>),
+    mut emit: impl FnMut(&Metric, &mut CachedId, &Result<i64, Gap>),
 ) {
     // Those of the sample are moved to the front in its order, which they usually have already.
     let mut listed = 0;
     for (metric, outcome) in readings {
         let position = known[listed..].iter().position(|known| known.metric == metric).map(|offset| listed + offset);
         let position = position.unwrap_or_else(|| {
-            known.push(Known { metric, outcome: None, absences: 0, sum: 0 });
+            known.push(Known { metric, id: CachedId::default(), outcome: None, absences: 0, sum: 0 });
             known.len() - 1
         });
         known.swap(listed, position);
-        known[listed].absences = 0;
+        let present = &mut known[listed];
+        present.absences = 0;
         if let Some(outcome) = outcome {
-            emit(&known[listed].metric, &outcome);
-            known[listed].sum = known[listed].sum.saturating_add(*outcome.as_ref().unwrap_or(&0));
-            known[listed].outcome = Some(outcome);
+            emit(&present.metric, &mut present.id, &outcome);
+            present.sum = present.sum.saturating_add(*outcome.as_ref().unwrap_or(&0));
+            present.outcome = Some(outcome);
         }
         listed += 1;
     }
     for absent in &mut known[listed..] {
         absent.absences += u32::from(failure.is_none());
         let gap = failure.clone().unwrap_or_else(|| Gap::new(GapCause::NotOnBoard, "its source is no longer there"));
-        emit(&absent.metric, absent.outcome.insert(Err(gap)));
+        emit(&absent.metric, &mut absent.id, absent.outcome.insert(Err(gap)));
     }
     known.retain(|known| known.absences < MAX_ABSENCES);
 }

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use tegralens_protocol::text::printable;
 use tegralens_protocol::{
-    Board, EncodeError, Events, Frame, Gap, GapCause, Log, Metric, Payload, ProcessesEncoder, ReadingsEncoder,
-    print_message,
+    Board, EncodeError, Events, Frame, Gap, GapCause, Log, Metric, MetricId, Payload, ProcessesEncoder,
+    ReadingsEncoder, print_message,
 };
 
 use super::latest::{Latest, News};
@@ -16,9 +16,14 @@ use crate::runs::RunEnd;
 
 const MAX_LOGGED_PROBLEMS: usize = 256;
 
+/// A metric's id in the segment with this number. Looking it up by its name for each reading costs more than encoding that.
+#[derive(Default)]
+pub(super) struct CachedId(Option<(u64, MetricId)>);
+
 pub(crate) struct Publisher {
     history: Arc<History>,
     readings: ReadingsEncoder,
+    segment: u64,
     tables: ProcessesEncoder,
     /// `None` where standard error belongs to a traced program.
     logged_problems: Option<HashSet<String>>,
@@ -30,11 +35,14 @@ impl Publisher {
     }
 
     pub(crate) fn quiet(history: Arc<History>) -> Self {
-        Self { history, readings: Default::default(), tables: Default::default(), logged_problems: None }
+        Self { history, readings: Default::default(), segment: 0, tables: Default::default(), logged_problems: None }
     }
 
-    pub(super) fn push(&mut self, time_ns: u64, metric: &Metric, raw: &Result<i64, Gap>) {
-        self.readings.push(time_ns, metric, raw.as_ref().copied());
+    pub(super) fn push(&mut self, time_ns: u64, metric: &Metric, cached: &mut CachedId, raw: &Result<i64, Gap>) {
+        let known_id = cached.0.filter(|(segment, _)| *segment == self.segment).map(|(_, id)| id);
+        let id = known_id.unwrap_or_else(|| self.readings.id(metric));
+        cached.0 = Some((self.segment, id));
+        self.readings.push_by_id(time_ns, id, raw.as_ref().copied());
         if let Some(gap) = raw.as_ref().err().filter(|gap| gap.cause != GapCause::Asleep) {
             self.log_once(&gap.detail, || format!("no {}: {gap}", metric.name));
         }
@@ -65,7 +73,9 @@ impl Publisher {
     fn append(&mut self, now_ns: u64, latest: &Latest, news: News) -> Result<(), EncodeError> {
         let append = |frame, values| self.history.append(Log::Readings, 0, frame, values);
         let values = self.readings.pending_values();
-        let readings = self.readings.finish()?;
+        let readings = self.readings.finish();
+        self.segment += u64::from(self.readings.is_between_segments());
+        let readings = readings?;
         if news.has_other_board || readings.as_ref().is_some_and(Frame::starts_segment) {
             append(board_frame(latest, self.history.run_id, now_ns, now_ns)?, 0);
         }

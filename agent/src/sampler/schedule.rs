@@ -203,8 +203,8 @@ impl Schedule {
         let has_board = self.answers.iter().any(|&(_, index, _)| self.slots[index].sensor.identifies_board);
         let (mut latest, mut news) = (lock(&self.latest), News::default());
         for (time_ns, index, answer) in self.answers.drain(..) {
-            latest.take(index, time_ns, answer, &mut news, |metric, raw| {
-                self.publisher.iter_mut().for_each(|publisher| publisher.push(time_ns, metric, raw));
+            latest.take(index, time_ns, answer, &mut news, |metric, id, raw| {
+                self.publisher.iter_mut().for_each(|publisher| publisher.push(time_ns, metric, id, raw));
             });
         }
         let has_failure = news.events.iter().any(Event::is_failure);

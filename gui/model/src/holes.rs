@@ -9,7 +9,7 @@ use tegralens_protocol::Log;
 const MAX_HOLES: usize = 4096;
 
 /// Readings have stopped if none came for this long, and for ten times their last pause.
-const MIN_SILENCE_NS: i64 = 3_000_000_000;
+pub(crate) const MIN_SILENCE_NS: i64 = 3_000_000_000;
 
 /// Where the agent has restarted, this and twice their last pause are enough, since the cause is known.
 const MIN_DOWNTIME_NS: i64 = 1_000_000_000;

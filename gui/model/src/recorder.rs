@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, Missed, MissingSpan, Payload, Position, Source};
 
+use crate::holes;
 use crate::trim::{self, LEAD_OUT_NS, Trimmer, USUAL_DELAY_NS};
 
 const ASKING_PERIOD: Duration = Duration::from_millis(100);
@@ -41,11 +42,13 @@ pub struct RecorderState {
     trimmer: Trimmer,
     duration: Option<Duration>,
     board: Board,
-    /// On the clock of the present boot, like the next two.
+    /// On the clock of the present boot, like the next.
     from_ns: i64,
     end_ns: Option<i64>,
     /// The board's time less `elapsed`, by the frame that came quickest. Unknown while an earlier boot is caught up with.
     clock_offset_ns: Option<i64>,
+    /// The time of the last readings within the span.
+    sampled_ns: i64,
     is_connected: bool,
     /// When the span was over, and when the agent was last asked.
     stopped: Option<Duration>,
@@ -84,6 +87,7 @@ impl RecorderState {
             from_ns,
             end_ns: duration.map(|duration| from_ns + nanoseconds(duration)),
             clock_offset_ns: Some(from_ns),
+            sampled_ns: from_ns,
             is_connected: true,
             stopped: None,
             asked: None,
@@ -100,7 +104,7 @@ impl RecorderState {
             if board.run_id != self.board.run_id {
                 self.run = Run::default();
                 if board.boot_id != self.board.boot_id {
-                    (self.from_ns, self.end_ns, self.clock_offset_ns) = (0, None, None);
+                    (self.from_ns, self.end_ns, self.clock_offset_ns, self.sampled_ns) = (0, None, None, 0);
                 }
             }
             self.board = board;
@@ -108,6 +112,9 @@ impl RecorderState {
         if let Some(position) = frame.position() {
             self.run.reached[frame.log() as usize] = position;
             self.run.reached_ns[frame.log() as usize] = Some(frame.time_ns() as i64);
+        }
+        if frame.kind() == Kind::READINGS && self.end_ns.is_none_or(|end_ns| frame.time_ns() as i64 <= end_ns) {
+            self.sampled_ns = self.sampled_ns.max(frame.time_ns() as i64);
         }
         match Source::from_frame(frame) {
             Ok(source) if source.ended => _ = self.run.programs.remove(&frame.source()),
@@ -248,6 +255,15 @@ impl RecorderState {
                 };
                 frames.extend(self.trim(&missed.to_frame(time_ns as u64)?.stamped(log, 0, newest))?);
             }
+        }
+        // The agent may have been down at the end, and back by the time that a sleeping laptop asked.
+        if let Some(end_ns) = self.end_ns.filter(|end_ns| end_ns - self.sampled_ns > holes::MIN_SILENCE_NS) {
+            frames.extend(self.trim(&trim::missing_span(
+                run_id,
+                self.sampled_ns..=end_ns,
+                &[Log::Readings],
+                holes::NOT_SAMPLED,
+            )?)?);
         }
         frames.extend(self.trimmer.finish()?);
         Ok(frames)

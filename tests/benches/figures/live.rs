@@ -43,14 +43,22 @@ pub(crate) fn compare_with(other: &Path) {
     print_heading();
     let crowd = Crowd::start();
     let rigs = [crowd.orin(), crowd.orin()];
-    output_of(&mut rigs[0].agent(&["--version"]));
+    // How much of a program is resident depends on how its file came into the page cache, so both are copied.
+    std::fs::copy(rigs[0].agent(&[]).get_program(), rigs[0].path("agent")).unwrap();
+    std::fs::copy(other, rigs[1].path("agent")).unwrap();
     for (label, flags) in [("10 Hz", "--rate 10"), ("200 Hz", "--rate 200"), ("as a service", SERVICE_FLAGS)] {
-        let (own, mut of_other) = (serve(&rigs[1], flags), Command::new(other));
-        of_other.args(own.get_args()).current_dir(rigs[1].path(""));
-        std::thread::scope(|scope| {
-            scope.spawn(|| measure_agent(&format!("the other agent, {label}"), &rigs[1], of_other));
-            agent(&format!("this agent, {label}"), &rigs[0], flags);
-        });
+        // The one that starts second has the other's work in the caches, so each takes both places.
+        for order in [[0, 1], [1, 0]] {
+            std::thread::scope(|scope| {
+                for index in order {
+                    let (rig, whose) = (&rigs[index], ["this agent", "the other"][index]);
+                    let mut command = Command::new(rig.path("agent"));
+                    command.args(serve(rig, flags).get_args()).current_dir(rig.path(""));
+                    scope.spawn(move || measure_agent(&format!("{whose}, {label}"), rig, command));
+                    std::thread::sleep(PERIOD * 11 / 2);
+                }
+            });
+        }
     }
 }
 

@@ -157,9 +157,18 @@ impl Trimmer {
     fn note_loss(&mut self, frame: &Frame, decoded: &Decoded<'_>) -> Result<(), EncodeError> {
         let (log, time_ns) = (frame.log(), frame.time_ns() as i64);
         let (from_ns, to_ns) = self.output.range_ns.clone().into_inner();
-        let last_ns = self.run.last_ns[log as usize].unwrap_or(from_ns);
+        let (has_earlier_frame, last_ns) =
+            (self.run.last_ns[log as usize].is_some(), self.run.last_ns[log as usize].unwrap_or(from_ns));
         if !frame.is_close_up() {
             self.run.last_ns[log as usize] = Some(time_ns);
+        }
+        // A reader finds a silence between two readings by itself. A board reads each second, but an excerpt may be of a slow log.
+        let is_silence = log == Log::Readings
+            && has_earlier_frame
+            && !self.output.is_excerpt
+            && time_ns - last_ns > holes::MIN_SILENCE_NS;
+        if is_silence && !decoded.follows_hole && (last_ns < from_ns || time_ns > to_ns) {
+            self.output.mark(log, last_ns..=time_ns, holes::NOT_SAMPLED)?;
         }
         let delay_ns = if log == Log::Activity { USUAL_DELAY_NS } else { 0 };
         if decoded.lost == 0 && !decoded.follows_hole || time_ns < from_ns || last_ns > to_ns.saturating_add(delay_ns) {
