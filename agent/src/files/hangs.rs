@@ -4,7 +4,7 @@
 //! gets a gap for that file, without touching it, until the old read returns.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tegralens_protocol::{Gap, GapCause};
 
@@ -27,6 +27,8 @@ struct Hang {
 #[derive(Default)]
 pub(crate) struct Hangs {
     hangs: Mutex<Vec<Hang>>,
+    /// Whether there has ever been one. Most agents never have, and then no read needs the lock above.
+    has_had_any: AtomicBool,
     calls: AtomicU64,
 }
 
@@ -36,7 +38,8 @@ impl Hangs {
     }
 
     fn covers(&self, path: &str, inode: impl FnOnce() -> Option<u64>) -> bool {
-        if !lock(&self.hangs).iter().any(|hang| hang.path == path) {
+        // Relaxed: a sensor is built anew only after the flag is set, and gets to its thread through a lock.
+        if !self.has_had_any.load(Ordering::Relaxed) || !lock(&self.hangs).iter().any(|hang| hang.path == path) {
             return false;
         }
         let inode = inode();
@@ -96,6 +99,7 @@ impl Watch {
 
     pub(super) fn abandon(&self, hangs: &Hangs, call: u64) -> bool {
         let mut state = lock(&self.0);
+        hangs.has_had_any.store(true, Ordering::Relaxed);
         let mut hangs = lock(&hangs.hangs);
         state.is_abandoned = state.call == Some(call) && hangs.len() < MAX_HANGS;
         if state.is_abandoned {

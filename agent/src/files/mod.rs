@@ -2,6 +2,7 @@
 
 mod hangs;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -109,7 +110,8 @@ impl Files {
     fn open_and_read(&self, path: &str) -> Result<(File, Vec<u8>), Gap> {
         let open_and_read = || {
             let file = File::open(self.on_disk(path))?;
-            let bytes = read_all(|page, _| Ok(rustix::io::read(&file, page)?.0))?;
+            let mut bytes = Vec::new();
+            read_all(&mut bytes, |page, _| Ok(rustix::io::read(&file, page)?.0))?;
             Ok((file, bytes))
         };
         let (file, bytes) = self.watched(path, || open_and_read().map_err(|error| gap_from_io(path, &error)))?;
@@ -172,7 +174,7 @@ impl Files {
     }
 
     pub(crate) fn source(&self, path: impl Into<String>) -> Source {
-        Source { files: self.clone(), path: path.into(), open: None }
+        Source { files: self.clone(), path: path.into(), open: None, bytes: Vec::new() }
     }
 
     /// Adds the fix to the gap of a file in debugfs, if that is not mounted.
@@ -192,36 +194,43 @@ pub(crate) struct Source {
     pub(crate) path: String,
     /// With whether it lies on a disk, where it can be replaced.
     open: Option<(File, bool)>,
+    /// Of the last read. Its room is used again, since most reads are of a few bytes on each tick.
+    bytes: Vec<u8>,
 }
 
 impl Source {
     pub(crate) fn text(&mut self) -> Result<String, Gap> {
+        self.read().map(Cow::into_owned)
+    }
+
+    fn read(&mut self) -> Result<Cow<'_, str>, Gap> {
         // A device that has gone gives an error, and a file that was replaced has no links. Both are opened anew.
         if let Some((file, is_on_disk)) = self.open.take()
             && (!is_on_disk || rustix::fs::fstat(&file).is_ok_and(|file| file.st_nlink > 0))
         {
-            let from_start = || read_all(|page, offset| Ok(rustix::io::pread(&file, page, offset)?.0));
-            if let Ok(bytes) = self.files.watched(&self.path, || Ok(from_start()))? {
+            let mut from_start =
+                || read_all(&mut self.bytes, |page, offset| Ok(rustix::io::pread(&file, page, offset)?.0));
+            if self.files.watched(&self.path, || Ok(from_start()))?.is_ok() {
                 self.open = Some((file, is_on_disk));
-                return Ok(lossy(bytes));
+                return Ok(String::from_utf8_lossy(&self.bytes));
             }
         }
         let (file, bytes) = self.files.open_and_read(&self.path)?;
         // procfs, sysfs and debugfs have no blocks.
         let is_on_disk = rustix::fs::fstatfs(&file).map_or(true, |filesystem| filesystem.f_blocks > 0);
-        self.open = Some((file, is_on_disk));
-        Ok(lossy(bytes))
+        (self.open, self.bytes) = (Some((file, is_on_disk)), bytes);
+        Ok(String::from_utf8_lossy(&self.bytes))
     }
 
     /// The file's one number.
     pub(crate) fn number(&mut self, range: RangeInclusive<i64>) -> Result<i64, Gap> {
-        let number = self.text()?.trim().parse().ok().filter(|number| range.contains(number));
+        let number = self.read()?.trim().parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| self.garbled(&format!("a number from {} to {}", range.start(), range.end())))
     }
 
     /// What `parse` makes of the text, which should be `wanted`.
     pub(crate) fn parsed<T>(&mut self, wanted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Gap> {
-        parse(&self.text()?).ok_or_else(|| self.garbled(wanted))
+        parse(&self.read()?).ok_or_else(|| self.garbled(wanted))
     }
 
     pub(crate) fn garbled(&self, wanted: &str) -> Gap {
@@ -234,14 +243,18 @@ pub(crate) fn number_in(source: &mut Result<Source, Gap>, range: RangeInclusive<
     source.as_mut().map_err(|gap| gap.clone())?.number(range)
 }
 
-/// `read_at` fills a buffer from an offset, and gives the filled part.
-fn read_all(mut read_at: impl FnMut(&mut [MaybeUninit<u8>], u64) -> Result<&mut [u8], Errno>) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut page) = (Vec::new(), [MaybeUninit::uninit(); PAGE_BYTES]);
+/// Replaces `bytes`. `read_at` fills a buffer from an offset, and gives the filled part.
+fn read_all(
+    bytes: &mut Vec<u8>,
+    mut read_at: impl FnMut(&mut [MaybeUninit<u8>], u64) -> Result<&mut [u8], Errno>,
+) -> io::Result<()> {
+    let mut page = [MaybeUninit::uninit(); PAGE_BYTES];
+    bytes.clear();
     loop {
         let filled = read_at(&mut page, bytes.len() as u64)?;
         bytes.extend_from_slice(filled);
         if filled.len() < FULL_READ_BYTES || bytes.len() >= MAX_FILE_BYTES {
-            return Ok(bytes);
+            return Ok(());
         }
     }
 }

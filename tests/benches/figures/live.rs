@@ -166,6 +166,11 @@ fn agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol::Frame> 
 }
 
 fn measure_agent(label: &str, rig: &Rig, mut command: Command) -> Vec<tegralens_protocol::Frame> {
+    // On a board the runtime directory is in memory, and the agent writes each frame's position there.
+    let runtime = tempfile::tempdir_in("/dev/shm").unwrap();
+    std::fs::create_dir_all(rig.path("state")).unwrap();
+    drop(std::fs::remove_dir_all(rig.path("state/run")));
+    std::os::unix::fs::symlink(runtime.path(), rig.path("state/run")).unwrap();
     let is_scraped = command.get_args().any(|argument| argument == "--prometheus");
     let (agent, ticket) = rig.start(&mut command);
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
@@ -189,6 +194,7 @@ fn measure_agent(label: &str, rig: &Rig, mut command: Command) -> Vec<tegralens_
     if let Some(page) = pages.last() {
         println!("  {} series in {} bytes", page.matches("\ntegralens_").count(), page.len());
     }
+    std::fs::remove_file(rig.path("state/run")).unwrap();
     seen.frames.iter().map(|(frame, _)| frame.clone()).collect()
 }
 

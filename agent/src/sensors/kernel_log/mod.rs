@@ -3,10 +3,12 @@
 mod lines;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read as _};
+use std::io;
+use std::mem::MaybeUninit;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use tegralens_protocol::{Event, Gap, GapCause, Metric, event, metric};
 
 use super::pace::{Pace, SECOND_NS};
@@ -133,15 +135,16 @@ impl Open {
 
 impl Log {
     fn read(&mut self, open: &mut Open, now_ns: u64, sample: &mut Sample) -> io::Result<()> {
-        let (mut buffer, is_past) = ([0; RECORD_BYTES], open.has_past && !self.has_caught_up);
+        // Nearly each read finds nothing, and clearing the buffer would cost as much as that.
+        let (mut buffer, is_past) = ([MaybeUninit::uninit(); RECORD_BYTES], open.has_past && !self.has_caught_up);
         for _ in 0..MAX_READS_PER_TICK {
-            let read_bytes = match open.file.read(&mut buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            let record: &[u8] = match rustix::io::read(&open.file, &mut buffer) {
+                Err(Errno::AGAIN) => &[],
                 // The kernel has overwritten records. The next one's number tells how many.
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
-                outcome => outcome?,
+                Err(Errno::PIPE) => continue,
+                outcome => outcome?.0,
             };
-            if read_bytes == 0 {
+            if record.is_empty() {
                 self.has_caught_up = true;
                 if is_past {
                     let held: Vec<_> =
@@ -150,9 +153,9 @@ impl Log {
                 }
                 break;
             }
-            open.read_bytes += read_bytes as u64;
+            open.read_bytes += record.len() as u64;
             let mut bytes = std::mem::take(&mut open.unfinished_line);
-            bytes.extend(&buffer[..read_bytes]);
+            bytes.extend(record);
             for line in bytes.split_inclusive(|&byte| byte == b'\n') {
                 match line.strip_suffix(b"\n") {
                     Some(line) => self.take_line(&String::from_utf8_lossy(line), is_past, now_ns, sample),

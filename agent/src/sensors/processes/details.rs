@@ -42,7 +42,7 @@ impl<'a> Describer<'a> {
             if files.shows_arguments() {
                 return secrets::masked(&arguments);
             }
-            program::identify(&arguments, files.link(&format!("proc/{pid}/exe")).as_deref(), &process.name)
+            program::identify(&arguments, || files.link(&format!("proc/{pid}/exe")), &process.name)
         };
         let details = ProcessDetails {
             user: user.map(|name| text::cut(name, MAX_NAME_BYTES).to_owned()).or(uid),

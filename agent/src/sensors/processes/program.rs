@@ -71,10 +71,12 @@ const INTERPRETERS: [Interpreter; 6] = [
 
 /// What tells the process apart from others, such as `python3 serve.py`.
 ///
-/// `executable` is the file that it runs, unless that may not be read. `name` is its name as it is shown.
-pub(super) fn identify(arguments: &[&str], executable: Option<&str>, name: &str) -> String {
+/// `executable` gives the file that it runs, unless that may not be read. `name` is its name as it is shown.
+pub(super) fn identify(arguments: &[&str], executable: impl FnOnce() -> Option<String>, name: &str) -> String {
     let Some((&first, rest)) = arguments.split_first() else { return name.to_owned() };
-    let program = program(first, rest.is_empty(), executable, name);
+    // Most processes are named after their first argument, which then tells nothing new and needs no check.
+    let executable = if is_path(first) && file_name(first) == name { None } else { executable() };
+    let program = program(first, rest.is_empty(), executable.as_deref(), name);
     // Under a title, such as `python3 serve.py --key X` in one argument, the other arguments are leftovers.
     let interpreter = interpreter(program).filter(|_| is_path(first));
     let script = interpreter.and_then(|interpreter| interpreter.script(rest, name));
@@ -153,7 +155,7 @@ mod tests {
 
     /// Arguments are split at `|`.
     fn shown(line: &str, executable: Option<&str>, name: &str) -> String {
-        identify(&line.split('|').collect::<Vec<_>>(), executable, name)
+        identify(&line.split('|').collect::<Vec<_>>(), || executable.map(str::to_owned), name)
     }
 
     #[test]
