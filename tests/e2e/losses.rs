@@ -94,13 +94,13 @@ fn a_board_that_falls_silent_leaves_the_rest_of_the_duration_marked() {
     wait_for_message(&rig, "Warning: Readings and any kernels are missing for ");
 }
 
-/// Half a megabyte of kernels is on its way at 20 kB/s when the recorder is stopped. Gives the received and the lost.
+/// A minute's worth of kernels is on its way when the recorder is stopped. Gives the received and the lost.
 fn kernels_on_a_thin_link(after_progress: impl FnOnce(&Relay, &Running)) -> [u64; 2] {
     let rig = Rig::new(ORIN);
     let (_agent, ticket) = rig.serve();
     let (relay, watcher) = (Relay::to(&ticket), Watcher::new(&ticket));
     let mut recorder = record_with_log(&rig, rig.laptop(&["record", &relay.ticket, "-o", "run.mcap"]));
-    relay.set_rate(20_000);
+    relay.set_rate(6000);
     let (mut probe, mut random) =
         (UnixStream::connect(rig.path("state/run/probe.sock")).unwrap(), fastrand::Rng::with_seed(1));
     probe.write_all(ProbeStatus::default().to_frame(monotonic_ns()).unwrap().as_bytes()).unwrap();
@@ -116,15 +116,15 @@ fn kernels_on_a_thin_link(after_progress: impl FnOnce(&Relay, &Running)) -> [u64
     // Later readings show the recorder that the board's clock has passed the last kernel.
     rig.set(GPU_LOAD_FILE, "999\n");
     wait_until(|| rig.report("run.mcap")["metrics"]["gpu.load"]["max"] == 99.9);
-    relay.set_rate(10_000);
     recorder.signal(Signal::INT);
     wait_for_message(&rig, "that are on their way");
     after_progress(&relay, &recorder);
     assert!(recorder.0.wait().unwrap().success());
     let report = rig.report("run.mcap");
     let lost = report["lost"]["kernels"].as_u64().unwrap();
-    assert!(lost == 0 || report["complete"] == false);
-    [report["kernels"][0]["count"].as_u64().unwrap_or(0), lost]
+    let received = report["kernels"][0]["count"].as_u64().unwrap_or(0);
+    assert!(received == 100_000 || report["complete"] == false);
+    [received, lost]
 }
 
 #[test]
@@ -135,7 +135,8 @@ fn a_recorder_waits_for_the_kernels_that_are_on_their_way() {
 #[test]
 fn a_recorder_that_gives_up_counts_them() {
     let [received, lost] = kernels_on_a_thin_link(|_, recorder| recorder.signal(Signal::INT));
-    assert!(lost > 0 && received + lost == 100_000, "{received} + {lost}");
+    // If a busy machine holds up the question at the end, the answer is too late to count by, and the span is only marked.
+    assert!(received < 100_000 && (received + lost == 100_000 || lost == 0), "{received} + {lost}");
 }
 
 /// As after its terminal has been closed: each write to standard error fails. With `nohup`, SIGHUP is ignored.

@@ -88,7 +88,10 @@ fn a_secret_in_any_position_of_a_command_line_is_in_no_output() {
     wait_until(|| rig.report("run.mcap")["findings"].to_string().contains("Linux killed w (9999)"));
     assert!(recorder.terminate().success());
     output_of(&mut rig.laptop(&["pull", &ticket, "-o", "pulled.mcap"]));
-    output_of(&mut rig.agent(&["run", "--trace", "off", "-o", "own.mcap", "--", "sleep", "1"]));
+    let mut run = rig.agent(&["run", "--trace", "off", "-o", "own.mcap", "--", "cat"]);
+    let mut run = Running(run.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    wait_until(|| rig.path("own.mcap").exists() && row_of(&rig.report("own.mcap"), 9999).is_some());
+    assert!(run.0.wait().unwrap().success());
 
     let report = rig.report("run.mcap");
     (10_000..).zip(LINES).for_each(|(pid, (_, shown))| assert_eq!(row_of(&report, pid).unwrap()["command"], shown));

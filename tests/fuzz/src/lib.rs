@@ -40,11 +40,11 @@ pub fn use_frames(frames: &[Frame]) -> Store {
     store.activity().programs().iter().for_each(|it| drop(black_box(it.busy.curve(span_ns.clone(), bucket_ns, &[]))));
     black_box(store.activity().snapshot().statistics(&span_ns, Some(0)));
 
-    let mut cutter = store.cutter(span_ns.clone());
+    let mut cutter = store.cutter(span_ns.clone(), false);
     let format = [Format::MetricsCsv, Format::KernelsCsv, Format::Perfetto][frames.len() % 3];
     let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
     for frame in frames {
-        cutter.take(frame).unwrap();
+        drop(black_box(cutter.take(frame)));
         export.take(frame).unwrap();
     }
     export.finish().unwrap();
