@@ -13,6 +13,9 @@ const PREBUILT_VARIABLE: &str = "TEGRALENS_PROBE_FILE";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed={PREBUILT_VARIABLE}");
+    if !cfg!(feature = "probe") {
+        return Ok(());
+    }
     let probe = match env::var_os(PREBUILT_VARIABLE) {
         Some(path) => {
             let path = PathBuf::from(path);
@@ -35,7 +38,15 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
-    for input in ["probe", "../protocol/src", "../protocol/Cargo.toml", "../Cargo.toml", "../Cargo.lock"] {
+    for input in [
+        "probe",
+        "../protocol/src",
+        "../protocol/common",
+        "../protocol/Cargo.toml",
+        "../protocol/common",
+        "../Cargo.toml",
+        "../Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={input}");
     }
     // The outer cargo holds the lock on its own target directory.

@@ -1,30 +1,35 @@
 //! The laptop's command line.
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, IsTerminal};
-use std::ops::RangeInclusive;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::bail;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
+use tegralens_client::boards::Boards;
+use tegralens_client::pull::Pull;
+use tegralens_client::recorder::Recorder;
+use tegralens_client::source::{self, Source};
+use tegralens_common::text::printable;
 use tegralens_link::Ticket;
-use tegralens_model::Format;
-use tegralens_protocol::text::printable;
-use tegralens_protocol::{TraceMode, Tracing, print_message};
+use tegralens_model::output::Format;
+use tegralens_protocol::{TraceMode, Tracing};
 
-use crate::board_list::BoardList;
-use crate::boards::Boards;
-use crate::commands::Reading;
-use crate::deploy::Deploy;
-use crate::destination::{self, Destination};
-use crate::draft::Existing;
-use crate::pull::Pull;
-use crate::recorder::Recorder;
-use crate::source::{self, InputFile, Source};
-use crate::window::{self, WindowArguments};
-use crate::{commands, manuals, switch};
+use crate::commands::arguments::{
+    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, parse_percent,
+    path_parser,
+};
+use crate::commands::boards::BoardList;
+use crate::commands::deploy::Deploy;
+use crate::commands::report::{self, ReadOptions};
+use crate::commands::window_arguments::WindowArguments;
+use crate::commands::{export, manuals, record, trace};
+
+#[cfg(feature = "window")]
+use crate::window::open as open_window;
 
 /// Shows what a Jetson's memory, GPU and CUDA kernels are doing, live
 #[derive(Parser)]
@@ -93,7 +98,7 @@ enum Command {
     Compare {
         /// A recording or a tegrastats log
         before: PathBuf,
-        /// Likewise
+        /// The run to compare it with
         after: PathBuf,
         /// Exit with 3 if a gated figure is worse by more than this and its noise, such as 5%
         #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
@@ -138,7 +143,7 @@ enum Command {
     /// Write man pages and shell completions, as for ~/.local/share
     Manuals {
         /// Where man, bash-completion, zsh and fish are made
-        #[arg(value_parser = destination::path_parser())]
+        #[arg(value_parser = path_parser())]
         directory: PathBuf,
         /// Those of tegralens-agent instead
         #[cfg(target_os = "linux")]
@@ -163,141 +168,36 @@ enum Table {
     Kernels,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct BoardArgument {
-    /// A remembered board's name, or - to read its ticket from standard input [default: $TEGRALENS_TICKET]
-    board: Option<String>,
-}
-
-impl BoardArgument {
-    pub(crate) fn ticket(&self, boards: &Boards) -> anyhow::Result<Ticket> {
-        if self.board.is_none() && source::ticket_variable().is_none() {
-            let message =
-                "name a remembered board, give - to read a ticket from standard input, or set TEGRALENS_TICKET";
-            Arguments::command().error(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
-        }
-        source::ticket_from_argument(self.board.as_deref(), boards)
-    }
-}
-
-#[derive(clap::Args)]
-struct OutputArguments {
-    /// The file to write, or - for standard output
-    #[arg(long, short, value_name = "FILE")]
-    output: PathBuf,
-    /// Replace it if it exists
-    #[arg(long)]
-    force: bool,
-}
-
-impl OutputArguments {
-    /// It fails at once where the work would be in vain.
-    fn destination(self, is_binary: bool) -> anyhow::Result<Destination> {
-        if self.output.as_os_str() != "-" {
-            let existing = Existing::allowed(&self.output, self.force)?;
-            return Ok(Destination::File(self.output, existing));
-        }
-        if is_binary && std::io::stdout().is_terminal() {
-            exit_with_conflict("a recording is not for a terminal. Redirect standard output, or name a file");
-        }
-        Ok(Destination::StandardOutput)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct LogArguments {
-    /// The time between the samples of a tegrastats log that has no times, such as 500ms [default: 1s]
-    #[arg(long, value_name = "T", value_parser = parse_interval)]
-    pub(crate) interval: Option<Duration>,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct FrameArguments {
-    /// Take frames from the NVTX ranges whose names begin with this [default: find them]
-    #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) range: Option<String>,
-}
-
-#[derive(clap::Args)]
-struct InputArguments {
-    /// Leave out what comes before this time since the beginning, such as 10s
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    from: Option<Duration>,
-    /// Leave out what comes after this time since the beginning
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    to: Option<Duration>,
-    #[command(flatten)]
-    logs: LogArguments,
-}
-
-impl InputArguments {
-    fn file(&self, path: PathBuf) -> InputFile {
-        InputFile { path, interval: self.logs.interval }
-    }
-
-    /// Since a file's beginning.
-    fn clip_ns(&self) -> RangeInclusive<i64> {
-        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
-            exit_with_conflict("--from must not be later than --to");
-        }
-        let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
-        self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds)
-    }
-}
-
-fn exit_with_conflict(message: &str) -> ! {
-    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
-}
-
-/// A whole number alone is milliseconds to tegrastats and seconds to our other flags, so it is neither here.
-fn parse_interval(text: &str) -> Result<Duration, &'static str> {
-    let interval = parse_duration(text).ok().filter(|_| text.parse::<u64>().is_err());
-    let is_sound = |interval: &Duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(interval);
-    interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
-}
-
-/// Without its sign, 0.05 could mean 5%.
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    number.filter(|percent| (0.0..1e6).contains(percent)).ok_or("write it with a percent sign, like 5% or 2.5%")
-}
-
 fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
     let modes = TraceMode::ALL.map(|mode| PossibleValue::new(mode.name()).help(mode.description()));
     PossibleValuesParser::new(modes).try_map(|name| name.parse::<TraceMode>())
 }
 
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let bare_seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    bare_seconds.or_else(|| humantime::parse_duration(text).ok()).ok_or("write it like 500ms, 30s, 5m or 2h")
-}
-
-/// What `compare` has already told in full.
-#[derive(Debug)]
+/// A gate has failed. `compare` has printed why, so this only sets the exit code.
+#[derive(Debug, thiserror::Error)]
+#[error("a regression")]
 struct Regression;
-
-impl std::fmt::Display for Regression {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str("a regression")
-    }
-}
 
 /// Does what the command line says.
 pub fn run() -> ExitCode {
+    tegralens_common::logging::init();
     let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     match execute(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Regression>() => ExitCode::from(3),
+        Err(error) if error.is::<UsageError>() => {
+            Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, error).exit()
+        }
         Err(error) => {
             if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
-                print_message!("tegralens: {}", printable(&format!("{error:#}")));
+                log::error!("{}", printable(&format!("{error:#}")));
             }
             ExitCode::FAILURE
         }
     }
 }
 
-/// clap repeats the argument that it trips over, which may be a ticket.
+/// Prints a usage error and exits. clap would repeat the argument that it trips over, which may be a ticket.
 fn exit_with_usage(error: &clap::Error) -> ! {
     let text = error.to_string();
     let mut tickets =
@@ -317,10 +217,10 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             if sources.is_empty() && source::ticket_variable().is_some() {
                 sources.push(Source::Board(source::ticket_from_argument(None, &boards)?));
             }
-            window::open(sources, boards, window)
+            open_window(sources, boards, window)
         }
         Some(Command::Deploy(deploy)) => match deploy.run(&boards)?.filter(|_| deploy.open) {
-            Some(ticket) => window::open(vec![Source::Board(ticket)], boards, window),
+            Some(ticket) => open_window(vec![Source::Board(ticket)], boards, window),
             None => Ok(()),
         },
         Some(Command::Boards(list)) => list.run(&boards),
@@ -330,28 +230,27 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
         }
         Some(Command::Manuals { directory, .. }) => manuals::write(Arguments::command(), &directory),
         #[cfg(target_os = "linux")]
-        Some(Command::Local(window)) => window::open(vec![Source::ThisMachine], boards, window),
-        Some(Command::Demo(window)) => window::open(vec![Source::Demo], boards, window),
+        Some(Command::Local(window)) => open_window(vec![Source::ThisMachine], boards, window),
+        Some(Command::Demo(window)) => open_window(vec![Source::Demo], boards, window),
         Some(Command::Record { board, output, duration }) => {
             let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
-            commands::record(&Recorder { ticket, destination, duration, notes: None }, &boards)
+            record::record(&Recorder { ticket, destination, duration, notes: None }, &boards)
         }
         Some(Command::Pull { board, output, since, until }) => {
             if since.is_some_and(|since| since <= until.unwrap_or_default()) {
-                exit_with_conflict("--since must be longer ago than --until, and than now");
+                bail!(UsageError("--since must be longer ago than --until, and than now"));
             }
             let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
-            commands::pull(&Pull { ticket, since, until: until.unwrap_or_default(), destination }, &boards)
+            record::pull(&Pull { ticket, since, until: until.unwrap_or_default(), destination }, &boards)
         }
         Some(Command::Report { file, input, frames, json, hide_tuning }) => {
-            let reading = Reading { clip_ns: input.clip_ns(), frame_range: frames.range };
-            commands::report(&input.file(file), &reading, json, hide_tuning)
+            let options = ReadOptions { clip_ns: input.clip_ns()?, frame_range: frames.range };
+            report::report(&input.file(file), &options, json, hide_tuning)
         }
         Some(Command::Compare { before, after, fail_over, json, input, frames }) => {
-            let reading = Reading { clip_ns: input.clip_ns(), frame_range: frames.range };
-            let has_regressed =
-                commands::compare(&[before, after].map(|it| input.file(it)), &reading, fail_over, json)?;
-            if has_regressed { Err(anyhow::Error::msg(Regression)) } else { Ok(()) }
+            let options = ReadOptions { clip_ns: input.clip_ns()?, frame_range: frames.range };
+            let has_regressed = report::compare(&[before, after].map(|it| input.file(it)), &options, fail_over, json)?;
+            if has_regressed { Err(Regression.into()) } else { Ok(()) }
         }
         Some(Command::Export { file, input, format, table, output }) => {
             let format = match (format, table) {
@@ -359,10 +258,10 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                 (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
                 (ExportFormat::Perfetto, None) => Format::Perfetto,
                 (ExportFormat::Perfetto, Some(_)) => {
-                    exit_with_conflict("--table is for --format csv; a trace has both")
+                    bail!(UsageError("--table is for --format csv; a trace has both"))
                 }
             };
-            commands::export(&input.file(file), input.clip_ns(), format, &output.destination(false)?)
+            export::export(&input.file(file), input.clip_ns()?, format, &output.destination(false)?)
         }
         Some(Command::Trace { mut board, mut mode, pid, nvtx }) => {
             // With the board in the environment, a single word is the mode, unless a board has that name.
@@ -373,9 +272,14 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                 (board.board, mode) = (None, Some(named));
             }
             if nvtx && mode.is_none() {
-                exit_with_conflict("--nvtx needs a mode, such as kernels");
+                bail!(UsageError("--nvtx needs a mode, such as kernels"));
             }
-            switch::trace(board.ticket(&boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
+            trace::trace(board.ticket(&boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
         }
     }
+}
+
+#[cfg(not(feature = "window"))]
+fn open_window(_: Vec<Source>, _: Boards, _: WindowArguments) -> anyhow::Result<()> {
+    bail!("this build has no window. `tegralens --help` lists the commands that need none")
 }

@@ -12,17 +12,16 @@
 //!
 //! A change that is off the step is announced by the gamma code of [`OFF_STEP`], and then counted in ones.
 
-use crate::DecodeError;
 use crate::columns::{residual, restore};
-use crate::payload::ensure;
+use crate::error::{DecodeError, ensure};
 
-/// Above every folded difference of two bit lengths.
+/// This code is above every folded difference of two bit lengths, so it cannot be mistaken for one.
 const OFF_STEP: u64 = 130;
 
 #[derive(Debug, Default)]
 pub(crate) struct BitWriter {
     bytes: Vec<u8>,
-    /// What does not fill eight bytes yet.
+    /// The bits that do not fill eight bytes yet.
     rest: u128,
     bits: usize,
 }
@@ -33,7 +32,7 @@ impl BitWriter {
         self.bytes
     }
 
-    /// The lowest `bits` of `value`, at most 63.
+    /// Appends the lowest `bits` bits of `value`, at most 63.
     #[inline]
     fn put(&mut self, value: u64, bits: u32) {
         let used = self.bits % 64;
@@ -45,7 +44,7 @@ impl BitWriter {
         }
     }
 
-    /// As many zeros as `value` has bits below its highest, a one, and those bits.
+    /// Appends an Elias gamma code: as many zeros as `value` has bits below its highest, a one, and those bits.
     #[inline]
     fn put_gamma(&mut self, value: u64) {
         self.put((2 * value + 1) << value.ilog2(), 2 * value.ilog2() + 1);
@@ -62,7 +61,7 @@ impl<'a> BitReader<'a> {
         Self { bytes, bits: 0 }
     }
 
-    /// At least the next 64 bits, with zeros past the end.
+    /// Returns the next 64 bits without consuming them, with zeros past the end.
     #[inline]
     fn peek(&self) -> u64 {
         let rest = &self.bytes[self.bits / 8..];
@@ -73,7 +72,7 @@ impl<'a> BitReader<'a> {
         (word >> (self.bits % 8)) as u64
     }
 
-    /// At most 63.
+    /// Consumes the next `bits` bits, at most 63.
     #[inline]
     fn take(&mut self, bits: u32) -> Result<u64, DecodeError> {
         ensure(self.bits + bits as usize <= 8 * self.bytes.len(), "its values are cut short")?;
@@ -95,7 +94,7 @@ impl<'a> BitReader<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Track {
     last_raw: i64,
-    /// Zero until the first change.
+    /// The greatest common divisor of the changes so far. It is zero until the first change.
     step: u32,
     last_length: u64,
 }
@@ -136,7 +135,7 @@ impl Track {
     }
 
     fn advance(&mut self, change: i64, length: u64) {
-        // Most steps soon come down to 1, and a division is slow.
+        // Most steps soon come down to 1, and skipping the divisions for those saves time.
         let (mut divisor, mut rest) = if self.step == 1 { (1, 0) } else { (change.unsigned_abs(), self.step.into()) };
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);

@@ -2,8 +2,7 @@
 //!
 //! Timing noise fills the lowest plane and leaves the others almost constant, which suits zstd's byte-wise coding.
 
-use crate::DecodeError;
-use crate::payload::ensure;
+use crate::error::{DecodeError, ensure};
 
 /// Appends as many planes as the largest value needs, and gives their number.
 pub(crate) fn pack(values: &[u64], planes: &mut Vec<u8>) -> u8 {

@@ -2,73 +2,31 @@
 
 use foldhash::HashMap;
 
-use crate::activity::ActivitySegment;
-use crate::payload::ensure;
-use crate::processes::ProcessesSegment;
-use crate::readings::ReadingsSegment;
-use crate::{
-    ActivityBatch, Begin, Board, Counters, CudaMemory, DecodeError, Digest, Event, Excerpt, Frame, Kind, Missed,
-    MissingSpan, Note, Payload, Position, ProcessTable, ReadingsBatch, Remark, Source, counters, cuda_memory, digest,
-    event,
+use crate::error::{DecodeError, ensure};
+use crate::frame::{Frame, Kind, Position};
+use crate::payload::Payload;
+use crate::payloads::{
+    self, ActivitySegment, Board, Message, ProcessesSegment, ReadingsBatch, ReadingsSegment, Source,
 };
 
-/// Twice the probes that an agent takes at once.
+/// This is twice the number of probes that an agent takes at once.
 const MAX_OPEN_SEGMENTS: usize = 256;
 
-/// What a frame says.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Message<'a> {
-    /// Which board and run.
-    Board(Board),
-    /// Metrics.
-    Readings(ReadingsBatch<'a>),
-    /// Who holds memory.
-    Processes(ProcessTable),
-    /// What happened.
-    Events(Vec<Event>),
-    /// A probe's program.
-    Source(Source),
-    /// Kernels, copies, memsets, calls and ranges.
-    Activity(ActivityBatch<'a>),
-    /// A program's GPU work, summed up.
-    Digest(Digest),
-    /// A program's allocations.
-    CudaMemory(CudaMemory),
-    /// Samples of the hardware counters.
-    Counters(Counters),
-    /// The reader fell behind. [`Decoded::lost`] already counts it.
-    Missed(Missed),
-    /// Data is missing that cannot be counted.
-    MissingSpan(MissingSpan),
-    /// A recording begins here.
-    Begin,
-    /// How long a recording is that was cut from another.
-    Excerpt(Excerpt),
-    /// A user's remark.
-    Note(Note),
-    /// How the data came about.
-    Remark(Remark),
-    /// The start of this frame's segment was not seen, so it cannot be read.
-    OutsideSegment,
-    /// A kind from a later release.
-    Unknown,
-}
-
-/// A decoded frame.
+/// A decoded wire frame.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Decoded<'a> {
-    /// What it says.
+    /// What the wire frame says.
     pub message: Message<'a>,
-    /// Readings or GPU operations, by the frame's [`Log`](crate::Log), that were lost since that log's last decoded frame: in the
-    /// probe, in the agent's history or to damage.
+    /// Readings or GPU operations, by the wire frame's [`Log`](crate::Log), that were lost since that log's last
+    /// decoded wire frame: in the probe, in the agent's history or to damage.
     pub lost: u64,
-    /// Whether frames of its log are missing before it. They may have held events or levels, which `lost` does not count.
+    /// Whether wire frames of its log are missing before it. They may have held events or levels, which `lost` does not
+    /// count.
     pub follows_hole: bool,
 }
 
-/// Decodes frames. Those of each log must come in order; the two logs may interleave in any way.
+/// Decodes wire frames. Those of each log must come in order; the two logs may interleave in any way.
 #[derive(Debug, Default)]
 pub struct Decoder {
     run_id: Option<u64>,
@@ -79,7 +37,8 @@ pub struct Decoder {
 
 #[derive(Debug, Default)]
 struct LogState {
-    /// Of the last frame that was decoded. A malformed frame does not move it, and so shows as a hole.
+    /// The position of the last wire frame that was decoded. A malformed wire frame does not move it, and so shows as a
+    /// hole.
     position: Option<Position>,
     readings: Segments<ReadingsSegment>,
     processes: Segments<ProcessesSegment>,
@@ -91,7 +50,7 @@ struct LogState {
 struct Segments<S>(HashMap<u32, S>);
 
 impl<S: Default> Segments<S> {
-    /// Runs `decode` on the frame's segment, if its start was seen. A fault ends the segment.
+    /// Runs `decode` on the wire frame's segment, if its start was seen. A fault ends the segment.
     fn decode<T>(
         &mut self,
         frame: &Frame,
@@ -108,7 +67,7 @@ impl<S: Default> Segments<S> {
 }
 
 impl Decoder {
-    /// Decodes the next frame. After an error, decoding may go on with the frame after it.
+    /// Decodes the next wire frame. After an error, decoding may go on with the wire frame after it.
     pub fn decode(&mut self, frame: &Frame) -> Result<Decoded<'_>, DecodeError> {
         let board = (frame.kind() == Kind::BOARD).then(|| Board::from_frame(frame)).transpose()?;
         if let Some(board) = &board {
@@ -125,7 +84,8 @@ impl Decoder {
         let after_hole = previous.zip(position).is_some_and(|(old, new)| new.sequence != old.sequence.wrapping_add(1));
         let follows_hole = after_hole || frame.kind() == Kind::MISSED;
         if follows_hole {
-            // Whose frames are missing is unknown, so no dictionary of this log can be trusted.
+            // It is unknown which sources the missing wire frames came from, so no dictionary of this log can be
+            // trusted.
             *log = LogState { position: previous, ..LogState::default() };
         }
 
@@ -141,25 +101,14 @@ impl Decoder {
                 .activity
                 .decode(frame, ActivitySegment::decode)?
                 .map(|(segment, rows)| Message::Activity(segment.batch(rows))),
-            Kind::DIGEST => Some(Message::Digest(digest::decode(frame)?)),
-            Kind::REMARK => Some(Message::Remark(Remark::from_frame(frame)?)),
-            Kind::CUDA_MEMORY => Some(Message::CudaMemory(cuda_memory::decode(frame)?)),
-            Kind::COUNTERS => Some(Message::Counters(counters::decode(frame)?)),
-            Kind::SOURCE => {
-                let source = Source::from_frame(frame)?;
-                if source.ended {
+            _ => {
+                let message = payloads::decode_standalone(frame)?;
+                if let Message::Source(Source { ended: true, .. }) = message {
                     log.readings.0.remove(&frame.source());
                     log.activity.0.remove(&frame.source());
                 }
-                Some(Message::Source(Source { status: source.status.bounded(), ..source }))
+                Some(message)
             }
-            Kind::EVENTS => Some(Message::Events(event::decode(frame)?)),
-            Kind::MISSED => Some(Message::Missed(Missed::from_frame(frame)?)),
-            Kind::MISSING_SPAN => Some(Message::MissingSpan(MissingSpan::from_frame(frame)?)),
-            Kind::EXCERPT => Some(Message::Excerpt(Excerpt::from_frame(frame)?)),
-            Kind::NOTE => Some(Message::Note(Note::from_frame(frame)?)),
-            Kind::BEGIN => Begin::from_frame(frame).map(|Begin| Some(Message::Begin))?,
-            _ => Some(board.map_or(Message::Unknown, Message::Board)),
         };
         let message = message.unwrap_or(Message::OutsideSegment);
         log.position = position.or(previous);

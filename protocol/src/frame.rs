@@ -1,27 +1,23 @@
-//! The envelope. It lies outside bincode, so that a reader can step over any frame. All fields are little-endian.
+//! The envelope of a wire frame. It lies outside bincode, so that a reader can step over any wire frame. All fields are
+//! little-endian.
 //!
 //! | Offset | Type | Field |
 //! | --- | --- | --- |
 //! | 0 | u32 | length of the payload that follows the envelope |
 //! | 4 | u16 | [`Kind`] |
-//! | 6 | u16 | flags: 1 = the payload is zstd, 2 = starts a segment, 4 = belongs to the activity log, 8 = a close-up |
+//! | 6 | u16 | flags: 1 = the payload is zstd, 2 = starts a segment, 4 = in the activity log, 8 = a detail frame |
 //! | 8 | u32 | source: 0 is the agent, others are probes |
-//! | 12 | u64 | sequence number in its log, from 1; 0 for a frame outside the logs |
-//! | 20 | u64 | tally: readings or GPU operations that its log has carried, this frame's included |
+//! | 12 | u64 | sequence number in its log, from 1; 0 outside the logs |
+//! | 20 | u64 | tally: readings or GPU operations that its log has carried, these included |
 //! | 28 | u64 | time in nanoseconds on the board's monotonic clock |
 
+use crate::limits::{MAX_PAYLOAD_BYTES, MAX_TIME_NS};
 use std::sync::Arc;
 
-use crate::{DecodeError, EncodeError};
+use crate::error::{DecodeError, EncodeError};
 
-/// The length of what stands before each payload.
+/// The length of the envelope that precedes each payload.
 pub const ENVELOPE_BYTES: usize = 36;
-
-/// The most that a payload may hold, before or after compression. The fullest activity batch takes 1.5 MiB.
-pub const MAX_PAYLOAD_BYTES: usize = 2 << 20;
-
-/// 36 years of uptime. Sums and differences of a few such times fit an `i64`.
-pub(crate) const MAX_TIME_NS: u64 = 1 << 60;
 
 pub(crate) const COMPRESSED: u16 = 1;
 pub(crate) const STARTS_SEGMENT: u16 = 2;
@@ -31,59 +27,6 @@ const CLOSE_UP: u16 = 8;
 /// What a payload holds. A number is never reused, and a released payload never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind(pub u16);
-
-impl Kind {
-    /// The viewer's first frame.
-    pub const HELLO: Self = Self(1);
-    /// The agent's answer to a right secret.
-    pub const WELCOME: Self = Self(2);
-    /// See [`Board`](crate::Board).
-    pub const BOARD: Self = Self(3);
-    /// See [`ReadingsBatch`](crate::ReadingsBatch).
-    pub const READINGS: Self = Self(4);
-    /// See [`ProcessTable`](crate::ProcessTable).
-    pub const PROCESSES: Self = Self(5);
-    /// See [`Source`](crate::Source).
-    pub const SOURCE: Self = Self(6);
-    /// See [`ActivityBatch`](crate::ActivityBatch).
-    pub const ACTIVITY: Self = Self(7);
-    /// See [`Missed`](crate::Missed).
-    pub const MISSED: Self = Self(8);
-    /// See [`Begin`](crate::Begin).
-    pub const BEGIN: Self = Self(9);
-    /// See [`ProbeStatus`](crate::ProbeStatus).
-    pub const PROBE_STATUS: Self = Self(10);
-    /// See [`Events`](crate::Events).
-    pub const EVENTS: Self = Self(11);
-    /// See [`SetTracing`](crate::SetTracing).
-    pub const SET_TRACING: Self = Self(12);
-    /// See [`CudaMemory`](crate::CudaMemory).
-    pub const CUDA_MEMORY: Self = Self(13);
-    /// See [`Note`](crate::Note).
-    pub const NOTE: Self = Self(14);
-    /// See [`Excerpt`](crate::Excerpt).
-    pub const EXCERPT: Self = Self(15);
-    /// See [`Digest`](crate::Digest).
-    pub const DIGEST: Self = Self(16);
-    /// See [`Remark`](crate::Remark).
-    pub const REMARK: Self = Self(17);
-    /// A viewer asks for the newest readings ahead of their turn.
-    pub const PREVIEW: Self = Self(18);
-    /// A viewer asks what the black box holds.
-    pub const LIST: Self = Self(19);
-    /// The agent's answer to that.
-    pub const INVENTORY: Self = Self(20);
-    /// A viewer asks for one file of the black box.
-    pub const FETCH: Self = Self(21);
-    /// See [`Counters`](crate::Counters).
-    pub const COUNTERS: Self = Self(22);
-    /// See [`MissingSpan`](crate::MissingSpan).
-    pub const MISSING_SPAN: Self = Self(23);
-    /// A viewer asks for what it lacks of the agent's earlier runs.
-    pub const CATCH_UP: Self = Self(24);
-    /// A viewer asks how far the logs have come.
-    pub const HEADS: Self = Self(25);
-}
 
 /// One of the agent's two histories. Each has its own numbering and its own QUIC stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,10 +42,10 @@ impl Log {
     pub const ALL: [Self; 2] = [Self::Readings, Self::Activity];
 }
 
-/// A place in a log: just after the frame with this sequence number.
+/// A place in a log: just after the wire frame with this sequence number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub struct Position {
-    /// How many frames the log has carried.
+    /// How many wire frames the log has carried.
     pub sequence: u64,
     /// How many readings or GPU operations they stood for. The difference across a hole is exactly what was lost.
     pub tally: u64,
@@ -125,7 +68,7 @@ impl Frame {
         Ok(Self([&envelope, payload].concat().into()))
     }
 
-    /// Reads exactly one frame.
+    /// Reads exactly one wire frame.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, DecodeError> {
         if frame_length(bytes)? != Some(bytes.len()) {
             return Err(DecodeError::Malformed("its length is not the one in its envelope"));
@@ -137,7 +80,8 @@ impl Frame {
         Ok(frame)
     }
 
-    /// For a reader that steps over payloads: the frame without its payload, and how long that is.
+    /// Reads an envelope alone, for a reader that steps over payloads. Returns the wire frame without its payload, and
+    /// the payload's length.
     pub fn from_envelope(envelope: &[u8; ENVELOPE_BYTES]) -> Result<(Self, usize), DecodeError> {
         let payload_bytes = frame_length(envelope)?.unwrap_or(ENVELOPE_BYTES) - ENVELOPE_BYTES;
         let mut emptied = *envelope;
@@ -145,12 +89,12 @@ impl Frame {
         Ok((Self::from_bytes(&emptied)?, payload_bytes))
     }
 
-    /// The frame as it goes on the wire and into a recording.
+    /// The wire frame as it goes on the wire and into a recording.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// Gives the frame its place in a log. Only the agent does this.
+    /// Returns the wire frame its place in a log. Only the agent does this.
     #[must_use]
     pub fn stamped(mut self, log: Log, source: u32, position: Position) -> Self {
         let in_log = if log == Log::Activity { IN_ACTIVITY_LOG } else { 0 };
@@ -163,7 +107,8 @@ impl Frame {
         self
     }
 
-    /// Marks a stamped frame as a close-up. Only the black box does this.
+    /// Marks a stamped wire frame as a detail frame, which repeats single kernels of a digest. Only the black box does
+    /// this.
     #[must_use]
     pub fn into_close_up(mut self) -> Self {
         let flags = self.flags() | CLOSE_UP;
@@ -171,7 +116,8 @@ impl Frame {
         self
     }
 
-    /// Whether the GPU's work in it is in an earlier [`Digest`](crate::Digest) too, and must not be counted twice.
+    /// Whether this is a detail frame: the GPU's work in it is in an earlier [`Digest`](crate::Digest) too, and must
+    /// not be counted twice.
     pub fn is_close_up(&self) -> bool {
         self.flags() & CLOSE_UP != 0
     }
@@ -191,7 +137,7 @@ impl Frame {
         if self.flags() & IN_ACTIVITY_LOG == 0 { Log::Readings } else { Log::Activity }
     }
 
-    /// Who made it: 0 is the agent, and a [`Source`](crate::Source) frame describes each of the others.
+    /// Who made it: 0 is the agent, and a [`Source`](crate::Source) wire frame describes each of the others.
     pub fn source(&self) -> u32 {
         u32::from_le_bytes(self.field(8))
     }
@@ -215,13 +161,13 @@ impl Frame {
         &self.0[ENVELOPE_BYTES..]
     }
 
-    /// Both constructors make sure that the envelope is whole.
+    /// Reads one field of the envelope. Both constructors make sure that the envelope is whole.
     fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
         std::array::from_fn(|index| self.0[offset + index])
     }
 }
 
-/// The length of the frame that `bytes` start with, once they are enough to tell.
+/// The length of the wire frame that `bytes` start with, once they are enough to tell.
 pub(crate) fn frame_length(bytes: &[u8]) -> Result<Option<usize>, DecodeError> {
     let Some(length) = bytes.first_chunk() else { return Ok(None) };
     let payload_bytes = u32::from_le_bytes(*length) as usize;
@@ -231,7 +177,7 @@ pub(crate) fn frame_length(bytes: &[u8]) -> Result<Option<usize>, DecodeError> {
     Ok(Some(ENVELOPE_BYTES + payload_bytes))
 }
 
-/// Cuts a byte stream into frames. After each [`push`](Self::push), call [`pop`](Self::pop) until it gives `None`.
+/// Cuts a byte stream into wire frames. After each [`push`](Self::push), call [`pop`](Self::pop) until it gives `None`.
 #[derive(Debug, Default)]
 pub struct FrameSplitter {
     buffer: Vec<u8>,
@@ -246,7 +192,7 @@ impl FrameSplitter {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// The next whole frame. After an error the stream cannot be followed any further.
+    /// The next whole wire frame. After an error the stream cannot be followed any further.
     pub fn pop(&mut self) -> Result<Option<Frame>, DecodeError> {
         let rest = &self.buffer[self.consumed_bytes..];
         let Some(bytes) = frame_length(rest)?.and_then(|length| rest.get(..length)) else {

@@ -29,7 +29,7 @@ pub const MEMORY_CUDA_USED: &str = "memory.cuda_used";
 pub const MEMORY_GPU_HEADROOM: &str = "memory.gpu_headroom";
 /// The size of the area for contiguous allocations.
 pub const MEMORY_CMA_TOTAL: &str = "memory.cma_total";
-/// Its free part, which ordinary GPU allocations cannot use.
+/// The free part of that area, which ordinary GPU allocations cannot use.
 pub const MEMORY_CMA_FREE: &str = "memory.cma_free";
 /// The size of the largest free block of pages: `lfb` in tegrastats.
 pub const MEMORY_LARGEST_FREE_BLOCK: &str = "memory.largest_free_block";
@@ -49,7 +49,7 @@ pub const GPU_LOAD: &str = "gpu.load";
 pub const GPU_CLOCK: &str = "gpu.clock";
 /// Memory that the GPU's driver holds for processes. On a Jetson it is part of RAM.
 pub const GPU_MEMORY: &str = "gpu.memory";
-/// How many processes hold some of it. A gap means that no process's GPU memory is known.
+/// How many processes hold GPU memory. A gap means that no process's GPU memory is known.
 pub const GPU_HOLDERS: &str = "gpu.holders";
 /// How the name of each hardware counter begins. As a reading, it is the mean of a second's samples.
 pub const COUNTER_PREFIX: &str = "counter.";
@@ -57,7 +57,7 @@ pub const COUNTER_PREFIX: &str = "counter.";
 pub const COUNTERS_RATE: &str = "counters.rate";
 /// How busy the memory controller is at its present clock.
 pub const EMC_LOAD: &str = "emc.load";
-/// An estimate of that, on boards whose counter has no documented unit.
+/// An estimate of the memory controller's load, on boards whose counter has no documented unit.
 pub const EMC_LOAD_ESTIMATE: &str = "emc.load_estimate";
 /// The memory controller's clock.
 pub const EMC_CLOCK: &str = "emc.clock";
@@ -65,11 +65,12 @@ pub const EMC_CLOCK: &str = "emc.clock";
 pub const CPU_LOAD: &str = "cpu.load";
 /// How many cores are online.
 pub const CPU_ONLINE: &str = "cpu.online";
-/// What the module draws, with no rail counted twice. On Thor it includes the carrier board. On a PC it is the first GPU alone.
+/// What the module draws, with no rail counted twice. On Thor it includes the carrier board. On a PC it is the first
+/// GPU alone.
 pub const POWER_TOTAL: &str = "power.total";
 /// How many cooling devices hold a clock down or signal throttling.
 pub const THROTTLE_ACTIVE: &str = "throttle.active";
-/// How many of them engaged or tightened since the last reading.
+/// How many cooling devices engaged or tightened since the last reading.
 pub const THROTTLE_COUNT: &str = "throttle.count";
 /// Over-current events of all kinds since the last reading.
 pub const OVER_CURRENT_COUNT: &str = "over_current.count";
@@ -83,7 +84,7 @@ pub const DISK_READ: &str = "disk.read";
 pub const DISK_WRITE: &str = "disk.write";
 /// Traffic into all network interfaces but the virtual ones.
 pub const NETWORK_RECEIVE: &str = "network.receive";
-/// Traffic out of them.
+/// Traffic out of all network interfaces but the virtual ones.
 pub const NETWORK_SEND: &str = "network.send";
 /// How many user processes there are.
 pub const PROCESS_COUNT: &str = "process.count";
@@ -104,7 +105,7 @@ pub const ESTIMATES: &[&str] = &[MEMORY_CUDA_USED, MEMORY_GPU_HEADROOM, EMC_LOAD
 pub enum Band {
     /// Buffers that the GPU's driver has handed out.
     Gpu,
-    /// Freed pages that it keeps for reuse.
+    /// Freed pages that the GPU's driver keeps for reuse.
     GpuPool,
     /// Anonymous memory.
     Programs,
@@ -114,7 +115,7 @@ pub enum Band {
     Cache,
     /// The RAM that compressed swap takes.
     Zram,
-    /// The kernel's own.
+    /// The kernel's own memory.
     Kernel,
     /// Free pages.
     Free,
@@ -123,7 +124,7 @@ pub enum Band {
 }
 
 impl Band {
-    /// In the order of their discriminants.
+    /// All bands, in the order of their discriminants.
     pub const ALL: [Self; 9] = [
         Self::Gpu,
         Self::GpuPool,
@@ -136,7 +137,7 @@ impl Band {
         Self::Unexplained,
     ];
 
-    /// Such as `memory.ledger.gpu_pool`.
+    /// The name of the band's metric, such as `memory.ledger.gpu_pool`.
     pub const fn metric_name(self) -> &'static str {
         match self {
             Self::Gpu => "memory.ledger.gpu",
@@ -190,9 +191,9 @@ pub fn throttle_point(zone: &str) -> String {
 /// What a series of readings measures. Readings travel as the whole numbers that the sensor gave, so they are exact.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, bincode::Encode, bincode::Decode)]
 pub struct Metric {
-    /// Such as `gpu.load`.
+    /// The metric's name, such as `gpu.load`.
     pub name: String,
-    /// Such as `percent`.
+    /// The metric's unit, such as `percent`.
     pub unit: String,
     multiplier: u32,
     divisor: u32,

@@ -1,16 +1,17 @@
-//! Payloads to bytes and back: the only module that calls bincode, and the only one that compresses frames.
+//! Payloads to bytes and back: the only module that calls bincode, and the only one that compresses wire frames.
 //!
-//! bincode is unmaintained (RUSTSEC-2025-0141, informational). Its encoding is fixed by the golden frames.
+//! bincode is unmaintained (RUSTSEC-2025-0141, informational). Its encoding is fixed by the golden wire frames.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 
 use bincode::config::Config;
 
-use crate::frame::{COMPRESSED, STARTS_SEGMENT};
-use crate::{Frame, Kind, MAX_PAYLOAD_BYTES};
+use crate::frame::{COMPRESSED, Frame, Kind, STARTS_SEGMENT};
+use crate::limits::MAX_PAYLOAD_BYTES;
+use crate::{DecodeError, EncodeError};
 
-/// Smaller payloads stay plain: they gain little alone, and a recording compresses its frames together.
+/// Smaller payloads stay plain: they gain little alone, and a recording compresses its wire frames together.
 const COMPRESS_FROM_BYTES: usize = 256;
 
 /// Higher levels gain under 1% on timing noise, which is most of what a batch holds.
@@ -23,41 +24,17 @@ fn config() -> impl Config {
     bincode::config::standard().with_limit::<DECODED_LIMIT_BYTES>()
 }
 
-/// Why bytes from a peer or a file are no usable frame.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum DecodeError {
-    /// Nothing was allocated for it. The stream cannot be followed past it.
-    #[error("a frame claims {0} bytes, and the limit is {MAX_PAYLOAD_BYTES}")]
-    Oversized(usize),
-    /// The frame is lost, and with it the rest of its segment.
-    #[error("a frame is malformed: {0}")]
-    Malformed(&'static str),
-}
-
-/// Why a value could not become a frame. The encoder starts a new segment with its next frame.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum EncodeError {
-    /// More was pushed than one frame holds.
-    #[error("a payload takes {0} bytes, and the limit is {MAX_PAYLOAD_BYTES}")]
-    Oversized(usize),
-    /// bincode or zstd failed, which takes a lack of memory.
-    #[error("cannot encode a frame: {0}")]
-    Failed(#[from] io::Error),
-}
-
-/// A payload that needs no earlier frame to be understood.
+/// A payload that needs no earlier wire frame to be understood.
 pub trait Payload: bincode::Encode + bincode::Decode<()> {
-    /// The kind of the frames that hold it.
+    /// The kind of the wire frames that hold it.
     const KIND: Kind;
 
-    /// Encodes it as of `time_ns`.
+    /// Encodes the payload as a wire frame with the time `time_ns`.
     fn to_frame(&self, time_ns: u64) -> Result<Frame, EncodeError> {
         encode(Self::KIND, false, time_ns, self, Planes::default())
     }
 
-    /// Decodes a frame of its kind.
+    /// Decodes a wire frame of its kind.
     fn from_frame(frame: &Frame) -> Result<Self, DecodeError> {
         if frame.kind() != Self::KIND {
             return Err(DecodeError::Malformed("it is of another kind than expected"));
@@ -66,7 +43,7 @@ pub trait Payload: bincode::Encode + bincode::Decode<()> {
     }
 }
 
-/// Equal runs of bytes that end a payload, each with statistics of its own.
+/// The byte planes at the end of a payload: runs of equal length, each with its own distribution of values.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Planes {
     pub(crate) count: usize,
@@ -132,9 +109,4 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>, DecodeError> {
         return Err(DecodeError::Oversized(plain_bytes));
     }
     zstd::bulk::decompress(compressed, plain_bytes).map_err(|_| BROKEN)
-}
-
-/// Refuses a frame unless `holds`.
-pub(crate) fn ensure(holds: bool, fault: &'static str) -> Result<(), DecodeError> {
-    if holds { Ok(()) } else { Err(DecodeError::Malformed(fault)) }
 }

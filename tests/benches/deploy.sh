@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # How long `tegralens deploy` takes over loopback, beside scp of the same file and one command over ssh.
 # Needs deploy/package.sh's files, and what machine.sh needs.
-# shellcheck source=tests/machine.sh
-source "$(dirname "$0")/../machine.sh"
+# shellcheck source=tests/system/lib/machine.sh
+source "$(dirname "$0")/../system/lib/machine.sh"
 tar -xzf "$repository"/dist/tegralens-[0-9]*.tar.gz --strip-components=1
 deploy() { ./tegralens deploy -F ssh_config easy@board "$@"; }
 by_hand() { scp -F ssh_config "tegralens-agent-$(uname -m)" easy@board:agent && ssh -F ssh_config easy@board sudo ./agent --version; }

@@ -19,9 +19,10 @@ from pathlib import Path
 
 from rig import (
     FLOOR,
-    HERE,
     MIB,
     MODES,
+    PROGRAMS,
+    REPOSITORY,
     WORK,
     WORKLOAD,
     Json,
@@ -35,7 +36,7 @@ from rig import (
     output_of,
 )
 
-TURNS = (sys.executable, HERE / "turns.py")
+TURNS = (sys.executable, PROGRAMS / "turns.py")
 LIBRARY = WORK / "libworkload.so"
 
 # The plain command, the one under torch.profiler, the unit, and how many rounds a set has.
@@ -186,7 +187,7 @@ def sizes() -> None:
     with Rig(arguments.binaries) as rig:
         rig.serve()
         take, stop = rig.watch(), rig.record()
-        output_of(sys.executable, HERE / "resnet50.py", "plain", env=rig.variables("--trace", "kernels"))
+        output_of(sys.executable, PROGRAMS / "resnet50.py", "plain", env=rig.variables("--trace", "kernels"))
         wire_bytes, report = take()["wire_bytes"], stop()
     kernels = sum(counts(report).values())
     print(
@@ -218,8 +219,8 @@ def main() -> None:
 if __name__ == "__main__":
     parts = [*WORKLOADS, "targets", "soak", "delays", "sizes"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
-    parser.add_argument("output", type=Path, nargs="?", default=HERE / "../../target/gpu")
+    parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
+    parser.add_argument("output", type=Path, nargs="?", default=REPOSITORY / "target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
     parser.add_argument("--seconds", type=float, default=300, help="how long `targets` starts sets of a workload")
     parser.add_argument("--sets", type=int, default=5, help="for the table of all modes")

@@ -11,7 +11,7 @@ import statistics
 import time
 from pathlib import Path
 
-from rig import CUDA, HERE, MIB, Loads, Rig, build_with_cupti, children, cpu_s, machine, output_of
+from rig import CUDA, MIB, REPOSITORY, Loads, Rig, build_with_cupti, children, cpu_s, machine, output_of
 
 LOADS = {
     "resnet1": "ResNet-50, batch 1",
@@ -74,7 +74,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
+    parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
     parser.add_argument("--rounds", type=int, default=24)
     arguments = parser.parse_args()
     main()

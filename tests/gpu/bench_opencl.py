@@ -11,7 +11,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from rig import HERE, WORK, Rig, build_opencl_program, counts
+from rig import REPOSITORY, WORK, Rig, build_opencl_program, counts
 
 SETS, ROUNDS, KERNEL_US = 5, 30, 100
 PROGRAM = WORK / "opencl"
@@ -55,7 +55,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
+    parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
     parser.add_argument("--platform", default="Portable", help="a word of its name")
     arguments = parser.parse_args()
     main()

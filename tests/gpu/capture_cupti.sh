@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints tests/fixtures/cupti-records.tsv anew. Needs a GPU and nvcc.
+# Prints tests/data/fixtures/cupti-records.tsv anew. Needs a GPU and nvcc.
 # Usage: capture_cupti.sh LIBCUPTI...
 set -euo pipefail
 here=$(dirname "$0")

@@ -4,7 +4,7 @@ Needs nvcc, ncu, PyTorch with torchvision, JAX, Python's nvtx, PoCL, ocl-icd wit
 `cargo build --release --workspace`. Each --cupti adds a libcupti to try, and each --soak one to soak in every mode:
 `pip install --target DIR nvidia-cuda-cupti==13.0.48` gets JetPack 7.0's, and 13.2.75 is JetPack 7.2's.
 --llama names llama_chat.cpp, built against a llama.cpp with -DGGML_CUDA=ON. It needs Python's gguf too.
-The recordings of some checks are left in OUTPUT; tests/fixtures has copies.
+The recordings of some checks are left in OUTPUT; tests/data/fixtures has copies.
 """
 
 import argparse
@@ -25,9 +25,10 @@ import answers
 import counters
 import harm
 from rig import (
-    HERE,
     MIB,
     MODES,
+    PROGRAMS,
+    REPOSITORY,
     RESNET,
     WORKLOAD,
     Claims,
@@ -120,7 +121,7 @@ def container_without_cupti(rig: Rig) -> Claims:
 
 def jax_autotuning(rig: Rig) -> Claims:
     rig.hide_machine()
-    _, report = rig.run("", sys.executable, HERE / "autotune.py")
+    _, report = rig.run("", sys.executable, PROGRAMS / "autotune.py")
     rig.keep("jax")
     tuning = {row["short_name"]: row["count"] for row in report["kernels"] if row["class"] == "tuning"}
     yield f"tuning kernels: {tuning}", any("edzone" in name for name in tuning) and "DelayKernel" in tuning
@@ -322,8 +323,8 @@ def main() -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binaries", type=Path, nargs="?", default=HERE / "../../target/release")
-    parser.add_argument("output", type=Path, nargs="?", default=HERE / "../../target/gpu")
+    parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
+    parser.add_argument("output", type=Path, nargs="?", default=REPOSITORY / "target/gpu")
     parser.add_argument("--cupti", type=Path, nargs="*", default=[])
     parser.add_argument("--soak", type=Path, nargs="*", default=[])
     parser.add_argument("--soak-seconds", type=int, default=30)

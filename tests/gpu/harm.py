@@ -9,9 +9,9 @@ from pathlib import Path
 from answers import findings
 from rig import (
     FLOOR,
-    HERE,
     MIB,
     MODES,
+    PROGRAMS,
     RESNET,
     WORKLOAD,
     Claims,
@@ -24,7 +24,7 @@ from rig import (
     wait_until,
 )
 
-PROGRAM = (sys.executable, HERE / "programs.py")
+PROGRAM = (sys.executable, PROGRAMS / "programs.py")
 
 
 def profiler_got_all(said: Json) -> tuple[str, bool]:
@@ -93,7 +93,7 @@ def pytorch_through_the_agent(rig: Rig) -> Claims:
 
 
 def llama_cpp_through_the_agent(program: Path, rig: Rig) -> Claims:
-    output_of(sys.executable, HERE / "llama_model.py", model := rig.path / "model.gguf")
+    output_of(sys.executable, PROGRAMS / "llama_model.py", model := rig.path / "model.gguf")
     said, report, claim = through_the_agent(rig, program, model, "40:200", "300:100")
     yield claim
     tokens = sum(request["tokens"] for request in said["requests"])
@@ -115,7 +115,7 @@ def failed_allocation_knows_what_was_held(rig: Rig) -> Claims:
 
 def unseen_work_is_named(rig: Rig) -> Claims:
     program = rig.path / "children"
-    output_of("nvcc", "-arch=native", "-rdc=true", "-o", program, HERE / "children.cu", "-lcudadevrt")
+    output_of("nvcc", "-arch=native", "-rdc=true", "-o", program, PROGRAMS / "children.cu", "-lcudadevrt")
     notes = rig.run("", program)[1]["programs"][0]["notes"]
     yield f"{notes}", len(notes) == 1 and "dynamic parallelism" in notes[0]
 

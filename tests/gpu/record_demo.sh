@@ -2,8 +2,8 @@
 # Records what `tegralens demo` replays; copy the result to gui/assets/demo.mcap. Needs what check.py needs.
 # Usage: record_demo.sh [BINARIES [OUTPUT]]
 here=$(dirname "$0")
-# shellcheck source=tests/common.sh
-source "$here/../common.sh" "${1:-$here/../../target/release}"
+# shellcheck source=tests/system/lib/common.sh
+source "$here/../system/lib/common.sh" "${1:-$here/../../target/release}"
 out=${2:-$repository/target/gpu}
 mkdir -p "$out"
 
@@ -16,7 +16,7 @@ agent+=(--root "$work/root")
 start_agent
 
 mapfile -t variables < <("${agent[@]}" env --trace kernels --nvtx)
-(cd "$here" && exec env "${variables[@]}" python3 resnet50.py demo >"$work/ready") &
+(cd "$here/workloads" && exec env "${variables[@]}" python3 resnet50.py demo >"$work/ready") &
 workload=$!
 mkdir "$work/root/proc/$workload"
 ln -s "/proc/$workload"/{stat,status,cmdline} "$work/root/proc/$workload"

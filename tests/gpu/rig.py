@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-HERE = Path(__file__).resolve().parent
+REPOSITORY = Path(__file__).resolve().parents[2]
+PROGRAMS = REPOSITORY / "tests/gpu/workloads"
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 WORK = Path(tempfile.mkdtemp())
 WORKLOAD, FLOOR = WORK / "workload", WORK / "floor.so"
@@ -22,7 +23,7 @@ MIB = 1 << 20
 Json = dict[str, Any]
 Word = str | int | Path
 Claims = Iterator[tuple[str, object]]
-RESNET = (sys.executable, HERE / "resnet50.py")
+RESNET = (sys.executable, PROGRAMS / "resnet50.py")
 
 atexit.register(shutil.rmtree, WORK)
 
@@ -40,12 +41,12 @@ def output_of(*command: Word, env: dict[str, str] | None = None) -> str:
 
 
 def build_workload(output: Path, *flags: str) -> None:
-    output_of("nvcc", "-O2", "-arch=native", *flags, "-o", output, HERE / "workload.cu", "-lcuda")
+    output_of("nvcc", "-O2", "-arch=native", *flags, "-o", output, PROGRAMS / "workload.cu", "-lcuda")
 
 
 def build_with_cupti(output: Path, source: str, *flags: str) -> None:
     cupti = [f"-I{CUDA}/include", f"-L{CUDA}/lib64", f"-Wl,-rpath,{CUDA}/lib64", "-lcupti"]
-    output_of("cc", "-O2", "-o", output, HERE / source, *cupti, *flags)
+    output_of("cc", "-O2", "-o", output, PROGRAMS / source, *cupti, *flags)
 
 
 def build_floor() -> None:
@@ -56,7 +57,7 @@ def build_opencl_program(output: Path) -> None:
     """With the system's loader, since CUDA's has no layers."""
     directory = f"/usr/lib/{output_of('cc', '-print-multiarch').strip()}"
     loader = (f"{directory}/libOpenCL.so.1", f"-Wl,--disable-new-dtags,-rpath,{directory}")
-    output_of("cc", "-O2", "-pthread", "-o", output, HERE / "../opencl/program.c", *loader)
+    output_of("cc", "-O2", "-pthread", "-o", output, REPOSITORY / "tests/system/programs/opencl/program.c", *loader)
 
 
 def children(pid: int) -> list[int]:
@@ -202,7 +203,7 @@ class Loads:
     """A running loads.py."""
 
     def __init__(self, rig: Rig, env: dict[str, str]) -> None:
-        self.process = rig.start(sys.executable, HERE / "loads.py", env=env)
+        self.process = rig.start(sys.executable, PROGRAMS / "loads.py", env=env)
 
     def run(self, name: str, seconds: float) -> float:
         """Gives the median milliseconds of one."""

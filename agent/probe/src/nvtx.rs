@@ -8,8 +8,9 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
 use std::sync::Arc;
 
-use crate::ranges::{self, MAX_NAME_BYTES};
-use crate::{guarded, worker};
+use crate::base::guard::guarded;
+use crate::base::{environment, worker_thread};
+use crate::collect::ranges::{self, MAX_NAME_BYTES};
 
 /// `NVTX_NO_PUSH_POP_TRACKING`, which is also what a program gets untraced.
 const NO_DEPTH: c_int = -2;
@@ -77,7 +78,8 @@ impl Message for *const u32 {
 
 impl Message for *const Attributes {
     unsafe fn name(self) -> Option<Arc<str>> {
-        // SAFETY: no field is read that lies past the size that the program gave, and the type says what the message is.
+        // SAFETY: no field is read that lies past the size that the program gave, and the type says what the message
+        // is.
         unsafe {
             (!self.is_null() && usize::from((*self).size_bytes) >= size_of::<Attributes>()).then_some(())?;
             match ((*self).message_type, (*self).message) {
@@ -90,6 +92,7 @@ impl Message for *const Attributes {
     }
 }
 
+/// Puts off reading a name, since most are not needed while ranges are not recorded.
 fn later(message: impl Message) -> impl FnOnce() -> Option<Arc<str>> {
     // SAFETY: only the handlers call this, with what the program passed, and use it before they return.
     move || unsafe { message.name() }
@@ -181,7 +184,8 @@ unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C" fn
         (13, create_domain::<W> as _),
     ];
     guarded(|| {
-        if !worker::has_started() && worker::first_tracing().is_ok_and(|tracing| tracing.sees_ranges()) {
+        let asked = || environment::first_tracing(tegralens_protocol::TraceMode::Memory);
+        if !worker_thread::has_started() && asked().is_ok_and(|tracing| tracing.sees_ranges()) {
             ranges::expect_recording();
         }
         // SAFETY: the layouts and the ids are those of NVTX's headers, and no id is used past the table's length.

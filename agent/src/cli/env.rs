@@ -5,14 +5,17 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tegralens_protocol::text::printable;
-use tegralens_protocol::{TraceMode, probe_socket};
+use tegralens_common::cupti_discovery::FALLBACK_VARIABLE;
+use tegralens_common::probe_socket;
+use tegralens_common::text::printable;
+use tegralens_protocol::TraceMode;
 
 use super::variables::{self, Extras, Variables};
-use super::{probe_file, say};
-use crate::discovery::FALLBACK_VARIABLE;
-use crate::places::{self, Places};
-use crate::preflight::Preflight;
+use crate::host::directories::{self, Directories};
+use crate::host::tracing_support::TracingSupport;
+
+use super::messages::notify;
+use super::probe_file;
 
 /// Where a container gets the probe and the host's libcupti: apart from anything that an image has.
 const MOUNTS: &str = "/opt/tegralens";
@@ -38,12 +41,12 @@ fn parse_service(text: &str) -> Result<String, &'static str> {
 }
 
 impl Env {
-    pub(super) fn text(&self, places: &Places, root: &Path) -> anyhow::Result<String> {
+    pub(super) fn text(&self, directories: &Directories, root: &Path) -> anyhow::Result<String> {
         if !self.docker && self.compose.is_none() {
-            let variables = plain_variables(&variables::for_probe(places, root, self.trace, &self.extras)?)?;
+            let variables = plain_variables(&variables::for_probe(directories, root, self.trace, &self.extras)?)?;
             return Ok(variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect());
         }
-        let (mounts, variables) = self.for_container(places, root)?;
+        let (mounts, variables) = self.for_container(directories, root)?;
         let variables = plain_variables(&variables)?;
         let Some(services) = &self.compose else {
             let mounts = mounts.iter().map(|mount| format!("-v {mount}"));
@@ -62,32 +65,35 @@ impl Env {
     }
 
     /// The probe and the socket are mounted by their directories, since an upgrade and a restart replace the files.
-    fn for_container(&self, places: &Places, root: &Path) -> anyhow::Result<(Vec<String>, Variables)> {
-        let (probe, inner) = (probe_file::provide(places)?, Path::new(MOUNTS).join("probe"));
+    fn for_container(&self, directories: &Directories, root: &Path) -> anyhow::Result<(Vec<String>, Variables)> {
+        let (probe, inner) = (probe_file::provide(directories)?, Path::new(MOUNTS).join("probe"));
         let mut variables = variables::that_load(&inner.join(probe_file::FILE_NAME), self.trace, &self.extras);
-        let sockets = places.runtime_in_use();
-        // Docker would make it root's. Where this user may not make it, that is right.
-        drop(places::create_directory(&sockets));
+        let sockets = directories.runtime_in_use();
+        // Docker would create the directory as root's. Where this user may not create it, that is right.
+        drop(directories::create_directory(&sockets));
         let mut mounts = vec![
             mount(probe.parent().unwrap_or(&probe), &inner)?,
             mount(&sockets, probe_socket::SYSTEM_DIRECTORY.as_ref())?,
         ];
 
-        match Preflight::check(root).library.and_then(|path| path.canonicalize().map_err(|error| error.to_string())) {
+        match TracingSupport::check(root)
+            .library
+            .and_then(|path| path.canonicalize().map_err(|error| error.to_string()))
+        {
             Ok(library) => {
                 let inner = PathBuf::from(MOUNTS).join("libcupti.so");
                 mounts.push(mount(&library, &inner)?);
                 variables.push((FALLBACK_VARIABLE, inner.into()));
             }
             Err(problem) => {
-                say(&format!("{}. Until then, only an image that has its own is traced.", printable(&problem)));
+                notify(&format!("{}. Until then, only an image that has its own is traced.", printable(&problem)));
             }
         }
         Ok((mounts, variables))
     }
 }
 
-/// Read-only, which keeps nobody from connecting to a socket.
+/// A mount for Docker. It is read-only, which keeps nobody from connecting to a socket.
 fn mount(outer: &Path, inner: &Path) -> anyhow::Result<String> {
     Ok(format!("{}:{}:ro", plain(std::path::absolute(outer)?.as_os_str(), "/._-+@")?, inner.display()))
 }

@@ -1,15 +1,15 @@
 //! The board's command line.
 
-mod child;
+mod capture;
 mod counters;
-mod descendants;
+mod doctor;
 mod env;
 mod install;
+mod messages;
 mod probe_file;
-mod run;
+pub mod run;
 mod serve;
 mod settings;
-mod sudo;
 mod trace;
 mod variables;
 
@@ -19,15 +19,15 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::{CommandFactory, Parser, Subcommand};
-use tegralens_protocol::print_message;
-use tegralens_protocol::text::{printable, printable_json};
+use tegralens_common::text::printable_json;
 
+use self::messages::complain;
 use self::settings::BadSetting;
-use crate::doctor::Diagnosis;
-use crate::places::Places;
-use crate::preflight::Preflight;
-use crate::status::Status;
-use crate::{capture, control};
+use crate::cli::doctor::Diagnosis;
+use crate::host::directories::Directories;
+use crate::host::tracing_support::TracingSupport;
+use crate::serve::control;
+use crate::serve::status::Status;
 
 const WRONG_USAGE: u8 = 2;
 
@@ -85,13 +85,14 @@ enum Command {
     Uninstall(install::Uninstall),
 }
 
-/// Its definition, from which the manual and the completions are made.
+/// The command line's definition, from which the manual and the completions are made.
 pub fn command() -> clap::Command {
     Arguments::command()
 }
 
 /// Does what the command line says.
 pub fn run() -> ExitCode {
+    tegralens_common::logging::init();
     execute(Arguments::parse()).unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
             complain(&error);
@@ -100,27 +101,19 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn say(message: &str) {
-    print_message!("tegralens-agent: {message}");
-}
-
-fn complain(error: &anyhow::Error) {
-    say(&printable(&format!("{error:#}")));
-}
-
 fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<ExitCode> {
-    let places = Places { state_directory: state_dir.map(std::path::absolute).transpose()? };
+    let directories = Directories { state_directory: state_dir.map(std::path::absolute).transpose()? };
     let has_own_root = root.is_some();
     let root = root.unwrap_or_else(|| "/".into());
     ensure!(root.is_dir(), "--root {} is not a directory. Name one that holds proc and sys", root.display());
 
     let mut stdout = std::io::stdout();
     match command {
-        Command::Serve(serve) => serve.execute(places, root, &mut stdout)?,
-        Command::Ticket { rotate } => writeln!(stdout, "{}", control::ticket(&places, rotate)?)?,
+        Command::Serve(serve) => serve.execute(directories, root, &mut stdout)?,
+        Command::Ticket { rotate } => writeln!(stdout, "{}", control::ticket(&directories, rotate)?)?,
         Command::Status { json } => {
             // The running agent may be reading another root.
-            let from_agent = (!has_own_root).then(|| control::status(&places).ok()).flatten();
+            let from_agent = (!has_own_root).then(|| control::status(&directories).ok()).flatten();
             let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
             if json {
                 writeln!(stdout, "{}", printable_json(&serde_json::to_string_pretty(&status)?))?;
@@ -130,20 +123,20 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
         }
         Command::Doctor => {
             // What counts is what the service can read from within its sandbox.
-            let ask = || control::await_readings(&places).and_then(|()| control::status(&places)).ok();
+            let ask = || control::await_readings(&directories).and_then(|()| control::status(&directories)).ok();
             let from_agent = (!has_own_root).then(ask).flatten();
             let is_agents = from_agent.is_some();
             let status = from_agent.map_or_else(|| Status::sample(&root), Ok)?;
-            write!(stdout, "{}", Diagnosis::of(&status, is_agents, &Preflight::check(&root)))?;
+            write!(stdout, "{}", Diagnosis::of(&status, is_agents, &TracingSupport::check(&root)))?;
         }
-        Command::CaptureBoard { file } if file.as_os_str() == "-" => print_message!("{}", capture::print(&root)?),
+        Command::CaptureBoard { file } if file.as_os_str() == "-" => log::info!("{}", capture::print(&root)?),
         Command::CaptureBoard { file } => writeln!(stdout, "{}", capture::write(&root, &file)?)?,
-        Command::Run(run) => return run.execute(&places, &root).map(child::exit_like),
-        Command::Env(env) => write!(stdout, "{}", env.text(&places, &root)?)?,
-        Command::Trace(trace) => trace.execute(&places, &mut stdout)?,
+        Command::Run(run) => return run.execute(&directories, &root).map(run::exit_like),
+        Command::Env(env) => write!(stdout, "{}", env.text(&directories, &root)?)?,
+        Command::Trace(trace) => trace.execute(&directories, &mut stdout)?,
         Command::Passes(passes) => passes.execute(&root, &mut stdout)?,
-        Command::SampleCounters(sample) => return sample.execute(&places, &root),
-        Command::Install(_) | Command::Uninstall(_) if has_own_root || places.chosen_runtime().is_some() => {
+        Command::SampleCounters(sample) => return sample.execute(&directories, &root),
+        Command::Install(_) | Command::Uninstall(_) if has_own_root || directories.chosen_runtime().is_some() => {
             anyhow::bail!("the service has its own places. Leave out --root, --state-dir and TEGRALENS_RUNTIME_DIR")
         }
         Command::Install(install) => install.execute()?,

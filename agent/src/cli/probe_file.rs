@@ -8,9 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
 
-use crate::places::{self, Places, SYSTEM_PROBE};
+use crate::host::directories::{self, Directories, SYSTEM_PROBE};
 
+#[cfg(feature = "probe")]
 static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.gz"));
+
+/// Nothing reads this: the agent's own binary, which alone runs these commands, requires the feature.
+#[cfg(not(feature = "probe"))]
+static PACKED: &[u8] = &[];
 
 pub(super) const FILE_NAME: &str = "libtegralens_probe.so";
 
@@ -25,18 +30,19 @@ pub(super) fn is_probe(path: &Path) -> bool {
 }
 
 /// The path of this release's probe. Root's copy is preferred, since each upgrade replaces that.
-pub(super) fn provide(places: &Places) -> anyhow::Result<PathBuf> {
+pub(super) fn provide(directories: &Directories) -> anyhow::Result<PathBuf> {
     let roots = Path::new(SYSTEM_PROBE).join(FILE_NAME);
-    let is_usable = places.state_directory.is_none() && !rustix::process::geteuid().is_root() && is_current(&roots, 0);
-    if is_usable { Ok(roots) } else { install(&places.probe()?) }
+    let is_usable =
+        directories.state_directory.is_none() && !rustix::process::geteuid().is_root() && is_current(&roots, 0);
+    if is_usable { Ok(roots) } else { install(&directories.probe()?) }
 }
 
 /// Makes sure that `directory` has this release's probe, and gives its path.
 pub(super) fn install(directory: &Path) -> anyhow::Result<PathBuf> {
     let unusable =
         || format!("cannot put the probe into {}. Name another directory with --state-dir", directory.display());
-    places::create_directory(directory).with_context(unusable)?;
-    // Without links, so that the path that is checked is the path that is loaded.
+    directories::create_directory(directory).with_context(unusable)?;
+    // Links are resolved, so that the path that is checked is the path that is loaded.
     let directory = directory.canonicalize().with_context(unusable)?;
     if rustix::process::geteuid().is_root() {
         refuse_if_others_can_write(&directory)?;
@@ -54,7 +60,7 @@ fn is_current(path: &Path, owner: u32) -> bool {
         && std::fs::read(path).is_ok_and(|found| bytes().is_ok_and(|it| it == found))
 }
 
-/// By rename: writing into a library that a program has mapped would crash it.
+/// Replaces the file by rename, since writing into a library that a program has mapped would crash it.
 fn replace(directory: &Path, path: &Path) -> std::io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(directory)?;
     draft.write_all(&bytes()?)?;
@@ -63,7 +69,7 @@ fn replace(directory: &Path, path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Whoever can replace the probe runs code in root's program.
+/// Refuses a directory that others can write to. Whoever can replace the probe runs code in root's program.
 pub(super) fn refuse_if_others_can_write(directory: &Path) -> anyhow::Result<()> {
     const STICKY: u32 = 0o1000;
 

@@ -6,15 +6,15 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram};
 use std::path::PathBuf;
 
-use nix::sys::signal::Signal;
+use tegralens_common::signals;
 use tegralens_link::DEFAULT_PORT;
-use tegralens_protocol::print_message;
 
+use super::counters;
 use super::settings::{self, ALL_ADDRESSES, Settings};
-use super::{child, counters};
-use crate::counters::supervisor;
-use crate::places::Places;
-use crate::{Agent, BlackBoxOptions, Config, DEFAULT_RATE_HZ};
+use crate::collect::counters::supervisor;
+use crate::host::directories::Directories;
+use crate::serve::agent::{Agent, Config, DEFAULT_RATE_HZ};
+use crate::serve::black_box::BlackBoxOptions;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("sized").multiple(true), group = clap::ArgGroup::new("counted").multiple(true))]
@@ -30,19 +30,21 @@ pub(super) struct Serve {
 }
 
 impl Serve {
-    pub(super) fn execute(self, places: Places, root: PathBuf, stdout: &mut Stdout) -> anyhow::Result<()> {
+    pub(super) fn execute(self, directories: Directories, root: PathBuf, stdout: &mut Stdout) -> anyhow::Result<()> {
         let from_file = self.config.map(|path| anyhow::Ok(Settings::parse(&settings::read_text(&path)?, &path)?));
-        // A service must go on whatever its file asks for, so there the sampler refuses.
+        // A service must start whatever its file asks for, so only counters from a flag are refused here. The sampler
+        // refuses the others.
         if let Some(wanted) = self.settings.counters.as_ref().filter(|wanted| !wanted.is_default()) {
             counters::refuse_several_passes(&root, wanted)?;
         }
         let settings = self.settings.or(from_file.transpose()?.unwrap_or_default());
         let (rate_hz, keeps_all_kernels) = (settings.rate.unwrap_or(DEFAULT_RATE_HZ), settings.black_box_all_kernels);
         let sampler = settings.counters.as_ref().filter(|_| !self.sampler_is_a_unit);
-        let sampler = sampler.map(|wanted| counters::sampler_command(&places, &root, wanted, settings.counter_rate));
+        let sampler =
+            sampler.map(|wanted| counters::sampler_command(&directories, &root, wanted, settings.counter_rate));
         let agent = Agent::start(&Config {
             root,
-            places,
+            directories,
             listen: settings.listen.unwrap_or(SocketAddr::new(ALL_ADDRESSES, DEFAULT_PORT)),
             rate_hz,
             keeps_identity: true,
@@ -52,13 +54,14 @@ impl Serve {
             takes_counters: settings.counters.is_some(),
             shows_arguments: settings.arguments,
         })?;
-        sampler.map(supervisor::keep_running).transpose()?;
-        print_message!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
-        agent
-            .metrics_address()
-            .iter()
-            .for_each(|address| print_message!("Prometheus can scrape http://{address}/metrics"));
-        // Anything but a terminal may be a log.
+        if let Some(sampler) = sampler {
+            supervisor::keep_running(sampler)?;
+        }
+        log::info!("Sampling at {rate_hz} Hz and serving on UDP {}.", agent.address());
+        if let Some(address) = agent.metrics_address() {
+            log::info!("Prometheus can scrape http://{address}/metrics");
+        }
+        // The ticket is printed only to a terminal, since anything else may be a log.
         if stdout.is_terminal() {
             let ticket = agent.ticket().reveal();
             writeln!(
@@ -66,17 +69,17 @@ impl Serve {
                 "On your laptop, paste this ticket into the window, or into `tegralens boards add -`:\n\n  {ticket}\n"
             )?;
         } else {
-            print_message!("`tegralens-agent ticket` prints the ticket.");
+            log::info!("`tegralens-agent ticket` prints the ticket.");
         }
-        if let Err(error) = tell_systemd() {
-            print_message!("tegralens-agent: cannot tell systemd that it is ready: {error}");
+        if let Err(error) = notify_systemd() {
+            log::warn!("cannot tell systemd that it is ready: {error}");
         }
-        Ok(agent.serve_until_signal(!child::is_ignored(Signal::SIGHUP))?)
+        Ok(agent.serve_until_signal(!signals::is_ignored(nix::libc::SIGHUP))?)
     }
 }
 
-/// So `systemctl start` returns only once the ticket can be had, and fails if it cannot.
-fn tell_systemd() -> io::Result<()> {
+/// Tells systemd that the agent is ready, so that `systemctl start` returns only once the ticket can be had.
+fn notify_systemd() -> io::Result<()> {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
     let address = match name.as_encoded_bytes().strip_prefix(b"@") {
         Some(name) => net::SocketAddr::from_abstract_name(name),

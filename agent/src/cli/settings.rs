@@ -6,13 +6,13 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::anyhow;
+use tegralens_common::text::cut;
 use tegralens_link::DEFAULT_PORT;
-use tegralens_protocol::text::cut;
 
-use crate::BlackBoxOptions;
-use crate::counters::{MAX_RATE_HZ, Wanted};
+use crate::collect::counters::{CounterSelection, MAX_RATE_HZ};
+use crate::serve::black_box::BlackBoxOptions;
 
-/// IPv4's too.
+/// This address covers IPv4 too.
 pub(super) const ALL_ADDRESSES: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
 const NAMES: &str =
@@ -36,22 +36,24 @@ pub(super) struct Settings {
     /// Let laptops on this network find the board by mDNS. They still need its ticket
     #[arg(long)]
     pub(super) announce: bool,
-    /// Send and keep whole command lines, and not only the program and its script. Secrets are masked, but some will slip through
+    /// Send and keep whole command lines, and not only the program and its script. Secrets are masked, but some will
+    /// slip through
     #[arg(long)]
     pub(super) arguments: bool,
     /// Serve /metrics on this TCP address, to whoever reaches it: IP:PORT, an IP or a port
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub(super) prometheus: Option<SocketAddr>,
     /// Sample the GPU's hardware counters in a process of their own, which needs root on a Jetson: SM activity,
-    /// occupancy, tensor cores and memory, or NVIDIA's metrics with commas between them. `passes` says which go together
+    /// occupancy, tensor cores and memory, or NVIDIA's metrics with commas between them. `passes` says which go
+    /// together
     #[arg(long, value_name = "METRICS", num_args = 0..=1, default_missing_value = "default", value_parser = parse_counters, group = "counted")]
-    pub(super) counters: Option<Wanted>,
+    pub(super) counters: Option<CounterSelection>,
     /// Samples of those a second, from 10 to 1000 [default: 1000]
     #[arg(long, value_name = "HZ", value_parser = parse_counter_rate, requires = "counted")]
     pub(super) counter_rate: Option<u32>,
 }
 
-/// A fault in the file, which like one in a flag is wrong usage.
+/// A fault in the configuration file. It counts as wrong usage, like one in a flag.
 #[derive(Debug)]
 pub(super) struct BadSetting(pub(super) String);
 
@@ -64,7 +66,7 @@ impl fmt::Display for BadSetting {
 impl std::error::Error for BadSetting {}
 
 impl Settings {
-    /// `path` is for messages.
+    /// Parses a configuration file. `path` is used only in messages.
     pub(super) fn parse(text: &str, path: &Path) -> Result<Self, BadSetting> {
         let (mut settings, mut names) = (Self::default(), Vec::new());
         for (number, line) in (1..).zip(text.lines()) {
@@ -96,7 +98,7 @@ impl Settings {
         .map_err(|fix| format!("{name} cannot be `{}`: {fix}", cut(value, 40)))
     }
 
-    /// With those of `other` where it has none.
+    /// Takes the settings of `other` where this has none.
     pub(super) fn or(self, other: Self) -> Self {
         Self {
             listen: self.listen.or(other.listen),
@@ -123,7 +125,7 @@ pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The name and the value, unless the line is empty.
+/// Splits a line into its name and its value. An empty line gives `None`.
 fn entry(line: &str) -> Result<Option<(String, &str)>, String> {
     if line.contains('\0') {
         return Err("this is not plain text. Save the file as UTF-8".into());
@@ -152,7 +154,7 @@ impl Change {
         Ok(Self { name, value: value.to_owned() })
     }
 
-    /// In place of the line that has set it, or at the end.
+    /// Applies the change to a file's text, in place of the line that has set the name, or else at the end.
     pub(super) fn apply(&self, text: &str) -> String {
         let is_its = |line: &str| entry(line).is_ok_and(|entry| entry.is_some_and(|(name, _)| name == self.name));
         let (mut lines, new): (Vec<_>, _) = (text.lines().collect(), format!("{} = {}", self.name, self.value));
@@ -174,8 +176,8 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (1.0..=200.0).contains(rate)).ok_or("give a number from 1 to 200")
 }
 
-fn parse_counters(text: &str) -> Result<Wanted, &'static str> {
-    if parse_switch(text) == Ok(true) { Ok(Wanted::default()) } else { Wanted::parse(text) }
+fn parse_counters(text: &str) -> Result<CounterSelection, &'static str> {
+    if parse_switch(text) == Ok(true) { Ok(CounterSelection::default()) } else { CounterSelection::parse(text) }
 }
 
 pub(super) fn parse_counter_rate(text: &str) -> Result<u32, &'static str> {
@@ -210,7 +212,7 @@ mod tests {
         let listen = Some(SocketAddr::new(ALL_ADDRESSES, 7470));
         let expected =
             Settings { listen, rate: Some(10.0), black_box: Some(256 << 20), announce: true, ..Settings::default() };
-        assert_eq!(parse(include_str!("../../../tests/golden/1/agent.conf")).as_ref(), Ok(&expected));
+        assert_eq!(parse(include_str!("../../../tests/data/golden/1/agent.conf")).as_ref(), Ok(&expected));
         assert_eq!(parse(crate::cli::install::DEFAULT_SETTINGS), Ok(Settings { counter_rate: Some(1000), ..expected }));
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use tegralens_protocol::explain::{Switched, trace_verdict};
+use tegralens_common::tracing_text::{Switched, trace_verdict};
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
 
-use crate::control::{self, TracedProgram};
-use crate::places::Places;
+use crate::host::directories::Directories;
+use crate::serve::control::{self, TracedProgram};
 
-/// A dormant probe looks for orders four times a second, and then may have to load CUPTI.
+/// A dormant probe looks for requests four times a second, and then may have to load CUPTI.
 const PATIENCE: Duration = Duration::from_secs(5);
 const SETTLE: Duration = Duration::from_millis(400);
 
@@ -26,18 +26,18 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub(super) fn execute(&self, places: &Places, out: &mut impl std::io::Write) -> anyhow::Result<()> {
-        let order = self.mode.map(|mode| SetTracing { pid: self.pid, tracing: Tracing { mode, nvtx: self.nvtx } });
-        let meant = |order| {
-            let mut programs = control::programs(places, order)?;
+    pub(super) fn execute(&self, directories: &Directories, out: &mut impl std::io::Write) -> anyhow::Result<()> {
+        let request = self.mode.map(|mode| SetTracing { pid: self.pid, tracing: Tracing { mode, nvtx: self.nvtx } });
+        let meant = |request| {
+            let mut programs = control::programs(directories, request)?;
             programs.retain(|program| self.pid.is_none_or(|pid| pid == program.pid));
             anyhow::Ok(programs)
         };
-        let (started, asked) = (Instant::now(), order.map(|order| order.tracing.to_string()));
-        let mut programs = meant(order)?;
+        let (started, asked) = (Instant::now(), request.map(|request| request.tracing.to_string()));
+        let mut programs = meant(request)?;
         let has_switched = |program: &TracedProgram| asked.as_ref().is_none_or(|asked| *asked == program.tracing);
-        // At least once: a probe with a problem tries again.
-        while order.is_some() && !programs.is_empty() && started.elapsed() < PATIENCE {
+        // This waits at least once, since a probe with a problem tries again.
+        while request.is_some() && !programs.is_empty() && started.elapsed() < PATIENCE {
             std::thread::sleep(SETTLE);
             programs = meant(None)?;
             if programs.iter().all(has_switched) {
@@ -50,6 +50,6 @@ impl Trace {
             .iter()
             .map(|it| Switched { has_switched: has_switched(it), has_problem: it.has_problem })
             .collect();
-        Ok(write!(out, "{}", trace_verdict(self.pid, order.is_some(), &states).map_err(anyhow::Error::msg)?)?)
+        Ok(write!(out, "{}", trace_verdict(self.pid, request.is_some(), &states).map_err(anyhow::Error::msg)?)?)
     }
 }

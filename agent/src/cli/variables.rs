@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use tegralens_protocol::{TraceMode, probe_socket};
+use tegralens_common::probe_socket;
+use tegralens_protocol::TraceMode;
 
 use super::probe_file;
-use crate::places::Places;
+use crate::host::directories::Directories;
 
 pub(super) const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub(super) const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
@@ -28,9 +29,15 @@ pub(super) struct Extras {
 pub(super) type Variables = Vec<(&'static str, OsString)>;
 
 /// Installs the probe, and gives the variables for a program on this machine.
-pub(super) fn for_probe(places: &Places, root: &Path, mode: TraceMode, extras: &Extras) -> anyhow::Result<Variables> {
-    let mut variables = that_load(&probe_file::provide(places)?, mode, extras);
-    variables.extend(places.chosen_runtime().map(|directory| (probe_socket::DIRECTORY_VARIABLE, directory.into())));
+pub(super) fn for_probe(
+    directories: &Directories,
+    root: &Path,
+    mode: TraceMode,
+    extras: &Extras,
+) -> anyhow::Result<Variables> {
+    let mut variables = that_load(&probe_file::provide(directories)?, mode, extras);
+    variables
+        .extend(directories.chosen_runtime().map(|directory| (probe_socket::DIRECTORY_VARIABLE, directory.into())));
     if root != Path::new("/") {
         variables.push((probe_socket::ROOT_VARIABLE, std::path::absolute(root)?.into()));
     }
@@ -48,7 +55,7 @@ pub(super) fn keep_layers(variables: &mut Variables, earlier: &OsStr) {
 pub(super) fn that_load(probe: &Path, mode: TraceMode, extras: &Extras) -> Variables {
     vec![
         (CUDA_INJECTION, probe.into()),
-        // In every mode, since NVTX looks for its tool only once, and the mode may change.
+        // NVTX's variable is set in every mode, since NVTX looks for its tool only once, and the mode may change.
         (NVTX_INJECTION, probe.into()),
         (OPENCL_LAYERS, probe.into()),
         (probe_socket::MODE_VARIABLE, mode.name().into()),

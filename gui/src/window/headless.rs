@@ -1,17 +1,17 @@
-//! The window without a display, for the benchmark of its frames.
+//! The window without a display, for the benchmark of its repaints.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_model::Store;
+use tegralens_client::boards::Boards;
+use tegralens_client::session::{SessionOpener, State};
+use tegralens_client::source::Source;
+use tegralens_model::store::Store;
 
 use super::app::App;
+use super::drawing::theme;
 use super::scene::Picked;
-use super::theme;
-use super::timeline::axis::View;
-use crate::boards::Boards;
-use crate::session::{Opener, State};
-use crate::source::Source;
+use super::scene::axis::View;
 
 /// One source in a window that remembers nothing.
 pub struct Headless {
@@ -25,7 +25,7 @@ impl Headless {
         let boards = Boards::in_directory(None);
         let source = Source::resolve(source, &boards)?;
         let mut app = App::new(
-            Opener {
+            SessionOpener {
                 boards,
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
@@ -40,7 +40,7 @@ impl Headless {
         Ok(Self { app, context })
     }
 
-    /// Builds and tessellates one frame, and gives the number of its vertices.
+    /// Builds and tessellates one repaint, and returns the number of its vertices.
     pub fn draw(&mut self, input: egui::RawInput) -> usize {
         let mut output = self.context.run_ui(input, |ui| self.app.show(ui));
         let primitives = self.context.tessellate(std::mem::take(&mut output.shapes), output.pixels_per_point);

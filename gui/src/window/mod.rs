@@ -1,51 +1,37 @@
 //! The window.
+//!
+//! Each folder depends only on those before it: `drawing`, `scene`, `timeline`, `inspector`, `tables`, `dialogs`,
+//! `views` and `app`.
 
-mod analyst;
 mod app;
-mod cards;
-mod comparison;
-mod file_browser;
-mod file_dialog;
-mod filter;
-mod findings;
+mod dialogs;
+mod drawing;
 mod headless;
-mod help;
 mod inspector;
-mod keeper;
-mod nearby;
-mod note_editor;
 mod scene;
-mod screenshot;
-mod session_view;
-mod sidebar;
-mod start;
-mod status;
-mod strip;
+mod settings;
 mod tables;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
-mod theme;
 mod timeline;
-mod toolbar;
-mod top_bar;
-mod widgets;
-mod worker;
+mod views;
 
+use crate::window::drawing::theme;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use anyhow::{anyhow, ensure};
+use tegralens_client::atomic_file::Existing;
+use tegralens_client::boards::Boards;
+use tegralens_client::session::{SessionOpener, Wake};
+use tegralens_client::source::Source;
 
 use self::app::App;
+use crate::commands::window_arguments::WindowArguments;
+use dialogs::screenshot::Screenshot;
+
 pub use self::headless::Headless;
-use self::screenshot::Screenshot;
-use crate::boards::Boards;
-use crate::cli::{FrameArguments, LogArguments};
-use crate::draft::Existing;
-use crate::session::{Opener, Wake};
-use crate::settings::{Page, Theme};
-use crate::source::Source;
 
 const WITHOUT_A_WINDOW: &str = "`tegralens record` and `tegralens report` need no display";
 
@@ -54,42 +40,15 @@ const LEAST_SIZE: [u16; 2] = [960, 560];
 /// OpenGL has no larger textures.
 const MAX_SIDE: u16 = 8192;
 
-#[derive(clap::Args)]
-pub(crate) struct WindowArguments {
-    /// The view to start on [default: the last one]
-    #[arg(long, value_enum)]
-    view: Option<Page>,
-    /// The theme for this window [default: the last one chosen]
-    #[arg(long, value_enum)]
-    theme: Option<Theme>,
-    /// The memory for each source. Past it, old detail goes and its summaries stay
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_budget)]
-    memory: usize,
-    /// Save the window as a PNG once it has data, and exit
-    #[arg(long, value_name = "FILE", value_parser = crate::destination::path_parser())]
-    screenshot: Option<PathBuf>,
-    /// Replace that file if it exists
-    #[arg(long, requires = "screenshot")]
-    force: bool,
-    #[command(flatten)]
-    logs: LogArguments,
-    #[command(flatten)]
-    frames: FrameArguments,
-}
-
-fn parse_budget(text: &str) -> Result<usize, &'static str> {
-    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
-    bytes.filter(|&bytes| bytes >= 16 << 20).ok_or("write it like 500MiB or 4GiB, and give at least 16MiB")
-}
-
-/// Shows `sources` until the window is closed. Without any, it shows the boards that were open last, or the start screen.
+/// Shows `sources` until the window is closed. Without any, it shows the boards that were open last, or the start
+/// screen.
 pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArguments) -> anyhow::Result<()> {
     let context = Arc::new(OnceLock::<egui::Context>::new());
     let to_wake = Arc::clone(&context);
     let wake: Wake =
         Arc::new(move |delay| to_wake.get().into_iter().for_each(|context| context.request_repaint_after(delay)));
     let mut app = App::new(
-        Opener {
+        SessionOpener {
             boards,
             budget_bytes: arguments.memory,
             interval: arguments.logs.interval,
@@ -102,12 +61,12 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
     if let Some(path) = arguments.screenshot {
         let existing = Existing::allowed(&path, arguments.force)?;
         (app.screenshot, app.exit_with) = (Some(Screenshot::new(path, existing)), Some(exit_with));
-        app.keeper.stop_writing();
+        app.settings_saver.stop_writing();
     }
     if sources.is_empty() {
         app.reopen_boards();
     }
-    // Before the window, so that a bad source is an error on the command line.
+    // The sources are opened before the window, so that a bad one is an error on the command line.
     sources.into_iter().try_for_each(|source| app.open(source))?;
     ensure!(
         has_display(),
@@ -115,7 +74,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
     );
 
     (app.theme_for_now, app.tries_system_dialogs) = (arguments.theme, true);
-    let settings = &mut app.keeper.settings;
+    let settings = &mut app.settings_saver.settings;
     settings.view = arguments.view.unwrap_or(settings.view);
     let viewport = egui::ViewportBuilder::default()
         .with_inner_size([0, 1].map(|side| f32::from(settings.window_size[side].clamp(LEAST_SIZE[side], MAX_SIDE))))

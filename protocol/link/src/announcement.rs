@@ -1,4 +1,5 @@
-//! The names under which an agent announces itself by DNS-SD (RFC 6763). None of it is secret, and none is trusted.
+//! The names under which an agent announces itself by DNS-SD (RFC 6763). An announcement holds no secret, and a viewer
+//! trusts nothing in it.
 
 /// The service type.
 pub const SERVICE: &str = "_tegralens._udp.local";
@@ -9,5 +10,5 @@ pub const KEY: &str = "key";
 /// The TXT key of the board's host name.
 pub const NAME: &str = "name";
 
-/// The TXT key of its model, which may be missing.
+/// The TXT key of the board's model, which may be missing.
 pub const MODEL: &str = "model";

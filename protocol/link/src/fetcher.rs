@@ -1,4 +1,4 @@
-//! Fetches from the black box. Each call blocks, and after a break goes on where it was.
+//! Downloads the files of the black box. Each call blocks, and resumes where it was after the connection breaks.
 
 use std::io;
 use std::time::Duration;
@@ -7,17 +7,18 @@ use quinn::{Connection, RecvStream};
 use tegralens_protocol::{Frame, MAX_PAYLOAD_BYTES, Payload};
 use tokio::runtime::Runtime;
 
-use crate::dialer::{Dialer, RETRY_PAUSE, ask};
-use crate::error::broken;
-use crate::requests::List;
-use crate::{BoxFile, Fetch, Inventory, LinkError, Start, Ticket};
+use crate::connector::{Connector, RETRY_PAUSE, ask};
+use crate::error::{LinkError, broken};
+use crate::handshake::Start;
+use crate::requests::{BlackBoxFile, Fetch, Inventory, List};
+use crate::ticket::Ticket;
 
-/// How often the caller is asked while nothing comes.
-const ASKING_PERIOD: Duration = Duration::from_millis(100);
+/// While no data arrives, the caller gets a chance to cancel this often.
+const IDLE_REPORT_PERIOD: Duration = Duration::from_millis(100);
 
-/// Why a [`Fetcher`] asks whether to go on.
+/// What a [`Fetcher`] reports to its caller, which can cancel by returning an error.
 #[derive(Debug)]
-pub enum Wait<'a> {
+pub enum FetchProgress<'a> {
     /// Some time has passed.
     Idle,
     /// The next bytes of the answer have come.
@@ -26,103 +27,108 @@ pub enum Wait<'a> {
     Interrupted(&'a LinkError),
 }
 
-/// A viewer that takes no logs. Dropping it says goodbye.
+/// A viewer that only makes requests and receives no logs. Dropping it closes the connection.
 pub struct Fetcher {
-    /// Until it is dropped.
+    /// This is `None` only while the fetcher is being dropped.
     runtime: Option<Runtime>,
-    line: Line,
+    requester: Requester,
 }
 
-struct Line {
-    dialer: Dialer,
+struct Requester {
+    connector: Connector,
     connection: Option<Connection>,
 }
 
 impl Fetcher {
-    /// It connects with the first call.
+    /// Creates a fetcher, which connects when it is first used.
     pub fn new(ticket: Ticket) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime: Some(runtime), line: Line { dialer: Dialer::new(ticket), connection: None } })
+        Ok(Self {
+            runtime: Some(runtime),
+            requester: Requester { connector: Connector::new(ticket), connection: None },
+        })
     }
 
     /// The ticket to remember.
     pub fn ticket(&self) -> &Ticket {
-        &self.line.dialer.ticket
+        &self.requester.connector.ticket
     }
 
-    /// What the black box holds. An error from `heed` ends the call.
+    /// Lists the files of the black box. An error from `on_progress` ends the call.
     pub fn list<E: From<LinkError>>(
         &mut self,
-        mut heed: impl FnMut(Wait<'_>) -> Result<(), E>,
+        mut on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
     ) -> Result<Inventory, E> {
         let mut answer = Vec::new();
-        let take = |wait: Wait<'_>| {
+        let take = |wait: FetchProgress<'_>| {
             match wait {
-                Wait::Received(bytes) => answer.extend_from_slice(bytes),
-                Wait::Interrupted(_) => answer.clear(),
-                Wait::Idle => {}
+                FetchProgress::Received(bytes) => answer.extend_from_slice(bytes),
+                FetchProgress::Interrupted(_) => answer.clear(),
+                FetchProgress::Idle => {}
             }
-            heed(wait)
+            on_progress(wait)
         };
         self.request(|_| List, MAX_PAYLOAD_BYTES as u64, take)?;
         Ok(Frame::from_bytes(&answer).and_then(|frame| Inventory::from_frame(&frame)).map_err(LinkError::from)?)
     }
 
-    /// Passes each byte of `file` to `heed` once, or fewer if the file has gone.
+    /// Passes each byte of `file` to `on_progress` once, or fewer if the file has gone.
     pub fn fetch<E: From<LinkError>>(
         &mut self,
-        file: BoxFile,
-        heed: impl FnMut(Wait<'_>) -> Result<(), E>,
+        file: BlackBoxFile,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.request(|from_byte| Fetch { file, from_byte }, file.bytes, heed)
+        self.request(|from_byte| Fetch { file, from_byte }, file.bytes, on_progress)
     }
 
-    /// `request` gets how many bytes have come so far.
+    /// Sends a request and passes on its answer. After a break, `request` builds a new one from the number of bytes
+    /// received so far.
     fn request<R: Payload, E: From<LinkError>>(
         &mut self,
         request: impl Fn(u64) -> R,
         max_bytes: u64,
-        heed: impl FnMut(Wait<'_>) -> Result<(), E>,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Self { runtime: Some(runtime), line } = self else { return Ok(()) };
-        let heed = std::cell::RefCell::new(heed);
+        let Self { runtime: Some(runtime), requester } = self else { return Ok(()) };
+        let on_progress = std::cell::RefCell::new(on_progress);
         let transfer = async {
             let (mut answer, mut received_bytes) = (None, 0);
             while received_bytes < max_bytes {
                 let mut buffer = [0; 32 << 10];
                 let room = (max_bytes - received_bytes).min(buffer.len() as u64) as usize;
-                match line.read(&mut answer, &request(received_bytes), &mut buffer[..room]).await {
+                match requester.read(&mut answer, &request(received_bytes), &mut buffer[..room]).await {
                     Ok(None) => break,
                     Ok(Some(bytes)) => {
                         received_bytes += bytes as u64;
-                        heed.borrow_mut()(Wait::Received(&buffer[..bytes]))?;
+                        on_progress.borrow_mut()(FetchProgress::Received(&buffer[..bytes]))?;
                     }
                     Err(error) if error.is_final() => return Err(error.into()),
                     Err(error) => {
-                        heed.borrow_mut()(Wait::Interrupted(&error))?;
+                        on_progress.borrow_mut()(FetchProgress::Interrupted(&error))?;
                         tokio::time::sleep(RETRY_PAUSE).await;
                     }
                 }
             }
             Ok(())
         };
-        let asking = async {
+        let idle_reports = async {
             loop {
-                tokio::time::sleep(ASKING_PERIOD).await;
-                heed.borrow_mut()(Wait::Idle)?;
+                tokio::time::sleep(IDLE_REPORT_PERIOD).await;
+                on_progress.borrow_mut()(FetchProgress::Idle)?;
             }
         };
         runtime.block_on(async {
             tokio::select! {
                 ended = transfer => ended,
-                ended = asking => ended,
+                ended = idle_reports => ended,
             }
         })
     }
 }
 
-impl Line {
-    /// Connects and asks first, where that is needed. After an error both are needed again.
+impl Requester {
+    /// Reads the next bytes of the answer. If there is no connection or no answer yet, as after an error, it first
+    /// connects and sends the request.
     async fn read(
         &mut self,
         answer: &mut Option<RecvStream>,
@@ -131,7 +137,7 @@ impl Line {
     ) -> Result<Option<usize>, LinkError> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.dialer.dial(Start::Never).await?.0,
+            None => self.connector.connect(Start::Never).await?.0,
         };
         let read = async {
             let mut stream = match answer.take() {
@@ -142,7 +148,7 @@ impl Line {
             *answer = Some(stream);
             Ok(bytes)
         };
-        let bytes = read.await.map_err(|error| self.dialer.give_up(&connection, error))?;
+        let bytes = read.await.map_err(|error| self.connector.close_after(&connection, error))?;
         self.connection = Some(connection);
         Ok(bytes)
     }
@@ -151,7 +157,7 @@ impl Line {
 impl Drop for Fetcher {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
-            runtime.block_on(self.line.dialer.say_goodbye());
+            runtime.block_on(self.requester.connector.disconnect());
             // A name lookup cannot be cancelled, and is not worth waiting for.
             runtime.shutdown_background();
         }

@@ -9,7 +9,7 @@
 use bincode::{Decode, Encode};
 use tegralens_protocol::{Kind, Payload, Position};
 
-use crate::Secret;
+use crate::identity::Secret;
 
 /// The protocol's major version, agreed within TLS.
 pub(crate) const ALPN: &[u8] = b"tegralens/1";
@@ -17,18 +17,18 @@ pub(crate) const ALPN: &[u8] = b"tegralens/1";
 /// Where in the agent's history a viewer wants to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Start {
-    /// With all that the agent still has.
+    /// Start with all that the agent still has.
     Oldest,
-    /// With the segments that are open now.
+    /// Start with the segments that are open now.
     Now,
-    /// Where an earlier connection broke off, or with the oldest frame if the agent has restarted since.
+    /// Resume where an earlier connection broke off, or with the oldest wire frame if the agent has restarted since.
     Resume {
         /// The run that the positions belong to.
         run_id: u64,
-        /// The last frame received of each log.
+        /// The last wire frame received of each log.
         positions: [Position; 2],
     },
-    /// Nowhere: it only has requests.
+    /// Send no logs, because the viewer only makes requests.
     Never,
 }
 
@@ -62,7 +62,7 @@ pub enum Close {
     Leaving = 0,
     /// The secret is wrong, or has been rotated.
     WrongSecret = 1,
-    /// A frame could not be read.
+    /// A wire frame could not be read.
     Malformed = 2,
     /// The agent has as many viewers as it takes.
     Busy = 3,

@@ -20,7 +20,7 @@ impl Fingerprint {
         Self(std::array::from_fn(|index| digest.as_ref()[index]))
     }
 
-    /// As it is announced.
+    /// The fingerprint as mDNS announces it.
     pub fn to_hex(self) -> String {
         HEXLOWER.encode(&self.0)
     }
@@ -31,7 +31,7 @@ impl Fingerprint {
     }
 }
 
-/// What a viewer must know. It compares in constant time and never prints.
+/// The secret that admits a viewer. It compares in constant time and never prints.
 #[derive(Clone, Copy, Eq, bincode::Encode, bincode::Decode)]
 pub struct Secret(pub(crate) [u8; 16]);
 
@@ -50,10 +50,10 @@ impl std::fmt::Debug for Secret {
 /// Why there is no identity.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IdentityError {
-    /// Nothing was made.
+    /// No key could be generated.
     #[error("the system gives no random numbers")]
     NoRandomness,
-    /// The stored text should be left as it is.
+    /// The stored identity cannot be parsed. The caller must not overwrite it.
     #[error("it is damaged, or comes from a later release")]
     Unreadable,
 }
@@ -102,12 +102,12 @@ impl Identity {
         format!("{FORMAT_LINE}\nkey {}\nsecret {}\n", HEXLOWER.encode(&self.key_pkcs8), HEXLOWER.encode(&self.secret.0))
     }
 
-    /// What viewers pin.
+    /// The fingerprint that viewers pin.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
-    /// What viewers must send.
+    /// The secret that viewers must send.
     pub fn secret(&self) -> Secret {
         self.secret
     }

@@ -1,30 +1,30 @@
 //! The QUIC link between an agent and its viewers. Internal to tegralens: its Rust interface may change at any time.
 
+mod address_race;
 pub mod announcement;
-mod dialer;
-mod door;
+mod connection_limiter;
+mod connector;
 mod error;
 mod fetcher;
 mod handshake;
 mod identity;
-mod race;
 mod requests;
 mod runtime;
 #[cfg(feature = "search")]
 pub mod search;
 mod server;
+mod subscription;
 mod ticket;
 mod tls;
-mod viewer;
 
 pub use error::LinkError;
-pub use fetcher::{Fetcher, Wait};
+pub use fetcher::{FetchProgress, Fetcher};
 pub use handshake::{Close, Start};
 pub use identity::{Fingerprint, Identity, IdentityError, Secret};
-pub use requests::{Bookmark, BoxFile, Fetch, Inventory, Request};
-pub use server::{Caller, FrameSender, Listener, Viewer};
+pub use requests::{BlackBoxFile, Fetch, Inventory, Request, ResumePoint};
+pub use server::{FrameSender, Listener, UnverifiedClient, Viewer};
+pub use subscription::{Event, Heads, Subscription};
 pub use ticket::{Ticket, TicketError};
-pub use viewer::{Event, Heads, Subscription};
 
 /// The agent's UDP port, unless it is told another.
 pub const DEFAULT_PORT: u16 = 7470;

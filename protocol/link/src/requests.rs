@@ -1,36 +1,36 @@
-//! What a viewer may ask once it is let in. Each request is one frame on a two-way stream of its own.
+//! What a viewer may ask once it is let in. Each request is one wire frame on a two-way stream of its own.
 
 use bincode::{Decode, Encode};
 use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, MissingSpan, Payload, Position, SetTracing};
 
-/// Answered with the readings log from its newest segment on, until the viewer stops the stream.
+/// Asks for the readings log from its newest segment on. The answer lasts until the viewer stops the stream.
 #[derive(Encode, Decode)]
 pub(crate) struct Preview;
 
-/// Answered with an [`Inventory`].
+/// Asks for an [`Inventory`].
 #[derive(Encode, Decode)]
 pub(crate) struct List;
 
-/// Answered with a `Welcome` that has the position of each log's newest frame.
+/// Asks for a `Welcome` with the position of each log's newest wire frame.
 #[derive(Encode, Decode)]
 pub(crate) struct AskHeads;
 
-/// How far a viewer has come.
+/// The point up to which a viewer has received the logs.
 ///
-/// As a request, it is answered with what the viewer lacks of that run and of those up to the present one, and at last
-/// with a `Welcome`.
+/// Sent as a request, it asks for what the viewer lacks of that run and of the runs up to the present one. A `Welcome`
+/// ends the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Bookmark {
-    /// The run that the rest belongs to.
+pub struct ResumePoint {
+    /// The run that the positions belong to.
     pub run_id: u64,
-    /// The last frame received of each log.
+    /// The last wire frame received of each log.
     pub positions: [Position; 2],
-    /// The time of that of the readings log.
+    /// The time of the last wire frame received of the readings log.
     pub time_ns: u64,
 }
 
-impl Bookmark {
-    /// Moves it past a frame, which may begin another run.
+impl ResumePoint {
+    /// Moves the point past a wire frame, which may begin another run.
     pub fn advance(&mut self, frame: &Frame) {
         if let Some(position) = frame.position() {
             self.positions[frame.log() as usize] = position;
@@ -40,7 +40,7 @@ impl Bookmark {
         }
     }
 
-    /// The frame that marks all as missing from here to the next readings.
+    /// The wire frame that marks all as missing from here to the next readings.
     pub fn missing_from_here(&self, reason: &str) -> Result<Frame, EncodeError> {
         MissingSpan { run_id: self.run_id, length_ns: None, logs: [true; 2], reason: reason.into() }
             .to_frame(self.time_ns)
@@ -49,49 +49,49 @@ impl Bookmark {
 
 /// One file of the black box.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct BoxFile {
-    /// When it begins, on the black box's own clock. That runs only while an agent does, and is never set.
+pub struct BlackBoxFile {
+    /// When the file begins, on the black box's own clock. That clock runs only while an agent does, and is never set.
     pub box_ms: u64,
-    /// Of the agent that wrote it.
+    /// The run of the agent that wrote the file.
     pub run_id: u64,
-    /// Its length when it was listed.
+    /// The file's length when it was listed.
     pub bytes: u64,
 }
 
 /// What the black box holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Inventory {
-    /// The present, on its clock.
+    /// The present time on the black box's clock.
     pub now_ms: u64,
-    /// The oldest first.
-    pub files: Vec<BoxFile>,
+    /// The files, the oldest first.
+    pub files: Vec<BlackBoxFile>,
     /// Why nothing is being written, with the fix.
     pub problem: Option<String>,
 }
 
-/// Answered with the file's bytes up to its listed length, or with fewer if it has gone.
+/// Asks for a file's bytes up to its listed length. The answer is shorter if the file has been deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Fetch {
-    /// As it was listed.
-    pub file: BoxFile,
-    /// How much of it the viewer has.
+    /// The file as the inventory listed it.
+    pub file: BlackBoxFile,
+    /// How many of its bytes the viewer already has.
     pub from_byte: u64,
 }
 
-/// Any of them.
+/// A request as the agent receives it.
 #[derive(Debug)]
 pub enum Request {
-    /// It has no answer.
+    /// Switch the tracing mode. This request has no answer.
     SetTracing(SetTracing),
-    /// The newest readings, ahead of their turn.
+    /// Send the newest readings ahead of the backlog.
     Preview,
-    /// What the black box holds.
+    /// List the files of the black box.
     List,
-    /// One of its files.
+    /// Send one file of the black box.
     Fetch(Fetch),
-    /// What the viewer lacks of earlier runs.
-    CatchUp(Bookmark),
-    /// How far the logs have come.
+    /// Send what the viewer lacks of earlier runs.
+    CatchUp(ResumePoint),
+    /// Send the position of each log's newest wire frame.
     Heads,
 }
 
@@ -103,7 +103,7 @@ impl Request {
             Kind::PREVIEW => Some(Self::Preview),
             Kind::LIST => Some(Self::List),
             Kind::FETCH => Fetch::from_frame(&frame).ok().map(Self::Fetch),
-            Kind::CATCH_UP => Bookmark::from_frame(&frame).ok().map(Self::CatchUp),
+            Kind::CATCH_UP => ResumePoint::from_frame(&frame).ok().map(Self::CatchUp),
             Kind::HEADS => Some(Self::Heads),
             _ => None,
         }
@@ -118,7 +118,7 @@ impl Payload for AskHeads {
     const KIND: Kind = Kind::HEADS;
 }
 
-impl Payload for Bookmark {
+impl Payload for ResumePoint {
     const KIND: Kind = Kind::CATCH_UP;
 }
 
@@ -137,17 +137,22 @@ impl Payload for Fetch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::handshake::Start;
     use crate::handshake::{Hello, Welcome};
-    use crate::{Identity, Start};
+    use crate::identity::Identity;
 
-    const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/golden/1");
+    const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/golden/1");
 
     #[test]
     fn the_frames_around_a_restart_and_an_end_are_the_golden_ones() {
-        let bookmark =
-            Bookmark { run_id: 7, positions: [Position { sequence: 1, tally: 2 }, Position::default()], time_ns: 300 };
+        let resume_point = ResumePoint {
+            run_id: 7,
+            positions: [Position { sequence: 1, tally: 2 }, Position::default()],
+            time_ns: 300,
+        };
         let span = MissingSpan { run_id: 7, length_ns: Some(400), logs: [false, true], reason: "why".into() };
-        let frames = [bookmark.to_frame(0), AskHeads.to_frame(0), bookmark.missing_from_here("why"), span.to_frame(1)];
+        let frames =
+            [resume_point.to_frame(0), AskHeads.to_frame(0), resume_point.missing_from_here("why"), span.to_frame(1)];
         let bytes: Vec<_> = frames.into_iter().flat_map(|frame| frame.unwrap().as_bytes().to_vec()).collect();
         assert_eq!(bytes, std::fs::read(format!("{GOLDEN}/missing-frames.bin")).unwrap());
     }
@@ -156,7 +161,7 @@ mod tests {
     fn todays_frames_are_the_golden_ones() {
         let identity = Identity::from_text(&std::fs::read_to_string(format!("{GOLDEN}/identity")).unwrap()).unwrap();
         let (run_id, positions) = (7, [Position { sequence: 1, tally: 2 }, Position { sequence: 3, tally: 400 }]);
-        let file = BoxFile { box_ms: 60_000, run_id, bytes: 4096 };
+        let file = BlackBoxFile { box_ms: 60_000, run_id, bytes: 4096 };
         let starts = [Start::Oldest, Start::Now, Start::Resume { run_id, positions }, Start::Never];
         let others = [
             Welcome { run_id, positions, announces: true }.to_frame(1),

@@ -12,9 +12,9 @@ use std::time::Instant;
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime};
 
 #[derive(Debug)]
-pub(crate) struct QuietRuntime;
+pub(crate) struct LazyTimerRuntime;
 
-impl Runtime for QuietRuntime {
+impl Runtime for LazyTimerRuntime {
     fn new_timer(&self, deadline: Instant) -> Pin<Box<dyn AsyncTimer>> {
         Box::pin(Timer(TokioRuntime.new_timer(deadline)))
     }

@@ -5,33 +5,35 @@ use std::time::{Duration, Instant};
 
 use mdns_sd::{ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent};
 
-use crate::error::broken;
-use crate::{Fingerprint, LinkError, Ticket, announcement};
+use crate::announcement;
+use crate::error::{LinkError, broken};
+use crate::identity::Fingerprint;
+use crate::ticket::Ticket;
 
-/// A question is repeated after a second, and an agent answers at most once a second.
+/// How long a search lasts. A query is repeated after a second, and an agent answers at most once a second.
 const LENGTH: Duration = Duration::from_millis(2500);
 
 const MAX_BOARDS: usize = 256;
 
 /// What a board says of itself. Anyone on the network could have said it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct DiscoveredBoard {
     /// Its host name.
     pub name: String,
     /// From its device tree.
     pub model: Option<String>,
     /// The key that it claims.
     pub fingerprint: Fingerprint,
-    /// At least one, and IPv4 first.
+    /// The board's addresses, IPv4 first. There is at least one.
     pub addresses: Vec<SocketAddr>,
 }
 
-/// All that answer, by name. It blocks for a few seconds.
-pub fn boards() -> Result<Vec<Sighting>, LinkError> {
-    let mut boards = Vec::<Sighting>::new();
-    listen(|sighting| {
-        boards.retain(|known| known.fingerprint != sighting.fingerprint);
-        boards.push(sighting);
+/// Returns all boards that answer, sorted by name. It blocks for a few seconds.
+pub fn boards() -> Result<Vec<DiscoveredBoard>, LinkError> {
+    let mut boards = Vec::<DiscoveredBoard>::new();
+    listen(|discovered| {
+        boards.retain(|known| known.fingerprint != discovered.fingerprint);
+        boards.push(discovered);
         boards.len() < MAX_BOARDS
     })?;
     boards.sort_by(|one, other| (&one.name, &one.addresses).cmp(&(&other.name, &other.addresses)));
@@ -41,9 +43,9 @@ pub fn boards() -> Result<Vec<Sighting>, LinkError> {
 pub(crate) fn addresses_of(key: Fingerprint) -> Vec<SocketAddr> {
     let mut addresses = Vec::new();
     // Where no search is possible, the board is simply not found.
-    drop(listen(|sighting| {
-        if sighting.fingerprint == key {
-            addresses = sighting.addresses;
+    drop(listen(|discovered| {
+        if discovered.fingerprint == key {
+            addresses = discovered.addresses;
         }
         // An IPv4 address is the better one to remember, and may come in the next packet.
         !addresses.iter().any(SocketAddr::is_ipv4)
@@ -51,15 +53,16 @@ pub(crate) fn addresses_of(key: Fingerprint) -> Vec<SocketAddr> {
     addresses
 }
 
-/// Until the time is over or `goes_on` says no. A board comes again when more is known of it.
-fn listen(mut goes_on: impl FnMut(Sighting) -> bool) -> Result<(), LinkError> {
+/// Reports boards until the time is over or `goes_on` returns false. A board is reported again when more is known of
+/// it.
+fn listen(mut goes_on: impl FnMut(DiscoveredBoard) -> bool) -> Result<(), LinkError> {
     let (daemon, deadline) = (ServiceDaemon::new().map_err(broken)?, Instant::now() + LENGTH);
     let listened = daemon.browse(&format!("{}.", announcement::SERVICE)).map(|events| {
         while Instant::now() < deadline
             && let Ok(event) = events.recv_deadline(deadline)
         {
             if let ServiceEvent::ServiceResolved(service) = event
-                && Sighting::of(&service).is_some_and(|sighting| !goes_on(sighting))
+                && DiscoveredBoard::of(&service).is_some_and(|discovered| !goes_on(discovered))
             {
                 break;
             }
@@ -69,7 +72,7 @@ fn listen(mut goes_on: impl FnMut(Sighting) -> bool) -> Result<(), LinkError> {
     listened.map_err(broken)
 }
 
-impl Sighting {
+impl DiscoveredBoard {
     fn of(service: &ResolvedService) -> Option<Self> {
         let socket = |address: &ScopedIp| match address {
             ScopedIp::V6(scoped) if scoped.addr().is_unicast_link_local() => {

@@ -1,4 +1,5 @@
-//! The agent's end. A [`Caller`] has no way to be sent anything: only the right secret turns it into a [`Viewer`].
+//! The agent's end of the link. Nothing can be sent to a [`UnverifiedClient`]: only the right secret turns it into a
+//! [`Viewer`].
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,15 +10,17 @@ use tegralens_protocol::{Frame, Log, Payload, Position};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::door::Door;
-use crate::handshake::{Hello, Welcome};
-use crate::runtime::QuietRuntime;
-use crate::{Close, Identity, Request, Secret, Start, tls};
+use crate::connection_limiter::ConnectionLimiter;
+use crate::handshake::{Close, Hello, Start, Welcome};
+use crate::identity::{Identity, Secret};
+use crate::requests::Request;
+use crate::runtime::LazyTimerRuntime;
+use crate::tls;
 
 /// A hello or a request takes under 100 bytes.
 const MAX_REQUEST_BYTES: usize = 1024;
 
-/// Above that of kernels, which is 0.
+/// Readings are sent before kernels, whose priority is 0.
 const READINGS_PRIORITY: i32 = 1;
 
 /// A backlog of readings must hold up neither the welcome nor a preview.
@@ -26,7 +29,7 @@ const ANSWER_PRIORITY: i32 = 2;
 /// A bound UDP port. It needs a tokio runtime.
 pub struct Listener {
     endpoint: quinn::Endpoint,
-    door: Mutex<Door>,
+    limiter: Mutex<ConnectionLimiter>,
 }
 
 impl Listener {
@@ -38,8 +41,9 @@ impl Listener {
         }
         socket.bind(&address.into())?;
         let server = tls::server_config(identity)?;
-        let endpoint = quinn::Endpoint::new(Default::default(), Some(server), socket.into(), Arc::new(QuietRuntime))?;
-        Ok(Self { endpoint, door: Mutex::default() })
+        let endpoint =
+            quinn::Endpoint::new(Default::default(), Some(server), socket.into(), Arc::new(LazyTimerRuntime))?;
+        Ok(Self { endpoint, limiter: Mutex::default() })
     }
 
     /// The address with the port that was really given.
@@ -47,17 +51,17 @@ impl Listener {
         self.endpoint.local_addr()
     }
 
-    /// The next caller, until the listener is closed.
-    pub async fn accept(&self) -> Option<Caller> {
+    /// Waits for the next client. Returns `None` once the listener is closed.
+    pub async fn accept(&self) -> Option<UnverifiedClient> {
         loop {
             let incoming = self.endpoint.accept().await?;
             let connections = self.endpoint.open_connections();
-            let mut door = self.door.lock().unwrap_or_else(PoisonError::into_inner);
-            if door.is_crowded(connections) && !incoming.remote_address_validated() {
-                // Forged sender addresses cannot answer this, so they never take the last places.
+            let mut limiter = self.limiter.lock().unwrap_or_else(PoisonError::into_inner);
+            if limiter.is_under_load(connections) && !incoming.remote_address_validated() {
+                // A client with a forged address cannot answer a retry, so it never takes one of the last connections.
                 drop(incoming.retry());
-            } else if let Some(evicted) = door.admit(incoming.remote_address().ip(), connections) {
-                return Some(Caller { incoming, evicted });
+            } else if let Some(evicted) = limiter.admit(incoming.remote_address().ip(), connections) {
+                return Some(UnverifiedClient { incoming, evicted });
             } else {
                 incoming.refuse();
             }
@@ -71,13 +75,13 @@ impl Listener {
     }
 }
 
-/// Someone who has not yet shown the secret.
-pub struct Caller {
+/// A client that has not yet sent the secret.
+pub struct UnverifiedClient {
     incoming: quinn::Incoming,
     evicted: oneshot::Receiver<()>,
 }
 
-impl Caller {
+impl UnverifiedClient {
     /// Completes the handshake. Anything but a timely hello with `secret` ends this one connection.
     pub async fn authenticate(self, secret: Secret) -> Option<Viewer> {
         let handshake = async {
@@ -106,7 +110,7 @@ impl Caller {
 pub struct Viewer {
     connection: quinn::Connection,
     answer: Option<quinn::SendStream>,
-    /// Where it wants to start.
+    /// Where in the history the viewer wants to start.
     pub start: Start,
 }
 
@@ -120,7 +124,7 @@ impl Viewer {
         board: &Frame,
     ) -> io::Result<[FrameSender; 2]> {
         let welcome = Welcome { run_id, positions, announces }.to_frame(board.time_ns()).map_err(io::Error::other)?;
-        // Dropped when done, since a viewer may have only two two-way streams at a time.
+        // The stream is dropped after the welcome, since a viewer may have only two two-way streams at a time.
         let mut answer = self.answer.take().ok_or(io::ErrorKind::AlreadyExists)?;
         answer.set_priority(ANSWER_PRIORITY)?;
         answer.write_all(&[welcome.as_bytes(), board.as_bytes()].concat()).await?;
@@ -130,12 +134,13 @@ impl Viewer {
         Ok(streams.map(FrameSender))
     }
 
-    /// Its next request and the stream for the answer, until the connection has ended.
+    /// Waits for the viewer's next request, and returns it with the stream for the answer. Returns `None` once the
+    /// connection has ended.
     pub async fn next_request(&self) -> Option<(Request, FrameSender)> {
         loop {
             let (answer, mut question) = self.connection.accept_bi().await.ok()?;
             let bytes = question.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
-            // Anything else is from a later viewer.
+            // A request that does not parse comes from a later release, and is ignored.
             if let Some(request) = Request::parse(&bytes) {
                 // A stream that the viewer has stopped already fails at the first write.
                 drop(answer.set_priority(ANSWER_PRIORITY));
@@ -154,7 +159,7 @@ impl Viewer {
 pub struct FrameSender(pub(crate) quinn::SendStream);
 
 impl FrameSender {
-    /// Waits while the viewer is behind.
+    /// Sends a wire frame, and waits if the viewer is behind.
     pub async fn send(&mut self, frame: &Frame) -> io::Result<()> {
         self.send_bytes(frame.as_bytes()).await
     }
@@ -170,7 +175,7 @@ impl FrameSender {
         self.send(&Welcome { run_id, positions, announces }.to_frame(now_ns).map_err(io::Error::other)?).await
     }
 
-    /// As [`send`](Self::send), for a piece of a file.
+    /// Sends a piece of a file, and waits if the viewer is behind.
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         Ok(self.0.write_all(bytes).await?)
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use data_encoding::BASE32_NOPAD;
 
-use crate::{Fingerprint, Identity, Secret};
+use crate::identity::{Fingerprint, Identity, Secret};
 
 const SCHEME: &str = "tegralens://";
 const TOKEN_CHARACTERS: usize = 80;
@@ -15,7 +15,7 @@ const TOKEN_CHARACTERS: usize = 80;
 /// Why a text is no ticket. No message repeats the text, which may hold a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TicketError {
-    /// It is something else altogether.
+    /// The text does not start with the scheme.
     #[error("this is not a ticket: those start with {SCHEME}. Run `tegralens-agent ticket` on the board to get one")]
     NotATicket,
     /// The part before the token is wrong.
@@ -36,22 +36,22 @@ pub enum TicketError {
     Mistyped,
 }
 
-/// All that a viewer needs to reach, trust and be let in by one agent.
+/// Everything that a viewer needs to reach one agent, verify it and authenticate to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    /// Each is `HOST:PORT`, with brackets around an IPv6 address. The likeliest comes first.
+    /// The addresses as `HOST:PORT`, with brackets around an IPv6 address. The likeliest comes first.
     pub addresses: Vec<String>,
-    /// Whether the agent has said that it announces itself, and so is looked for when no address answers. It is
-    /// remembered beside a ticket's text, and is no part of that.
+    /// Whether the agent announces itself by mDNS, and so is searched for when no address answers. This is stored
+    /// beside a ticket's text, and is no part of it.
     pub announces: bool,
-    /// The key that the agent must prove.
+    /// The fingerprint of the key that the agent must prove.
     pub fingerprint: Fingerprint,
-    /// What the viewer must send.
+    /// The secret that the viewer must send.
     pub secret: Secret,
 }
 
 impl Ticket {
-    /// More than a board has ports, and few enough to try within two seconds.
+    /// This is more than a board has network ports, and few enough to try within two seconds.
     pub const MAX_ADDRESSES: usize = 8;
 
     /// The ticket of `identity` at `address`.
@@ -64,26 +64,29 @@ impl Ticket {
         }
     }
 
-    /// The first, which stands for the board until that has given its name.
+    /// The first address, which names the board until the board has sent its own name.
     pub fn address(&self) -> &str {
         self.addresses.first().map_or("", String::as_str)
     }
 
-    /// That of the first address.
+    /// The port of the first address.
     pub fn port(&self) -> u16 {
         split_address(self.address()).map_or(crate::DEFAULT_PORT, |(_, port)| port)
     }
 
-    /// Puts `address` first, unless it is none. In a full ticket it replaces the first, which came the same way.
+    /// Puts `address` first, if it is valid. In a full ticket it replaces the first address, which was learnt the same
+    /// way.
     pub fn prefer(&mut self, address: String) {
         if split_address(&address).is_some() {
             self.addresses.retain(|known| *known != address);
-            self.addresses.drain(..usize::from(self.addresses.len() >= Self::MAX_ADDRESSES));
+            if self.addresses.len() >= Self::MAX_ADDRESSES {
+                self.addresses.remove(0);
+            }
             self.addresses.insert(0, address);
         }
     }
 
-    /// The same for an address that it lacks. One that it has keeps its place.
+    /// Puts `address` first if the ticket lacks it. An address that the ticket has keeps its place.
     pub fn learn(&mut self, address: String) {
         if !self.addresses.contains(&address) {
             self.prefer(address);
@@ -106,7 +109,7 @@ impl Ticket {
     }
 }
 
-/// The host, without brackets, and the port.
+/// Splits an address into the host, without brackets, and the port.
 pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {
     let (host, port) = address.rsplit_once(':')?;
     let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));

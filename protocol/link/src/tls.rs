@@ -16,7 +16,7 @@ use quinn::rustls::{self, DigitallySignedStruct, SignatureScheme};
 use quinn::{TransportConfig, VarInt};
 
 use crate::handshake::ALPN;
-use crate::{Fingerprint, Identity};
+use crate::identity::{Fingerprint, Identity};
 
 /// Silence for this long ends a connection, or an attempt at one. Resuming is cheap, so it can be short.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,10 +57,10 @@ pub(crate) fn server_config(identity: &Identity) -> io::Result<quinn::ServerConf
         .ack_frequency_config(Some(at_once))
         .max_concurrent_bidi_streams(2_u8.into())
         .max_concurrent_uni_streams(0_u8.into())
-        // A stranger can make the agent hold no more than this.
+        // A client without the secret can make the agent buffer no more than this.
         .stream_receive_window(4096_u16.into())
         .receive_window(4096_u16.into())
-        // More than all streams can take, so that unread kernels never hold up a reading.
+        // The window is larger than all streams can fill, so that unread kernels never hold up a reading.
         .send_window(4 * u64::from(STREAM_WINDOW_BYTES));
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
@@ -100,9 +100,9 @@ impl PinnedKey {
         Self { fingerprint, met_another_key: AtomicBool::new(false) }
     }
 
-    /// quinn reports a refused key only as a TLS alert among others.
+    /// Whether the peer showed another key. quinn reports that only as a TLS alert among others.
     pub(crate) fn met_another_key(&self) -> bool {
-        // Relaxed here and in the store: both happen on the viewer's one thread.
+        // Relaxed ordering is enough for this load and its store, since both happen on the viewer's one thread.
         self.met_another_key.load(Ordering::Relaxed)
     }
 }

@@ -1,17 +1,16 @@
-//! An MCAP chunk: the only record that holds frames, and the only one with a checksum of its own.
+//! An MCAP chunk: the only record that holds wire frames, and the only one with a checksum of its own.
 
 use std::collections::VecDeque;
 
 use mcap::records::op;
 
 use super::MAX_RECORD_BYTES;
-use crate::Frame;
-use crate::frame::frame_length;
+use crate::frame::{Frame, frame_length};
 
-/// Channel, sequence number and two times.
+/// A message starts with its channel, a sequence number and two times.
 const MESSAGE_HEAD_BYTES: usize = 22;
 
-/// Channel and schema.
+/// A channel starts with its own id and that of its schema.
 const CHANNEL_HEAD_BYTES: usize = 4;
 
 pub(super) struct Chunk<'a> {
@@ -47,7 +46,7 @@ impl<'a> Chunk<'a> {
         })
     }
 
-    /// `None` unless its checksum is right and each message is a run of frames.
+    /// Unpacks the chunk. Returns `None` unless its checksum is right and each message is a run of wire frames.
     pub(super) fn content(&self, unpacker: &mut zstd::bulk::Decompressor<'_>) -> Option<Content> {
         let unpacked = self.is_compressed.then(|| unpacker.decompress(self.records, self.plain_bytes));
         let unpacked = unpacked.transpose().ok()?;

@@ -11,7 +11,7 @@ use mcap::records::op;
 
 use super::chunk::{Chunk, Content, take_string};
 use super::{MAX_RECORD_BYTES, PROFILE};
-use crate::Frame;
+use crate::frame::Frame;
 
 const RECORD_HEAD_BYTES: usize = 9;
 
@@ -20,7 +20,8 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// How far into a file with a wrong start a sound chunk is looked for.
 const MAX_LOST_START_BYTES: u64 = 4 << 20;
 
-/// What may be unpacked or summed in vain for each byte that is passed. It keeps a search linear in any file.
+/// How many bytes may be unpacked or summed in vain for each byte that is passed. This keeps a search linear in any
+/// file.
 const WASTE_PER_BYTE: u64 = 64;
 
 /// Why nothing at all can be read from a file.
@@ -49,23 +50,23 @@ pub struct Damage {
     pub skipped_bytes: u64,
     /// The file lacks its end: its writer was killed or is still at work, or the file was cut.
     pub unfinished: bool,
-    /// The checksums over the whole file fail. Without skipped bytes, the damage lies outside the frames.
+    /// The checksums over the whole file fail. Without skipped bytes, the damage lies outside the wire frames.
     pub altered: bool,
 }
 
-/// Gives the frames of a recording in the order in which they were written.
+/// Returns the wire frames of a recording in the order in which they were written.
 pub struct Reader<R> {
     input: R,
     buffer: Vec<u8>,
     offset: usize,
     unpacker: zstd::bulk::Decompressor<'static>,
     frames: VecDeque<Frame>,
-    /// Of the last chunk that defined a channel.
+    /// Whether the last chunk that defined a channel defined the one of this format.
     is_own_channel: Option<bool>,
-    /// Just after damage, only a checksum proves that a record starts here.
+    /// Whether the reader is just past damage, where only a checksum proves that a record starts.
     searching: bool,
     spare_waste_bytes: u64,
-    /// Of the data so far or, after its end, of the summary.
+    /// The checksum of the data section so far or, after its end, of the summary section.
     section: crc32fast::Hasher,
     sound_sections: u8,
     damage: Damage,
@@ -94,7 +95,7 @@ impl<R: Read> Reader<R> {
         if reader.is_own_channel != Some(false) && !reader.frames.is_empty() { Ok(reader) } else { Err(refusal) }
     }
 
-    /// What speaks against the magic and the profile, if that could be damage.
+    /// Checks the magic and the profile. Returns the objection to them, if damage could be its cause.
     fn judge_start(&mut self) -> Result<Option<OpenError>, OpenError> {
         if self.peek(MAGIC.len())? != Some(MAGIC) {
             return Ok(Some(OpenError::NotMcap));
@@ -114,18 +115,18 @@ impl<R: Read> Reader<R> {
         if wrong_bits <= 1 { Ok(Some(newer)) } else { Err(newer) }
     }
 
-    /// The next frame that is intact.
+    /// The next wire frame that is intact.
     pub fn next_frame(&mut self) -> io::Result<Option<Frame>> {
         while self.frames.is_empty() && self.step()? {}
         Ok(self.frames.pop_front())
     }
 
-    /// Final once [`next_frame`](Self::next_frame) has given `None`.
+    /// The damage found so far. It is final once [`next_frame`](Self::next_frame) has given `None`.
     pub fn damage(&self) -> Damage {
         self.damage
     }
 
-    /// Passes one record or some damage, unless the file has ended.
+    /// Passes one record or some damage. Returns false if the file has ended.
     fn step(&mut self) -> io::Result<bool> {
         if self.peek(1)?.is_none() {
             return Ok(false);
@@ -149,7 +150,7 @@ impl<R: Read> Reader<R> {
             | (Some((summed, checksum)), opcode @ op::FOOTER, 29) => {
                 self.section.update(if opcode == op::FOOTER { summed } else { &[] });
                 let found = std::mem::take(&mut self.section).finalize();
-                // A writer may leave it out.
+                // A writer may leave the checksum out by writing 0.
                 let is_sound = [0, found].contains(&u32::from_le_bytes(*checksum));
                 self.sound_sections = self.sound_sections.saturating_add(is_sound.into());
             }
@@ -168,7 +169,7 @@ impl<R: Read> Reader<R> {
         }
         let Some((opcode, body)) = self.peek_record()? else { return Ok(None) };
         let record_bytes = RECORD_HEAD_BYTES + body.len();
-        // Also whatever the opcode says: else one wrong bit there would hide a chunk, and nobody would be told.
+        // Every record is tried as a chunk. Otherwise one wrong bit in the opcode would hide a chunk unnoticed.
         if let Some(Content { frames, is_own_channel }) = self.open_chunk(record_bytes) {
             (self.frames, self.is_own_channel) = (frames, is_own_channel.or(self.is_own_channel));
             return Ok(Some(record_bytes));
@@ -176,8 +177,8 @@ impl<R: Read> Reader<R> {
         if self.searching || opcode == op::CHUNK || !(op::HEADER..=op::DATA_END).contains(&opcode) {
             return Ok(None);
         }
-        // A record that holds no frames has no checksum. Its length is believed if it hides no chunk, and something
-        // sound follows it.
+        // A record that holds no wire frames has no checksum. Its length is believed if it hides no chunk, and
+        // something sound follows it.
         let next = self.peek(record_bytes + MAGIC.len())?.map(|bytes| &bytes[record_bytes..]);
         let followed = next.is_none_or(|next| next == MAGIC || next[5..] == [0; 3] && next[0] != 0);
         Ok((followed && opcode != op::MESSAGE && !self.may_hide_chunk(record_bytes)?).then_some(record_bytes))
@@ -193,7 +194,7 @@ impl<R: Read> Reader<R> {
         content
     }
 
-    /// Whether one seems to start within the record.
+    /// Whether a chunk seems to start within the record.
     fn may_hide_chunk(&mut self, record_bytes: usize) -> io::Result<bool> {
         const CHUNK_HEAD_BYTES: usize = 53;
         const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -220,7 +221,7 @@ impl<R: Read> Reader<R> {
     fn peek(&mut self, count: usize) -> io::Result<Option<&[u8]>> {
         let missing = (self.offset + count).saturating_sub(self.buffer.len());
         if missing > 0 {
-            // Moving only when half is spent keeps a search linear.
+            // The buffer is moved only when half of it is spent, which keeps a search linear.
             if self.offset >= self.buffer.len() / 2 {
                 self.buffer.drain(..std::mem::take(&mut self.offset));
             }

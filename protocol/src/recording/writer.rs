@@ -6,16 +6,16 @@ use std::io::{self, Write};
 use mcap::records::MessageHeader;
 use mcap::write::NoSeek;
 
-use crate::Frame;
+use crate::frame::Frame;
 
-/// What one damaged chunk costs at most, give or take a frame.
+/// This is the most that one damaged chunk costs, give or take a wire frame.
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// Appends frames to a recording. The file only ever grows, so what was flushed survives a crash.
+/// Appends wire frames to a recording. The file only ever grows, so what was flushed survives a crash.
 pub struct Writer<W: Write> {
     mcap: mcap::Writer<NoSeek<W>>,
     channel: u16,
-    /// The next message, and the time of its first frame.
+    /// The next message, and the time of its first wire frame.
     pending: Vec<u8>,
     pending_ns: u64,
 }
@@ -23,7 +23,7 @@ pub struct Writer<W: Write> {
 impl<W: Write> Writer<W> {
     /// Starts a recording.
     pub fn new(output: W) -> io::Result<Self> {
-        // Readers scan, and a day's indexes would add a tenth to its readings.
+        // There are no indexes, since readers scan, and indexes would add a tenth to a day of readings.
         let mut mcap = mcap::WriteOptions::new()
             .profile(super::PROFILE)
             .library(concat!("tegralens ", env!("CARGO_PKG_VERSION")))
@@ -39,7 +39,7 @@ impl<W: Write> Writer<W> {
         Ok(Self { mcap, channel, pending: Vec::new(), pending_ns: 0 })
     }
 
-    /// Adds a frame. It reaches the output with the next [`flush`](Self::flush), or when a chunk is full.
+    /// Adds a wire frame. It reaches the output with the next [`flush`](Self::flush), or when a chunk is full.
     pub fn write(&mut self, frame: &Frame) -> io::Result<()> {
         if self.pending.is_empty() {
             self.pending_ns = frame.time_ns();
@@ -50,7 +50,7 @@ impl<W: Write> Writer<W> {
 
     /// Ends the current chunk and hands it to the output.
     pub fn flush(&mut self) -> io::Result<()> {
-        // One message for all: a header for each frame would add 6% to a day of readings.
+        // All wire frames go into one message, since a header for each would add 6% to a day of readings.
         if !self.pending.is_empty() {
             let header = MessageHeader {
                 channel_id: self.channel,

@@ -1,12 +1,12 @@
-//! One frame of each kind, as format 1 has them.
+//! One wire frame of each kind, as format 1 has them.
 
 use tegralens_protocol::recording::{Reader, Writer};
 use tegralens_protocol::*;
 
 use crate::Stamper;
 
-const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/recording.mcap");
-const FRAMES_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/1/frames.bin");
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/recording.mcap");
+const FRAMES_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/frames.bin");
 const START_NS: u64 = 1_000_000_000_000;
 const TICK_NS: u64 = 100_000_000;
 
@@ -98,7 +98,7 @@ pub(crate) fn frames() -> Vec<Frame> {
     frames
 }
 
-/// Those, and the kinds that only a black box, an import, a probe's socket or a sampler has.
+/// The wire frames of a recording, and the kinds that only a black box, an import, a probe's socket or a sampler has.
 pub(crate) fn all_frames() -> Vec<Frame> {
     let (mut frames, end_ns) = (frames(), START_NS + 3 * TICK_NS);
     let mut stamper = Stamper([Position::default(), frames.last().unwrap().position().unwrap()]);
@@ -113,7 +113,7 @@ pub(crate) fn all_frames() -> Vec<Frame> {
     frames
 }
 
-/// Three executions summed up, and again as a close-up.
+/// Three executions summed up in a digest, and again in a detail frame.
 fn black_box_work(stamper: &mut Stamper, end_ns: u64) -> [Frame; 2] {
     let mut activity = ActivityEncoder::default();
     let operation = Operation {
@@ -201,7 +201,7 @@ fn memory(time_ns: u64) -> CudaMemory {
     }
 }
 
-/// With one chunk for each frame.
+/// Writes a recording with one chunk for each wire frame.
 pub(crate) fn recording(frames: &[Frame]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     for frame in frames {

@@ -7,7 +7,7 @@ mod round_trip;
 
 use tegralens_protocol::{Frame, Log, Position};
 
-/// Numbers frames as the agent does.
+/// Numbers wire frames as the agent does.
 #[derive(Default)]
 struct Stamper([Position; 2]);
 

@@ -4,7 +4,7 @@ use tegralens_protocol::*;
 
 use crate::{Stamper, golden};
 
-/// Of any magnitude.
+/// A number of any magnitude.
 fn number(random: &mut fastrand::Rng) -> u64 {
     random.u64(..) >> random.u32(0..64)
 }

@@ -11,7 +11,7 @@ use procfs::process::Process;
 use tegralens_protocol::{Kind, Log, Payload, ProbeStatus};
 use tegralens_tests::{Rig, Running, Watcher, asset, cpu_ns, monotonic_ns, output_of};
 
-use crate::crowd::{self, Crowd, PROCESSES};
+use crate::background::{self, BackgroundProcesses, PROCESSES};
 use crate::sizes;
 
 const LENGTH: Duration = Duration::from_secs(60);
@@ -23,8 +23,8 @@ const SERVICE_FLAGS: &str = "--black-box 256MiB --announce --prometheus 127.0.0.
 
 pub(crate) fn measure() {
     print_heading();
-    let crowd = Crowd::start();
-    let rig = crowd.orin();
+    let background = BackgroundProcesses::start();
+    let rig = background.orin();
     // This builds the agent, which must not fall into a measurement.
     output_of(&mut rig.agent(&["--version"]));
     baseline(&rig.path("root"));
@@ -32,17 +32,18 @@ pub(crate) fn measure() {
     agent("agent, 200 Hz", &rig, "--rate 200");
     agent("as a service, with a scrape each 15 s", &rig, SERVICE_FLAGS);
     full_logs(&rig);
-    drop(crowd);
-    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &crowd::orin_with_plain_files(), "");
+    drop(background);
+    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &background::orin_with_plain_files(), "");
     println!();
     sizes::measure_readings("the run at 10 Hz", &frames);
 }
 
-/// This agent and another build of it, at the same time and on the same processes, since runs differ by more than builds.
+/// This agent and another build of it, at the same time and on the same processes, since runs differ by more than
+/// builds.
 pub(crate) fn compare_with(other: &Path) {
     print_heading();
-    let crowd = Crowd::start();
-    let rigs = [crowd.orin(), crowd.orin()];
+    let background = BackgroundProcesses::start();
+    let rigs = [background.orin(), background.orin()];
     // How much of a program is resident depends on how its file came into the page cache, so both are copied.
     std::fs::copy(rigs[0].agent(&[]).get_program(), rigs[0].path("agent")).unwrap();
     std::fs::copy(other, rigs[1].path("agent")).unwrap();

@@ -5,7 +5,7 @@
 //! `--beside=AGENT`, also by absolute path, only compares the agent with another build of it.
 #![allow(clippy::unwrap_used)]
 
-mod crowd;
+mod background;
 mod live;
 mod sizes;
 
@@ -13,8 +13,8 @@ use std::path::PathBuf;
 
 fn main() {
     let (flags, recordings): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
-    if flags == [crowd::STIR_FLAG] {
-        crowd::stir();
+    if flags == [background::STIR_FLAG] {
+        background::stir();
     }
     if let Some(other) = flags.iter().find_map(|flag| flag.strip_prefix("--beside=")) {
         return live::compare_with(other.as_ref());

@@ -41,7 +41,7 @@ fn run(label: &str, flags: &[&str], kernels_per_second: u64) {
         (Workload::default().started("detector", monotonic_ns()), ActivityEncoder::default());
     let mut probe = (kernels_per_second > 0).then(|| UnixStream::connect(rig.path("state/run/probe.sock")).unwrap());
     probe.iter_mut().for_each(|probe| probe.write_all(workload.status.to_frame(1).unwrap().as_bytes()).unwrap());
-    // Close-ups have a limit of their own, so the tree's failures go elsewhere.
+    // Detail frames have a limit of their own, so the tree's failures go elsewhere.
     std::fs::rename(rig.path("root/dev/kmsg"), rig.path("root/kmsg")).unwrap();
     std::os::unix::fs::symlink("/dev/null", rig.path("root/dev/kmsg")).unwrap();
 

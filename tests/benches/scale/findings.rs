@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use tegralens_model::{Analysis, Comparison, Evidence, Store};
+use tegralens_model::analysis::{Analysis, Comparison, Evidence};
+use tegralens_model::store::Store;
 use tegralens_protocol::Decoder;
 use tegralens_tests::MadeUpBoard;
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tegralens_agent::BlackBoxOptions;
-use tegralens_agent::stepper::Stepper;
+use tegralens_agent::serve::black_box::BlackBoxOptions;
+use tegralens_agent::serve::simulation::SimulatedAgent;
 use tegralens_protocol::{ActivityEncoder, Events, Launch, Operation, Payload, ProbeStatus, Queue, Work, event};
 use tegralens_tests::Rig;
 
@@ -44,7 +44,8 @@ fn traced_program(second: u64) -> Vec<u8> {
 
 pub(crate) fn measure() {
     let (rig, options) = (Rig::new("agx-orin-r36"), BlackBoxOptions { size_bytes: 32 << 20, keeps_all_kernels: false });
-    let mut stepper = Stepper::new(&rig.path("root"), rig.path("state"), options, Duration::from_secs(1), SECOND_NS);
+    let mut simulation =
+        SimulatedAgent::new(&rig.path("root"), rig.path("state"), options, Duration::from_secs(1), SECOND_NS);
     let (mut pids, mut exits) = (VecDeque::new(), 0);
     println!(
         "A process comes and one goes each second, and a traced program each 5 s. The first hour is the baseline."
@@ -58,10 +59,13 @@ pub(crate) fn measure() {
         let rows: String = pids.iter().take(4).map(|pid| format!("user job {pid} 10000K\n")).collect();
         rig.set("sys/kernel/debug/nvmap/iovmm/clients", &format!("CLIENT PROCESS PID SIZE\n{rows}"));
         if second % 5 == 0 {
-            stepper.hear_probe(pids[0] as u32, &traced_program(second), second * SECOND_NS).unwrap().unwrap();
+            simulation
+                .receive_from_probe(pids[0] as u32, &traced_program(second), second * SECOND_NS)
+                .unwrap()
+                .unwrap();
         }
-        stepper.sample(second * SECOND_NS);
-        let frames = stepper.write(second * SECOND_NS);
+        simulation.sample(second * SECOND_NS);
+        let frames = simulation.write(second * SECOND_NS);
         let events = frames.iter().filter_map(|frame| Events::from_frame(frame).ok()).flat_map(|events| events.0);
         exits += events.filter(|it| it.kind == event::PROCESS_EXIT).count();
         if second % DAY_S == 0 || [3600, DAY_S / 2].contains(&second) {

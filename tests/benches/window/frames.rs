@@ -11,7 +11,7 @@ const FRAMES_PER_VIEW: usize = 600;
 const VIEWS: [(&str, Key); 4] =
     [("Overview", Key::Num1), ("Memory", Key::Num2), ("Kernels", Key::Num3), ("Power", Key::Num4)];
 
-/// Gives the CPU time.
+/// Returns the CPU time.
 pub(crate) fn draw(window: &mut Headless, events: Vec<Event>) -> Duration {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     let screen_rect = Some(Rect { min: pos2(0.0, 0.0), max: pos2(1920.0, 1080.0) });
@@ -28,8 +28,8 @@ pub(crate) fn random_range(random: &mut fastrand::Rng, whole_ns: &RangeInclusive
     start_ns..=start_ns + width_ns
 }
 
-/// Each frame jumps to another place and zoom with the pointer over the tracks, so that no cache helps. Two in three have
-/// a selection, and one in three a picked kernel.
+/// Each frame jumps to another place and zoom with the pointer over the tracks, so that no cache helps. Two in three
+/// have a selection, and one in three a picked kernel.
 pub(crate) fn measure(window: &mut Headless) {
     let (whole_ns, names) = window.with_store(|store| (store.span_ns().unwrap(), store.activity().totals().len()));
     let (mut random, mut all) = (fastrand::Rng::with_seed(2), Vec::new());

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tegralens::Headless;
 use tegralens_link::{Event, Identity, Listener, Start, Subscription, Ticket};
 use tegralens_protocol::{Frame, Log};
+use tegralens_tests::MadeUpBoard;
 
 use crate::{frames, resident_bytes, spread};
-use tegralens_tests::MadeUpBoard;
 
 const KERNELS_PER_SECOND: u64 = 2_000_000;
 const TICKS: usize = 500;

@@ -1,4 +1,5 @@
-//! Opens a recording of one size, draws it and selects in it. The baseline has no index: it keeps plain rows and scans them.
+//! Opens a recording of one size, draws it and selects in it. The baseline has no index: it keeps plain rows and scans
+//! them.
 
 use std::hint::black_box;
 use std::path::Path;

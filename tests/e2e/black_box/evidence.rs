@@ -1,10 +1,10 @@
 //! What a black box must keep whatever programs do, and what a pull must say of its gaps.
 
-use tegralens_model::{ListedFile, Splicer};
+use tegralens_model::edit::{BlackBoxMerger, ListedFile};
 use tegralens_protocol::{Launch, Log, Operation, ProbeStatus, Queue, Work};
 
 use super::*;
-use crate::events;
+use crate::board::events;
 
 impl Boot<'_> {
     /// For each half second, a program sends `bytes` of names that do not compress, and fails as often as it can.
@@ -24,7 +24,7 @@ impl Boot<'_> {
                 frames.extend([encoder.finish(now_ns).unwrap().unwrap(), memory.to_frame(now_ns).unwrap()]);
             }
             let bytes: Vec<_> = frames.iter().flat_map(Frame::as_bytes).copied().collect();
-            self.stepper.hear_probe(pid + 1, &bytes, now_ns).unwrap().unwrap();
+            self.simulation.receive_from_probe(pid + 1, &bytes, now_ns).unwrap().unwrap();
             self.step();
         }
     }
@@ -75,7 +75,7 @@ fn a_kill_has_its_single_kernels_after_a_storm_of_failed_allocations() {
     let pulled = store_of(&rig, "pulled.mcap");
     let has_bars = |from_s: i64| {
         let range_ns = from_s * SECOND_NS as i64..=(from_s + 1) * SECOND_NS as i64;
-        pulled.activity().lanes().iter().any(|lane| !lane.fold(&range_ns, 1).bars.is_empty())
+        pulled.activity().lanes().iter().any(|lane| !lane.cells(&range_ns, 1).bars.is_empty())
     };
     assert_eq!([65, 75, 79, 81].map(has_bars), [false, true, true, true]);
 }
@@ -90,7 +90,8 @@ fn a_pull_is_complete_with_all_files_and_with_no_file_less() {
     }
     let whole: Vec<_> = files(&rig).into_iter().map(|file| (std::fs::read(&file).unwrap(), file)).collect();
     assert!(whole.len() >= 7);
-    // Without the oldest, a black box looks as if it had rotated, which is a loss only to a span that reaches back so far.
+    // Without the oldest, a black box looks as if it had rotated, which is a loss only to a span that reaches back so
+    // far.
     for missing in 0..=whole.len() {
         std::fs::remove_dir_all(rig.path("state/black-box")).unwrap();
         std::fs::create_dir(rig.path("state/black-box")).unwrap();
@@ -112,18 +113,18 @@ fn a_pulled_span_holds_no_frame_and_no_name_from_outside_it() {
         boot.trace(&mut Workload::default().started(program, boot.now_ns), seconds, &[1]);
         boot.run(4);
     }
-    let inventory = boot.stepper.inventory(boot.now_ns);
+    let inventory = boot.simulation.inventory(boot.now_ns);
     let listed = inventory.files.iter().map(|it| ListedFile { box_ms: it.box_ms, run_id: it.run_id, bytes: it.bytes });
-    let (mut splicer, mut frames) =
-        (Splicer::new(listed.collect(), Some(7750), 15_250, inventory.now_ms, false), Vec::new());
+    let (mut merger, mut frames) =
+        (BlackBoxMerger::new(listed.collect(), Some(7750), 15_250, inventory.now_ms, false), Vec::new());
     let mut keep = |frame: &Frame| {
         frames.push(frame.clone());
         Ok(())
     };
-    splicer.splice(0, &std::fs::read(&files(&rig)[0]).unwrap(), &mut keep).unwrap();
-    frames.extend(splicer.finish(false).unwrap());
+    merger.add_file(0, &std::fs::read(&files(&rig)[0]).unwrap(), &mut keep).unwrap();
+    frames.extend(merger.finish(false).unwrap());
 
-    let text = crate::privacy::plain_text(&frames);
+    let text = crate::board::privacy::plain_text(&frames);
     assert_eq!(["earlier", "within", "later"].map(|program| text.contains(program)), [false, true, false]);
     assert!(frames.iter().all(|frame| (27_750..=35_250).contains(&(frame.time_ns() / 1_000_000))));
     let mut store = Store::default();

@@ -8,14 +8,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tegralens_agent::BlackBoxOptions;
-use tegralens_agent::stepper::Stepper;
-use tegralens_model::Store;
+use tegralens_agent::serve::black_box::BlackBoxOptions;
+use tegralens_agent::serve::simulation::SimulatedAgent;
+use tegralens_model::store::Store;
 use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{ActivityEncoder, CudaMemory, FailedAllocation, Frame, Kind, MemoryLevel, Payload};
 use tegralens_tests::{BusyOrin, Rig, Running, Workload, error_of, frames_of, output_of, wait_until};
 
-use crate::relay::Relay;
+use crate::network::relay::Relay;
 use crate::{GPU_LOAD_FILE, ORIN};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -24,7 +24,7 @@ const STEP_NS: u64 = SECOND_NS / 2;
 /// One boot of the board, whose GPU load counts the seconds, in permille.
 struct Boot<'a> {
     rig: &'a Rig,
-    stepper: Stepper,
+    simulation: SimulatedAgent,
     now_ns: u64,
     /// What a viewer would have had.
     live: Store,
@@ -34,9 +34,9 @@ impl<'a> Boot<'a> {
     fn new(rig: &'a Rig, id: &str, size_bytes: u64, keeps_all_kernels: bool) -> Self {
         rig.set("proc/sys/kernel/random/boot_id", id);
         let (options, now_ns) = (BlackBoxOptions { size_bytes, keeps_all_kernels }, 20 * SECOND_NS);
-        let stepper =
-            Stepper::new(&rig.path("root"), rig.path("state"), options, Duration::from_nanos(STEP_NS), now_ns);
-        Self { rig, stepper, now_ns, live: Store::default() }
+        let simulation =
+            SimulatedAgent::new(&rig.path("root"), rig.path("state"), options, Duration::from_nanos(STEP_NS), now_ns);
+        Self { rig, simulation, now_ns, live: Store::default() }
     }
 
     fn run(&mut self, seconds: u64) {
@@ -46,13 +46,13 @@ impl<'a> Boot<'a> {
     fn step(&mut self) {
         self.now_ns += STEP_NS;
         self.rig.set(GPU_LOAD_FILE, &format!("{}\n", self.now_ns / SECOND_NS));
-        self.stepper.sample(self.now_ns);
-        self.stepper.write(self.now_ns).iter().for_each(|frame| self.live.ingest(frame));
+        self.simulation.sample(self.now_ns);
+        self.simulation.write(self.now_ns).iter().for_each(|frame| self.live.ingest(frame));
     }
 
     /// Stops the agent and the board cleanly, and gives what a viewer would have had.
     fn shut_down(self) -> Store {
-        self.stepper.stop(self.now_ns);
+        self.simulation.stop(self.now_ns);
         self.rig.set("proc/sys/kernel/random/boot_id", "the next");
         self.live
     }
@@ -72,7 +72,7 @@ impl<'a> Boot<'a> {
             let levels = vec![level(end_ns - 9, 1), level(end_ns - 8, 100 + second), level(end_ns - 7, 2)];
             frames.push(CudaMemory { levels, failures, ..CudaMemory::default() }.to_frame(end_ns).unwrap());
             let bytes: Vec<_> = frames.iter().flat_map(Frame::as_bytes).copied().collect();
-            self.stepper.hear_probe(4242, &bytes, end_ns).unwrap().unwrap();
+            self.simulation.receive_from_probe(4242, &bytes, end_ns).unwrap().unwrap();
             self.run(1);
         }
     }
@@ -152,18 +152,18 @@ fn a_day_of_all_sensors_at_ten_hertz_takes_under_100_mb_here_and_in_a_recording(
     const SECONDS: u64 = 60;
 
     let (rig, options) = (Rig::new(ORIN), BlackBoxOptions { size_bytes: 64 << 20, keeps_all_kernels: false });
-    let mut stepper =
-        Stepper::new(&rig.path("root"), rig.path("state"), options, Duration::from_millis(100), SECOND_NS);
+    let mut simulation =
+        SimulatedAgent::new(&rig.path("root"), rig.path("state"), options, Duration::from_millis(100), SECOND_NS);
     let (mut board, mut writer) = (BusyOrin::new(&rig, false), Writer::new(Vec::new()).unwrap());
     for second in 1..=SECONDS {
         for now_ns in (0..10).map(|tenth| second * SECOND_NS + tenth * SECOND_NS / 10) {
             board.step();
-            stepper.sample(now_ns);
-            stepper.write(now_ns).iter().for_each(|frame| writer.write(frame).unwrap());
+            simulation.sample(now_ns);
+            simulation.write(now_ns).iter().for_each(|frame| writer.write(frame).unwrap());
         }
         writer.flush().unwrap();
     }
-    drop(stepper);
+    drop(simulation);
     let (file, report) = (&files(&rig)[0], rig.report(&files(&rig)[0]));
     assert!(report["metrics"].as_object().unwrap().len() > 80 && report["duration_s"].as_f64() > Some(56.0));
     for bytes in [file.metadata().unwrap().len(), writer.finish().unwrap().len() as u64] {
@@ -174,7 +174,7 @@ fn a_day_of_all_sensors_at_ten_hertz_takes_under_100_mb_here_and_in_a_recording(
 #[test]
 fn kernels_are_summed_exactly_and_kept_singly_only_around_a_failure() {
     let rig = Rig::new(ORIN);
-    // So small that the close-up is more than a file's worth.
+    // So small that the detail frame is more than a file's worth.
     let mut boot = Boot::new(&rig, "first", 1200 << 10, false);
     boot.trace(&mut Workload::default().started("detector", boot.now_ns), 50, &[29, 34]);
     boot.run(4);
@@ -193,7 +193,7 @@ fn kernels_are_summed_exactly_and_kept_singly_only_around_a_failure() {
     // The failures were at 50 s and 55 s.
     let nanoseconds = |[from_s, to_s]: [f64; 2]| (from_s * 1e9) as i64..=(to_s * 1e9) as i64;
     let has_bars =
-        |span_s| pulled.activity().lanes().iter().any(|lane| !lane.fold(&nanoseconds(span_s), 1).bars.is_empty());
+        |span_s| pulled.activity().lanes().iter().any(|lane| !lane.cells(&nanoseconds(span_s), 1).bars.is_empty());
     assert_eq!(
         [[20.0, 36.0], [45.0, 45.2], [52.0, 52.2], [57.0, 57.2], [60.0, 70.0]].map(has_bars),
         [false, true, true, true, false]
@@ -330,7 +330,7 @@ fn without_a_black_box_or_a_place_for_it_pull_says_so_and_the_agent_serves() {
 fn the_golden_black_box_is_fetched_whole() {
     let rig = Rig::new(ORIN);
     std::fs::create_dir_all(rig.path("state/black-box")).unwrap();
-    for file in std::fs::read_dir(tegralens_tests::asset("golden/1/black-box")).unwrap().map(Result::unwrap) {
+    for file in std::fs::read_dir(tegralens_tests::asset("data/golden/1/black-box")).unwrap().map(Result::unwrap) {
         std::fs::copy(file.path(), rig.path("state/black-box").join(file.file_name())).unwrap();
     }
     let (_agent, ticket) = rig.start(&mut serve(&rig));
@@ -345,7 +345,7 @@ fn the_golden_black_box_is_fetched_whole() {
 #[test]
 #[ignore = "makes the golden black box of a new format version"]
 fn write_the_golden_black_box() {
-    let (rig, golden) = (Rig::new(ORIN), tegralens_tests::asset("golden/1/black-box"));
+    let (rig, golden) = (Rig::new(ORIN), tegralens_tests::asset("data/golden/1/black-box"));
     for (id, fails_in) in [("first", &[][..]), ("second", &[0])] {
         let mut boot = Boot::new(&rig, id, 1 << 20, false);
         boot.trace(&mut Workload::default().started("made-up", boot.now_ns), 1, fails_in);

@@ -71,7 +71,10 @@ fn prometheus_has_the_released_names_and_the_black_box_keeps_the_means() {
             .map(String::from)
             .collect()
     };
-    assert_eq!(names(&rig.http("GET /metrics HTTP/1.1\r\n\r\n")), names(include_str!("../../golden/1/prometheus.txt")));
+    assert_eq!(
+        names(&rig.http("GET /metrics HTTP/1.1\r\n\r\n")),
+        names(include_str!("../../data/golden/1/prometheus.txt"))
+    );
 
     wait_until(|| {
         let pulled = rig.laptop(&["pull", &ticket, "--output", "pulled.mcap", "--force"]).output().unwrap();

@@ -166,7 +166,7 @@ fn on_a_tegra_run_refuses_to_start_without_root_and_doctor_says_so() {
 fn sudo_keeps_the_whole_environment_off_its_command_line_and_passes_signals() {
     let rig = rig_with_program();
     std::fs::create_dir(rig.path("venv")).unwrap();
-    output_of(Command::new("cp").arg(asset("mocks/sudo.sh")).arg(rig.path("venv/sudo")));
+    output_of(Command::new("cp").arg(asset("support/mocks/sudo.sh")).arg(rig.path("venv/sudo")));
     std::os::unix::fs::symlink("/bin/sh", rig.path("venv/only-here")).unwrap();
     let sudo = |script: &str| {
         let mut command =

@@ -2,12 +2,14 @@
 
 use std::hint::black_box;
 
-use tegralens_model::{Export, Format, Input, Report, Store};
+use tegralens_model::import::Input;
+use tegralens_model::output::{Export, Format, Report};
+use tegralens_model::store::Store;
 use tegralens_protocol::Frame;
 
 const ENVELOPE_BYTES: usize = 36;
 
-/// Cuts `bytes` into frames, and mends each length that overruns them, so that more mutations reach a payload.
+/// Cuts `bytes` into wire frames, and mends each length that overruns them, so that more mutations reach a payload.
 pub fn mended_frames(mut bytes: &[u8]) -> Vec<Frame> {
     let mut frames = Vec::new();
     while let Some(room) = bytes.len().checked_sub(ENVELOPE_BYTES) {
@@ -36,15 +38,15 @@ pub fn use_frames(frames: &[Frame]) -> Store {
     let Some(span_ns) = store.span_ns() else { return store };
     let bucket_ns = (span_ns.end() - span_ns.start()) / 64 + 1;
     store.all_series().for_each(|series| drop(black_box(series.lines(span_ns.clone(), bucket_ns))));
-    store.activity().lanes().iter().for_each(|lane| drop(black_box(lane.fold(&span_ns, bucket_ns))));
+    store.activity().lanes().iter().for_each(|lane| drop(black_box(lane.cells(&span_ns, bucket_ns))));
     store.activity().programs().iter().for_each(|it| drop(black_box(it.busy.curve(span_ns.clone(), bucket_ns, &[]))));
     black_box(store.activity().snapshot().statistics(&span_ns, Some(0)));
 
-    let mut cutter = store.cutter(span_ns.clone(), false);
+    let mut builder = store.builder(span_ns.clone(), false);
     let format = [Format::MetricsCsv, Format::KernelsCsv, Format::Perfetto][frames.len() % 3];
     let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
     for frame in frames {
-        drop(black_box(cutter.take(frame)));
+        drop(black_box(builder.take(frame)));
         export.take(frame).unwrap();
     }
     export.finish().unwrap();

@@ -1,4 +1,4 @@
-//! Buffers, images and shared virtual memory, as changes to the program's [`allocations`](crate::allocations).
+//! Buffers, images and shared virtual memory, as changes to the program's [`allocations`](crate::collect::allocations).
 #![allow(non_snake_case)]
 
 use std::ffi::c_void;
@@ -7,10 +7,13 @@ use std::ptr::null_mut;
 use opencl_sys::*;
 use tegralens_protocol::{FailedAllocation, MemoryKind, TraceMode};
 
-use super::{Dispatch, info, next, queues, records, replace};
-use crate::allocations::{ALLOCATIONS, Action, Change};
-use crate::clock::monotonic_ns;
-use crate::{guarded, lock};
+use crate::base::clock::monotonic_ns;
+use crate::base::guard::{guarded, lock};
+use crate::collect::allocations::{ALLOCATIONS, Action, Change};
+
+use super::dispatch::{Dispatch, info, next, replace};
+use super::mode::records;
+use super::queues;
 
 const LACKS_OF_MEMORY: [cl_int; 4] =
     [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY, CL_INVALID_BUFFER_SIZE];
@@ -123,7 +126,7 @@ unsafe extern "C" fn clSVMAlloc(
 }
 
 unsafe extern "C" fn clSVMFree(context: cl_context, block: Host) {
-    // First, since another thread may get the address at once.
+    // The free is noted first, since another thread may get the address at once.
     guarded(|| (!block.is_null() && records(TraceMode::Memory, false)).then(|| note(block, Action::Free)));
     // SAFETY: the arguments are the program's.
     unsafe { next!(clSVMFree(context, block)) };

@@ -9,10 +9,14 @@ use opencl_sys::*;
 use tegralens_protocol::{Launch, TraceMode, Work};
 
 use super::pending::{self, Command, Pending};
-use super::{Dispatch, info, next, queues, records, replace, text};
-use crate::clock::monotonic_ns;
-use crate::inbox::{self, Note, What};
-use crate::{guarded, ranges};
+use crate::base::clock::monotonic_ns;
+use crate::base::guard::guarded;
+use crate::collect::inbox::{self, ThreadSpan, ThreadWork};
+use crate::collect::ranges;
+
+use super::dispatch::{Dispatch, info, next, replace, text};
+use super::mode::records;
+use super::queues;
 
 // The directions of `Work::Copy`. An image is an array.
 const TO_DEVICE: u8 = 1;
@@ -25,17 +29,17 @@ const DEVICE_TO_IMAGE: u8 = 7;
 const WITHIN_DEVICE: u8 = 8;
 const UNKNOWN: u8 = 0;
 
-/// Apart from CUPTI's, which count from 1.
+/// The next correlation number. These lie apart from CUPTI's, which count from 1.
 fn next_correlation() -> u32 {
-    // Relaxed: it guards no other memory.
+    // Relaxed ordering is enough, as this guards no other memory.
     static COUNT: AtomicU32 = AtomicU32::new(0);
     1 << 31 | COUNT.fetch_add(1, Ordering::Relaxed)
 }
 
 fn note_call(name: &'static str, correlation: u32, [start_ns, end_ns]: [u64; 2]) {
     if records(TraceMode::Full, false) {
-        let what = What::Call { name, range: ranges::innermost(), correlation };
-        inbox::post(Note { what, thread: inbox::thread_id(), start_ns, end_ns });
+        let what = ThreadWork::Call { name, range: ranges::innermost(), correlation };
+        inbox::post(ThreadSpan { what, thread: inbox::thread_id(), start_ns, end_ns });
     }
 }
 

@@ -9,21 +9,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use opencl_sys::*;
 use tegralens_protocol::{Launch, Operation, Queue, Work};
 
-use super::{info, next};
-use crate::clock::monotonic_ns;
-use crate::collector::COLLECTOR;
-use crate::records::Execution;
-use crate::{inbox, lock, worker};
+use super::dispatch::{info, next};
+use crate::base::clock::monotonic_ns;
+use crate::base::guard::lock;
+use crate::base::worker_thread;
+use crate::collect::collector::COLLECTOR;
+use crate::collect::execution::Execution;
+use crate::collect::inbox;
 
-/// About 30 MiB, beside what the driver holds for as many.
+/// This many take about 30 MiB, beside what the driver holds for them.
 const MAX_PENDING: usize = 1 << 18;
 
-/// The driver cannot free an event before the worker has seen it.
-const HURRY_EVERY: usize = 4096;
+/// The worker is woken after this many commands, since the driver cannot free an event before the worker has seen it.
+const WAKE_EVERY: usize = 4096;
 
 static NEW: Mutex<Vec<Pending>> = Mutex::new(Vec::new());
 
-/// How many wait in the harvester. Relaxed: it guards no other memory.
+/// How many commands the worker is still polling. Relaxed ordering is enough, as this guards no other memory.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 /// One reference to an event. It must not be dropped under a lock of the probe's, since the driver may call back.
@@ -39,13 +41,13 @@ impl Event {
         Self(event)
     }
 
-    /// Below zero for a command that has failed.
+    /// The command's status, which is below zero if it has failed.
     fn status(&self) -> cl_int {
         // SAFETY: the event is live, and the type is that of the parameter.
         unsafe { info!(clGetEventInfo(self.0, CL_EVENT_COMMAND_EXECUTION_STATUS) as cl_int) }.unwrap_or(CL_COMPLETE)
     }
 
-    /// On its device's clock.
+    /// The time of one of the command's stages, on its device's clock.
     fn time_ns(&self, moment: cl_profiling_info) -> Option<u64> {
         // SAFETY: as above.
         unsafe { info!(clGetEventProfilingInfo(self.0, moment) as cl_ulong) }
@@ -81,8 +83,8 @@ pub(super) fn add(pending: Pending) {
         return inbox::count_lost();
     }
     new.push(pending);
-    if new.len().is_multiple_of(HURRY_EVERY) {
-        worker::hurry();
+    if new.len().is_multiple_of(WAKE_EVERY) {
+        worker_thread::wake();
     }
 }
 
@@ -101,16 +103,16 @@ impl DeviceClock {
     }
 }
 
-/// The worker's part.
+/// Polls the pending commands on the worker's thread.
 #[derive(Default)]
-pub(crate) struct Harvester {
+pub(crate) struct CommandPoller {
     waiting: Vec<Pending>,
     clocks: BTreeMap<u32, DeviceClock>,
 }
 
-impl Harvester {
-    /// Hands what is done to the collector. At the exit, what is not counts as lost.
-    pub(crate) fn harvest(&mut self, is_last: bool) {
+impl CommandPoller {
+    /// Hands the finished commands to the collector. At the exit, the unfinished ones count as lost.
+    pub(crate) fn poll(&mut self, is_last: bool) {
         self.waiting.append(&mut lock(&NEW));
         UNFINISHED.store(self.waiting.len(), Ordering::Relaxed);
         let (mut blocked, mut done, mut lost) = (BTreeSet::new(), Vec::new(), 0);
@@ -119,7 +121,7 @@ impl Harvester {
             blocked.extend((!is_over && pending.is_in_order).then_some(pending.queue));
             is_over
         };
-        // One that has failed has not run.
+        // A command that has failed has not run, and is left out.
         for pending in self.waiting.extract_if(.., is_over).filter(|it| it.event.status() == CL_COMPLETE) {
             match times_ns(&pending, self.clocks.entry(pending.queue.device).or_default()) {
                 Some(times_ns) => done.push((pending.queue, pending.command, pending.correlation, times_ns)),
@@ -147,7 +149,8 @@ impl Harvester {
     }
 }
 
-/// `None` if the driver gives none, or ones that lie in the future.
+/// A command's start and end on the board's clock. Returns `None` if the driver gives none, or ones that lie in the
+/// future.
 fn times_ns(Pending { event, enqueued_ns, .. }: &Pending, clock: &mut DeviceClock) -> Option<[u64; 2]> {
     const AHEAD_NS: u64 = 1_000_000_000;
 

@@ -9,10 +9,12 @@ use std::sync::{Arc, Mutex, Once};
 use opencl_sys::*;
 use tegralens_protocol::{Queue, TraceMode};
 
-use super::{Dispatch, answer, info, next, records, replace, text};
-use crate::{guarded, inject, lock};
+use super::dispatch::{Dispatch, answer, info, next, replace, text};
+use super::mode::records;
+use crate::base::guard::{guarded, lock};
+use crate::base::worker_thread;
 
-/// Queues are known by their addresses, which a driver uses again, so only a leak of queues comes near it.
+/// Queues are known by their addresses, which a driver reuses, so only a leak of queues comes near this limit.
 const MAX_QUEUES: usize = 4096;
 const MAX_DEVICES: usize = 64;
 const MAX_PROPERTIES: usize = 64;
@@ -49,7 +51,7 @@ pub(super) fn find(queue: cl_command_queue) -> Option<KnownQueue> {
     lock(&KNOWN).queues.get(&queue.addr()).cloned()
 }
 
-/// A sentence on each device that has a queue.
+/// A sentence for the user about each device that has a queue.
 pub(crate) fn notes() -> Vec<String> {
     let note = |(index, Device { name, is_gpu, runs_on_cuda, .. }): (usize, &Device)| {
         let remark = match (is_gpu, *runs_on_cuda && !records(TraceMode::Off, true)) {
@@ -83,7 +85,7 @@ pub(super) unsafe fn runs_on_cuda(device: cl_device_id) -> bool {
 unsafe fn note(queue: cl_command_queue, device: cl_device_id, flags: u64, asked: Option<&[cl_queue_properties]>) {
     // By now the driver has its own exit handlers, and the last events must be read before those run.
     static EXIT: Once = Once::new();
-    EXIT.call_once(inject::finish_before_libraries);
+    EXIT.call_once(worker_thread::finish_before_libraries);
 
     // SAFETY: the caller vouches for the device, and each type is that of its parameter.
     let (name, kind, runs_on_cuda) = unsafe {
@@ -100,7 +102,7 @@ unsafe fn note(queue: cl_command_queue, device: cl_device_id, flags: u64, asked:
         let is_gpu = kind.is_some_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0);
         devices.push(Device { address: device.addr(), name: name.unwrap_or_default(), is_gpu, runs_on_cuda });
     }
-    // One that takes a released queue's place takes its lane too.
+    // A queue that gets a released queue's address takes over its lane too.
     let stream = queues.remove(&queue.addr()).map(|earlier| earlier.queue.stream).unwrap_or_else(|| {
         *created = created.wrapping_add(1);
         *created

@@ -3,12 +3,12 @@
 use anyhow::bail;
 
 use super::system::{has, run};
-use crate::accounts::{SERVICE, group_id, user_id};
+use crate::host::accounts::{SERVICE, group_id, user_id};
 
-/// That of the GPU's device nodes, which NVML opens.
+/// This group owns the GPU's device nodes, which NVML opens.
 const GPU_GROUP: &str = "video";
 
-/// Says whether it is new.
+/// Creates the account if it is missing, and returns whether it was.
 pub(super) fn create() -> anyhow::Result<bool> {
     if user_id(SERVICE).is_some() && group_id(SERVICE).is_some() {
         return Ok(false);
@@ -36,16 +36,22 @@ pub(super) fn create() -> anyhow::Result<bool> {
         (user_id(SERVICE).is_none(), user),
         (group_id(GPU_GROUP).is_some(), member),
     ];
-    steps
-        .into_iter()
-        .filter(|(is_needed, _)| *is_needed)
-        .try_for_each(|(_, words)| run(words[0], &words[1..]).map(drop))?;
+    for (is_needed, words) in steps {
+        if is_needed {
+            run(words[0], &words[1..])?;
+        }
+    }
     Ok(true)
 }
 
 pub(super) fn delete() -> anyhow::Result<()> {
     let [user_tool, group_tool] = if has("userdel") { ["userdel", "groupdel"] } else { ["deluser", "delgroup"] };
     // An image that has no such tool has brought the account itself.
-    user_id(SERVICE).filter(|_| has(user_tool)).map(|_| run(user_tool, &[SERVICE])).transpose()?;
-    group_id(SERVICE).filter(|_| has(group_tool)).map(|_| run(group_tool, &[SERVICE])).transpose().map(drop)
+    if user_id(SERVICE).is_some() && has(user_tool) {
+        run(user_tool, &[SERVICE])?;
+    }
+    if group_id(SERVICE).is_some() && has(group_tool) {
+        run(group_tool, &[SERVICE])?;
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! `install` and `uninstall`: the agent as a systemd service. `tegralens deploy` and the package's scripts call these.
 
 mod account;
-mod swap;
+mod file_transaction;
 mod system;
 mod uninstall;
 
@@ -10,13 +10,14 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 
-use self::swap::Swap;
 use self::system::{SERVICE, systemctl};
-pub(super) use self::uninstall::Uninstall;
 use super::probe_file;
 use super::settings::{self, Change, Settings};
-use crate::control;
-use crate::places::{Places, SYSTEM_PROBE, SYSTEM_STATE};
+use crate::host::directories::{Directories, SYSTEM_PROBE, SYSTEM_STATE};
+use crate::serve::control;
+use file_transaction::FileTransaction;
+
+pub(super) use self::uninstall::Uninstall;
 
 pub(super) const DEFAULT_SETTINGS: &str = include_str!("../../../../deploy/service/agent.conf");
 const UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-agent.service");
@@ -38,8 +39,9 @@ pub(super) struct Install {
     for_package: bool,
 }
 
-/// The connection over which this runs may have dropped, and that must not stop it halfway.
-fn say(progress: &str) {
+/// Prints progress and ignores errors: the connection over which this runs may have dropped, and that must not stop it
+/// halfway.
+fn print_progress(progress: &str) {
     drop(writeln!(std::io::stdout(), "{progress}"));
 }
 
@@ -68,27 +70,31 @@ impl Install {
         );
         let was_running = systemctl(&["is-active", SERVICE]).is_ok();
         ensure!(
-            was_running || control::ticket(&Places::default(), false).is_err(),
+            was_running || !control::is_agent_running(&Directories::default()),
             "an agent that was started by hand is running. Stop it; if it is root's, the service takes over its key"
         );
         let was_enabled = systemctl(&["is-enabled", SERVICE]).is_ok();
         let had_state = Path::new(SYSTEM_STATE).exists();
 
-        let mut swap = self.stage()?;
+        let mut transaction = self.stage()?;
         let is_new = account::create()?;
-        let outcome = swap.apply().and_then(|()| start());
+        let outcome = transaction.apply().and_then(|()| start());
         let Err(error) = outcome else {
-            say(&format!("The service tegralens-agent {} is running.", env!("CARGO_PKG_VERSION")));
+            print_progress(&format!("The service tegralens-agent {} is running.", env!("CARGO_PKG_VERSION")));
             return Ok(());
         };
         drop(systemctl(&["stop", SERVICE]));
         if !was_enabled {
             drop(systemctl(&["disable", SERVICE]));
         }
-        let restored = swap.undo().and_then(|()| systemctl(&["daemon-reload"])).and_then(|()| {
+        let restored = transaction.undo().and_then(|()| systemctl(&["daemon-reload"])).and_then(|()| {
             drop(systemctl(&["reset-failed", SERVICE]));
-            (!had_state).then(|| uninstall::remove(SYSTEM_STATE)).transpose()?;
-            is_new.then(uninstall::remove_account).transpose()?;
+            if !had_state {
+                uninstall::remove(SYSTEM_STATE)?;
+            }
+            if is_new {
+                uninstall::remove_account()?;
+            }
             was_running.then(|| systemctl(&["start", SERVICE])).transpose()
         });
         match restored {
@@ -99,14 +105,14 @@ impl Install {
     }
 
     /// Writes each file beside its place, so that a full disk or a bad setting changes nothing.
-    fn stage(&self) -> anyhow::Result<Swap> {
+    fn stage(&self) -> anyhow::Result<FileTransaction> {
         let path = Path::new(SETTINGS);
         let old_text = path.exists().then(|| settings::read_text(path)).transpose()?;
         let start = old_text.clone().unwrap_or_else(|| DEFAULT_SETTINGS.to_owned());
         let text = self.set.iter().fold(start, |text, change| change.apply(&text));
         Settings::parse(&text, path)?;
 
-        let mut swap = Swap::default();
+        let mut transaction = FileTransaction::default();
         if is_packaged() {
             ensure!(
                 std::env::current_exe()? == Path::new(PACKAGED_PROGRAM).canonicalize()?,
@@ -114,25 +120,25 @@ impl Install {
             );
         } else {
             let program = std::fs::read("/proc/self/exe").context("cannot read this program's own file")?;
-            swap.stage(PROGRAM.as_ref(), &program, 0o755)?;
+            transaction.stage(PROGRAM.as_ref(), &program, 0o755)?;
             for (unit, text) in [(UNIT, UNIT_TEXT), (SAMPLER_UNIT, SAMPLER_UNIT_TEXT)] {
-                swap.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
+                transaction.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
             }
         }
-        swap.stage(&Path::new(SYSTEM_PROBE).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
+        transaction.stage(&Path::new(SYSTEM_PROBE).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
         probe_file::refuse_if_others_can_write(&Path::new(SYSTEM_PROBE).canonicalize()?)?;
         if old_text.as_ref() != Some(&text) {
-            swap.stage(path, text.as_bytes(), 0o644)?;
+            transaction.stage(path, text.as_bytes(), 0o644)?;
         }
-        Ok(swap)
+        Ok(transaction)
     }
 }
 
 fn start() -> anyhow::Result<()> {
-    say("Starting the service.");
+    print_progress("Starting the service.");
     systemctl(&["daemon-reload"])?;
     systemctl(&["enable", SERVICE])?;
-    system::restart_and(|| control::await_readings(&Places::default()))
+    system::restart_and(|| control::await_readings(&Directories::default()))
 }
 
 fn configure_package() -> anyhow::Result<()> {
@@ -149,7 +155,9 @@ fn configure_package() -> anyhow::Result<()> {
         outcome = outcome.and_then(|()| systemctl(&["daemon-reload"]));
         outcome = outcome.and_then(|()| if is_wanted { system::restart_and(|| Ok(())) } else { Ok(()) });
     }
-    // A package that stays half configured would hold up every other.
-    outcome.err().into_iter().for_each(|error| super::complain(&error));
+    // A failure is only reported, since a package that stays half configured would hold up every other.
+    if let Err(error) = outcome {
+        super::messages::complain(&error);
+    }
     Ok(())
 }

@@ -19,7 +19,7 @@ pub(super) fn has(tool: &str) -> bool {
     std::env::split_paths(SEARCH_PATH).any(|directory| directory.join(tool).exists())
 }
 
-/// Gives what it has printed.
+/// Runs a tool, and returns what it has printed.
 pub(super) fn run(tool: &str, arguments: &[&str]) -> anyhow::Result<String> {
     let output = Command::new(tool).args(arguments).env("PATH", SEARCH_PATH).stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot run {tool}. Install the package that has it"))?;
@@ -38,7 +38,7 @@ pub(super) fn systemctl(arguments: &[&str]) -> anyhow::Result<()> {
     run("systemctl", arguments).map(drop)
 }
 
-/// If it does not start or fails `check`, the error has the agent's own last word.
+/// Restarts the service and runs `check`. If either fails, the error has the agent's own last message.
 pub(super) fn restart_and(check: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let since = format!("--since=@{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     let Err(error) = systemctl(&["restart", SERVICE]).and_then(|()| check()) else { return Ok(()) };

@@ -4,11 +4,13 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use tegralens_protocol::probe_socket;
+use tegralens_common::probe_socket;
 
 use super::system::{self, SERVICE, systemctl};
-use super::{DEFAULT_SETTINGS, PROGRAM, SAMPLER_UNIT, SETTINGS, UNIT, account, is_packaged, prepare_process, say};
-use crate::places::{SYSTEM_PROBE, SYSTEM_STATE};
+use super::{
+    DEFAULT_SETTINGS, PROGRAM, SAMPLER_UNIT, SETTINGS, UNIT, account, is_packaged, prepare_process, print_progress,
+};
+use crate::host::directories::{SYSTEM_PROBE, SYSTEM_STATE};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Uninstall {
@@ -30,7 +32,8 @@ impl Uninstall {
         if systemctl(&["is-active", SERVICE]).is_ok() {
             systemctl(&["stop", SERVICE])?;
         }
-        // Each fails where there is nothing to do. A service that waits to restart is not active, but must stop.
+        // Each command fails where there is nothing to do. A service that waits to restart is not active, but must
+        // stop.
         ["stop", "disable", "reset-failed"].into_iter().for_each(|verb| drop(systemctl(&[verb, SERVICE])));
         remove(SYSTEM_PROBE)?;
         remove_account()?;
@@ -38,7 +41,9 @@ impl Uninstall {
             return Ok(());
         }
         [UNIT, SAMPLER_UNIT].into_iter().try_for_each(remove)?;
-        system::runs_systemd().then(|| systemctl(&["daemon-reload"])).transpose()?;
+        if system::runs_systemd() {
+            systemctl(&["daemon-reload"])?;
+        }
 
         let directory = Path::new(SETTINGS).parent().unwrap_or(SETTINGS.as_ref());
         if self.purge {
@@ -49,19 +54,19 @@ impl Uninstall {
             remove(SETTINGS)?;
             drop(std::fs::remove_dir(directory));
         }
-        // Last, so that this can be run again if it has failed.
+        // The program goes last, so that this can be run again if it has failed.
         remove(PROGRAM)?;
-        say("The agent is removed.");
+        print_progress("The agent is removed.");
         for (path, what) in [(SYSTEM_STATE, "Its key and its black box stay"), (SETTINGS, "Your settings stay")] {
             if Path::new(path).exists() {
-                say(&format!("{what} in {path}, unless you add --purge."));
+                print_progress(&format!("{what} in {path}, unless you add --purge."));
             }
         }
         Ok(())
     }
 }
 
-/// With what systemd has made for it. The next user to get its id must not get its key.
+/// Removes the account, with what systemd has made for it. The next user to get its id must not get its key.
 pub(super) fn remove_account() -> anyhow::Result<()> {
     remove(probe_socket::SYSTEM_DIRECTORY)?;
     if Path::new(SYSTEM_STATE).exists() {
@@ -71,10 +76,11 @@ pub(super) fn remove_account() -> anyhow::Result<()> {
     account::delete()
 }
 
-/// If it is there.
+/// Removes a file or a directory, if it is there.
 pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<()> {
     let path = path.as_ref();
-    match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {
+    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| format!("cannot remove {}", path.display())),
     }

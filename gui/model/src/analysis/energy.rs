@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
+use tegralens_common::text::{duration, grouped, length};
 use tegralens_protocol::metric;
-use tegralens_protocol::text::{duration, grouped, length};
 
-use super::Evidence;
-use crate::Series;
-use crate::pace::{Frames, active_spans};
+use super::evidence::Evidence;
+use crate::index::Series;
+use crate::store::loops::{Frames, active_spans};
 
 const TOTAL: &str = "total";
 
@@ -16,29 +16,29 @@ const TOTAL: &str = "total";
 const IDLE_GPU_LOAD: f64 = 2.0;
 const IDLE_CPU_LOAD: f64 = 20.0;
 
-/// Idle power is the mean of a stretch this long, which begins this long after the load has gone.
+/// Idle power is the mean over a span of this length, which begins this long after the load has gone.
 const IDLE_NS: i64 = 1_000_000_000;
 const MAX_IDLE_STRETCHES: i64 = 2048;
 
 /// With fewer readings in a span, which of them fall into it decides the result.
 const RESOLVING_READINGS: i64 = 4;
 
-/// What one rail gave.
+/// The energy that one rail gave.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RailEnergy {
-    /// As the board spells it, or `total`.
+    /// The rail's name as the board spells it, or `total`.
     pub rail: String,
-    /// Over the time in which it was read.
+    /// The energy over the time in which the rail was read.
     pub joules: f64,
-    /// `None` if the board was never seen idle.
+    /// The energy above idle, or `None` if the board was never seen idle.
     pub above_idle_joules: Option<f64>,
-    /// Over that time.
+    /// The mean power over that time.
     pub mean_watts: f64,
     /// What it drew in the quietest idle second.
     pub idle_watts: Option<f64>,
 }
 
-/// Of a span of time, or of one frame.
+/// The energy of a span of time, or of one frame.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Energy {
     /// The total comes first, if the board has one. Rails overlap, so they do not add up to it.
@@ -48,21 +48,21 @@ pub struct Energy {
 }
 
 impl Energy {
-    /// That of the whole module.
+    /// Returns the energy of the whole module.
     pub fn total(&self) -> Option<&RailEnergy> {
         self.rails.first().filter(|rail| rail.rail == TOTAL)
     }
 }
 
-/// The rails' readings, and what they are when the board idles.
-pub(crate) struct Meter<'a> {
+/// Integrates the rails' readings, and knows when the board idled.
+pub(crate) struct EnergyMeter<'a> {
     rails: Vec<(&'a str, &'a Series)>,
     idle_ns: Option<RangeInclusive<i64>>,
-    /// Between two readings.
+    /// The mean time between two readings.
     interval_ns: i64,
 }
 
-/// The joules, and the seconds that had a reading.
+/// Returns the joules in a span, and the seconds of it that had a reading.
 fn integral(series: &Series, range_ns: &RangeInclusive<i64>) -> (f64, f64) {
     let (mut joules, mut seconds) = (0.0, 0.0);
     series.for_each_hold(range_ns, |start_ns, end_ns, watts| {
@@ -77,22 +77,24 @@ pub(crate) fn mean_watts(series: &Series, range_ns: &RangeInclusive<i64>) -> Opt
     (seconds > 0.0).then(|| joules / seconds)
 }
 
-/// The second with the least power among those in which the GPU and the CPU rested.
+/// Returns the second with the least power among those in which the GPU and the CPU rested.
 pub(super) fn quietest_ns(evidence: &Evidence) -> Option<RangeInclusive<i64>> {
     let power = evidence.series(metric::POWER_TOTAL).or_else(|| Some(evidence.family("power.").next()?.1))?;
-    let mut spells = evidence.series(metric::GPU_LOAD)?.spells(&evidence.span_ns, 0, |load| load < IDLE_GPU_LOAD);
-    spells.retain(|spell| spell.end() - spell.start() >= 2 * IDLE_NS);
-    let idle_ns: i64 = spells.iter().map(|spell| spell.end() - spell.start()).sum();
+    let mut idle_spans =
+        evidence.series(metric::GPU_LOAD)?.spans_where(&evidence.span_ns, 0, |load| load < IDLE_GPU_LOAD);
+    idle_spans.retain(|span| span.end() - span.start() >= 2 * IDLE_NS);
+    let idle_ns: i64 = idle_spans.iter().map(|span| span.end() - span.start()).sum();
     let stride_ns = IDLE_NS.max(idle_ns / MAX_IDLE_STRETCHES) as usize;
-    let starts_ns = spells.iter().flat_map(|it| (it.start() + IDLE_NS..=it.end() - IDLE_NS).step_by(stride_ns));
+    let starts_ns = idle_spans.iter().flat_map(|it| (it.start() + IDLE_NS..=it.end() - IDLE_NS).step_by(stride_ns));
     let stretches = starts_ns.map(|start_ns| start_ns..=start_ns + IDLE_NS);
     let quiet = stretches.filter(|it| evidence.mean(metric::CPU_LOAD, it).is_none_or(|load| load < IDLE_CPU_LOAD));
     let measured = quiet.filter_map(|stretch_ns| Some((mean_watts(power, &stretch_ns)?, stretch_ns)));
-    measured.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, stretch_ns)| stretch_ns)
+    let (_, quietest_ns) = measured.min_by(|(watts, _), (other_watts, _)| watts.total_cmp(other_watts))?;
+    Some(quietest_ns)
 }
 
-impl<'a> Meter<'a> {
-    /// `None` without power readings.
+impl<'a> EnergyMeter<'a> {
+    /// Returns `None` without power readings.
     pub(super) fn new(evidence: &'a Evidence, idle_ns: Option<RangeInclusive<i64>>) -> Option<Self> {
         let mut rails: Vec<_> = evidence.family("power.").collect();
         rails.sort_by_key(|(rail, _)| *rail != TOTAL);
@@ -106,13 +108,15 @@ impl<'a> Meter<'a> {
         length_ns / RESOLVING_READINGS >= self.interval_ns
     }
 
-    /// Over all of `spans_ns`, divided among `parts`.
+    /// Returns the energy in all of `spans_ns`, divided by `parts`.
     fn measure(&self, spans_ns: &[RangeInclusive<i64>], parts: f64) -> Option<Energy> {
         let mut read_s = None;
         let rail = |&(rail, series): &(&str, &Series)| {
             let sums = spans_ns.iter().map(|span_ns| integral(series, span_ns));
-            let (joules, seconds) =
-                sums.reduce(|sum, more| (sum.0 + more.0, sum.1 + more.1)).filter(|it| it.1 > 0.0)?;
+            let (joules, seconds) = sums.reduce(|sum, more| (sum.0 + more.0, sum.1 + more.1))?;
+            if seconds <= 0.0 {
+                return None;
+            }
             let idle_watts = self.idle_ns.as_ref().and_then(|idle_ns| mean_watts(series, idle_ns));
             read_s.get_or_insert(seconds);
             Some(RailEnergy {
@@ -145,7 +149,8 @@ impl<'a> Meter<'a> {
         Some(energy)
     }
 
-    /// Of the frames that start in `span_ns`. Where those are too brief for the sensor, their neighbours count too.
+    /// Returns the energy of one of the frames that start in `span_ns`. Where those are too brief for the sensor, their
+    /// neighbours count too.
     pub(super) fn of_frames(&self, frames: &Frames, span_ns: &RangeInclusive<i64>) -> Option<Energy> {
         let mut chosen = frames.within(span_ns);
         let (&(first_ns, _), &(last_ns, last_time_ns)) = chosen.first().zip(chosen.last())?;
@@ -160,7 +165,7 @@ impl<'a> Meter<'a> {
         let count: usize = counts.iter().sum();
         let active_ns: i64 = spans_ns.iter().map(|span_ns| span_ns.end() - span_ns.start()).sum();
         let mut energy = self.measure(&spans_ns, count as f64).filter(|_| self.resolves(active_ns))?;
-        // Joules that were not read would make each frame seem cheaper.
+        // The energy is worked out from the mean power, since time without readings would make each frame seem cheaper.
         for rail in &mut energy.rails {
             let period_s = active_ns as f64 / 1e9 / count as f64;
             rail.joules = rail.mean_watts * period_s;

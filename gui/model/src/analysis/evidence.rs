@@ -1,25 +1,30 @@
-//! What findings, energy and comparisons rest on: a copy of a store that is quick to make, for another thread to work on.
+//! The input of the analysis: a copy of a store that is quick to make, for another thread to work on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_protocol::kernel_names::Label;
+use tegralens_common::kernel_names::Label;
+use tegralens_common::text::printable;
 use tegralens_protocol::metric::{self, Band};
-use tegralens_protocol::text::printable;
 use tegralens_protocol::{Board, Log, Process, TraceMode};
 
-use crate::pace::Pace;
-use crate::{Busy, Category, GpuWork, HeldMemory, History, Hole, Series, Stack, Store, TimedEvent};
+use crate::index::{GpuWork, Series};
+use crate::store::Store;
+use crate::store::activity::{Busy, Category, HeldMemory, Stack};
+use crate::store::events::TimedEvent;
+use crate::store::holes::Hole;
+use crate::store::loops::LoopDetector;
+use crate::store::processes::History;
 
-// The copy is made while the window waits, so it takes only so many.
+// The window waits while the copy is made, so the copy is limited.
 const MAX_PROCESSES: usize = 256;
 const MAX_PROGRAMS: usize = 64;
 const MAX_EVENTS: usize = 4096;
 
 /// All executions of one name in one program.
 #[derive(Debug)]
-pub(crate) struct Name {
+pub(crate) struct NameTotals {
     pub(crate) program: usize,
     pub(crate) label: Arc<Label>,
     pub(crate) category: Category,
@@ -31,41 +36,41 @@ pub(crate) struct Name {
 
 /// A program that had the probe loaded.
 #[derive(Debug)]
-pub(crate) struct Traced {
+pub(crate) struct TracedProgram {
     pub(crate) index: usize,
     pub(crate) pid: Option<u32>,
     pub(crate) name: String,
-    /// Safe to print.
+    /// The program's label, safe to print.
     pub(crate) label: String,
     pub(crate) modes: BTreeSet<TraceMode>,
     pub(crate) is_sampled: bool,
-    pub(crate) pace: Pace,
+    pub(crate) loop_detector: LoopDetector,
     pub(crate) busy: Busy,
     pub(crate) memory: Option<Box<HeldMemory>>,
     pub(crate) stacks: Vec<Stack>,
     untraced_ns: Vec<RangeInclusive<i64>>,
 }
 
-/// See the module.
+/// All that the analysis reads of a store.
 #[derive(Debug)]
 pub struct Evidence {
     pub(crate) span_ns: RangeInclusive<i64>,
     pub(crate) board: Board,
     pub(crate) events: Vec<TimedEvent>,
     pub(crate) processes: Vec<History<Process>>,
-    pub(crate) programs: Vec<Traced>,
-    /// By the index of their totals.
-    pub(crate) names: Vec<Name>,
+    pub(crate) programs: Vec<TracedProgram>,
+    /// The totals of each name, with the same indexes as in the store.
+    pub(crate) names: Vec<NameTotals>,
     pub(crate) frame_range: Option<String>,
     pub(crate) has_losses: bool,
-    /// Programs and events that did not fit.
+    /// How many programs and events did not fit.
     pub(crate) left_out: usize,
     activity_holes: Vec<Hole>,
     series: BTreeMap<String, Series>,
 }
 
 impl Evidence {
-    /// Of all that `store` holds.
+    /// Copies what the analysis needs of `store`.
     pub fn of(store: &Store) -> Self {
         let (activity, span_ns) = (store.activity(), store.span_ns().unwrap_or(0..=0));
         let mut programs: Vec<_> = activity.programs().iter().enumerate().rev().collect();
@@ -75,20 +80,20 @@ impl Evidence {
         programs.sort_by_key(|(_, program)| !program.is_running);
         let mut events: Vec<_> = store.events().all().iter().filter(|timed| timed.is_notable).collect();
         let early_events = events.len().saturating_sub(MAX_EVENTS);
-        let traced = programs.iter().take(MAX_PROGRAMS).map(|&(index, program)| Traced {
+        let traced = programs.iter().take(MAX_PROGRAMS).map(|&(index, program)| TracedProgram {
             index,
             pid: program.pid,
             name: program.status.program.clone(),
             label: program.label(),
             modes: program.modes.clone(),
             is_sampled: program.is_sampled,
-            pace: program.pace.clone(),
+            loop_detector: program.loop_detector.clone(),
             busy: program.busy.clone(),
             memory: program.memory.clone(),
             stacks: program.stacks().collect(),
             untraced_ns: store.untraced(program).map(|span| span.range_ns).collect(),
         });
-        let names = activity.totals().iter().map(|totals| Name {
+        let names = activity.totals().iter().map(|totals| NameTotals {
             program: totals.program,
             label: Arc::clone(&totals.label),
             category: totals.category,
@@ -112,12 +117,12 @@ impl Evidence {
         }
     }
 
-    /// Unless it never had a value.
+    /// Returns a metric, unless it never had a value.
     pub(crate) fn series(&self, name: &str) -> Option<&Series> {
         self.series.get(name).filter(|series| series.count() > 0)
     }
 
-    /// Those whose names begin with `prefix`, each with the rest of its name.
+    /// Returns the metrics whose names begin with `prefix`, each with the rest of its name.
     pub(crate) fn family<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Series)> {
         let read = self.series.values().filter(|series| series.count() > 0);
         read.filter_map(move |series| Some((series.name.strip_prefix(prefix)?, series)))
@@ -142,20 +147,20 @@ impl Evidence {
     }
 
     /// Whether kernels of `program` may be missing in a span.
-    pub(crate) fn has_hole_in(&self, program: &Traced, range_ns: &RangeInclusive<i64>) -> bool {
+    pub(crate) fn has_hole_in(&self, program: &TracedProgram, range_ns: &RangeInclusive<i64>) -> bool {
         let later = self.activity_holes.partition_point(|hole| hole.range_ns.end() < range_ns.start());
         let hole_ns = self.activity_holes.get(later).map(|hole| &hole.range_ns);
         let later = program.untraced_ns.partition_point(|untraced_ns| untraced_ns.end() < range_ns.start());
         hole_ns.into_iter().chain(program.untraced_ns.get(later)).any(|it| it.start() <= range_ns.end())
     }
 
-    /// Safe to print.
+    /// Returns the short name of some totals, safe to print.
     pub(crate) fn short_name(&self, totals: u32) -> String {
-        printable(tegralens_protocol::text::cut(&self.names[totals as usize].label.short, 80))
+        printable(tegralens_common::text::cut(&self.names[totals as usize].label.short, 80))
     }
 
     /// The process that a traced program is.
-    pub(crate) fn process_of(&self, program: &Traced) -> Option<&History<Process>> {
+    pub(crate) fn process_of(&self, program: &TracedProgram) -> Option<&History<Process>> {
         let with_pid = || self.processes.iter().filter(|process| Some(process.last.pid) == program.pid);
         with_pid().find(|process| process.last.name == program.name).or_else(|| with_pid().next())
     }

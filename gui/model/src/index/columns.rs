@@ -1,8 +1,8 @@
-//! Rows of integers, each column in as few bytes as its values need, and each row still found at once.
+//! Packs rows of integers. Each column takes as few bytes as its values need, and any row can still be read at once.
 
-/// A value is `base + row * step + (its bytes << shift)`, all wrapping.
+/// How a column is packed. A value is `base + row * step + (its bytes << shift)`, all wrapping.
 #[derive(Clone, Copy, Debug, Default)]
-struct Head {
+struct ColumnHeader {
     base: u64,
     step: u64,
     mask: u64,
@@ -13,13 +13,13 @@ struct Head {
 
 #[derive(Debug)]
 pub(crate) struct Columns<const N: usize> {
-    heads: [Head; N],
-    /// Padded, so that eight bytes can be read at any value.
+    headers: [ColumnHeader; N],
+    /// The bytes are padded, so that eight can be read at any value.
     bytes: Box<[u8]>,
 }
 
-impl Head {
-    /// Takes the slope out of `values`, if they `rise`.
+impl ColumnHeader {
+    /// Chooses the packing of a column. If the column `rises`, its slope is taken out of `values`.
     fn fit(values: &mut [u64], rises: bool, offset: usize) -> Self {
         let (&first, &last) = values.first().zip(values.last()).unwrap_or((&0, &0));
         let step = if rises { (last.wrapping_sub(first) as i64 / (values.len() as i64 - 1).max(1)) as u64 } else { 0 };
@@ -56,37 +56,37 @@ impl Head {
 }
 
 impl<const N: usize> Columns<N> {
-    /// Columns that `rise` about evenly, as times do, are kept as their distance from a line.
+    /// Packs the columns. Those that `rise` about evenly, as times do, are kept as their distance from a line.
     pub(crate) fn pack(mut columns: [Vec<u64>; N], rise: [bool; N]) -> Self {
         let mut length = 0;
-        let heads: [Head; N] = std::array::from_fn(|index| {
-            let head = Head::fit(&mut columns[index], rise[index], length);
-            length += usize::from(head.width) * columns[index].len();
-            head
+        let headers: [ColumnHeader; N] = std::array::from_fn(|index| {
+            let header = ColumnHeader::fit(&mut columns[index], rise[index], length);
+            length += usize::from(header.width) * columns[index].len();
+            header
         });
         let mut bytes = vec![0; length + 8];
-        for (head, values) in heads.iter().zip(&columns).filter(|(head, _)| head.width > 0) {
-            let mut at = head.offset as usize;
+        for (header, values) in headers.iter().zip(&columns).filter(|(header, _)| header.width > 0) {
+            let mut at = header.offset as usize;
             for value in values {
-                bytes[at..at + 8].copy_from_slice(&(value.wrapping_sub(head.base) >> head.shift).to_le_bytes());
-                at += usize::from(head.width);
+                bytes[at..at + 8].copy_from_slice(&(value.wrapping_sub(header.base) >> header.shift).to_le_bytes());
+                at += usize::from(header.width);
             }
         }
-        Self { heads, bytes: bytes.into() }
+        Self { headers, bytes: bytes.into() }
     }
 
-    /// One column, as a function of the row.
+    /// Returns one column, as a function of the row.
     #[inline(always)]
     pub(crate) fn column(&self, column: usize) -> impl Fn(usize) -> u64 {
-        let (step, level) = (self.heads[column].step, self.level_column(column));
+        let (step, level) = (self.headers[column].step, self.level_column(column));
         #[inline(always)]
         move |row| level(row).wrapping_add(step.wrapping_mul(row as u64))
     }
 
-    /// The same, and faster, for one that was not packed as rising.
+    /// Returns a column that was not packed as rising. This is faster than [`column`](Self::column).
     #[inline(always)]
     pub(crate) fn level_column(&self, column: usize) -> impl Fn(usize) -> u64 {
-        let Head { base, mask, offset, width, shift, .. } = self.heads[column];
+        let ColumnHeader { base, mask, offset, width, shift, .. } = self.headers[column];
         let bytes = &self.bytes[offset as usize..];
         let last = bytes.len() - 8;
         #[inline(always)]
@@ -98,7 +98,7 @@ impl<const N: usize> Columns<N> {
     }
 
     pub(crate) fn is_all_zero(&self, column: usize) -> bool {
-        let Head { base, step, mask, .. } = self.heads[column];
+        let ColumnHeader { base, step, mask, .. } = self.headers[column];
         base | step | mask == 0
     }
 

@@ -3,28 +3,18 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tegralens_common::text::{cut, printable};
 use tegralens_protocol::recording::Damage;
-use tegralens_protocol::text::{cut, printable};
-use tegralens_protocol::{Decoded, Frame, Log, MissingSpan, Payload, Remark, TraceMode, metric};
+use tegralens_protocol::{Log, MissingSpan, TraceMode, metric};
 
 use super::Store;
-use crate::caveats::{self, Losses};
-use crate::{Hole, Program, Series, holes, trim};
+use super::activity::Program;
+use super::caveats::{self, Losses};
+use super::holes::{self, Hole};
+use crate::import::decoded::LossBefore;
+use crate::index::Series;
 
 const MAX_REASON_BYTES: usize = 256;
-
-/// A connected probe sends something every 2.5 s, and readings come at least each second.
-const MAX_QUIET_NS: i64 = 4_000_000_000;
-
-const SOURCE_WAS_CUT: &str =
-    "The recording that this was saved from has no end, so its last moments may be incomplete.";
-
-/// What the decoder has found to be missing before a frame.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LossBefore {
-    pub(crate) items: u64,
-    pub(crate) is_hole: bool,
-}
 
 /// What has started anew.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,14 +23,8 @@ pub(super) enum Restart {
     OfBoard,
 }
 
-impl LossBefore {
-    pub(crate) fn of(decoded: &Decoded<'_>) -> Self {
-        Self { items: decoded.lost, is_hole: decoded.follows_hole }
-    }
-}
-
 impl Store {
-    /// `time_ns` is that of the frame's first reading, if it has any.
+    /// Notes what was lost before a wire frame. `time_ns` is that of the wire frame's first reading, if it has any.
     pub(super) fn note_loss(&mut self, log: Log, time_ns: i64, loss: LossBefore) {
         let is_loss = loss.is_hole || loss.items > 0;
         let last_frame_ns = self.holes.note_frame(log, time_ns, is_loss);
@@ -64,7 +48,8 @@ impl Store {
         }
     }
 
-    /// Call it before readings of `time_ns` are taken. They end a silence, and the spans that were missing until further notice.
+    /// Notes that readings of `time_ns` are about to be added. They end a silence, and the missing spans that were
+    /// still open.
     pub(super) fn note_readings(&mut self, time_ns: i64) {
         for (log, from_ns, reason) in std::mem::take(&mut self.open_marks) {
             self.mark(log, from_ns..=time_ns.max(from_ns), reason);
@@ -86,14 +71,15 @@ impl Store {
         }
     }
 
-    /// The agent counts these from its own start on, so only a rise within the span is a loss of the span.
+    /// Counts lost lines of the kernel's log. The agent counts from its own start, so only a rise within the span is a
+    /// loss of the span.
     pub(super) fn note_kernel_log_losses(&mut self, time_ns: i64) {
         let Some(lost) = self.value_at(metric::KERNEL_LOG_LOST, time_ns).map(|lost| lost as u64) else { return };
         let before = self.kernel_log_lost.replace(lost).unwrap_or(lost);
         self.losses.kernel_log_lines = self.losses.kernel_log_lines.saturating_add(lost.saturating_sub(before));
     }
 
-    /// What a probe had sent to the agent that has gone is lost, and nobody has counted it.
+    /// Notes that the agent has gone. What a probe had sent to it is lost, and nobody has counted that.
     pub(super) fn note_end_of_run(&mut self, restart: Restart) {
         let is_traced =
             |it: &Program| it.is_running && it.status.problem.is_none() && it.status.tracing.mode != TraceMode::Off;
@@ -107,7 +93,7 @@ impl Store {
     }
 
     pub(super) fn add_missing_span(&mut self, span: &MissingSpan, board_ns: u64) {
-        let offset_ns = self.timeline.runs.offset_unless_over_by(span.run_id, i64::MIN);
+        let offset_ns = self.timeline.runs.offset_of(span.run_id);
         let from_ns =
             offset_ns.map_or(self.timeline.axis_from_board(board_ns), |offset_ns| board_ns as i64 + offset_ns);
         let reason: Arc<str> = printable(cut(&span.reason, MAX_REASON_BYTES)).into();
@@ -116,7 +102,7 @@ impl Store {
                 Some(length_ns) => self.mark(log, from_ns..=from_ns + length_ns.min(1 << 60) as i64, reason.clone()),
                 None => self.open_mark(log, from_ns, reason.clone()),
             }
-            // One at the end of a file may tell of a time that later data has followed.
+            // A mark at the end of a file may be about a time that later data has followed. Then no line is broken.
             if self.holes.last_data_ns(log) <= Some(from_ns) {
                 if log == Log::Readings {
                     self.metrics.all_mut().for_each(Series::interrupt)
@@ -127,7 +113,7 @@ impl Store {
         }
     }
 
-    /// It counts at once, since no readings may follow.
+    /// Marks a span as missing until the next readings. It counts at once, since no readings may follow.
     fn open_mark(&mut self, log: Log, from_ns: i64, reason: Arc<str>) {
         self.mark(log, from_ns..=from_ns, reason.clone());
         if self.open_marks.iter().all(|(open, ..)| *open != log) {
@@ -135,7 +121,7 @@ impl Store {
         }
     }
 
-    /// The store's span grows to include it, so that it is drawn also where no data follows.
+    /// Marks a span as missing. The store's span grows to include it, so that it is drawn also where no data follows.
     fn mark(&mut self, log: Log, range_ns: RangeInclusive<i64>, reason: Arc<str>) {
         let Some(range_ns) = self.timeline.kept_part(range_ns) else { return };
         self.timeline.admit(*range_ns.start());
@@ -143,37 +129,12 @@ impl Store {
         self.holes.add(log, Hole { range_ns, lost: 0, uncounted: Some(reason) });
     }
 
-    /// What a recording of `range_ns` must say to be no more complete than this store. `is_live` if more may still come.
-    pub(super) fn frames_of_missing(&self, range_ns: &RangeInclusive<i64>, is_live: bool) -> Vec<Frame> {
-        let (from_ns, to_ns) = (*range_ns.start(), *range_ns.end());
-        let is_traced = self.activity.programs().iter().any(|program| program.is_running);
-        let awaited = Log::ALL.into_iter().filter(|&log| is_live && (log == Log::Readings || is_traced));
-        let awaited = awaited.filter_map(|log| Some((log, self.holes.last_frame_ns(log)?..=to_ns)));
-        let is_behind = |(_, rest_ns): &(Log, RangeInclusive<i64>)| {
-            !rest_ns.is_empty() && self.span_ns().is_some_and(|span_ns| span_ns.end() - rest_ns.start() > MAX_QUIET_NS)
-        };
-        let awaited = awaited.filter(is_behind).map(|(log, rest_ns)| (log, rest_ns, holes::NOT_YET_RECEIVED));
-        let known = self.holes.uncounted().map(|(log, hole_ns, reason)| (log, hole_ns.clone(), reason));
-
-        let frame_of = |(log, hole_ns, reason): (Log, RangeInclusive<i64>, &str)| {
-            let (start_ns, end_ns) = (from_ns.max(*hole_ns.start()), to_ns.min(*hole_ns.end()));
-            // One that only touches the span with its end lies outside.
-            let is_within = start_ns < end_ns || hole_ns.start() == hole_ns.end() && start_ns == end_ns;
-            let (run_id, board_ns) = self.timeline.runs.board_from_axis(start_ns).filter(|_| is_within)?;
-            trim::missing_span(run_id, board_ns as i64..=board_ns as i64 + (end_ns - start_ns), &[log], reason).ok()
-        };
-        let has_cut_end =
-            self.caveats.damage.unfinished && self.span_ns().is_some_and(|it| it.end() - to_ns < MAX_QUIET_NS);
-        let cut_end = has_cut_end.then(|| Remark { text: SOURCE_WAS_CUT.into(), is_loss: true }.to_frame(0).ok());
-        known.chain(awaited).filter_map(frame_of).chain(cut_end.flatten()).collect()
-    }
-
-    /// Notes what was wrong with the recording that the frames came from.
+    /// Notes what was wrong with the recording that the wire frames came from.
     pub fn note_damage(&mut self, damage: Damage) {
         (self.losses.damaged_bytes, self.caveats.damage) = (damage.skipped_bytes, damage);
     }
 
-    /// Where a log lacks data in a span of time.
+    /// Returns where a log lacks data in a span of time.
     pub fn holes(&self, log: Log, range_ns: &RangeInclusive<i64>) -> &[Hole] {
         self.holes.within(log, range_ns)
     }
@@ -201,7 +162,7 @@ impl Store {
         notices
     }
 
-    /// Each program that was traced, but for a time could not be, with the length of that time.
+    /// Returns each program that was traced but for a time could not be, with the length of that time.
     fn interruptions(&self) -> impl Iterator<Item = (&Program, u64)> {
         let interrupted = self.activity.programs().iter().filter(|program| program.was_interrupted());
         interrupted.filter_map(|program| {

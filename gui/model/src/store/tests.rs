@@ -3,8 +3,8 @@ use tegralens_protocol::{
     ReadingsEncoder, Source, Work,
 };
 
+use super::holes::Hole;
 use super::*;
-use crate::Hole;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -96,7 +96,8 @@ fn equal_ids_of_other_sources_and_segments_stay_apart_and_a_reconnected_program_
 
 #[test]
 fn a_reboot_continues_the_axis_with_a_break_in_the_line() {
-    // With a sound wall clock, 60 s have passed; after a boot into 1970, the new boot starts 1 s after the last reading.
+    // With a sound wall clock, 60 s have passed; after a boot into 1970, the new boot starts 1 s after the last
+    // reading.
     for (wall_s, expected_s) in [(5060, 560), (20, 521)] {
         let frames =
             [board(1, "a", 5000, 500), reading("m", 500, Ok(1)), board(2, "b", wall_s, 20), reading("m", 20, Ok(2))];
@@ -111,7 +112,7 @@ fn past_the_budget_old_kernels_go_and_readings_and_totals_stay() {
     let readings = (1..3000).map(|time_s| reading("m", time_s, Ok(time_s as i64)));
     let store = fill(Store::with_budget(600_000), readings.chain(flood));
     let detail_from_ns = store.detail_from_ns(Log::Activity).unwrap();
-    let first = store.activity().lanes()[0].step(&crate::Bar::default(), false, &|_| true).unwrap();
+    let first = store.activity().lanes()[0].step(&super::activity::Bar::default(), false, &|_| true).unwrap();
     assert_eq!(first.start_ns, detail_from_ns - 10 + SECOND as i64);
     assert_eq!(counts(&store), [(Some(7), "k", 300_000)]);
     assert_eq!((store.detail_from_ns(Log::Readings), store.value_at("m", 7 * SECOND as i64)), (None, Some(7.0)));
@@ -145,10 +146,10 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
     for _ in 0..200 {
         let from_ns = random.i64(500 * SECOND as i64..629 * SECOND as i64);
         let range_ns = from_ns..=(from_ns + (random.i64(0..1 << 37) >> random.u32(..12))).min(629 * SECOND as i64);
-        let mut cutter = whole.cutter(range_ns.clone(), false);
-        let cut: Vec<_> = frames.iter().flat_map(|frame| cutter.take(frame).unwrap()).collect();
+        let mut builder = crate::edit::ExcerptBuilder::new(&whole, range_ns.clone(), false);
+        let cut: Vec<_> = frames.iter().flat_map(|frame| builder.take(frame).unwrap()).collect();
         let ended = whole.activity().snapshot().statistics(&range_ns, None).tally(0).map_or(0, |tally| tally.count);
-        let part = fill(Store::default(), cut.into_iter().chain(cutter.finish(&[]).unwrap()));
+        let part = fill(Store::default(), cut.into_iter().chain(builder.finish(&[]).unwrap()));
         assert_eq!(counts(&part).iter().map(|(.., count)| count).sum::<u64>(), ended, "{range_ns:?}");
         assert_eq!(Losses { uncounted_ns: 0, ..part.losses() }, Losses::default());
         let has_loss = |log| whole.holes(log, &range_ns).iter().any(Hole::is_loss);
@@ -165,18 +166,22 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
 
 #[test]
 fn decoding_on_another_thread_fills_a_store_alike() {
-    for name in ["../assets/demo.mcap", "../../tests/golden/1/recording.mcap"] {
+    for name in ["../assets/demo.mcap", "../../tests/data/golden/1/recording.mcap"] {
         let file = std::fs::File::open(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
         let mut reader = tegralens_protocol::recording::Reader::new(file).unwrap();
-        let (mut plain, mut unpacked, mut unpacker) = (Store::default(), Store::default(), crate::Unpacker::default());
+        let (mut plain, mut unpacked, mut decoder) =
+            (Store::default(), Store::default(), crate::import::decoded::OwningDecoder::default());
         // With holes, which end segments.
         for (_, frame) in
             std::iter::from_fn(|| reader.next_frame().unwrap()).enumerate().filter(|(index, _)| index % 150 != 99)
         {
             plain.ingest(&frame);
-            unpacked.ingest_unpacked(unpacker.unpack(frame));
+            unpacked.ingest_decoded(decoder.decode(frame));
         }
-        assert_eq!(crate::Report::of(&plain, false).to_string(), crate::Report::of(&unpacked, false).to_string());
+        assert_eq!(
+            crate::output::report::Report::of(&plain, false).to_string(),
+            crate::output::report::Report::of(&unpacked, false).to_string()
+        );
     }
 }
 
@@ -200,7 +205,7 @@ fn lost_frames_and_a_silent_agent_leave_holes() {
     let hole = |from_s, to_s, lost| Hole::counted(from_s * SECOND as i64..=to_s * SECOND as i64, lost);
     assert_eq!(
         holes,
-        [[Hole { uncounted: Some(crate::holes::NOT_SAMPLED.into()), ..hole(19, 100, 0) }], [hole(4, 8, 3)]]
+        [[Hole { uncounted: Some(super::holes::NOT_SAMPLED.into()), ..hole(19, 100, 0) }], [hole(4, 8, 3)]]
     );
     assert_eq!((store.is_complete(), store.losses().uncounted_ns), (false, 81 * SECOND));
     assert_eq!(store.value_at("m", 50 * SECOND as i64), None);
@@ -208,7 +213,7 @@ fn lost_frames_and_a_silent_agent_leave_holes() {
 
 #[test]
 fn a_flood_of_kernels_evicts_no_reading_from_the_backlog() {
-    let mut backlog = crate::Backlog::new(40_000);
+    let mut backlog = crate::edit::backlog::Backlog::new(40_000);
     let readings: Vec<_> = run(1, "a", 0, 1..50).into_iter().filter(|frame| frame.log() == Log::Readings).collect();
     readings.iter().for_each(|frame| backlog.push(frame.clone()));
     (0..900).flat_map(|second| kernels(1, 7, "k", second + 1..second + 2)).for_each(|frame| backlog.push(frame));
@@ -262,7 +267,7 @@ fn no_figure_from_a_probe_upsets_the_report() {
             ]);
         }
         let store = fill(Store::default(), frames);
-        assert!(crate::Report::of(&store, false).to_string().contains("traced as full"));
+        assert!(crate::output::report::Report::of(&store, false).to_string().contains("traced as full"));
         let busy = store.activity().programs()[0].busy.curve(0..=1 << 61, 1, &[]);
         assert!(busy.min_mean_max().is_none_or(|[least, _, most]| least >= 0.0 && most <= 100.001));
     }

@@ -1,48 +1,20 @@
-//! What the user can ask of the window: opening, closing, recording, saving, exporting and fetching.
+//! Carries out the user's actions: opening, closing, recording, saving, exporting and fetching.
 
-use std::time::Duration;
+use tegralens_client::session::{Content, SaveRequest, Saved, Session, State};
+use tegralens_client::source::Source;
+use tegralens_model::output::Format;
 
-use tegralens_model::Format;
-
+use super::action::{Action, Saving};
+use super::start::StartScreen;
 use super::{App, Message};
-use crate::session::{Content, Order, Saved, Session, State};
-use crate::source::Source;
-use crate::window::file_dialog::{FileDialog, Outcome, Wanted};
-use crate::window::screenshot::Screenshot;
-use crate::window::session_view::SessionView;
-use crate::window::start::StartScreen;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Saving {
-    /// Without a selection, all.
-    Selection,
-    All,
-    Picture,
-    /// The selection, or without one all.
-    Export(Format),
-    /// From so long ago, or all of it.
-    BlackBox(Option<Duration>),
-}
-
-pub(crate) enum Action {
-    Open(Source),
-    /// Of the session with this index.
-    Show(usize),
-    Close(usize),
-    /// The start screen.
-    Start,
-    AskForFile,
-    Save(Saving),
-    ToggleRecording,
-    /// A remembered board.
-    Forget(String),
-    Help,
-}
+use crate::window::dialogs::file_dialog::{FileDialog, FileRequest, Outcome};
+use crate::window::dialogs::screenshot::Screenshot;
+use crate::window::views::session_view::SessionView;
 
 /// What the file dialog that is open is for.
 pub(super) enum Purpose {
     Open,
-    /// Of the session with this id.
+    /// Save something of the session with this id.
     File(u64, Content),
     Picture,
 }
@@ -68,12 +40,11 @@ impl App {
         Ok(())
     }
 
-    /// A source that is open already is shown, unless opening it anew could give more.
+    /// Opens a source. One that is open already is only shown, unless opening it anew could give more.
     pub(crate) fn open(&mut self, source: Source) -> anyhow::Result<()> {
         if let Source::Recording(path) = &source {
             let mut sessions = self.views.iter().map(|view| &view.session).chain(&self.closing);
-            let is_its = |session: &Session| session.path.is_some() && session.path == std::path::absolute(path).ok();
-            if sessions.any(|session| is_its(session) && session.saver.has_unsaved_notes()) {
+            if sessions.any(|session| session.has_opened(path) && session.saver.has_unsaved_notes()) {
                 self.files_to_open.insert(path.clone());
                 return Ok(());
             }
@@ -82,7 +53,7 @@ impl App {
             Source::Board(ticket) => {
                 session.ticket.as_ref().is_some_and(|known| known.fingerprint == ticket.fingerprint)
             }
-            Source::Recording(path) => session.path.is_some() && session.path == std::path::absolute(path).ok(),
+            Source::Recording(path) => session.has_opened(path),
             _ => false,
         });
         let session = known.map(|index| &self.views[index].session);
@@ -93,7 +64,7 @@ impl App {
             }
             _ => false,
         };
-        // What an earlier connection has brought must not be lost.
+        // Only a file or an empty session is replaced, since what an earlier connection has brought must not be lost.
         let replaced =
             known.filter(|_| session.is_some_and(|it| it.path.is_some() || it.lock().store.span_ns().is_none()));
         if let Some(index) = known.filter(|_| is_same) {
@@ -102,21 +73,21 @@ impl App {
         }
         let view = SessionView::new(self.opener.open(source)?, self.sessions_opened);
         self.sessions_opened += 1;
-        view.session.path.iter().for_each(|path| self.keeper.settings.note_file(path));
+        view.session.path.iter().for_each(|path| self.settings_saver.settings.note_file(path));
         (self.current, self.start_screen) = (replaced.unwrap_or(self.views.len()), None);
         match replaced {
             Some(index) => {
                 let earlier = std::mem::replace(&mut self.views[index], view);
-                self.retire(earlier.session);
+                self.close_session(earlier.session);
             }
             None => self.views.push(view),
         }
         Ok(())
     }
 
-    /// The boards that were open when the window was last closed.
+    /// Opens the boards that were open when the window was last closed.
     pub(crate) fn reopen_boards(&mut self) {
-        let names = &self.keeper.settings.open_boards;
+        let names = &self.settings_saver.settings.open_boards;
         for ticket in names.iter().filter_map(|name| self.remembered.get(name).cloned()).collect::<Vec<_>>() {
             let opened = self.open(Source::Board(ticket));
             self.report(opened);
@@ -127,10 +98,10 @@ impl App {
     fn close(&mut self, index: usize) {
         let session = self.views.remove(index).session;
         let closed = session.ticket.as_ref().map(|ticket| ticket.fingerprint);
-        self.retire(session);
+        self.close_session(session);
         let is_closed =
             |name: &String| closed.is_some() && self.remembered.get(name).map(|it| it.fingerprint) == closed;
-        self.keeper.settings.open_boards.retain(|name| !is_closed(name));
+        self.settings_saver.settings.open_boards.retain(|name| !is_closed(name));
         self.current = (self.current - usize::from(index < self.current)).min(self.views.len().saturating_sub(1));
         if self.views.is_empty() {
             self.start_screen = Some(StartScreen::default());
@@ -141,11 +112,11 @@ impl App {
         self.opener.boards.list().map(|boards| self.remembered = boards)
     }
 
-    /// Notes the boards that have answered, and tells of the files that are done.
-    pub(super) fn look_after_sessions(&mut self) {
+    /// Notes the boards that have answered, and reports the files that are done.
+    pub(super) fn poll_sessions(&mut self) {
         let sessions = self.views.iter_mut().map(|view| &mut view.session).chain(&mut self.closing);
         let outcomes: Vec<_> = sessions.flat_map(Session::finished_files).collect();
-        outcomes.into_iter().for_each(|saved| self.tell_of(saved));
+        outcomes.into_iter().for_each(|saved| self.report_saved(saved));
         self.closing.retain(Session::is_writing);
         for path in std::mem::take(&mut self.files_to_open) {
             let opened = self.open(Source::Recording(path));
@@ -153,27 +124,28 @@ impl App {
         }
         for index in 0..self.views.len() {
             let name = self.views[index].session.lock().remembered_as.clone();
-            if let Some(name) = name.filter(|name| !self.keeper.settings.open_boards.contains(name)) {
-                self.keeper.settings.open_boards.push(name);
+            if let Some(name) = name.filter(|name| !self.settings_saver.settings.open_boards.contains(name)) {
+                self.settings_saver.settings.open_boards.push(name);
                 let listed = self.list_boards();
                 self.report(listed);
             }
         }
     }
 
-    fn tell_of(&mut self, saved: anyhow::Result<Saved>) {
+    fn report_saved(&mut self, saved: anyhow::Result<Saved>) {
         match saved {
             Ok(Saved { path, summary, is_recording, is_complete }) => {
                 let (text, recording) = (format!("Saved {}: {summary}", path.display()), is_recording.then_some(path));
-                recording.iter().for_each(|path| self.keeper.settings.note_file(path));
-                self.tell(Message::Saved { text, recording, is_complete });
+                recording.iter().for_each(|path| self.settings_saver.settings.note_file(path));
+                self.show_message(Message::Saved { text, recording, is_complete });
             }
             Err(error) => self.report(Err(error)),
         }
     }
 
-    /// What is being written from a session goes on without its view, so that the window never waits for it.
-    fn retire(&mut self, mut session: Session) {
+    /// Closes a session. What is being written from it goes on without its view, so that the window never waits for
+    /// that.
+    fn close_session(&mut self, mut session: Session) {
         session.recording.iter_mut().filter(|recording| !recording.is_stopping).for_each(|recording| recording.stop());
         self.closing.extend(session.is_writing().then_some(session));
     }
@@ -186,7 +158,7 @@ impl App {
         extension: &'static str,
         stem: Option<String>,
     ) {
-        let wanted = Wanted { title, extension, directory: self.directory.clone(), stem };
+        let wanted = FileRequest { title, extension, directory: self.directory.clone(), stem };
         self.file_dialog = Some((FileDialog::new(context, wanted, self.tries_system_dialogs), purpose));
     }
 
@@ -226,7 +198,7 @@ impl App {
             Purpose::Picture => self.screenshot = Some(Screenshot::new(path, existing)),
             Purpose::File(id, content) => {
                 let view = self.views.iter_mut().find(|view| view.id == id);
-                view.map(|view| view.session.saver.save(Order { content, path, existing })).transpose()?;
+                view.map(|view| view.session.saver.save(SaveRequest { content, path, existing })).transpose()?;
             }
         }
         Ok(())

@@ -1,6 +1,12 @@
 //! The window as a whole: its panels, the sessions that are open, and how often it is drawn.
 
+mod action;
 mod actions;
+mod discovery;
+pub(super) mod settings_saver;
+mod sidebar;
+mod start;
+mod top_bar;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -8,37 +14,39 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use egui::{CentralPanel, Key, KeyboardShortcut, Margin, Modifiers, Panel, ThemePreference, Ui};
+use tegralens_client::session::{Session, SessionOpener, State};
+use tegralens_client::source::Source;
 use tegralens_link::Ticket;
 
+use self::action::{Action, Saving};
 use self::actions::Purpose;
-pub(super) use self::actions::{Action, Saving};
-use super::file_dialog::FileDialog;
-use super::keeper::Keeper;
+use self::settings_saver::SettingsSaver;
+use self::sidebar::Sidebar;
+use self::start::StartScreen;
+use super::dialogs::file_dialog::FileDialog;
+use super::dialogs::help;
+use super::dialogs::screenshot::Screenshot;
+use super::drawing::{theme, widgets};
 use super::scene::Request;
-use super::screenshot::Screenshot;
-use super::session_view::SessionView;
-use super::sidebar::{self, Sidebar};
-use super::start::StartScreen;
 use super::timeline::navigation;
-use super::{analyst, help, status, theme, top_bar, widgets};
-use crate::session::{Opener, Session, State};
-use crate::settings::{Page, Theme};
-use crate::source::Source;
+use super::views::session_view::SessionView;
+use super::views::{analysis_runner, status};
+use crate::commands::window_arguments::{Page, Theme};
 
 /// How long new data may wait to be drawn: in a view that follows it, in a board's tile, and in a paused view.
 const FOLLOWING_DELAY: Duration = Duration::from_millis(25);
 const TILE_DELAY: Duration = Duration::from_secs(1);
 const PAUSED_DELAY: Duration = Duration::from_secs(60);
 
-/// Long enough for a live plot to show a line in `--screenshot`.
+/// This is long enough for a live plot to show a line in `--screenshot`.
 const LIVE_WAIT: Duration = Duration::from_secs(3);
 
-/// More would fill the window; the oldest goes.
+/// More messages would fill the window, so the oldest goes.
 const MAX_MESSAGES: usize = 3;
 
 #[derive(PartialEq)]
 enum Message {
-    /// With the recording, if it is one.
+    /// A file was saved. `recording` is its path, if it can be opened.
     Saved {
         text: String,
         recording: Option<PathBuf>,
@@ -51,22 +59,22 @@ pub(super) struct App {
     pub(super) views: Vec<SessionView>,
     /// Sessions that have been closed, and are still writing a file.
     pub(super) closing: Vec<Session>,
-    /// These wait until a note has been written into them.
+    /// The files that are opened once a note has been written into them.
     files_to_open: BTreeSet<PathBuf>,
-    pub(super) keeper: Keeper,
+    pub(super) settings_saver: SettingsSaver,
     pub(super) screenshot: Option<Screenshot>,
-    /// Under `--screenshot`: takes the outcome, after which the window closes.
+    /// With `--screenshot`, this takes the outcome, after which the window closes.
     pub(super) exit_with: Option<mpsc::Sender<anyhow::Result<()>>>,
     /// `--theme`, which holds until the user chooses one.
     pub(super) theme_for_now: Option<Theme>,
     pub(super) tries_system_dialogs: bool,
     current: usize,
-    /// Shown in place of the current session.
+    /// The start screen, which is shown in place of the current session.
     start_screen: Option<StartScreen>,
     file_dialog: Option<(FileDialog, Purpose)>,
     shows_help: bool,
     messages: Vec<Message>,
-    opener: Opener,
+    opener: SessionOpener,
     remembered: BTreeMap<String, Ticket>,
     /// Where Record writes and dialogs start.
     directory: PathBuf,
@@ -75,13 +83,13 @@ pub(super) struct App {
 }
 
 impl App {
-    pub(super) fn new(opener: Opener, directory: PathBuf) -> Self {
-        let (keeper, error) = Keeper::load(opener.boards.directory.clone());
+    pub(super) fn new(opener: SessionOpener, directory: PathBuf) -> Self {
+        let (settings_saver, error) = SettingsSaver::load(opener.boards.directory.clone());
         let mut app = Self {
             views: Vec::new(),
             closing: Vec::new(),
             files_to_open: BTreeSet::new(),
-            keeper,
+            settings_saver,
             screenshot: None,
             exit_with: None,
             theme_for_now: None,
@@ -103,7 +111,7 @@ impl App {
         app
     }
 
-    fn tell(&mut self, message: Message) {
+    fn show_message(&mut self, message: Message) {
         // An error stays until it is dismissed.
         self.messages.retain(|known| matches!(known, Message::Error(_)) && *known != message);
         self.messages.push(message);
@@ -111,7 +119,7 @@ impl App {
     }
 
     fn report(&mut self, outcome: anyhow::Result<()>) {
-        outcome.err().into_iter().for_each(|error| self.tell(Message::Error(format!("{error:#}"))));
+        outcome.err().into_iter().for_each(|error| self.show_message(Message::Error(format!("{error:#}"))));
     }
 
     fn shown(&self) -> Option<usize> {
@@ -119,34 +127,34 @@ impl App {
     }
 
     pub(super) fn show(&mut self, ui: &mut Ui) {
-        ui.set_theme(match self.theme_for_now.unwrap_or(self.keeper.settings.theme) {
+        ui.set_theme(match self.theme_for_now.unwrap_or(self.settings_saver.settings.theme) {
             Theme::System => ThemePreference::System,
             Theme::Dark => ThemePreference::Dark,
             Theme::Light => ThemePreference::Light,
         });
         navigation::note_open_menus(ui);
-        let (mut actions, theme) = (self.input_actions(ui), self.keeper.settings.theme);
+        let (mut actions, theme) = (self.input_actions(ui), self.settings_saver.settings.theme);
         if ui.input(|input| input.events.contains(&egui::Event::WindowFocused(true))) {
-            // The user may be back from a `deploy`. A fault has been told at the start.
+            // The user may be back from a `deploy`. An error is dropped, since it was reported at the start.
             drop(self.list_boards());
         }
         self.dialogs_ui(ui);
-        // After the dialogs, which order files to be saved, and before the panels, which tell of them.
-        self.look_after_sessions();
+        // This comes after the dialogs, which order files to be saved, and before the panels, which report them.
+        self.poll_sessions();
         self.panels_ui(ui, &mut actions);
-        self.theme_for_now.take_if(|_| self.keeper.settings.theme != theme);
+        self.theme_for_now.take_if(|_| self.settings_saver.settings.theme != theme);
         for action in actions {
             let outcome = self.act(ui, action);
             self.report(outcome);
             ui.request_repaint();
         }
-        self.pace_repaints();
+        self.set_repaint_delays();
         self.step_screenshot(ui);
         if ui.input(|input| input.viewport().maximized != Some(true) && input.viewport().fullscreen != Some(true)) {
             let size = ui.content_rect().size() * ui.zoom_factor();
-            self.keeper.settings.window_size = [size.x.round() as u16, size.y.round() as u16];
+            self.settings_saver.settings.window_size = [size.x.round() as u16, size.y.round() as u16];
         }
-        let kept = self.keeper.step(ui);
+        let kept = self.settings_saver.step(ui);
         self.report(kept);
     }
 
@@ -179,11 +187,11 @@ impl App {
     fn panels_ui(&mut self, ui: &mut Ui, actions: &mut Vec<Action>) {
         let (palette, shown) = (theme::palette(ui), self.shown());
         Panel::top("bar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(8, 6))).show(ui, |ui| {
-            top_bar::ui(ui, shown.map(|current| &self.views[current]), &mut self.keeper.settings, actions);
+            top_bar::ui(ui, shown.map(|current| &self.views[current]), &mut self.settings_saver.settings, actions);
             self.closing.iter_mut().for_each(|session| top_bar::closing_ui(ui, session));
             self.messages.retain(|message| message_ui(ui, message, actions));
         });
-        let settings = &mut self.keeper.settings;
+        let settings = &mut self.settings_saver.settings;
         if settings.shows_sidebar {
             let (views, remembered, recent_files) = (&self.views[..], &self.remembered, &settings.recent_files[..]);
             let frame = theme::panel(palette.panel).inner_margin(Margin::symmetric(8, 5));
@@ -215,16 +223,16 @@ impl App {
         }
     }
 
-    fn pace_repaints(&self) {
+    fn set_repaint_delays(&self) {
         let shown = self.shown().map(|current| &self.views[current]);
         let is_paused = shown.is_some_and(|view| view.session.ticket.is_some() && !view.view.follows());
         for (index, view) in self.views.iter().enumerate() {
             let mut shared = view.session.lock();
             shared.repaint_delay = match (self.shown() == Some(index), &shared.state) {
                 (true, State::Loading) => status::PROGRESS_DELAY,
-                (true, _) if !self.keeper.settings.view.has_tracks() => analyst::PERIOD,
+                (true, _) if !self.settings_saver.settings.view.has_tracks() => analysis_runner::PERIOD,
                 (true, _) if view.view.follows() => FOLLOWING_DELAY,
-                (false, State::Live) if self.keeper.settings.shows_sidebar && !is_paused => TILE_DELAY,
+                (false, State::Live) if self.settings_saver.settings.shows_sidebar && !is_paused => TILE_DELAY,
                 _ => PAUSED_DELAY,
             };
         }
@@ -246,7 +254,7 @@ impl App {
                 drop(exit_with.send(outcome.map(drop)));
                 ui.send_viewport_cmd(egui::ViewportCommand::Close);
             }
-            (None, Ok(path)) => self.tell(Message::Saved {
+            (None, Ok(path)) => self.show_message(Message::Saved {
                 text: format!("Saved {}", path.display()),
                 recording: None,
                 is_complete: true,
@@ -256,7 +264,7 @@ impl App {
     }
 }
 
-/// Gives whether it stays.
+/// Shows a message, and returns whether it stays.
 fn message_ui(ui: &mut Ui, message: &Message, actions: &mut Vec<Action>) -> bool {
     let palette = theme::palette(ui);
     let (color, text, recording) = match message {

@@ -1,14 +1,14 @@
 //! What the hardware counters say of a kernel.
 
 use egui::{RichText, Ui};
-use tegralens_model::{Bar, CounterFigures, Counters, Totals};
+use tegralens_common::text::{cut, duration, printable, quantity};
+use tegralens_model::store::{Bar, CounterFigures, Counters, Totals};
 use tegralens_protocol::metric::PERCENT;
-use tegralens_protocol::text::{cut, duration, printable, quantity};
 
+use crate::window::drawing::widgets::{self, fact_ui};
 use crate::window::scene::Scene;
-use crate::window::widgets::{self, fact_ui};
 
-/// Of the call that is picked if that holds enough samples, and else of all its calls.
+/// Shows the counters of the picked call if that holds enough samples, and else those of all calls of its name.
 pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>, totals: &Totals, bar: Option<&Bar>) {
     let counters = scene.store.activity().counters();
     let of_call = bar.and_then(|bar| counters.of_call(bar)).filter(|figures| !figures.means.is_empty());

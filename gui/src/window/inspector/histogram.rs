@@ -1,16 +1,16 @@
 //! How the durations of one name are spread, on a scale of equal ratios.
 
 use egui::{Align2, Rect, Sense, Stroke, Ui, vec2};
-use tegralens_model::Durations;
-use tegralens_protocol::text::duration;
+use tegralens_common::text::duration;
+use tegralens_model::index::Durations;
 
-use crate::window::{theme, widgets};
+use crate::window::drawing::{theme, widgets};
 
 const BINS: usize = 44;
 const BARS_HEIGHT: f32 = 54.0;
 const LABELS_HEIGHT: f32 = 16.0;
 
-/// Keeps its room while `durations` are being counted. `marked_ns` is that of the picked call.
+/// Shows the histogram, and keeps its room while `durations` are being counted. `marked_ns` is that of the picked call.
 pub(super) fn ui(ui: &mut Ui, durations: Option<&Durations>, marked_ns: Option<u64>) {
     let palette = theme::palette(ui);
     let (rect, response) =
@@ -25,7 +25,7 @@ pub(super) fn ui(ui: &mut Ui, durations: Option<&Durations>, marked_ns: Option<u
     let (most, width) = (counts.iter().copied().max().unwrap_or(1) as f32, inner.width() / BINS as f32);
     let hovered = response.hover_pos().map(|pointer| (((pointer.x - inner.left()) / width) as usize).min(BINS - 1));
     for (index, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
-        // One slow call among millions is what people look for.
+        // Each bar has a least height, since one slow call among millions is what people look for.
         let height = (count as f32 / most * (BARS_HEIGHT - 4.0)).max(2.0);
         let left = inner.left() + index as f32 * width;
         let bar = Rect::from_x_y_ranges(left..=left + width - 1.0, inner.bottom() - height..=inner.bottom());

@@ -1,12 +1,13 @@
-//! Frames and joules, of the selection or of all.
+//! The frames and the joules of the selection, or of all data.
 
 use egui::{RichText, Ui};
-use tegralens_model::{Energy, FrameStatistics};
-use tegralens_protocol::text::{JOULES, duration, printable, quantity};
+use tegralens_common::text::{JOULES, duration, printable, quantity};
+use tegralens_model::analysis::Energy;
+use tegralens_model::store::FrameStatistics;
 
+use crate::window::drawing::widgets::{self, fact_ui};
 use crate::window::scene::Scene;
 use crate::window::timeline::frame_times;
-use crate::window::widgets::{self, fact_ui};
 
 /// More would push the rest out of sight. The report has them all.
 const MAX_PROGRAMS: usize = 3;

@@ -1,6 +1,7 @@
 //! The panel at the right: what is picked, the selection, and what the view has to say of its own subject.
 
 mod counters;
+mod finding;
 mod histogram;
 mod measures;
 mod memory;
@@ -8,15 +9,16 @@ mod power;
 mod process;
 pub(super) mod programs;
 mod span;
-pub(super) mod work;
+mod work;
 
 use egui::{ScrollArea, Ui};
-use tegralens_model::Category;
+use tegralens_model::store::Category;
 
 use super::scene::{Picked, Scene};
-use crate::settings::Page;
+use crate::commands::window_arguments::Page;
 
-/// The kernel that is explained while none is picked, since it is the one that people ask about.
+/// Returns the kernel with the most time. It is explained while none is picked, since it is the one that people ask
+/// about.
 pub(super) fn top_kernel(scene: &Scene<'_>) -> Option<usize> {
     let kernels = scene.matching().filter(|(_, totals)| totals.category == Category::Kernel);
     kernels.filter_map(|(index, _)| Some((scene.tally(index)?.total_ns, index))).max().map(|(_, index)| index)
@@ -34,7 +36,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
 }
 
 fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
-    super::findings::opened_ui(ui, scene);
+    finding::ui(ui, scene);
     match (scene.focus.totals(), scene.focus.picked.clone()) {
         (Some(totals), _) => work::ui(ui, scene, totals),
         (_, Some(Picked::Process(key))) => process::ui(ui, scene, &key),

@@ -1,13 +1,13 @@
 //! Power, heat and throttling in three figures, and the rails.
 
 use egui::Ui;
+use tegralens_common::text::{printable, quantity};
 use tegralens_protocol::metric::{self, CELSIUS, WATTS};
-use tegralens_protocol::text::{printable, quantity};
 
+use crate::window::drawing::widgets::{self, headline_ui, quantity_or_dash};
 use crate::window::scene::{self, Scene};
-use crate::window::widgets::{self, headline_ui, quantity_or_dash};
 
-/// The table has them all.
+/// The table of metrics has all rails.
 const MAX_RAILS: usize = 16;
 
 pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>) {

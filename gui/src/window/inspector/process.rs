@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use egui::{RichText, Sense, Ui, vec2};
-use tegralens_model::SpanUsage;
-use tegralens_protocol::text::{load_or_dash, printable, size_or_dash};
+use tegralens_common::text::{load_or_dash, printable, size_or_dash};
+use tegralens_model::store::SpanUsage;
 use tegralens_protocol::{Usage, metric};
 
 use super::programs;
+use crate::window::drawing::widgets::{self, Icon, fact_ui};
 use crate::window::scene::{Picked, Scene};
-use crate::window::widgets::{self, Icon, fact_ui};
 
 const HOLDERS_SHOWN: usize = 5;
 
@@ -48,7 +48,8 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, key: &(u32, String)) {
     ui.separator();
 }
 
-/// As they are now on a live board. In a recording or a selection, at their largest.
+/// Shows the largest holders of memory: as they are now on a live board, and at their peaks in a recording or a
+/// selection.
 pub(super) fn holders_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
     let (palette, shows_peaks) = (scene.palette, scene.is_at_rest || scene.focus.span_ns.is_some());
     let holders = scene.store.processes().by_peak().into_iter().filter_map(|history| {

@@ -1,14 +1,16 @@
 //! Each program on the GPU: its mode and what that costs, or how to start it traced.
 
 use egui::{ComboBox, RichText, Ui};
-use tegralens_model::{History, Program, Store};
-use tegralens_protocol::text::{duration, duration_or_dash, printable, size_or_dash};
+use tegralens_common::text::{duration, duration_or_dash, printable, size_or_dash};
+use tegralens_common::tracing_text;
+use tegralens_model::store::{History, Program, Store};
 use tegralens_protocol::{Process, SetTracing, TraceMode, Tracing, metric};
 
+use crate::window::drawing::{theme, widgets};
+use crate::window::scene::tracing_hints::run_command;
 use crate::window::scene::{Request, Scene, newest_programs};
-use crate::window::{theme, widgets};
 
-/// The report has them all.
+/// The report has all programs.
 const MAX_SHOWN: usize = 12;
 
 /// The switch for all programs, while any can be switched.
@@ -28,7 +30,7 @@ fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>
         for mode in TraceMode::ALL {
             let is_present = present.is_some_and(|tracing| tracing.mode == mode);
             let entry = ui.selectable_label(is_present, format!("{mode}: {}", mode.description()));
-            if entry.on_hover_text(mode.launch_cost()).clicked() {
+            if entry.on_hover_text(tracing_text::launch_cost(mode)).clicked() {
                 chosen = Some(Tracing { mode, nvtx });
             }
         }
@@ -41,7 +43,7 @@ fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>
     chosen.map(|tracing| SetTracing { pid, tracing })
 }
 
-/// With stacks and costs if `is_detailed`.
+/// Shows the programs, with their stacks and costs if `is_detailed`.
 pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, is_detailed: bool) {
     let store = scene.store;
     let heading = if scene.focus.span_ns.is_some() { "Programs, over their whole run" } else { "Programs on the GPU" };
@@ -115,7 +117,9 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) 
         return;
     }
     program.stacks().for_each(|stack| say(palette.weak, &store.activity().explain_stack(&stack)));
-    if let Some(cost) = program.status.cost_sentence().or_else(|| program.status.launch_cost().map(String::from)) {
+    if let Some(cost) = tracing_text::cost_sentence(&program.status)
+        .or_else(|| tracing_text::program_launch_cost(&program.status).map(String::from))
+    {
         say(palette.text, &cost);
     }
 }
@@ -135,54 +139,4 @@ pub(super) fn how_to_trace_ui(ui: &mut Ui, store: &Store, process: &Process) {
         .small(),
     );
     widgets::command_ui(ui, &run_command(store, process.details.command.as_deref()));
-}
-
-/// What to do to get kernels.
-pub(crate) fn no_kernels_ui(ui: &mut Ui, scene: &Scene<'_>) {
-    let only = scene.focus.filter.program;
-    let programs = newest_programs(scene.store).filter(|(index, _)| only.is_none_or(|only| only == *index));
-    let mut programs = programs.filter(|(_, program)| program.is_running || scene.is_at_rest || only.is_some());
-    let problem_of = |program| scene.store.untraced(program).filter_map(|span| span.problem).last();
-    match programs.next() {
-        Some((_, program)) if let Some(problem) = problem_of(program) => {
-            ui.weak(printable(&format!("{} could not be traced: {problem}.", program.label())));
-        }
-        Some((_, program)) if !program.status.tracing.mode.sees_kernels() => {
-            let (name, mode) = (program.label(), program.status.tracing.mode);
-            ui.weak(format!("{name} is traced as “{mode}”, which records no kernels. The mode “kernels” does."));
-        }
-        Some((_, program)) => drop(ui.weak(format!("{} is traced, and has run nothing on the GPU.", program.label()))),
-        None => {
-            ui.weak(if scene.is_at_rest {
-                "No program was traced. To record kernels, start one on the board with"
-            } else {
-                "No kernels yet. On the board, start your program with"
-            });
-            widgets::command_ui(ui, &run_command(scene.store, None));
-        }
-    }
-}
-
-/// Ready to paste. A program chooses its own command line, so each word is quoted unless it is plain.
-fn run_command(store: &Store, command_line: Option<&str>) -> String {
-    let quoted = |word: &str| {
-        let is_plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-+=@:,".contains(letter));
-        if is_plain { word.to_owned() } else { format!("'{}'", printable(word).replace('\'', r"'\''")) }
-    };
-    let words: Vec<_> = command_line.unwrap_or("COMMAND").split_whitespace().map(quoted).collect();
-    let is_jetson = store.board().is_some_and(|board| board.l4t.is_some());
-    format!("tegralens-agent run{} -- {}", if is_jetson { " --sudo" } else { "" }, words.join(" "))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hostile_command_line_stays_words() {
-        assert_eq!(
-            run_command(&Store::default(), Some("yolo --n=1 $(id);x it's\n\x1b")),
-            r"tegralens-agent run -- yolo --n=1 '$(id);x' 'it'\''s' '\u{1b}'"
-        );
-    }
 }

@@ -3,9 +3,9 @@
 use egui::Ui;
 use tegralens_protocol::metric;
 
+use crate::window::drawing::widgets::{self, Icon, fact_ui, quantity_or_dash};
+use crate::window::scene::axis::View;
 use crate::window::scene::{self, Request, Scene};
-use crate::window::timeline::axis::View;
-use crate::window::widgets::{self, Icon, fact_ui, quantity_or_dash};
 
 pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>) {
     let Some(span_ns) = scene.focus.span_ns.clone() else { return };

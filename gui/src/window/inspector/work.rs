@@ -1,17 +1,15 @@
 //! What a kernel, copy, call or range is, how long it takes, and how it was launched.
 
-use egui::{Label, RichText, Ui};
-use tegralens_model::{Activity, Bar, Category, Detail, Program, Totals};
-use tegralens_protocol::text::{cut, duration, duration_or_dash, printable, size_or_dash};
+use egui::{RichText, Ui};
+use tegralens_common::text::{cut, duration_or_dash, printable, size_or_dash};
+use tegralens_model::store::{Bar, Category, Detail, Program};
 use tegralens_protocol::{Launch, Queue};
 
 use super::{counters, histogram};
+use crate::window::drawing::theme;
+use crate::window::drawing::widgets::{self, Icon, fact_ui, marked};
 use crate::window::scene::Scene;
-use crate::window::theme;
-use crate::window::widgets::{self, Icon, fact_ui, marked};
-
-/// The rest of a longer name is in the clipboard after Copy name, and in the report.
-const NAME_BYTES: usize = 280;
+use crate::window::scene::work_labels::{NAME_BYTES, cause_ui, name_ui};
 
 pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
     let activity = scene.store.activity();
@@ -59,31 +57,6 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
         ui.label(RichText::new(text).small().weak());
     }
     ui.separator();
-}
-
-/// The short name, and what it is for.
-pub(crate) fn name_ui(ui: &mut Ui, totals: &Totals) {
-    ui.add(Label::new(widgets::title(ui, printable(cut(&totals.label.short, NAME_BYTES))).size(13.5)).wrap());
-    match totals.label.meaning {
-        Some(meaning) => {
-            let text = format!("{}, {}: {}.", meaning.owner, meaning.class.name(), meaning.purpose);
-            ui.colored_label(theme::palette(ui).class(meaning.class), text);
-        }
-        None if totals.category == Category::Kernel => {
-            drop(ui.weak("No library that tegralens knows has this kernel."))
-        }
-        None => {}
-    }
-}
-
-pub(crate) fn cause_ui(ui: &mut Ui, activity: &Activity, bar: &Bar) {
-    let is_on_gpu = activity.totals()[bar.totals as usize].category.is_on_gpu();
-    if let Some(cause) = is_on_gpu.then(|| activity.cause(bar)).flatten() {
-        let range = cause.range.map(|range| format!(", in the range “{}”", range.label.full)).unwrap_or_default();
-        let (wait, call) = (duration((bar.start_ns - cause.bar.start_ns).max(0) as f64), &cause.call.label.full);
-        let text = printable(&format!("Launched {wait} earlier by {call} on thread {}{range}.", cause.thread));
-        ui.label(RichText::new(text).small().weak());
-    }
 }
 
 fn durations_ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize, bar: Option<&Bar>) {

@@ -1,17 +1,16 @@
 //! The list of events and notes. A click on one brings it into view.
 
 use egui::{RichText, Ui};
+use tegralens_common::text::printable;
 use tegralens_protocol::Event;
-use tegralens_protocol::text::printable;
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, words};
-use crate::window::scene::Scene;
-use crate::window::timeline::axis;
-use crate::window::widgets;
+use crate::window::drawing::widgets;
+use crate::window::scene::{Scene, axis};
 
 struct Row<'a> {
     since_zero_ns: i64,
-    /// A note has none.
+    /// The event, or `None` for a note.
     event: Option<&'a Event>,
     detail: &'a str,
 }

@@ -1,20 +1,20 @@
 //! The tables of the GPU's work, and of calls and ranges.
 
 use egui::Ui;
-use tegralens_model::{Category, GpuWork, Occupancy, Program, Tally, Totals};
-use tegralens_protocol::text::duration_or_dash;
+use tegralens_common::text::duration_or_dash;
+use tegralens_model::index::GpuWork;
+use tegralens_model::store::{Category, Occupancy, Program, Tally, Totals};
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, or_dash, words};
-use crate::window::inspector::programs;
-use crate::window::scene::{Picked, Scene};
-use crate::window::theme;
-use crate::window::widgets::{grouped, marked};
+use crate::window::drawing::theme;
+use crate::window::drawing::widgets::{grouped, marked};
+use crate::window::scene::{Picked, Scene, tracing_hints};
 
 struct Row<'a> {
     index: usize,
     totals: &'a Totals,
     program: &'a Program,
-    /// A range that has not ended yet has none.
+    /// The statistics, or `None` for a range that has not ended yet.
     tally: Option<Tally>,
     share_percent: f64,
     launched: Option<GpuWork>,
@@ -25,7 +25,7 @@ impl Row<'_> {
         self.tally.map_or((0, false), |tally| (part(tally), tally.is_estimate))
     }
 
-    /// Of its longest launch ever.
+    /// The occupancy of its longest launch ever.
     fn occupancy(&self) -> Option<Occupancy> {
         self.totals.longest_launch.and_then(|(device, launch)| self.program.occupancy(device, &launch))
     }
@@ -34,7 +34,7 @@ impl Row<'_> {
 fn rows<'a>(scene: &Scene<'a>, is_listed: impl Fn(Category) -> bool) -> Vec<Row<'a>> {
     let row = |(index, totals): (usize, &'a Totals)| {
         let (program, tally) = (&scene.store.activity().programs()[totals.program], scene.tally(index));
-        let launched = (program.ties_calls() && !totals.category.is_on_gpu()).then(|| scene.launched(index));
+        let launched = (program.correlates_calls() && !totals.category.is_on_gpu()).then(|| scene.launched(index));
         let has_any = tally.is_some() || launched.is_some_and(|launched| launched.count > 0);
         has_any.then_some(Row { index, totals, program, tally, share_percent: 0.0, launched })
     };
@@ -65,7 +65,7 @@ pub(super) fn gpu_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table) {
         ui.add_space(6.0);
         return match super::narrowed(scene).filter(|_| !scene.store.activity().totals().is_empty()) {
             Some(reason) => empty_ui(ui, reason),
-            None => programs::no_kernels_ui(ui, scene),
+            None => tracing_hints::no_kernels_ui(ui, scene),
         };
     }
     let [count, total_ns] = [|it: Tally| it.count, |it: Tally| it.total_ns]

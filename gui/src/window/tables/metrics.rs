@@ -1,25 +1,25 @@
 //! Every metric, also those that no plot shows. A click on one gives it a track.
 
 use egui::Ui;
-use tegralens_model::Series;
+use tegralens_common::text::{natural_order, printable, quantity};
+use tegralens_model::index::Series;
 use tegralens_protocol::metric;
-use tegralens_protocol::text::{natural_order, printable, quantity};
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures};
+use crate::window::drawing::widgets;
 use crate::window::scene::Scene;
 use crate::window::timeline::catalog::METRIC_PREFIX;
-use crate::window::widgets;
 
 struct Row<'a> {
     series: &'a Series,
-    /// At the scene's time.
+    /// The value at the scene's time.
     value: Option<f64>,
     min_mean_max: Option<[f64; 3]>,
     place: (usize, Vec<(Option<u32>, &'a str)>),
 }
 
 impl<'a> Row<'a> {
-    /// It sorts by the value, and the rest says how to show it.
+    /// Returns the value to sort by, and what it takes to show it.
     fn figure(&self, value: Option<f64>) -> (Option<f64>, &'a str, bool) {
         (value, &self.series.unit, metric::ESTIMATES.contains(&self.series.name.as_str()))
     }

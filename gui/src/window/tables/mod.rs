@@ -9,12 +9,12 @@ pub(super) mod table;
 use std::collections::BTreeMap;
 
 use egui::{Label, RichText, Ui};
-use tegralens_model::Category;
+use tegralens_model::store::Category;
 
 use self::table::Table;
+use super::drawing::widgets;
 use super::scene::Scene;
-use super::widgets;
-use crate::settings::Page;
+use crate::commands::window_arguments::Page;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum List {
@@ -45,7 +45,7 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// `keys` are the page's tracks, to which the table of metrics adds.
+    /// Shows the tables. `keys` are the page's tracks, to which the table of metrics adds.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) {
         let has_kernels = !scene.store.activity().totals().is_empty();
         let mut list = self.chosen.get(&page).copied().unwrap_or(match page {

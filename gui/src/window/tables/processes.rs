@@ -1,8 +1,8 @@
 //! The tables of processes and of containers.
 
 use egui::{Color32, Ui};
-use tegralens_model::{History, SpanUsage};
-use tegralens_protocol::text::{load_or_dash, printable, size_or_dash};
+use tegralens_common::text::{load_or_dash, printable, size_or_dash};
+use tegralens_model::store::{History, SpanUsage};
 use tegralens_protocol::{Container, Process, Usage, metric};
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, or_dash, words};

@@ -5,17 +5,17 @@ use std::cmp::Ordering;
 use egui::{Align, Button, Color32, Label, Layout, RichText, Sense, Ui, vec2};
 use egui_extras::TableBuilder;
 
-use crate::window::{theme, widgets};
+use crate::window::drawing::{theme, widgets};
 
 const ROW_HEIGHT: f32 = 21.0;
 const COLUMN_SPACING: f32 = 4.0;
 
-/// Of the column that takes the rest.
+/// The least width of the column that takes the rest.
 const LEAST_REST_WIDTH: f32 = 230.0;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Cells {
-    /// Of this width, aligned to the right.
+    /// Figures of this width, aligned to the right.
     Figures(f32),
     Text(f32),
     /// Text that takes the rest of the width.
@@ -26,7 +26,7 @@ pub(crate) struct Column<R> {
     pub(crate) title: &'static str,
     pub(crate) cells: Cells,
     pub(crate) text: fn(&R) -> String,
-    /// In the order of the first click: figures fall, and names rise.
+    /// The order after the first click: figures fall, and names rise.
     pub(crate) order: fn(&R, &R) -> Ordering,
 }
 
@@ -79,7 +79,7 @@ macro_rules! words {
         $crate::window::tables::table::Column {
             title: $title,
             cells: $cells,
-            text: |$row| tegralens_protocol::text::printable($value.unwrap_or_default()),
+            text: |$row| tegralens_common::text::printable($value.unwrap_or_default()),
             order: |one, other| {
                 let [one, other] = [one, other].map(|$row| $value);
                 (one.is_none(), one).cmp(&(other.is_none(), other))
@@ -99,7 +99,7 @@ pub(crate) struct Table {
     /// The title of the column that the user sorts by.
     sorted_by: Option<&'static str>,
     is_reversed: bool,
-    /// Its rows go to the clipboard when it is next shown.
+    /// Whether its rows go to the clipboard when it is next shown.
     pub(crate) copies: bool,
 }
 
@@ -107,15 +107,15 @@ pub(crate) struct Table {
 pub(crate) struct RowLook {
     pub(crate) is_selected: bool,
     pub(crate) is_faded: bool,
-    /// Shown in the first column.
+    /// A colour that is shown in the first column.
     pub(crate) swatch: Option<Color32>,
-    /// From 0 to 1, shown as a line under the first column.
+    /// A share from 0 to 1, which is shown as a line under the first column.
     pub(crate) share: f32,
 }
 
 impl Table {
-    /// `columns` come in order of importance, and the one called `sorted_by` gives the order at first. Gives the row that
-    /// was clicked.
+    /// Shows the table, and returns the row that was clicked. `columns` come in order of importance, and the one called
+    /// `sorted_by` gives the order at first.
     pub(crate) fn ui<'a, R>(
         &mut self,
         ui: &mut Ui,
@@ -207,7 +207,8 @@ impl Table {
     }
 }
 
-/// With tabs between the cells, which a spreadsheet takes as columns. No name can become a formula or swallow a row.
+/// Returns the table with tabs between the cells, which a spreadsheet takes as columns. No name can become a formula or
+/// swallow a row.
 fn as_text<R>(columns: &[Column<R>], rows: &[R]) -> String {
     let cell = |column: &Column<R>, row| match (column.text)(row) {
         text if !column.has_figures() && text.trim_start().starts_with(['=', '+', '-', '@', '"']) => format!("'{text}"),
@@ -218,7 +219,7 @@ fn as_text<R>(columns: &[Column<R>], rows: &[R]) -> String {
     std::iter::once(titles).chain(lines).map(|cells| cells.join("\t") + "\n").collect()
 }
 
-/// In place of a table that has no rows.
+/// Shows a message in place of a table that has no rows.
 pub(crate) fn empty_ui(ui: &mut Ui, message: &str) {
     ui.add_space(6.0);
     ui.weak(widgets::sentence(message));

@@ -1,10 +1,10 @@
 use super::*;
-use crate::settings::Page;
+use crate::commands::window_arguments::Page;
 
 const STALL: &str = "fixtures/stall.mcap";
 
 fn page(window: &Window) -> Page {
-    window.0.state().keeper.settings.view
+    window.0.state().settings_saver.settings.view
 }
 
 #[test]
@@ -28,7 +28,8 @@ fn a_click_on_the_frame_track_opens_that_frame() {
     let directory = tempfile::tempdir().unwrap();
     let mut window = Window::on_copy_of(STALL, directory.path());
     window.wait_for("Track Frame time");
-    let analysis = window.store(|store| tegralens_model::Analysis::of(tegralens_model::Evidence::of(store)));
+    let analysis =
+        window.store(|store| tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(store)));
     let (frame_ns, range_ns) = (analysis.slow_frames().next().unwrap().span_ns.clone(), window.range_ns());
     let share = (frame_ns.start().midpoint(*frame_ns.end()) - range_ns.start()) as f32
         / (range_ns.end() - range_ns.start()) as f32;

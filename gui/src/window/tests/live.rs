@@ -51,7 +51,10 @@ fn paste_a_ticket_pause_record_with_a_note_and_reopen() {
     window.wait_for("The agent was stopped");
     assert!(window.shows("Reconnecting…"));
     window.click("Open…");
-    window.click(path.file_name().unwrap().to_str().unwrap());
+    assert!(window.shows("install xdg-desktop-portal-gtk or zenity"));
+    window.0.key_press_modifiers(egui::Modifiers::COMMAND, Key::A);
+    window.write(path.to_str().unwrap());
+    window.press(Key::Enter);
     window.wait_for("Recorded");
     window.click("Events");
     assert!(window.shows("Note: the lid came off") && !window.shows("has no end"));
@@ -89,10 +92,12 @@ fn boards_have_tiles_and_open_again_until_they_are_closed() {
     }
     let _agents = agents.map(|agent| agent.spawn().unwrap());
     let are_live = |count| {
-        move |window: &Window| window.0.state().keeper.settings.open_boards.len() == count && window.shows("Timeline")
+        move |window: &Window| {
+            window.0.state().settings_saver.settings.open_boards.len() == count && window.shows("Timeline")
+        }
     };
     window.wait_until("both", are_live(2));
-    let names = window.0.state().keeper.settings.open_boards.clone();
+    let names = window.0.state().settings_saver.settings.open_boards.clone();
     drop(window);
 
     let mut window = Window::new(directory);
@@ -124,7 +129,7 @@ fn a_refused_ticket_and_a_board_that_does_not_answer_each_say_what_to_do() {
 }
 
 #[test]
-#[ignore = "it sends mDNS, so tests/mdns.sh runs it in a network namespace"]
+#[ignore = "it sends mDNS, so tests/system/mdns.sh runs it in a network namespace"]
 fn a_board_on_this_network_is_listed_needs_its_ticket_and_is_then_one_click_away() {
     let directory = tempfile::tempdir().unwrap();
     let mut window = Window::new(directory.path());
@@ -165,8 +170,8 @@ fn the_top_bar_switches_a_live_probe() {
 #[test]
 fn a_sampler_that_gives_up_is_a_notice_with_its_reason() {
     let directory = tempfile::tempdir().unwrap();
-    let places = Places { state_directory: Some(directory.path().join("agent")) };
-    let agent = Agent::start(&Config { takes_counters: true, ..Config::embedded(places) }).unwrap();
+    let directories = Directories { state_directory: Some(directory.path().join("agent")) };
+    let agent = Agent::start(&Config { takes_counters: true, ..Config::embedded(directories) }).unwrap();
     let mut window = Window::on(Source::Board(agent.ticket()), directory.path());
     let _agent = agent.spawn().unwrap();
     let mut sampler = std::os::unix::net::UnixStream::connect(directory.path().join("agent/run/probe.sock")).unwrap();

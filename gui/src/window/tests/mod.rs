@@ -3,7 +3,9 @@
 mod answers;
 mod layout;
 mod live;
+mod renderer;
 mod saving;
+mod snapshots;
 mod timeline;
 mod views;
 
@@ -16,25 +18,27 @@ use egui::accesskit::Role;
 use egui::{Key, Pos2, pos2};
 use egui_kittest::Harness;
 use egui_kittest::kittest::Queryable;
-use tegralens_agent::places::Places;
-use tegralens_agent::{Agent, BlackBoxOptions, Config};
-use tegralens_model::Store;
+use tegralens_agent::host::directories::Directories;
+use tegralens_agent::serve::agent::{Agent, Config};
+use tegralens_agent::serve::black_box::BlackBoxOptions;
+use tegralens_client::boards::Boards;
+use tegralens_client::input_file::InputFile;
+use tegralens_client::session::SessionOpener;
+use tegralens_client::source::Source;
+use tegralens_model::store::Store;
 
 use super::app::App;
-use super::session_view::SessionView;
-use super::theme;
-use crate::boards::Boards;
-use crate::session::Opener;
-use crate::source::{InputFile, Source};
+use super::drawing::theme;
+use super::views::session_view::SessionView;
 
-const DEMO: &str = "../gui/assets/demo.mcap";
+const DEMO: &str = "../../gui/assets/demo.mcap";
 const GOLDEN: &str = "golden/1/recording.mcap";
 
 struct Window(Harness<'static, App>);
 
-/// A copy of a file of `tests/`, since a note would change it.
+/// Copies a file of `tests/data/`, since a note would change it.
 fn copy_of(name: &str, directory: &Path) -> PathBuf {
-    let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(name);
+    let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data").join(name);
     let copy = directory.join(original.file_name().unwrap());
     std::fs::write(&copy, std::fs::read(original).unwrap()).unwrap();
     copy
@@ -51,17 +55,17 @@ fn frames_of(path: &Path) -> Vec<tegralens_protocol::Frame> {
 }
 
 fn agent(directory: &Path) -> Agent {
-    let places = Places { state_directory: Some(directory.join("agent")) };
+    let directories = Directories { state_directory: Some(directory.join("agent")) };
     let black_box = Some(BlackBoxOptions { size_bytes: 1 << 20, keeps_all_kernels: false });
-    Agent::start(&Config { rate_hz: 50.0, black_box, ..Config::embedded(places) }).unwrap()
+    Agent::start(&Config { rate_hz: 50.0, black_box, ..Config::embedded(directories) }).unwrap()
 }
 
 impl Window {
-    /// As `tegralens` opens without arguments.
+    /// Opens the window as `tegralens` does without arguments.
     fn new(directory: &Path) -> Self {
         let boards = Boards::in_directory(Some(directory.join("config")));
         let mut app = App::new(
-            Opener {
+            SessionOpener {
                 boards,
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
@@ -72,6 +76,7 @@ impl Window {
         );
         app.reopen_boards();
         let builder = Harness::builder().with_size([1280.0, 720.0]).with_context_setup(theme::apply);
+        let builder = builder.renderer(renderer::SoftwareRenderer::default());
         Self(builder.with_step_dt(0.1).build_ui_state(|ui, app| app.show(ui), app))
     }
 
@@ -134,7 +139,7 @@ impl Window {
         self.0.run_steps(3);
     }
 
-    /// Into the field that has the focus.
+    /// Types into the field that has the focus.
     fn write(&mut self, text: &str) {
         self.0.event(egui::Event::Text(text.to_owned()));
         self.0.run_steps(2);
@@ -166,7 +171,7 @@ impl Window {
         self.press(Key::Enter);
     }
 
-    /// Types a name into our own file dialog.
+    /// Types a name into the dialog for a typed path.
     fn name_the_file(&mut self, name: &str) {
         self.0
             .get_all_by_role(Role::TextInput)

@@ -176,7 +176,8 @@ fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("night.mcap");
     let file = std::fs::File::create(&path).unwrap();
-    let (mut output, mut encoder) = (crate::output::Output::new(&file).unwrap(), ReadingsEncoder::default());
+    let (mut output, mut encoder) =
+        (tegralens_protocol::recording::Writer::new(&file).unwrap(), ReadingsEncoder::default());
     let mut position = Position::default();
     let mut write = |frame: tegralens_protocol::Frame, readings| {
         position = Position { sequence: position.sequence + 1, tally: position.tally + readings };
@@ -207,7 +208,7 @@ fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
     window.wait_for("kill.mcap: ");
     let saved = InputFile { path: directory.path().join("kill.mcap"), interval: None }.fill(Store::default()).unwrap();
     let summaries = |store: &Store| {
-        let findings = tegralens_model::Analysis::of(tegralens_model::Evidence::of(store)).findings;
+        let findings = tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(store)).findings;
         findings.into_iter().map(|finding| (finding.summary, finding.moment_ns)).collect::<Vec<_>>()
     };
     assert_eq!((summaries(&saved), saved.duration_s()), (window.store(summaries), 13.0));

@@ -1,8 +1,8 @@
 use egui::{Event, Modifiers, vec2};
-use tegralens_model::Category;
+use tegralens_model::store::Category;
 
 use super::*;
-use crate::window::widgets::grouped;
+use crate::window::drawing::widgets::grouped;
 
 fn width_ns(range_ns: RangeInclusive<i64>) -> i64 {
     range_ns.end() - range_ns.start()
@@ -30,7 +30,7 @@ fn a_dragged_span_is_what_the_tables_show_and_what_a_report_of_it_counts() {
     let load = clipped.series("gpu.load").unwrap().min_mean_max().unwrap()[1];
     assert!(window.shows(&format!("Mean GPU load {load:.1}%")) && window.shows(&format!("GPU, mean {load:.1}%")));
 
-    let peak = |store: &Store| tegralens_protocol::text::size_or_dash(store.processes().by_peak()[0].peak_gpu_bytes);
+    let peak = |store: &Store| tegralens_common::text::size_or_dash(store.processes().by_peak()[0].peak_gpu_bytes);
     window.select(0.2, 0.3);
     window.click("Processes");
     assert!(window.shows("python3") && window.0.query_by_label(&window.store(peak)).is_none());
@@ -149,7 +149,8 @@ fn a_search_narrows_the_table_leads_to_each_match_and_can_be_copied() {
         })
     });
     let lines: Vec<Vec<_>> = copied.as_ref().unwrap().lines().map(|line| line.split('\t').collect()).collect();
-    let is_glue = |it: &&tegralens_model::Totals| it.category == Category::Kernel && it.label.class().name() == "glue";
+    let is_glue =
+        |it: &&tegralens_model::store::Totals| it.category == Category::Kernel && it.label.class().name() == "glue";
     assert_eq!(lines.len(), 1 + window.store(|store| store.activity().totals().iter().filter(is_glue).count()));
     assert!(lines[0][6] == "Class" && lines[1..].iter().all(|cells| cells.len() == 12 && cells[6] == "glue"));
 
@@ -182,7 +183,7 @@ fn no_sequence_of_input_upsets_it() {
         let directory = tempfile::tempdir().unwrap();
         let mut window = Window::on_copy_of(name, directory.path());
         window.0.set_size(vec2(960.0, 560.0));
-        // Clear of the bars that open dialogs and close the session.
+        // The points keep clear of the bars that open dialogs and close the session.
         let point = |random: &mut fastrand::Rng| pos2(210.0 + 750.0 * random.f32(), 80.0 + 480.0 * random.f32());
         for _ in 0..120 {
             let keys = [W, A, S, D, F, M, Comma, Period, Home, End, Escape, Escape, Num1, Num2, Num3, Num4, Num5, Num6];

@@ -1,26 +1,27 @@
 //! Which tracks there are, what each draws, and which of them a view starts with.
 
-use tegralens_model::{Counters, Program, Series};
+use tegralens_model::index::Series;
+use tegralens_model::store::{Counters, Program};
 use tegralens_protocol::Log;
 use tegralens_protocol::metric::{self, Band};
 
-use super::Track;
-use super::axis::Axis;
 use super::frame_times::FrameTimes;
-use super::plot::{BUCKET_POINTS, Curve, Look, Plot, Values};
+use super::plot::{BUCKET_POINTS, Curve, CurveStyle, Plot, Values};
 use super::stack::{GpuMemory, Ledger};
-use crate::settings::Page;
+use super::track::Track;
+use crate::commands::window_arguments::Page;
+use crate::window::drawing::widgets;
+use crate::window::scene::axis::Axis;
 use crate::window::scene::{Scene, family, newest_programs};
-use crate::window::widgets;
 
 pub(crate) const LANES: &str = "lanes";
 const FRAMES: &str = "frames";
 const COUNTERS: &str = "counters";
 
-/// With a metric's name after it, the key of a track of that metric alone.
+/// This prefix and a metric's name are the key of a track of that metric alone.
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
-/// Keys, which `window.json` stores, and titles.
+/// Each track's key, which `window.json` stores, and its title.
 pub(crate) const TRACKS: [(&str, &str); 18] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
@@ -42,13 +43,13 @@ pub(crate) const TRACKS: [(&str, &str); 18] = [
     ("io", "Disk and network"),
 ];
 
-/// Many sources lack these, and their absence needs no row to explain it.
+/// Many sources lack these tracks, and their absence needs no row to explain it.
 const OPTIONAL: [&str; 7] = ["cuda_memory", "swap", "load", "clocks", "engines", "fan", "io"];
 
-/// More would leave the lanes no room.
+/// More programs would leave the lanes no room.
 const PROGRAMS_PLOTTED: usize = 3;
 
-/// More would make a legend taller than the window. The table has them all.
+/// More curves would make a legend taller than the window. The table has them all.
 const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
@@ -71,7 +72,7 @@ pub(super) fn log(key: &str) -> Log {
     if ["gpu_busy", FRAMES, COUNTERS, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
-/// `None` for the lanes, and for a track that is not shown for want of data.
+/// Makes the track with a key. Returns `None` for the lanes, and for a track that is not shown for want of data.
 pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track + 'a>> {
     let track: Box<dyn Track> = match key {
         // A tegrastats log knows only how much is used.
@@ -87,10 +88,10 @@ pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box
 }
 
 fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>> {
-    use Look::{Area, Dashed, Faint, Figure, Line};
+    use CurveStyle::{Area, Dashed, Faint, Figure, Line};
 
     let (store, palette) = (scene.store, scene.palette);
-    let curve = |label, name: &str, color, look| Curve::of(store, label, name, color, look);
+    let curve = |label, name: &str, color, style| Curve::of(store, label, name, color, style);
     let lines = |prefix, suffix| {
         family(store, prefix, suffix).take(MAX_CURVES).enumerate().map(move |(index, (part, series))| {
             let label = if prefix == "engine." { part.to_uppercase() } else { part.to_owned() };
@@ -166,7 +167,8 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
     })
 }
 
-/// Each sample, or else the means that a black box has kept. `None` where the agent was not asked for counters.
+/// Plots each sample, or else the means that a black box has kept. Returns `None` where the agent was not asked for
+/// counters.
 fn counters<'a>(scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>> {
     let samples = scene.store.activity().counters();
     let mut all: Vec<_> = samples.all().iter().collect();
@@ -176,17 +178,28 @@ fn counters<'a>(scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Curve<'a>>>
         is_dense = false;
     }
     let Some(&first) = all.first() else {
-        return Some(vec![Some(Curve::of(scene.store, "", metric::COUNTERS_RATE, scene.palette.gpu, Look::Figure)?)]);
+        return Some(vec![Some(Curve::of(
+            scene.store,
+            "",
+            metric::COUNTERS_RATE,
+            scene.palette.gpu,
+            CurveStyle::Figure,
+        )?)]);
     };
     let curve = |(index, series): (usize, &'a Series)| {
-        let look = match series.name.strip_prefix(metric::COUNTER_PREFIX) {
-            _ if series.unit != first.unit => Look::Figure,
-            // As a line it would hide behind that of the SMs whenever it matters.
-            Some("tensor_active") => Look::Area,
-            _ => Look::Line,
+        let style = match series.name.strip_prefix(metric::COUNTER_PREFIX) {
+            _ if series.unit != first.unit => CurveStyle::Figure,
+            // As a line, it would hide behind that of the SMs whenever it matters.
+            Some("tensor_active") => CurveStyle::Area,
+            _ => CurveStyle::Line,
         };
         let values = if is_dense { Values::Means(series) } else { Values::Stored(series) };
-        Some(Curve { label: Counters::title(&series.name).to_owned(), values, color: scene.palette.curve(index), look })
+        Some(Curve {
+            label: Counters::title(&series.name).to_owned(),
+            values,
+            color: scene.palette.curve(index),
+            style,
+        })
     };
     Some(all.into_iter().take(MAX_CURVES).enumerate().map(curve).collect())
 }
@@ -205,25 +218,32 @@ fn busy<'a>(scene: &Scene<'a>, axis: &Axis) -> Vec<Option<Curve<'a>>> {
             label: widgets::marked(program.is_sampled, &program.label()),
             values: Values::Derived(Box::new(program.busy_curve(axis.past_ns(), axis.ns_in(BUCKET_POINTS), holes))),
             color: scene.palette.curve(index + 1),
-            look: Look::Line,
+            style: CurveStyle::Line,
         })
     };
     working.enumerate().map(curve).collect()
 }
 
-/// By kind for one program, else by program.
+/// Plots the memory by kind for one program, and else by program.
 fn cuda_memory<'a>(scene: &Scene<'a>) -> Vec<Option<Curve<'a>>> {
     let palette = scene.palette;
     let holders = programs(scene).filter_map(|program| Some((program.label(), program.memory.as_deref()?)));
     match &holders.take(2 * PROGRAMS_PLOTTED).collect::<Vec<_>>()[..] {
         [(label, memory)] => {
             let kinds = memory.kinds.iter().enumerate();
-            let kinds = kinds.map(|(index, series)| Curve::new(&series.name, series, palette.curve(index), Look::Line));
-            [Curve::new(label, &memory.total, palette.text, Look::Area)].into_iter().chain(kinds).map(Some).collect()
+            let kinds =
+                kinds.map(|(index, series)| Curve::new(&series.name, series, palette.curve(index), CurveStyle::Line));
+            [Curve::new(label, &memory.total, palette.text, CurveStyle::Area)]
+                .into_iter()
+                .chain(kinds)
+                .map(Some)
+                .collect()
         }
         holders => (1..)
             .zip(holders)
-            .map(|(index, (label, memory))| Some(Curve::new(label, &memory.total, palette.curve(index), Look::Line)))
+            .map(|(index, (label, memory))| {
+                Some(Curve::new(label, &memory.total, palette.curve(index), CurveStyle::Line))
+            })
             .collect(),
     }
 }

@@ -3,32 +3,32 @@
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rangef};
-use tegralens_model::FrameStatistics;
-use tegralens_protocol::text::duration;
+use tegralens_common::text::duration;
+use tegralens_model::store::FrameStatistics;
 
-use super::Track;
-use super::axis::Axis;
-use super::canvas::Canvas;
 use super::legend::Entry;
+use super::track::Track;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::{theme, widgets};
 use crate::window::scene::Scene;
-use crate::window::{theme, widgets};
+use crate::window::scene::axis::Axis;
 
 const BUCKET_POINTS: f32 = 2.0;
 
-/// A spike one pixel wide can be hit from so far.
+/// A spike one pixel wide can be hit from this far.
 const REACH_POINTS: f32 = 3.0;
 
 pub(super) struct FrameTimes {
     label: String,
     statistics: Option<FrameStatistics>,
-    /// Starts and times.
+    /// The start and the time of each frame in view.
     visible: Vec<(i64, i64)>,
     /// The ends of the slow frames that are findings.
     slow_ns: Vec<i64>,
 }
 
 impl FrameTimes {
-    /// Of the program that the filter names, else of that with the most work.
+    /// Makes the track of the program that the filter names, or else of the one with the most work.
     pub(super) fn new(scene: &Scene<'_>, axis: &Axis) -> Option<Self> {
         let (analysis, only) = (scene.analysis?, scene.focus.filter.program);
         let (program, frames) = analysis.frames().find(|(index, _)| only.is_none_or(|only| only == *index))?;
@@ -99,6 +99,6 @@ impl Track for FrameTimes {
 pub(crate) fn open(scene: &mut Scene<'_>, frame_ns: RangeInclusive<i64>) {
     let mut slow = scene.analysis.into_iter().flat_map(|analysis| analysis.slow_frames());
     scene.focus.finding = slow.find(|finding| finding.span_ns.end() == frame_ns.end()).cloned();
-    (*scene.view, scene.focus.picked) = (super::axis::View::fitting(&frame_ns), None);
+    (*scene.view, scene.focus.picked) = (crate::window::scene::axis::View::fitting(&frame_ns), None);
     scene.focus.span_ns = Some(frame_ns);
 }

@@ -1,53 +1,54 @@
-//! Paints one lane: bars with their names, and crowds shaded by how busy they are.
+//! Paints one lane: bars with their names, and cells of short bars, shaded by how busy they are.
 
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Painter, Pos2, Rangef, Rect, Stroke, StrokeKind, Ui, vec2};
-use tegralens_model::{Activity, Bar, Cell, Folded};
-use tegralens_protocol::text::{cut, duration, printable};
+use tegralens_common::text::{cut, duration, printable};
+use tegralens_model::store::{Activity, Bar, Cell, LaneCells};
 
-use super::axis::Axis;
-use super::canvas::Canvas;
-use crate::window::inspector::work;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::{theme, widgets};
 use crate::window::scene::Scene;
-use crate::window::{theme, widgets};
+use crate::window::scene::axis::Axis;
+use crate::window::scene::work_labels;
 
-/// Shorter bars are folded.
+/// Bars that are shorter than this are merged into cells.
 pub(super) const CELL_POINTS: f32 = 3.0;
 const LABEL_FROM_POINTS: f32 = 34.0;
 
 /// The strength of what the filter leaves out.
 const DIMMED: f32 = 0.16;
 
-/// No one colour is true of more kernels than this.
-const CROWD_FROM: f64 = 3.5;
+/// A cell with more kernels than this gets one colour for all, since no name's colour is true of it.
+const DENSE_FROM: f64 = 3.5;
 
 #[derive(Clone, Copy)]
 pub(super) enum Hovered {
     Bar(Bar),
-    /// With its start and its length.
+    /// A cell, with its start and its length.
     Cell(Cell, i64, i64),
 }
 
 pub(super) struct LanePaint<'a> {
     pub(super) scene: &'a Scene<'a>,
     pub(super) axis: &'a Axis,
-    /// Without one, a crowd has the colour of its longest, which suits the few names of ranges.
-    pub(super) crowd_color: Option<Color32>,
-    /// By totals.
+    /// The colour of dense cells. Without one, a cell has the colour of its longest bar, which suits the few names of
+    /// ranges.
+    pub(super) dense_color: Option<Color32>,
+    /// The colour of each index of totals.
     pub(super) colors: &'a [Color32],
     /// Which totals stand out, unless all do; and their cells, once those have been worked out.
     pub(super) is_wanted: Option<&'a dyn Fn(u32) -> bool>,
-    pub(super) wanted_cells: Option<&'a Folded>,
+    pub(super) wanted_cells: Option<&'a LaneCells>,
 }
 
 impl LanePaint<'_> {
-    /// Gives what is under `pointer`.
+    /// Paints the lane, and returns what is under `pointer`.
     pub(super) fn paint(
         &self,
         painter: &Painter,
         area: Rect,
-        folded: &Folded,
+        cells: &LaneCells,
         pointer: Option<Pos2>,
     ) -> Option<Hovered> {
         let (mut canvas, palette) = (Canvas::new(painter, area), self.scene.palette);
@@ -55,13 +56,13 @@ impl LanePaint<'_> {
         self.paint_cells(
             &mut canvas,
             y_range,
-            folded,
+            cells,
             if self.is_wanted.is_some() { 0.06..=DIMMED } else { 0.28..=1.0 },
         );
         self.wanted_cells.iter().for_each(|wanted| self.paint_cells(&mut canvas, y_range, wanted, 0.7..=1.0));
 
         let (mut labels, mut hovered, mut covered_to_ns) = (Vec::new(), None, i64::MIN);
-        for bar in &folded.bars {
+        for bar in &cells.bars {
             let x_range =
                 self.axis.x_from_range(&(bar.start_ns..=bar.end_ns), 0.0).intersection(area.x_range().expand(2.0));
             // The parallel branches of a graph share a stream. Those that would hide another take half the height.
@@ -97,26 +98,26 @@ impl LanePaint<'_> {
                 color,
             );
         }
-        hovered.or_else(|| self.cell_at(folded, pointer.filter(|&pointer| area.contains(pointer))?))
+        hovered.or_else(|| self.cell_at(cells, pointer.filter(|&pointer| area.contains(pointer))?))
     }
 
-    /// `strengths` are those of a crowd that is hardly busy, and of one that is wholly so.
-    fn paint_cells(&self, canvas: &mut Canvas, y_range: Rangef, folded: &Folded, strengths: RangeInclusive<f32>) {
+    /// Paints the cells. `strengths` are those of a cell that is hardly busy, and of one that is wholly busy.
+    fn paint_cells(&self, canvas: &mut Canvas, y_range: Rangef, cells: &LaneCells, strengths: RangeInclusive<f32>) {
         /// Neighbours of one shade become one rectangle.
         const SHADES: f32 = 12.0;
 
-        let look = |cell: &Cell| {
-            let busy = (cell.busy_ns / folded.cell_ns as f64).min(1.0) as f32;
+        let style = |cell: &Cell| {
+            let busy = (cell.busy_ns / cells.cell_ns as f64).min(1.0) as f32;
             // The tail of a lone kernel need not make it twice as wide.
             let longest = cell.longest.filter(|_| cell.count > 0.0 || busy > 0.25)?;
-            let is_crowd = cell.count > CROWD_FROM || cell.is_summary;
-            let color = self.crowd_color.filter(|_| is_crowd).unwrap_or(self.colors[longest.totals as usize]);
+            let is_crowd = cell.count > DENSE_FROM || cell.is_summary;
+            let color = self.dense_color.filter(|_| is_crowd).unwrap_or(self.colors[longest.totals as usize]);
             let least = if is_crowd { 0.0 } else { 0.45 };
             let shade = least + (1.0 - least) * f32::from((busy * SHADES + 0.5) as u8) / SHADES;
             Some((color, egui::lerp(strengths.clone(), shade), cell.is_summary))
         };
-        let x_of = |index: usize| self.axis.x_from_time(folded.start_ns + index as i64 * folded.cell_ns);
-        let (looks, mut first) = (folded.cells.iter().map(look).collect::<Vec<_>>(), 0);
+        let x_of = |index: usize| self.axis.x_from_time(cells.start_ns + index as i64 * cells.cell_ns);
+        let (looks, mut first) = (cells.cells.iter().map(style).collect::<Vec<_>>(), 0);
         for run in looks.chunk_by(|one, next| one == next) {
             if let Some((color, shade, is_summary)) = run[0] {
                 let y_range = if is_summary { y_range.shrink(y_range.span() / 4.0) } else { y_range };
@@ -130,16 +131,16 @@ impl LanePaint<'_> {
         }
     }
 
-    fn cell_at(&self, folded: &Folded, pointer: Pos2) -> Option<Hovered> {
-        let index = (self.axis.time_from_x(pointer.x) - folded.start_ns) / folded.cell_ns;
+    fn cell_at(&self, cells: &LaneCells, pointer: Pos2) -> Option<Hovered> {
+        let index = (self.axis.time_from_x(pointer.x) - cells.start_ns) / cells.cell_ns;
         [index, index - 1, index + 1].into_iter().find_map(|index| {
-            let cell = folded.cells.get(usize::try_from(index).ok()?)?;
+            let cell = cells.cells.get(usize::try_from(index).ok()?)?;
             let longest = cell.longest?;
             let is_lone = cell.count <= 1.0 && !cell.is_summary;
             Some(if is_lone {
                 Hovered::Bar(longest)
             } else {
-                Hovered::Cell(*cell, folded.start_ns + index * folded.cell_ns, folded.cell_ns)
+                Hovered::Cell(*cell, cells.start_ns + index * cells.cell_ns, cells.cell_ns)
             })
         })
     }
@@ -149,7 +150,7 @@ impl LanePaint<'_> {
 fn paint_label(painter: &Painter, rect: Rect, name: &str, color: Color32) {
     const MAX_NAME_BYTES: usize = 96;
 
-    // A bar has little room, and all of them are CUDA's.
+    // The prefix is dropped, since a bar has little room and all of them are CUDA's.
     let name = name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')).unwrap_or(name);
     let galley = painter.layout_no_wrap(printable(cut(name, MAX_NAME_BYTES)), theme::SMALL, color);
     let at = rect.left_center() - vec2(0.0, galley.size().y / 2.0);
@@ -170,7 +171,7 @@ pub(super) fn paint_outline(painter: &Painter, area: Rect, axis: &Axis, bar: &Ba
 }
 
 impl Hovered {
-    /// A click on a crowd picks its longest.
+    /// Returns the bar that a click picks, which for a cell is its longest.
     pub(super) fn bar(self) -> Option<Bar> {
         match self {
             Self::Bar(bar) => Some(bar),
@@ -182,9 +183,9 @@ impl Hovered {
         let Some(bar) = self.bar() else { return };
         let (totals, length) = (&activity.totals()[bar.totals as usize], duration(bar.duration_ns() as f64));
         let Self::Cell(cell, _, cell_ns) = self else {
-            work::name_ui(ui, totals);
+            work_labels::name_ui(ui, totals);
             ui.label(widgets::title(ui, length));
-            return work::cause_ui(ui, activity, &bar);
+            return work_labels::cause_ui(ui, activity, &bar);
         };
         let (count, busy) =
             (widgets::grouped(cell.count.round() as u64), (100.0 * cell.busy_ns / cell_ns as f64).min(100.0));

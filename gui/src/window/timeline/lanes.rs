@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rect, Sense, Shape, Stroke, Ui, pos2, vec2};
-use tegralens_model::{Folded, Lane, Place};
+use tegralens_model::store::{Lane, LaneCells, Place};
 use tegralens_protocol::Log;
 
-use super::Rows;
 use super::lane_paint::{self, CELL_POINTS, Hovered, LanePaint};
-use crate::window::filter::Filter;
-use crate::window::inspector::programs;
-use crate::window::scene::{self, Picked, Scene};
-use crate::window::worker::Worker;
-use crate::window::{theme, widgets};
+use super::rows::Rows;
+use crate::window::drawing::{theme, widgets};
+use crate::window::scene::filter::Filter;
+use crate::window::scene::worker::Worker;
+use crate::window::scene::{self, Picked, Scene, tracing_hints};
 
 const HEADING_HEIGHT: f32 = 20.0;
 const LANE_HEIGHT: f32 = 22.0;
@@ -33,15 +32,16 @@ struct Question {
 
 #[derive(Default)]
 pub(super) struct Lanes {
-    /// Programs whose lanes are folded away.
+    /// The programs whose lanes are collapsed.
     collapsed: BTreeSet<usize>,
-    /// By totals.
+    /// The colour of each index of totals.
     colors: Vec<Color32>,
-    /// By lane.
-    wanted_cells: Worker<Question, BTreeMap<usize, Folded>>,
+    /// The cells of the matches, by lane.
+    wanted_cells: Worker<Question, BTreeMap<usize, LaneCells>>,
 }
 
-/// Those that pass the filter, with their indexes. Running programs come first, since those that have ended only pile up.
+/// Returns the programs that pass the filter, with their indexes. Running ones come first, since those that have ended
+/// only pile up.
 fn listed<'a>(scene: &Scene<'a>) -> Vec<(usize, &'a Lane)> {
     let activity = scene.store.activity();
     let lanes = activity.lanes().iter().enumerate();
@@ -82,7 +82,7 @@ impl Lanes {
         if lanes.is_empty() { EMPTY_HEIGHT } else { height }
     }
 
-    /// Gives what is under the pointer. Lanes grow by `growth` where there is room.
+    /// Shows the lanes, and returns what is under the pointer. Lanes grow by `growth` where there is room.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, rows: &Rows<'_>, growth: f32) -> Option<Hovered> {
         let (activity, palette, lanes) = (scene.store.activity(), scene.palette, listed(scene));
         if lanes.is_empty() {
@@ -127,7 +127,7 @@ impl Lanes {
                 let paint = LanePaint {
                     scene,
                     axis: rows.axis,
-                    crowd_color: match lane.place {
+                    dense_color: match lane.place {
                         Place::Stream(_) => Some(palette.gpu),
                         Place::Calls { .. } => Some(palette.memory),
                         Place::Ranges { .. } => None,
@@ -139,7 +139,7 @@ impl Lanes {
                 let here = paint.paint(
                     ui.painter(),
                     area,
-                    &lane.fold(&rows.axis.range_ns(), cell_ns),
+                    &lane.cells(&rows.axis.range_ns(), cell_ns),
                     rows.pointer_in(ui, area),
                 );
                 rows.marks.paint_untraced(ui.painter(), area, lane.program, matches!(lane.place, Place::Stream(_)));
@@ -163,7 +163,7 @@ impl Lanes {
                 move || {
                     lanes
                         .iter()
-                        .map(|(index, lane)| (*index, lane.fold_wanted(&range_ns, cell_ns, &is_wanted)))
+                        .map(|(index, lane)| (*index, lane.wanted_cells(&range_ns, cell_ns, &is_wanted)))
                         .collect()
                 }
             });
@@ -173,7 +173,7 @@ impl Lanes {
         hovered
     }
 
-    /// Gives whether the program's lanes are shown.
+    /// Shows a program's heading, and returns whether its lanes are shown.
     fn heading_ui(&mut self, ui: &mut Ui, scene: &Scene<'_>, rows: &Rows<'_>, index: usize) -> bool {
         let (program, palette) = (&scene.store.activity().programs()[index], scene.palette);
         let (_, row) = ui.allocate_space(vec2(ui.available_width(), HEADING_HEIGHT));
@@ -222,5 +222,5 @@ fn empty_ui(ui: &mut Ui, scene: &Scene<'_>, rows: &Rows<'_>) {
     let mut ui = ui.new_child(egui::UiBuilder::new().max_rect(area.shrink2(vec2(10.0, 6.0))));
     ui.spacing_mut().item_spacing.y = 4.0;
     ui.style_mut().wrap_mode = Some(egui::TextWrapMode::Truncate);
-    programs::no_kernels_ui(&mut ui, scene);
+    tracing_hints::no_kernels_ui(&mut ui, scene);
 }

@@ -2,12 +2,12 @@
 
 use egui::{Align2, Color32, Painter, Pos2, Rect, Sense, Ui, pos2, vec2};
 
-use crate::window::{theme, widgets};
+use crate::window::drawing::{theme, widgets};
 
 const TITLE_HEIGHT: f32 = 18.0;
 const ROW_HEIGHT: f32 = 14.0;
 
-/// Less leaves no room for a curve.
+/// A lower track has no room for a curve.
 const LEAST_HEIGHT: f32 = 50.0;
 
 pub(crate) struct Entry {

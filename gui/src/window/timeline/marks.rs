@@ -1,24 +1,24 @@
 //! Spans that are drawn across the tracks: where the board was throttled, and where data is missing.
 
 use egui::{Painter, Rangef, Rect};
-use tegralens_model::Hole;
-use tegralens_protocol::text::printable;
+use tegralens_common::text::printable;
+use tegralens_model::store::Hole;
 use tegralens_protocol::{Log, metric};
 
-use super::axis::Axis;
-use super::canvas::{self, Canvas};
+use crate::window::drawing::canvas::{self, Canvas};
+use crate::window::drawing::theme::Palette;
+use crate::window::drawing::widgets;
 use crate::window::scene::Scene;
-use crate::window::theme::Palette;
-use crate::window::widgets;
+use crate::window::scene::axis::Axis;
 
 const LEAST_WIDTH: f32 = 2.0;
 const MAX_PROGRAMS_IN_TOOLTIP: usize = 3;
 
 pub(crate) struct Marks {
-    /// Each in order and apart.
+    /// The spans of each list are in order, and do not overlap.
     throttled: Vec<(Rangef, ())>,
     holes: [Vec<(Rangef, Hole)>; 2],
-    /// Of the programs that have work on the GPU.
+    /// The untraced spans of the programs that have work on the GPU.
     untraced: Vec<Untraced>,
     palette: &'static Palette,
 }
@@ -31,7 +31,7 @@ struct Untraced {
     sentence: String,
 }
 
-/// In the order of the programs.
+/// Returns the untraced spans in view, in the order of the programs.
 fn untraced(scene: &Scene<'_>, axis: &Axis) -> Vec<Untraced> {
     let mut all = Vec::<Untraced>::new();
     let programs = scene.store.activity().programs().iter().enumerate();
@@ -69,7 +69,7 @@ fn joined<T>(mut spans: Vec<(Rangef, T)>, join: impl Fn(&mut T, &T)) -> Vec<(Ran
 impl Marks {
     pub(crate) fn new(scene: &Scene<'_>, axis: &Axis) -> Self {
         let mut throttled = Vec::new();
-        // A count of alarms is of the time before its reading.
+        // A count of alarms covers the time before its reading.
         for (name, deciding) in [(metric::THROTTLE_ACTIVE, 0), (metric::OVER_CURRENT_COUNT, 1)] {
             let ever = scene.store.series(name).filter(|it| it.min_mean_max().is_some_and(|[.., most]| most > 0.0));
             let lines = ever.map(|series| series.lines(axis.past_ns(), axis.ns_in(LEAST_WIDTH))).unwrap_or_default();
@@ -91,7 +91,7 @@ impl Marks {
         }
     }
 
-    /// Over a track whose data comes from `log`.
+    /// Paints the marks over a track whose data comes from `log`.
     pub(crate) fn paint(&self, painter: &Painter, area: Rect, log: Log) {
         let mut canvas = Canvas::new(painter, area);
         for (x_range, _) in &self.throttled {
@@ -104,7 +104,8 @@ impl Marks {
         }
     }
 
-    /// Over one of a program's lanes. A mode without kernels leaves only those of its streams empty.
+    /// Paints the untraced spans over one of a program's lanes. A mode without kernels leaves only its streams' lanes
+    /// empty.
     pub(super) fn paint_untraced(&self, painter: &Painter, area: Rect, program: usize, is_stream: bool) {
         let painter = painter.with_clip_rect(area);
         for span in self.untraced.iter().filter(|span| span.program == program && (span.has_problem || is_stream)) {
@@ -116,7 +117,7 @@ impl Marks {
         if span.has_problem { self.palette.warning } else { self.palette.weak }
     }
 
-    /// The same spans as a line along the bottom of `area`, where their tint alone could be missed.
+    /// Paints the same spans as a line along the bottom of `area`, where their tint alone could be missed.
     pub(crate) fn paint_underlines(&self, painter: &Painter, area: Rect) {
         let (mut canvas, y_range) = (Canvas::new(painter, area), Rangef::new(area.bottom() - 3.0, area.bottom()));
         self.throttled.iter().for_each(|(x_range, _)| canvas.fill(*x_range, y_range, self.palette.warning));

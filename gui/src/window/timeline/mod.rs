@@ -1,7 +1,5 @@
 //! The ruler, the pins, the plots and the lanes, on one axis, with one cursor and one selection.
 
-pub(super) mod axis;
-pub(super) mod canvas;
 pub(super) mod catalog;
 pub(super) mod frame_times;
 mod lane_paint;
@@ -14,20 +12,21 @@ pub(super) mod plot;
 mod rows;
 mod ruler;
 pub(super) mod stack;
-mod tracks;
+mod track;
+mod track_list;
 
 use egui::{Id, PopupAnchor, Rangef, Rect, Response, ScrollArea, Sense, Tooltip, Ui, vec2};
+use track_list::{PointerTarget, SPACING};
 
-use self::axis::{Axis, View};
 use self::lane_paint::Hovered;
 use self::lanes::Lanes;
 use self::marks::Marks;
 use self::navigation::Navigation;
 use self::pins::Pins;
 use self::rows::Rows;
-use self::tracks::{SPACING, Track, Under};
+use super::drawing::{theme, widgets};
+use super::scene::axis::{Axis, View};
 use super::scene::{Picked, Request, Scene};
-use super::{theme, widgets};
 
 const LEGEND_WIDTH: f32 = 176.0;
 const PINS_HEIGHT: f32 = 20.0;
@@ -79,7 +78,7 @@ impl Timeline {
         let pins_area = pins_ui(ui, &rows);
         let scroll = ScrollArea::vertical().id_salt(keys.first()).auto_shrink(false);
         let room = ui.available_height();
-        let under = scroll.show(ui, |ui| tracks::ui(ui, scene, &rows, keys, &mut self.lanes, room)).inner;
+        let under = scroll.show(ui, |ui| track_list::ui(ui, scene, &rows, keys, &mut self.lanes, room)).inner;
         ruler::paint_overlay(ui.painter(), area, &axis, scene);
 
         let pin = rows.pointer_in(ui, pins_area).and_then(|pointer| pins.near(pointer.x));
@@ -91,14 +90,16 @@ impl Timeline {
                     ui.set_max_width(420.0);
                     pin.iter().for_each(|pin| pin.tooltip_ui(ui, &axis));
                     match &under {
-                        Some(Under::Plot(entries)) => legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries),
-                        Some(Under::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
-                        Some(Under::Frame(frame_ns)) => {
+                        Some(PointerTarget::Plot(entries)) => {
+                            legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries)
+                        }
+                        Some(PointerTarget::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
+                        Some(PointerTarget::Frame(frame_ns)) => {
                             let time = widgets::length(frame_ns.end() - frame_ns.start());
                             ui.label(widgets::title(ui, format!("A frame of {time}")));
                             ui.weak(format!("From {}. Click to open it.", axis.label(*frame_ns.start())));
                         }
-                        Some(Under::Absence(reason)) => drop(ui.label(reason)),
+                        Some(PointerTarget::Absence(reason)) => drop(ui.label(reason)),
                         None => {}
                     }
                     marks.tooltip_ui(ui, pointer.x);
@@ -107,8 +108,14 @@ impl Timeline {
         }
     }
 
-    fn click(&mut self, scene: &mut Scene<'_>, response: &Response, under: Option<&Under>, note_ns: Option<i64>) {
-        let hovered = if let Some(Under::Lane(hovered)) = under { Some(*hovered) } else { None };
+    fn click(
+        &mut self,
+        scene: &mut Scene<'_>,
+        response: &Response,
+        under: Option<&PointerTarget>,
+        note_ns: Option<i64>,
+    ) {
+        let hovered = if let Some(PointerTarget::Lane(hovered)) = under { Some(*hovered) } else { None };
         if response.double_clicked() {
             *scene.view = match hovered {
                 Some(Hovered::Bar(bar)) => View::fitting(&(bar.start_ns..=bar.end_ns)),
@@ -117,7 +124,7 @@ impl Timeline {
                 }
                 None => View::Whole,
             };
-        } else if let Some(Under::Frame(frame_ns)) = under.filter(|_| response.clicked()) {
+        } else if let Some(PointerTarget::Frame(frame_ns)) = under.filter(|_| response.clicked()) {
             frame_times::open(scene, frame_ns.clone());
         } else if response.clicked() {
             scene.requests.extend(note_ns.map(Request::EditNote));

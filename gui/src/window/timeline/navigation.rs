@@ -2,7 +2,7 @@
 
 use egui::{CursorIcon, Event, Id, Key, PointerButton, Rangef, Response, Ui};
 
-use super::axis::{Axis, MIN_LIVE_WIDTH_NS, View};
+use crate::window::scene::axis::{Axis, MIN_LIVE_WIDTH_NS, View};
 use crate::window::scene::{Picked, Request, Scene};
 
 /// How near an edge of the selection a drag takes that edge.
@@ -13,14 +13,14 @@ const HAD_MENU: &str = "had a menu";
 #[derive(Clone, Copy)]
 enum Drag {
     Pan,
-    /// With the end of the selection that stays.
+    /// A selection is dragged. This is the end of it that stays.
     Select(i64),
 }
 
 #[derive(Default)]
 pub(super) struct Navigation {
     drag: Option<Drag>,
-    /// W, A, S and D by their place on the keyboard, whatever its layout.
+    /// Whether W, A, S and D are held, by their place on the keyboard whatever its layout.
     held: [bool; 4],
 }
 
@@ -30,14 +30,16 @@ pub(crate) fn has_keys(ui: &Ui) -> bool {
     !ui.egui_wants_keyboard_input() && !had_menu && ui.memory(|it| it.top_modal_layer().is_none())
 }
 
-/// Call it first in a frame: the Esc that closes a menu must do nothing else.
+/// Notes whether a menu is open. It is called first in a repaint, since the Esc that closes a menu must do nothing
+/// else.
 pub(crate) fn note_open_menus(ui: &Ui) {
     let is_open = egui::Popup::is_any_open(ui);
     ui.data_mut(|data| data.insert_temp(Id::unique(HAD_MENU), is_open));
 }
 
 impl Navigation {
-    /// `pointer_x` is given while the pointer is over the axis. Over the ruler the plain wheel zooms too.
+    /// Moves the view. `pointer_x` is given while the pointer is over the axis. Over the ruler, the plain wheel zooms
+    /// too.
     pub(super) fn zoom_and_pan(
         &mut self,
         ui: &Ui,
@@ -58,7 +60,7 @@ impl Navigation {
                     && let Some(index) =
                         [Key::W, Key::A, Key::S, Key::D].iter().position(|it| *it == physical_key.unwrap_or(*key))
                 {
-                    // A tap that begins and ends within one frame still counts.
+                    // A tap that begins and ends within one repaint still counts.
                     (self.held[index], acting[index]) = (*pressed, acting[index] || *pressed);
                 }
             }

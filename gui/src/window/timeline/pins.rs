@@ -1,14 +1,14 @@
 //! Events and notes as pins above the tracks, with a needle through all of them.
 
 use egui::{Color32, Painter, Rangef, Rect, RichText, Shape, Stroke, Ui, pos2};
-use tegralens_model::TimedEvent;
-use tegralens_protocol::text::printable;
+use tegralens_common::text::printable;
+use tegralens_model::store::TimedEvent;
 
-use super::axis::Axis;
-use super::canvas::Canvas;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::theme::{self, Palette};
+use crate::window::drawing::widgets;
 use crate::window::scene::Scene;
-use crate::window::theme::Palette;
-use crate::window::{theme, widgets};
+use crate::window::scene::axis::Axis;
 
 const RADIUS: f32 = 4.5;
 const MAX_IN_TOOLTIP: usize = 8;
@@ -27,7 +27,7 @@ impl Subject<'_> {
         }
     }
 
-    /// The lowest gives a pin its colour and its label.
+    /// The subject with the lowest rank gives a pin its colour and its label.
     fn rank(self) -> u8 {
         match self {
             Self::Event(timed) if timed.event.is_routine() => 3,
@@ -67,7 +67,7 @@ impl<'a> Pins<'a> {
         let notes = scene.store.notes().range(axis.range_ns()).map(|(&time_ns, text)| Subject::Note(time_ns, text));
         let mut subjects: Vec<_> = events.map(Subject::Event).chain(notes).collect();
         subjects.sort_by_key(|subject| subject.time_ns());
-        // By absolute time, so that pins do not regroup as the view scrolls.
+        // Spots are aligned to absolute time, so that pins do not regroup as the view scrolls.
         let spot_ns = axis.ns_in(2.0 * RADIUS).max(1);
         let spots =
             subjects.chunk_by(|one, next| one.time_ns().div_euclid(spot_ns) == next.time_ns().div_euclid(spot_ns));
@@ -91,7 +91,7 @@ impl<'a> Pins<'a> {
         }
     }
 
-    /// Each to the right of its pin, or to the left where only that has room.
+    /// Paints each label to the right of its pin, or to the left where only that has room.
     pub(super) fn paint_labels(&self, painter: &Painter, area: Rect) {
         const GAP: f32 = RADIUS + 4.0;
 

@@ -1,29 +1,30 @@
 //! A track of curves.
 
 use egui::{Color32, Painter, Rangef, Rect, Stroke, pos2, vec2};
-use tegralens_model::{Series, Store};
+use tegralens_common::text::quantity;
+use tegralens_model::index::Series;
+use tegralens_model::store::Store;
 use tegralens_protocol::metric;
-use tegralens_protocol::text::quantity;
 
-use super::Track;
-use super::axis::Axis;
-use super::canvas::Canvas;
 use super::legend::Entry;
+use super::track::Track;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::{theme, widgets};
 use crate::window::scene::Scene;
-use crate::window::{theme, widgets};
+use crate::window::scene::axis::Axis;
 
 /// Readings this close are drawn as one stroke from the lowest to the highest.
 pub(crate) const BUCKET_POINTS: f32 = 2.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Look {
+pub(crate) enum CurveStyle {
     Area,
     Line,
-    /// Drawn thin.
+    /// A thin line.
     Faint,
     /// A threshold.
     Dashed,
-    /// In the legend alone, because it has another unit.
+    /// No line, but only a value in the legend, because it has another unit.
     Figure,
 }
 
@@ -31,26 +32,26 @@ pub(super) enum Values<'a> {
     Stored(&'a Series),
     /// The mean of each bucket, for what swings so fast that its extremes would fill the track.
     Means(&'a Series),
-    /// Worked out for this view.
+    /// A series that was worked out for this view.
     Derived(Box<Series>),
 }
 
 pub(super) struct Curve<'a> {
-    /// Without one it is left out of the legend.
+    /// A curve with an empty label is left out of the legend.
     pub(super) label: String,
     pub(super) values: Values<'a>,
     pub(super) color: Color32,
-    pub(super) look: Look,
+    pub(super) style: CurveStyle,
 }
 
 impl<'a> Curve<'a> {
-    pub(super) fn new(label: impl Into<String>, series: &'a Series, color: Color32, look: Look) -> Self {
-        Self { label: label.into(), values: Values::Stored(series), color, look }
+    pub(super) fn new(label: impl Into<String>, series: &'a Series, color: Color32, style: CurveStyle) -> Self {
+        Self { label: label.into(), values: Values::Stored(series), color, style }
     }
 
-    /// If the store knows the metric, be it only as a gap.
-    pub(super) fn of(store: &'a Store, label: &str, name: &str, color: Color32, look: Look) -> Option<Self> {
-        Some(Self::new(label, store.series(name)?, color, look))
+    /// Makes a curve, if the store knows the metric, be it only as a gap.
+    pub(super) fn of(store: &'a Store, label: &str, name: &str, color: Color32, style: CurveStyle) -> Option<Self> {
+        Some(Self::new(label, store.series(name)?, color, style))
     }
 
     fn series(&self) -> &Series {
@@ -62,19 +63,19 @@ impl<'a> Curve<'a> {
 }
 
 pub(super) struct Plot<'a> {
-    /// The first decides the unit.
+    /// The curves. The first decides the unit.
     curves: Vec<Curve<'a>>,
     /// Why there is nothing to draw, if no curve has ever had a value.
     absence: Option<String>,
 }
 
 impl<'a> Plot<'a> {
-    /// Stored curves without any value are left out. If all are, the first explains why.
+    /// Makes a plot. Stored curves without any value are left out. If all are, the first explains why.
     pub(super) fn new(curves: impl IntoIterator<Item = Option<Curve<'a>>>) -> Self {
         let mut curves: Vec<_> = curves.into_iter().flatten().collect();
         let absence = absence(curves.first().map(Curve::series));
         curves.retain(|curve| curve.series().count() > 0 || matches!(curve.values, Values::Derived(_)));
-        let is_empty = curves.iter().all(|curve| curve.look == Look::Figure);
+        let is_empty = curves.iter().all(|curve| curve.style == CurveStyle::Figure);
         Self { curves, absence: is_empty.then_some(absence) }
     }
 
@@ -98,7 +99,7 @@ impl Track for Plot<'_> {
 
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {
         let entry = |curve: &Curve<'_>| Entry {
-            color: if curve.look == Look::Figure { Color32::TRANSPARENT } else { curve.color },
+            color: if curve.style == CurveStyle::Figure { Color32::TRANSPARENT } else { curve.color },
             label: curve.label.clone(),
             value: widgets::quantity_or_dash(scene.value_of(curve.series()), &curve.series().unit),
         };
@@ -109,7 +110,7 @@ impl Track for Plot<'_> {
         let (area, palette) = (canvas.area, scene.palette);
         // Many curves cost much, and where they are dense they hide each other's detail anyway.
         let bucket_ns = axis.ns_in(BUCKET_POINTS * (1 + self.curves.len() / 4).min(3) as f32);
-        let drawn = self.curves.iter().filter(|curve| curve.look != Look::Figure);
+        let drawn = self.curves.iter().filter(|curve| curve.style != CurveStyle::Figure);
         let lines_of = |curve: &Curve<'_>| match curve.values {
             Values::Means(series) => series.mean_lines(axis.past_ns(), bucket_ns),
             _ => curve.series().lines(axis.past_ns(), bucket_ns),
@@ -127,16 +128,17 @@ impl Track for Plot<'_> {
         let middle_y = y_from_value(bottom.midpoint(top));
         canvas.fill(area.x_range(), Rangef::new(middle_y, middle_y + canvas.pixel()), palette.grid);
 
-        let emphasized = emphasis.and_then(|index| self.listed().nth(index)).filter(|it| it.look != Look::Figure);
+        let emphasized =
+            emphasis.and_then(|index| self.listed().nth(index)).filter(|it| it.style != CurveStyle::Figure);
         let is_emphasized = |curve| emphasized.is_some_and(|emphasized| std::ptr::eq(emphasized, curve));
         let (front, back): (Vec<_>, Vec<_>) = lines.iter().rev().partition(|(curve, _)| is_emphasized(*curve));
         for (curve, lines) in back.into_iter().chain(front) {
             let is_dimmed = emphasized.is_some() && !is_emphasized(*curve);
             let color = if is_dimmed { palette.faded(curve.color, 0.2) } else { curve.color };
-            paint_lines(&mut canvas, axis, lines, y_from_value, color, curve.look);
+            paint_lines(&mut canvas, axis, lines, y_from_value, color, curve.style);
         }
         let painter = canvas.finish();
-        for curve in self.listed().filter(|curve| matches!(curve.look, Look::Area | Look::Line)) {
+        for curve in self.listed().filter(|curve| matches!(curve.style, CurveStyle::Area | CurveStyle::Line)) {
             if let Some((time_ns, value)) = scene.cursor_ns.and_then(|it| Some((it, curve.series().value_at(it)?))) {
                 let at = pos2(axis.x_from_time(time_ns), y_from_value(value));
                 painter.circle(at, 3.0, curve.color, Stroke::new(1.0, palette.track));
@@ -146,20 +148,21 @@ impl Track for Plot<'_> {
     }
 }
 
-/// As steps, since a value holds until the next reading. A slope would show values that were never read.
+/// Paints lines as steps, since a value holds until the next reading. A slope would show values that were never read.
 pub(crate) fn paint_lines(
     canvas: &mut Canvas,
     axis: &Axis,
     lines: &[Vec<(i64, f64)>],
     y_from_value: impl Fn(f64) -> f32,
     color: Color32,
-    look: Look,
+    style: CurveStyle,
 ) {
     const DASH_POINTS: f32 = 10.0;
 
     let area = canvas.area;
-    let width = if matches!(look, Look::Faint | Look::Dashed) { canvas.pixel() } else { canvas.snapped(1.4) };
-    let color = if look == Look::Faint { theme::palette(canvas.context()).faded(color, 0.25) } else { color };
+    let width =
+        if matches!(style, CurveStyle::Faint | CurveStyle::Dashed) { canvas.pixel() } else { canvas.snapped(1.4) };
+    let color = if style == CurveStyle::Faint { theme::palette(canvas.context()).faded(color, 0.25) } else { color };
     let thick = |from: f32, to: f32| Rangef::new(from - width / 2.0, to + width / 2.0);
     let (x_range, tint) = (area.x_range().expand(4.0), color.gamma_multiply(0.15));
     for line in lines {
@@ -180,10 +183,10 @@ pub(crate) fn paint_lines(
             held_to = points.peek().map_or(held_to, |&(x, _)| x);
             before_y = Some(y);
 
-            if look == Look::Area {
+            if style == CurveStyle::Area {
                 canvas.fill(Rangef::new(left, held_to), Rangef::new(y, area.bottom()), tint);
             }
-            if look == Look::Dashed {
+            if style == CurveStyle::Dashed {
                 for x in (0..).map(|dash| left + dash as f32 * DASH_POINTS).take_while(|&x| x < held_to) {
                     canvas.fill(Rangef::new(x, held_to.min(x + 0.6 * DASH_POINTS)), thick(y, y), color);
                 }
@@ -229,7 +232,7 @@ pub(super) fn paint_scale(painter: &Painter, area: Rect, (bottom, top): (f64, f6
     }
 }
 
-/// Round values below and above the data, so that the scale seldom changes.
+/// Returns round values below and above the data, so that the scale seldom changes.
 fn scale((lowest, highest): (f64, f64), unit: &str) -> (f64, f64) {
     let above = |size: f64| match unit {
         metric::PERCENT if size <= 100.001 => 100.0,

@@ -3,19 +3,19 @@
 use egui::{Pos2, Rangef, Rect, Ui, vec2};
 use tegralens_protocol::Log;
 
-use super::axis::Axis;
-use super::canvas::Canvas;
 use super::marks::Marks;
 use super::pins::Pins;
-use crate::window::theme;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::theme;
+use crate::window::scene::axis::Axis;
 
-/// What all rows of one frame have in common.
+/// What all rows of one repaint have in common.
 pub(super) struct Rows<'a> {
     pub(super) axis: &'a Axis,
     pub(super) ticks: &'a [(i64, String)],
     pub(super) marks: &'a Marks,
     pub(super) pins: &'a Pins<'a>,
-    /// While it is over the axis and drags nothing.
+    /// The pointer, while it is over the axis and drags nothing.
     pub(super) pointer: Option<Pos2>,
 }
 
@@ -24,7 +24,7 @@ impl Rows<'_> {
         row.with_max_x(self.axis.x_range.min - 10.0)
     }
 
-    /// Gives the legend's place and the area, which has its background and its grid.
+    /// Adds a row. Returns the legend's place, and the area, which has its background and its grid.
     pub(super) fn add(&self, ui: &mut Ui, height: f32) -> (Rect, Rect) {
         let (_, row) = ui.allocate_space(vec2(ui.available_width(), height));
         let area = Rect::from_x_y_ranges(self.axis.x_range, row.y_range());

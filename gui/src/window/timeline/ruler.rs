@@ -2,13 +2,13 @@
 
 use egui::{Align2, Color32, Painter, Rangef, Rect, Stroke, pos2, vec2};
 
-use super::axis::Axis;
+use crate::window::drawing::{theme, widgets};
 use crate::window::scene::Scene;
-use crate::window::{theme, widgets};
+use crate::window::scene::axis::Axis;
 
 pub(super) const HEIGHT: f32 = 22.0;
 
-/// `ruler` lies over the axis, and the base of its labels goes to its left.
+/// Paints the ruler. `ruler` lies over the axis, and the base of its labels goes to its left.
 pub(super) fn paint(painter: &Painter, ruler: Rect, axis: &Axis, base: Option<&str>, ticks: &[(i64, String)]) {
     let palette = theme::palette(painter.ctx());
     if let Some(base) = base {
@@ -30,7 +30,7 @@ pub(super) fn paint(painter: &Painter, ruler: Rect, axis: &Axis, base: Option<&s
     }
 }
 
-/// `area` begins with the ruler.
+/// Paints the selection and the cursor. `area` begins with the ruler.
 pub(super) fn paint_overlay(painter: &Painter, area: Rect, axis: &Axis, scene: &Scene<'_>) {
     let (painter, palette) = (painter.with_clip_rect(area.expand2(vec2(1.0, 0.0))), scene.palette);
     let below_ruler = Rangef::new(area.top() + HEIGHT, area.bottom());
@@ -53,7 +53,7 @@ pub(super) fn paint_overlay(painter: &Painter, area: Rect, axis: &Axis, scene: &
     }
 }
 
-/// Unless it would cover what is `taken`. Gives its place.
+/// Paints a small label, unless it would cover what is `taken`. Returns its place.
 fn paint_chip(painter: &Painter, area: Rect, x: f32, text: String, [fill, color]: [Color32; 2], taken: Rect) -> Rect {
     let galley = painter.layout_no_wrap(text, theme::SMALL, color);
     let size = galley.size() + vec2(12.0, 4.0);

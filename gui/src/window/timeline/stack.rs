@@ -1,19 +1,22 @@
 //! Tracks of sizes that lie on top of each other: the ledger, and the GPU's memory by process.
 
 use egui::{Color32, Rangef, Rect};
-use tegralens_model::{History, Series};
+use tegralens_common::memory_text;
+use tegralens_model::index::Series;
+use tegralens_model::store::History;
+use tegralens_protocol::Process;
 use tegralens_protocol::metric::{self, BYTES, Band};
-use tegralens_protocol::{Process, explain};
 
-use super::axis::Axis;
-use super::canvas::Canvas;
 use super::legend::Entry;
-use super::{Track, plot};
+use super::plot;
+use super::track::Track;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::theme::{self, Palette};
+use crate::window::drawing::widgets::quantity_or_dash;
 use crate::window::scene::Scene;
-use crate::window::theme::{self, Palette};
-use crate::window::widgets::quantity_or_dash;
+use crate::window::scene::axis::Axis;
 
-/// Above the GPU's own, from what is held to what can be had.
+/// The bands above the GPU's own, from what is held to what is free.
 const BANDS_UPWARDS: [Band; 7] =
     [Band::GpuPool, Band::Programs, Band::Shared, Band::Zram, Band::Kernel, Band::Unexplained, Band::Cache];
 
@@ -40,7 +43,8 @@ impl<'a> GpuSplit<'a> {
         let first = layers.len();
         let parts = self.holders.iter().map(|holder| holder.gpu_bytes_at(time_ns) as f64);
         layers.extend(parts.zip(self.palette.gpu_holders));
-        // Tables are slower than the total. What has been freed since was most likely the largest holder's.
+        // Process tables are read less often than the total. What has been freed since was most likely the largest
+        // holder's.
         let mut rest = total;
         for (bytes, _) in layers[first..].iter_mut().rev() {
             *bytes = bytes.min(rest);
@@ -112,7 +116,7 @@ fn absence(series: Option<&Series>) -> Option<String> {
 }
 
 pub(super) struct Ledger<'a> {
-    /// The one that decides where columns begin.
+    /// The free memory, which decides where columns begin.
     free: Option<&'a Series>,
     split: GpuSplit<'a>,
 }
@@ -132,7 +136,7 @@ impl Track for Ledger<'_> {
         let downwards = [Band::Free].into_iter().chain(BANDS_UPWARDS.into_iter().rev()).chain([Band::Gpu]);
         let entry = |band| Entry {
             color: scene.palette.band(band),
-            label: explain::band(band).0.to_owned(),
+            label: memory_text::band(band).0.to_owned(),
             value: quantity_or_dash(scene.value(band.metric_name()), BYTES),
         };
         downwards.map(entry).collect()

@@ -1,4 +1,4 @@
-//! Any file as a log. Each frame that is made of it must decode.
+//! Any file as a log. Each wire frame that is made of it must decode.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Comparison, Verdict};
+use crate::analysis::comparison::{Comparison, Verdict};
 
 /// Each frame strays by up to 10%, the pace drifts by 2%, and one frame in a hundred takes three times as long.
 fn noisy(seed: u64, scale: f64) -> Script {
@@ -81,5 +81,5 @@ fn other_circumstances_are_warned_of_and_a_run_without_work_cannot_pass() {
         assert!(warnings.contains(what), "{warnings}");
     }
     assert_eq!(compare(with_last_kernel(100, "k"), with_last_kernel(100, "k")).warnings, [""; 0]);
-    assert!(compare(noisy(1, 1.0), Script::new().metric(metric::POWER_TOTAL, 6, |_| 10.0)).blindness.is_some());
+    assert!(compare(noisy(1, 1.0), Script::new().metric(metric::POWER_TOTAL, 6, |_| 10.0)).why_inconclusive.is_some());
 }

@@ -7,7 +7,7 @@ fn board(idle_load: f64) -> Script {
     script.metric(metric::GPU_LOAD, 15, step(idle_load, 50.0))
 }
 
-fn joules(energy: &crate::Energy) -> Vec<(&str, f64, Option<f64>)> {
+fn joules(energy: &crate::analysis::Energy) -> Vec<(&str, f64, Option<f64>)> {
     let round = |joules: f64| (joules * 1e3).round() / 1e3;
     energy.rails.iter().map(|it| (&*it.rail, round(it.joules), it.above_idle_joules.map(round))).collect()
 }

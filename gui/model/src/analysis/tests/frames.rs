@@ -120,7 +120,7 @@ fn percentiles_are_exact_and_follow_the_selection() {
     let run =
         |gpu: &mut Gpu| gpu.camera(200, |gpu, index| gpu.range("frame", |gpu| gpu.kernel("k", (index + 1) * 10 * US)));
     let analysis = of(run).analysis();
-    let times_us = |measures: &crate::Measures| {
+    let times_us = |measures: &crate::analysis::Measures| {
         let it = measures.frames[0].statistics;
         (it.count, [it.p50_ns, it.p99_ns, it.worst_ns].map(|time_ns| time_ns / 1000))
     };

@@ -1,7 +1,9 @@
 use tegralens_protocol::{Context, Device};
 
 use super::*;
-use crate::FindingKind::{AvoidableCopies, GpuStarved, SlowFrame, StackReservation, TuningKernels};
+use crate::analysis::findings::slow_frames::SLOW_FRAME;
+use crate::analysis::findings::starvation::GPU_STARVED;
+use crate::analysis::findings::waste::{AVOIDABLE_COPIES, STACK_RESERVATION, TUNING_KERNELS};
 
 /// 200 frames, of which the 101st is `odd`. It starts at 2 s.
 fn camera(odd: impl Fn(&mut Gpu)) -> Script {
@@ -19,7 +21,7 @@ fn a_stall_is_named_with_its_length_and_its_place() {
         (0..16).for_each(|index| gpu.kernel(["conv", "relu"][index % 2], [800 * US, 200 * US][index % 2]));
         gpu.kernel("head", MS);
     });
-    let finding = stalled.only(SlowFrame);
+    let finding = stalled.only(SLOW_FRAME);
     assert_says(
         &finding,
         &["Frame 101 of detector (7) took 30.0 ms", "a gap of 20.0 ms on the GPU between stem and conv"],
@@ -35,7 +37,7 @@ fn a_frame_that_starts_late_is_told_from_one_that_runs_long() {
         gpu.network(1.0);
     });
     assert_says(
-        &late.only(SlowFrame),
+        &late.only(SLOW_FRAME),
         &["Frame 101 of detector (7) began", "late: the gap since the frame before was 50.0 ms"],
     );
 }
@@ -43,17 +45,17 @@ fn a_frame_that_starts_late_is_told_from_one_that_runs_long() {
 #[test]
 fn longer_kernels_are_put_down_to_a_clock_or_another_process_only_if_the_data_shows_one() {
     let slow = || camera(|gpu| gpu.network(20.0));
-    let plain = slow().metric(metric::GPU_CLOCK, 5, |_| 1e9).only(SlowFrame);
+    let plain = slow().metric(metric::GPU_CLOCK, 5, |_| 1e9).only(SLOW_FRAME);
     assert_says(&plain, &["longer kernels", "above all conv"]);
     assert!(!plain.summary.contains("clock") && !plain.summary.contains("had work"), "{plain:?}");
 
     let dipping = slow().metric(metric::GPU_CLOCK, 5, |time_s| if (1.95..2.25).contains(&time_s) { 3e8 } else { 1e9 });
-    assert_says(&dipping.only(SlowFrame), &["the GPU clock read 300 MHz"]);
+    assert_says(&dipping.only(SLOW_FRAME), &["the GPU clock read 300 MHz"]);
     let shared = slow().program(8, "mapper", |gpu| {
         gpu.rest(2010 * MS);
         gpu.kernel("optimise", 180 * MS);
     });
-    assert_says(&shared.only(SlowFrame), &["mapper (8) had work on the GPU"]);
+    assert_says(&shared.only(SLOW_FRAME), &["mapper (8) had work on the GPU"]);
 }
 
 #[test]
@@ -82,14 +84,14 @@ fn tiny(gpu: &mut Gpu) {
 
 #[test]
 fn tiny_launches_and_synchronisations_starve_the_gpu_and_long_kernels_do_not() {
-    let finding = launches(tiny).only(GpuStarved);
+    let finding = launches(tiny).only(GPU_STARVED);
     assert_says(&finding, &["idle 86%", "between launches", "100% of", "CUDA graph"]);
     let synchronising = launches(|gpu| {
         gpu.kernel("gemm", 100 * US);
         gpu.copy(2, US);
         gpu.rest(200 * US);
     });
-    assert_says(&synchronising.only(GpuStarved), &["idle 66%", "after a synchronisation"]);
+    assert_says(&synchronising.only(GPU_STARVED), &["idle 66%", "after a synchronisation"]);
     launches(|gpu| {
         gpu.rest(3 * US);
         gpu.kernel("gemm", 100 * US);
@@ -106,14 +108,17 @@ fn a_wait_for_the_camera_or_for_another_process_is_no_starvation_but_work_on_the
         script.processes(6, |_| vec![process.clone()])
     };
     with_load(200).assert_silent();
-    assert_says(&with_load(1000).only(GpuStarved), &["idle 85%", "between frames, while the process kept a core busy"]);
+    assert_says(
+        &with_load(1000).only(GPU_STARVED),
+        &["idle 85%", "between frames, while the process kept a core busy"],
+    );
     launches(tiny).metric(metric::GPU_LOAD, 5, |_| 99.0).assert_silent();
 }
 
 #[test]
 fn autotuning_is_added_up() {
     let with = |name: &str| Script::new().program(7, "jax", |gpu| (0..30).for_each(|_| gpu.kernel(name, MS)));
-    assert_says(&with("redzone_checker").only(TuningKernels), &["XLA", "30 kernels", "30.0 ms"]);
+    assert_says(&with("redzone_checker").only(TUNING_KERNELS), &["XLA", "30 kernels", "30.0 ms"]);
     with("gemm").assert_silent();
 }
 
@@ -129,7 +134,7 @@ fn copies_count_if_they_go_on_and_both_sides_share_one_ram() {
             });
         })
     };
-    assert_says(&with(400).only(AvoidableCopies), &["1.00 s in 400 copies", "20% of its GPU time", "400 MiB"]);
+    assert_says(&with(400).only(AVOIDABLE_COPIES), &["1.00 s in 400 copies", "20% of its GPU time", "400 MiB"]);
     with(40).assert_silent();
     Script { board: Board::default(), ..with(400) }.assert_silent();
 }
@@ -145,7 +150,7 @@ fn a_stack_that_no_kernel_needs_is_worth_its_memory() {
             gpu.work(Work::Kernel { name, launch }, MS);
         })
     };
-    let finding = with(100).only(StackReservation);
+    let finding = with(100).only(STACK_RESERVATION);
     assert_eq!(figure(&finding, "savable_bytes"), f64::from(16 * 1536 * (4096 - 128)));
     assert_says(&finding, &["cudaLimitStackSize, 128"]);
     with(4000).assert_silent();

@@ -1,7 +1,8 @@
 use tegralens_protocol::event;
 
 use super::*;
-use crate::FindingKind::{AllocationFailed, MemoryLeak, MemoryNotReturned, OomKill};
+use crate::analysis::findings::leaks::MEMORY_LEAK;
+use crate::analysis::findings::leftovers::MEMORY_NOT_RETURNED;
 
 fn board(free_mib: f64, cache_mib: f64, pool_mib: f64) -> Script {
     let bands = [(Band::Free, free_mib), (Band::Cache, cache_mib), (Band::GpuPool, pool_mib), (Band::Gpu, 3000.0)];
@@ -9,7 +10,7 @@ fn board(free_mib: f64, cache_mib: f64, pool_mib: f64) -> Script {
     Script::new().ledger(10, |_| bands.into()).processes(10, table)
 }
 
-fn refusal(asked_mib: u64) -> Event {
+fn failed_allocation(asked_mib: u64) -> Event {
     let event = Event::new(event::ALLOCATION_FAILED, "cudaMalloc gave CUDA_ERROR_OUT_OF_MEMORY");
     Event { process: Some((7, "yolo".into())), asked_bytes: Some(asked_mib << 20), ..event }
 }
@@ -27,7 +28,7 @@ fn a_failed_allocation_tells_who_how_much_the_holders_and_what_stood_in_the_way(
         (board(100.0, 50.0, 0.0), 9000, "more than all 8.00 GiB of RAM"),
         (board(2000.0, 50.0, 0.0), 512, "the readings do not show what stood in the way"),
     ] {
-        let finding = script.event(5, refusal(asked_mib)).only(AllocationFailed);
+        let finding = script.event(5, failed_allocation(asked_mib)).only(ALLOCATION_FAILED);
         assert_says(
             &finding,
             &["yolo (7) could not get", verdict, "llm (8) with 2.44 GiB GPU + 900 MiB CPU and yolo", "of 8.00 GiB"],
@@ -42,15 +43,15 @@ fn fragmentation_is_blamed_only_for_what_had_to_be_in_one_piece() {
     let with =
         |event| board(900.0, 0.0, 0.0).metric(metric::MEMORY_LARGEST_FREE_BLOCK, 10, |_| MIB / 4.0).event(5, event);
     let logged = Event::new(event::ALLOCATION_FAILED, "v4l2src: page allocation failure: order:9, mode:0xcc0");
-    assert_says(&with(logged).only(AllocationFailed), &["v4l2src could not get 2.00 MiB: fragmentation", "256 KiB"]);
-    assert!(!with(refusal(2)).only(AllocationFailed).summary.contains("fragmentation"));
+    assert_says(&with(logged).only(ALLOCATION_FAILED), &["v4l2src could not get 2.00 MiB: fragmentation", "256 KiB"]);
+    assert!(!with(failed_allocation(2)).only(ALLOCATION_FAILED).summary.contains("fragmentation"));
 }
 
 #[test]
 fn retries_are_one_finding_and_a_flood_is_cut_and_counted() {
-    let retried = (3..8).fold(board(100.0, 0.0, 0.0), |script, time_s| script.event(time_s, refusal(512)));
-    assert_says(&retried.only(AllocationFailed), &["the first of 5 failures"]);
-    let of_pid = |pid| Event { process: Some((pid, "\x1b[2J".into())), ..refusal(512) };
+    let retried = (3..8).fold(board(100.0, 0.0, 0.0), |script, time_s| script.event(time_s, failed_allocation(512)));
+    assert_says(&retried.only(ALLOCATION_FAILED), &["the first of 5 failures"]);
+    let of_pid = |pid| Event { process: Some((pid, "\x1b[2J".into())), ..failed_allocation(512) };
     let analysis = (0..50).fold(board(100.0, 0.0, 0.0), |script, pid| script.event(5, of_pid(pid))).analysis();
     assert_eq!((analysis.findings.len(), analysis.omitted_findings), (20, 30));
     assert!(analysis.findings.iter().all(|finding| !finding.summary.contains('\x1b')));
@@ -70,10 +71,10 @@ fn a_kill_has_the_ledger_from_before_its_victim_was_gone() {
             .event(5, kill)
     };
     assert_says(
-        &with("Out of memory").only(OomKill),
+        &with("Out of memory").only(OOM_KILL),
         &["killed llm (8), which held 900 MiB", "30.0 MiB free", "2.44 GiB GPU"],
     );
-    assert_says(&with("Memory cgroup out of memory").only(OomKill), &["limit of its container"]);
+    assert_says(&with("Memory cgroup out of memory").only(OOM_KILL), &["limit of its container"]);
 }
 
 /// One process for `seconds`, with these MiB on the GPU and on the CPU.
@@ -87,12 +88,12 @@ fn growing(seconds: u64, sizes: impl Fn(f64) -> [f64; 2]) -> Script {
 #[test]
 fn a_leak_has_its_process_its_side_its_rate_and_the_time_that_is_left() {
     let ripple = |time_s: f64| 20.0 * (time_s % 3.0);
-    let on_gpu = growing(300, |time_s| [700.0 + time_s + ripple(time_s), 300.0]).only(MemoryLeak);
+    let on_gpu = growing(300, |time_s| [700.0 + time_s + ripple(time_s), 300.0]).only(MEMORY_LEAK);
     assert_says(&on_gpu, &["The GPU memory of app (7)"]);
     assert_near(figure(&on_gpu, "mib_per_hour"), 3600.0, 2.0);
     assert_near(figure(&on_gpu, "time_left_s"), 5700.0, 3.0);
 
-    let after_loading = growing(300, |time_s| [700.0, (200.0 * time_s).min(2000.0) + time_s / 4.0]).only(MemoryLeak);
+    let after_loading = growing(300, |time_s| [700.0, (200.0 * time_s).min(2000.0) + time_s / 4.0]).only(MEMORY_LEAK);
     assert_says(&after_loading, &["The CPU memory of app (7)"]);
     assert_near(figure(&after_loading, "mib_per_hour"), 900.0, 2.0);
 }
@@ -113,7 +114,7 @@ fn a_model_that_loads_a_sawtooth_steps_and_a_growing_cache_are_no_leak() {
 #[test]
 fn without_processes_a_leak_is_the_boards_and_takes_minutes_to_tell() {
     let with = |seconds| Script::new().ledger(seconds, |time_s| vec![(Band::Free, 5000.0 - time_s)]);
-    assert_says(&with(300).only(MemoryLeak), &["The board's used memory", "3,600 MiB per hour", "lists no processes"]);
+    assert_says(&with(300).only(MEMORY_LEAK), &["The board's used memory", "3,600 MiB per hour", "lists no processes"]);
     with(200).assert_silent();
 }
 
@@ -132,9 +133,12 @@ fn leaving(band: Band) -> Script {
 
 #[test]
 fn what_stays_after_a_process_is_told_with_whether_it_can_be_reclaimed() {
-    let pooled = leaving(Band::GpuPool).only(MemoryNotReturned);
+    let pooled = leaving(Band::GpuPool).only(MEMORY_NOT_RETURNED);
     assert_says(&pooled, &["app (7) left with 2.05 GiB", "1000 MiB in the GPU pool", "takes the pool back on demand"]);
-    assert_says(&leaving(Band::Gpu).only(MemoryNotReturned), &["buffers that no process lists", "cannot be reclaimed"]);
+    assert_says(
+        &leaving(Band::Gpu).only(MEMORY_NOT_RETURNED),
+        &["buffers that no process lists", "cannot be reclaimed"],
+    );
     leaving(Band::Free).assert_silent();
     leaving(Band::Cache).assert_silent();
 }

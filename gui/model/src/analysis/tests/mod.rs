@@ -14,7 +14,10 @@ use tegralens_protocol::{
     Process, ProcessTable, ProcessesEncoder, Queue, ReadingsEncoder, Source, TraceMode, Work,
 };
 
-use crate::{Analysis, Evidence, Finding, FindingKind, Store};
+use super::findings::{Finding, FindingKind};
+use super::{Analysis, Evidence};
+use crate::analysis::findings::failures::{ALLOCATION_FAILED, OOM_KILL};
+use crate::store::Store;
 
 const US: u64 = 1000;
 const MS: u64 = 1_000_000;
@@ -32,7 +35,7 @@ impl Script {
         Self { board: Board { soc: Some("tegra234".into()), ..Board::default() }, frames: Vec::new() }
     }
 
-    /// Ten readings a second, of the time in seconds.
+    /// Adds a metric with ten readings a second. `value` gets the time in seconds.
     fn metric(mut self, name: &str, seconds: u64, value: impl Fn(f64) -> f64) -> Self {
         let (metric, mut encoder) = (Metric::new(name, metric::COUNT).scaled(1, 1000), ReadingsEncoder::default());
         for tick in 0..=10 * seconds {
@@ -46,7 +49,7 @@ impl Script {
         self
     }
 
-    /// Of 8 GiB, in MiB. The bands that are not named are 0, but for `programs`, which has the rest.
+    /// Adds a ledger of 8 GiB, with its bands in MiB. A band that is not named is 0, and `programs` has the rest.
     fn ledger(self, seconds: u64, bands: impl Fn(f64) -> Vec<(Band, f64)>) -> Self {
         let mib = |band: Band, time_s| match band {
             Band::Programs => 8192.0 - bands(time_s).iter().map(|(_, mib)| mib).sum::<f64>(),
@@ -60,7 +63,7 @@ impl Script {
         Band::ALL.into_iter().fold(script, |it, band| it.metric(band.metric_name(), seconds, |at| MIB * mib(band, at)))
     }
 
-    /// A table each second.
+    /// Adds a process table each second.
     fn processes(mut self, seconds: u64, table: impl Fn(f64) -> Vec<Process>) -> Self {
         let mut encoder = ProcessesEncoder::default();
         for second in 0..=seconds {
@@ -151,7 +154,7 @@ impl Gpu {
         self.work(Work::Kernel { name, launch: Launch::default() }, duration_ns);
     }
 
-    /// 1 goes to the device, and 2 comes from it.
+    /// Adds a copy. The direction 1 goes to the device, and 2 comes from it.
     fn copy(&mut self, direction: u8, duration_ns: u64) {
         self.work(Work::Copy { direction, from_memory: 1, to_memory: 3, bytes: 1 << 20 }, duration_ns);
     }
@@ -188,7 +191,7 @@ impl Gpu {
     }
 }
 
-/// With sizes in MiB.
+/// Makes a process whose sizes are given in MiB.
 fn process(pid: u32, name: &str, gpu_mib: f64, cpu_mib: f64) -> Process {
     let mut process = Process::new(pid, name);
     (process.usage.gpu_bytes, process.usage.cpu_bytes) = (Some((gpu_mib * MIB) as u64), Some((cpu_mib * MIB) as u64));
@@ -205,7 +208,7 @@ fn assert_near(found: f64, expected: f64, percent: f64) {
     assert!((found - expected).abs() <= expected.abs() * percent / 100.0, "{found} is not {expected}");
 }
 
-/// In its sentence, its advice or its evidence.
+/// Asserts that each phrase is in the finding's summary, advice or evidence.
 #[track_caller]
 fn assert_says(finding: &Finding, phrases: &[&str]) {
     let text = format!("{} {} {:?}", finding.summary, finding.advice, finding.evidence);

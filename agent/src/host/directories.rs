@@ -1,0 +1,102 @@
+//! Where the agent keeps its key, its sockets and its copy of the probe.
+
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use rustix::fs::Access;
+use rustix::process::geteuid;
+use tegralens_common::probe_socket;
+
+/// These are the directories of root and of the service.
+pub(crate) const SYSTEM_STATE: &str = "/var/lib/tegralens";
+pub(crate) const SYSTEM_PROBE: &str = "/usr/local/lib/tegralens";
+
+/// The usual places, or one directory for all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Directories {
+    /// What `--state-dir` gave, made absolute. Agents with different ones do not meet.
+    pub state_directory: Option<PathBuf>,
+}
+
+impl Directories {
+    /// The directory of the key and the secret.
+    pub fn state(&self) -> anyhow::Result<PathBuf> {
+        let directory = self.directory_or(SYSTEM_STATE)?;
+        // Root would leave files that the service cannot open, and would follow whatever links the service has put
+        // there.
+        let is_foreign = self.state_directory.is_none() && directory.metadata().is_ok_and(|it| it.uid() != 0);
+        anyhow::ensure!(
+            !(is_foreign && geteuid().is_root()),
+            "{SYSTEM_STATE} belongs to the service. Start that with `sudo systemctl start tegralens-agent`, \
+             or name another directory with --state-dir"
+        );
+        Ok(directory)
+    }
+
+    /// The directory of the probe. Root's lies apart from the state, which a service may write.
+    pub fn probe(&self) -> anyhow::Result<PathBuf> {
+        self.open_directory().map_or_else(|| self.directory_or(SYSTEM_PROBE), Ok)
+    }
+
+    /// The directory for the probe and the sockets. It lies apart from the key, so that a container can have it
+    /// mounted.
+    fn open_directory(&self) -> Option<PathBuf> {
+        self.state_directory.as_ref().map(|directory| directory.join("run"))
+    }
+
+    fn directory_or(&self, for_root: &str) -> anyhow::Result<PathBuf> {
+        if let Some(directory) = &self.state_directory {
+            return Ok(directory.clone());
+        }
+        if geteuid().is_root() {
+            return Ok(for_root.into());
+        }
+        let state_home = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let state_home = state_home.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        Ok(state_home.context("this user has no home directory. Name a directory with --state-dir")?.join("tegralens"))
+    }
+
+    /// The runtime directory, if it was chosen and so must be told to probes.
+    pub fn chosen_runtime(&self) -> Option<PathBuf> {
+        probe_socket::chosen_directory().or_else(|| self.open_directory())
+    }
+
+    /// Where an agent that this user starts puts its sockets.
+    pub(crate) fn runtime_to_serve(&self) -> PathBuf {
+        let may_write = |path| rustix::fs::access(path, Access::WRITE_OK).is_ok();
+        self.chosen_runtime().unwrap_or_else(|| {
+            if may_write(probe_socket::SYSTEM_DIRECTORY) || may_write("/run") {
+                probe_socket::SYSTEM_DIRECTORY.into()
+            } else {
+                probe_socket::user_directory(geteuid().as_raw())
+            }
+        })
+    }
+
+    pub(crate) fn runtime_of_running_agent(&self) -> Option<PathBuf> {
+        let has_agent = |directory: &PathBuf| UnixStream::connect(directory.join(probe_socket::FILE_NAME)).is_ok();
+        self.runtimes_to_search().into_iter().find(has_agent)
+    }
+
+    /// The runtime directory of the running agent, or else the one where the next is expected.
+    pub(crate) fn runtime_in_use(&self) -> PathBuf {
+        let of_stopped_agent = || self.runtimes_to_search().into_iter().find(|directory| directory.is_dir());
+        self.runtime_of_running_agent().or_else(of_stopped_agent).unwrap_or_else(|| self.runtime_to_serve())
+    }
+
+    /// Where to look for a running agent, in the order in which probes look.
+    pub fn runtimes_to_search(&self) -> Vec<PathBuf> {
+        let uid = geteuid().as_raw();
+        let mut directories =
+            self.chosen_runtime().map_or_else(|| probe_socket::candidates(uid), |chosen| vec![chosen]);
+        directories.retain(|directory| probe_socket::is_trusted(directory, uid));
+        directories
+    }
+}
+
+/// Makes a directory, with its parents, that only its owner can write, whatever the umask.
+pub fn create_directory(path: &Path) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o755).create(path)
+}

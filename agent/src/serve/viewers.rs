@@ -1,0 +1,202 @@
+//! Serves viewers. Each is a few cursors on the history, so a slow one costs the others nothing.
+
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
+
+use tegralens_link::{
+    Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, ResumePoint, Start, UnverifiedClient, Viewer,
+};
+use tegralens_protocol::{Frame, Log, Payload};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::spawn_blocking;
+
+use super::black_box::BlackBoxAccess;
+use super::catch_up;
+use crate::collect::intake::ProbeRegistry;
+use crate::collect::sampler::{self, LatestValues};
+use crate::history::{Cursor, FrameSink, History};
+use crate::host::clock::monotonic_ns;
+use crate::host::lock::lock;
+
+/// A viewer that has stalled holds up to 2 MiB of unsent wire frames.
+const MAX_VIEWERS: usize = 16;
+
+/// How many wire frames wait between the thread that reads the black box and a viewer.
+const QUEUED_FRAMES: usize = 64;
+
+const FETCHED_BYTES_AT_ONCE: u64 = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct ViewerServer {
+    history: Arc<History>,
+    latest: Arc<Mutex<LatestValues>>,
+    probes: Arc<ProbeRegistry>,
+    black_box: Option<BlackBoxAccess>,
+    identity: watch::Receiver<Identity>,
+    announces: bool,
+    free_slots: Arc<Semaphore>,
+    /// Tells the board's time in nanoseconds. A simulated agent has its own.
+    pub(super) clock: Arc<dyn Fn() -> u64 + Send + Sync>,
+}
+
+impl ViewerServer {
+    pub(crate) fn new(
+        history: Arc<History>,
+        latest: Arc<Mutex<LatestValues>>,
+        probes: Arc<ProbeRegistry>,
+        black_box: Option<BlackBoxAccess>,
+        identity: watch::Receiver<Identity>,
+        announces: bool,
+    ) -> Self {
+        Self {
+            history,
+            latest,
+            probes,
+            black_box,
+            identity,
+            announces,
+            clock: Arc::new(monotonic_ns),
+            free_slots: Arc::new(Semaphore::new(MAX_VIEWERS)),
+        }
+    }
+
+    pub(crate) async fn serve(&self, listener: &Listener) {
+        while let Some(client) = listener.accept().await {
+            tokio::spawn(self.clone().serve_one(client));
+        }
+    }
+
+    async fn serve_one(mut self, client: UnverifiedClient) {
+        let secret = self.identity.borrow_and_update().secret();
+        let Some(mut viewer) = client.authenticate(secret).await else { return };
+        let Ok(_slot) = self.free_slots.try_acquire() else { return viewer.close(Close::Busy) };
+        let mut identity = self.identity.clone();
+        let reason = tokio::select! {
+            // A rotation is checked first, so that a secret that was rotated during the handshake gets no data.
+            biased;
+            Ok(()) = identity.changed() => Close::WrongSecret,
+            _ = self.stream_to(&mut viewer) => Close::Leaving,
+        };
+        viewer.close(reason);
+    }
+
+    /// The `Board` wire frame of this moment.
+    fn present(&self) -> Option<Frame> {
+        let now_ns = (self.clock)();
+        sampler::board_frame(&lock(&self.latest), self.history.run_id, now_ns, now_ns).ok()
+    }
+
+    async fn stream_to(&self, viewer: &mut Viewer) -> Option<()> {
+        let (run_id, board) = (self.history.run_id, self.present()?);
+        let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, board.time_ns()));
+        let [to_readings, to_activity] =
+            viewer.welcome(run_id, [readings.position, activity.position], self.announces, &board).await.ok()?;
+        let takes_logs = viewer.start != Start::Never;
+        tokio::select! {
+            biased;
+            ended = self.forward_readings(readings, to_readings), if takes_logs => ended,
+            ended = forward(activity.skipping_ahead(), to_activity), if takes_logs => ended,
+            // A preview may last, so as many requests are answered at once as a viewer may make.
+            () = self.answer(viewer) => None,
+            () = self.answer(viewer) => None,
+        }
+    }
+
+    /// Sends the readings log. What has left the history comes from the black box, as far as that has it.
+    async fn forward_readings(&self, mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
+        loop {
+            let reached = cursor.position;
+            if let Some(BlackBoxAccess { storage, .. }) = self.black_box.clone().filter(|_| cursor.has_fallen_off()) {
+                let run_id = self.history.run_id;
+                let mut frames = read_from_disk(Box::new(move |send| storage.replay(run_id, reached, send).map(drop)));
+                while let Some(frame) = frames.recv().await {
+                    cursor.position = frame.position()?;
+                    sender.send(&frame).await.ok()?;
+                }
+            }
+            if cursor.position == reached {
+                sender.send(&cursor.next().await?).await.ok()?;
+            }
+        }
+    }
+
+    /// Answers requests. An answer that fails is no error, since a viewer stops one when it has what it wanted.
+    async fn answer(&self, viewer: &Viewer) {
+        while let Some((request, sender)) = viewer.next_request().await {
+            match request {
+                Request::SetTracing(request) => self.probes.set_tracing(request),
+                Request::Preview => {
+                    _ = forward(self.history.cursor(Log::Readings, Start::Now, (self.clock)()), sender).await
+                }
+                Request::List => _ = self.send_inventory(sender).await,
+                Request::Fetch(fetch) => _ = self.send_file(fetch, sender).await,
+                Request::CatchUp(resume_point) => _ = self.send_earlier_runs(resume_point, sender).await,
+                Request::Heads => _ = self.send_heads(sender).await,
+            }
+        }
+    }
+
+    async fn send_heads(&self, mut sender: FrameSender) -> Option<()> {
+        // The time comes first, so that all wire frames up to it lie before the heads.
+        let now_ns = (self.clock)();
+        sender.send_heads(self.history.run_id, self.history.heads(), self.announces, now_ns).await.ok()
+    }
+
+    async fn send_earlier_runs(&self, resume_point: ResumePoint, mut sender: FrameSender) -> Option<()> {
+        let (history, black_box, present) = (Arc::clone(&self.history), self.black_box.clone(), self.present()?);
+        let mut frames = read_from_disk(Box::new(move |send| {
+            catch_up::send_earlier_runs(
+                resume_point,
+                &history,
+                black_box.as_ref().map(|it| &it.storage),
+                &present,
+                send,
+            )
+        }));
+        while let Some(frame) = frames.recv().await {
+            sender.send(&frame).await.ok()?;
+        }
+        self.send_heads(sender).await
+    }
+
+    async fn send_inventory(&self, mut sender: FrameSender) -> Option<()> {
+        let none = |problem: &str| Inventory { problem: Some(problem.to_owned()), ..Inventory::default() };
+        let inventory = match &self.black_box {
+            Some(black_box) => {
+                black_box.inventory().await.unwrap_or_else(|| none("its disk does not answer. Try again later"))
+            }
+            None => none(
+                "the agent keeps none. Start it with `tegralens-agent serve --black-box 256MiB`, or set black-box in its configuration",
+            ),
+        };
+        sender.send(&inventory.to_frame((self.clock)()).ok()?).await.ok()
+    }
+
+    async fn send_file(&self, Fetch { file, mut from_byte }: Fetch, mut sender: FrameSender) -> Option<()> {
+        let path = self.black_box.as_ref()?.storage.path(&file);
+        // An open file can still be read after rotation has deleted it.
+        let opened = Arc::new(spawn_blocking(|| std::fs::File::open(path)).await.ok()?.ok()?);
+        while let bytes @ 1.. = file.bytes.saturating_sub(from_byte).min(FETCHED_BYTES_AT_ONCE) {
+            let (opened, mut piece) = (Arc::clone(&opened), vec![0; bytes as usize]);
+            let read = spawn_blocking(move || opened.read_exact_at(&mut piece, from_byte).map(|()| piece));
+            sender.send_bytes(&read.await.ok()?.ok()?).await.ok()?;
+            from_byte += bytes;
+        }
+        Some(())
+    }
+}
+
+type DiskReader = Box<dyn FnOnce(FrameSink<'_>) -> Option<()> + Send>;
+
+/// Runs `read` where it may block, at the pace at which its wire frames are taken.
+fn read_from_disk(read: DiskReader) -> mpsc::Receiver<Frame> {
+    let (found, frames) = mpsc::channel(QUEUED_FRAMES);
+    spawn_blocking(move || read(&mut |frame| found.blocking_send(frame).ok()));
+    frames
+}
+
+async fn forward(mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
+    loop {
+        sender.send(&cursor.next().await?).await.ok()?;
+    }
+}

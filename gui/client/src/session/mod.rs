@@ -1,0 +1,243 @@
+//! One open source: its store, the thread that fills it, and what is being written from it.
+
+mod loading;
+mod recording;
+mod saving;
+mod shared;
+mod writing;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::{Mutex, MutexGuard};
+use tegralens_link::{Event, Start, Subscription, Ticket};
+use tegralens_model::edit::Backlog;
+use tegralens_model::import::Input;
+use tegralens_model::store::Store;
+use tegralens_protocol::SetTracing;
+
+use crate::boards::{self, Boards};
+use crate::input_file::InputFile;
+use crate::progress::Progress;
+use crate::source::Source;
+
+pub use recording::Recording;
+pub use saving::Saver;
+
+pub use shared::{Shared, State, Wake};
+pub use writing::{Content, SaveRequest, Saved};
+
+static DEMO: &[u8] = include_bytes!("../../../assets/demo.mcap");
+
+/// What all sessions of a window are opened with.
+#[derive(Clone)]
+pub struct SessionOpener {
+    /// Where a board that answers is remembered.
+    pub boards: Boards,
+    /// The memory budget of each session.
+    pub budget_bytes: usize,
+    /// The time between the samples of a tegrastats log that has no times.
+    pub interval: Option<Duration>,
+    /// The prefix of the names of the NVTX ranges that are a loop's frames.
+    pub frame_range: Option<String>,
+    /// How a session asks for a repaint.
+    pub wake: Wake,
+}
+
+/// One open source.
+pub struct Session {
+    /// What to call it until the board gives its name.
+    label: String,
+    shared: Arc<Mutex<Shared>>,
+    wake: Wake,
+    /// The ticket, for a live source.
+    pub ticket: Option<Ticket>,
+    /// The path, for a recording or a log.
+    pub path: Option<PathBuf>,
+    /// How far its file has been read.
+    pub loading: Arc<Progress>,
+    /// Writes the files that are made from it.
+    pub saver: Saver,
+    // These are dropped in this order, so that the recorder and the viewer disconnect before an embedded agent stops.
+    /// The recording that is being made of it.
+    pub recording: Option<Recording>,
+    subscription: Option<Subscription>,
+    #[cfg(target_os = "linux")]
+    agent: Option<tegralens_agent::serve::agent::RunningAgent>,
+}
+
+impl SessionOpener {
+    /// Opens a source, and starts the threads that fill its store.
+    pub fn open(&self, source: Source) -> anyhow::Result<Session> {
+        match source {
+            Source::Board(ticket) => self.connect(ticket, Some(self.boards.clone())),
+            Source::Recording(path) => {
+                let label = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                let mut session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
+                let input = InputFile { path, interval: self.interval }.open(&session.loading)?;
+                session.saver.writes_notes = input.is_plain_recording();
+                session.load(input)?;
+                Ok(session)
+            }
+            Source::Demo => {
+                let session = self.session("Demo".into(), State::Replaying, None);
+                session.load(Input::new(DEMO, None)?)?;
+                Ok(session)
+            }
+            #[cfg(target_os = "linux")]
+            Source::ThisMachine => {
+                let (ticket, agent) = crate::local::agent()?;
+                let mut session = self.connect(ticket, None)?;
+                session.agent = agent;
+                Ok(session)
+            }
+        }
+    }
+
+    fn session(&self, label: String, state: State, path: Option<PathBuf>) -> Session {
+        // Wire frames take a fifth of what their kernels take in the store, so with this share both reach about as far
+        // back.
+        let backlog_bytes = if path.is_some() { 0 } else { self.budget_bytes / 6 };
+        let shared = Arc::new(Mutex::new(Shared {
+            store: Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_range(self.frame_range.clone()),
+            state,
+            warning: None,
+            remembered_as: None,
+            reached: None,
+            repaint_delay: Duration::ZERO,
+            backlog: path.is_none().then(|| Backlog::new(backlog_bytes)),
+        }));
+        Session {
+            label,
+            saver: Saver::new(
+                Arc::clone(&shared),
+                path.clone().map(|path| InputFile { path, interval: self.interval }),
+                self.wake.clone(),
+            ),
+            shared,
+            wake: self.wake.clone(),
+            ticket: None,
+            path,
+            loading: Arc::default(),
+            recording: None,
+            subscription: None,
+            #[cfg(target_os = "linux")]
+            agent: None,
+        }
+    }
+
+    fn connect(&self, ticket: Ticket, remember_in: Option<Boards>) -> anyhow::Result<Session> {
+        let mut session = self.session(ticket.address().to_owned(), State::Connecting, None);
+        session.ticket = Some(ticket.clone());
+        let (shared, wake) = (Arc::clone(&session.shared), self.wake.clone());
+        let mut to_remember = None;
+        session.subscription = Some(Subscription::start(ticket, Start::Oldest, move |event| {
+            let mut shared = shared.lock();
+            let before = shared.state.clone();
+            match event {
+                Event::Connected(ticket) => {
+                    // Only a changed ticket is remembered, so that a board that the user has forgotten stays forgotten.
+                    to_remember = Some(ticket.clone()).filter(|_| shared.reached.as_ref() != Some(&ticket));
+                    (shared.state, shared.reached) = (State::Live, Some(ticket));
+                }
+                Event::Frame(frame) => {
+                    shared.keep(&frame);
+                    shared.store.ingest(&frame);
+                }
+                Event::Heads(_) => {}
+                Event::Preview(frame) => shared.store.preview(&frame),
+                Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
+                Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
+            }
+            if let Some(board) = shared.store.board()
+                && let Some((boards, ticket)) = remember_in.as_ref().zip(to_remember.take())
+            {
+                match boards.remember(&board.name, &ticket) {
+                    Ok(name) => shared.remembered_as = Some(name),
+                    Err(error) => shared.warning = Some(format!("{error:#}")),
+                }
+            }
+            let has_data = shared.state == State::Live;
+            let delay =
+                if shared.state == before { has_data.then_some(shared.repaint_delay) } else { Some(Duration::ZERO) };
+            drop(shared);
+            if let Some(delay) = delay {
+                wake(delay);
+            }
+        })?);
+        Ok(session)
+    }
+}
+
+impl Session {
+    fn load(&self, input: Input) -> std::io::Result<()> {
+        loading::start(input, &self.shared, Arc::clone(&self.loading), self.wake.clone())
+    }
+
+    /// Whether this is the session of that file.
+    pub fn has_opened(&self, path: &Path) -> bool {
+        self.path.is_some() && self.path == std::path::absolute(path).ok()
+    }
+
+    /// Locks its store and its state. Its threads wait meanwhile.
+    pub fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock()
+    }
+
+    /// Returns the ticket for a second connection to its board.
+    pub fn current_ticket(&self) -> Option<Ticket> {
+        self.lock().reached.clone().or_else(|| self.ticket.clone())
+    }
+
+    /// Asks the board to change what a program records.
+    pub fn set_tracing(&self, order: SetTracing) {
+        self.subscription.iter().for_each(|subscription| subscription.set_tracing(order));
+    }
+
+    /// What to call it, safe to print.
+    pub fn label(&self) -> String {
+        let shared = self.lock();
+        let host_name =
+            shared.store.board().map(|board| &board.name).filter(|it| self.ticket.is_some() && !it.is_empty());
+        tegralens_common::text::printable(shared.remembered_as.as_ref().or(host_name).unwrap_or(&self.label))
+    }
+
+    /// Returns a name for a file that is made from it: its label and the time, without an extension.
+    pub fn file_stem(&self) -> String {
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+        format!("{}-{time}", boards::plain_name(self.label().trim_end_matches(".mcap").trim_end_matches(".log")))
+    }
+
+    /// Sets a note, or removes it if the text is empty. The change also goes to the file that is open or being
+    /// recorded.
+    pub fn set_note(&mut self, time_ns: i64, text: &str) -> anyhow::Result<()> {
+        let frame = self.lock().store.set_note(time_ns, text);
+        let frame = frame.context("there is no room for a note there. Remove others, or choose a moment with data")?;
+        self.recording.iter().for_each(|recording| recording.add(frame.clone()));
+        self.saver.note_edit(frame);
+        Ok(())
+    }
+
+    /// Returns the outcomes of the files that have been completed since the last call.
+    pub fn finished_files(&mut self) -> Vec<anyhow::Result<Saved>> {
+        let recorded =
+            self.recording.take_if(|recording| recording.has_ended()).map(|mut recording| recording.finish());
+        self.saver.poll().into_iter().chain(recorded).collect()
+    }
+
+    /// Whether a file is still being written from it.
+    pub fn is_writing(&self) -> bool {
+        self.recording.is_some() || self.saver.is_busy()
+    }
+
+    /// Starts recording the board to a new file in `directory`.
+    pub fn start_recording(&mut self, directory: &Path) -> anyhow::Result<()> {
+        let ticket = self.current_ticket().context("only a live board can be recorded")?;
+        let mut paths = boards::numbered_names(self.file_stem()).map(|stem| directory.join(stem + ".mcap"));
+        let path = paths.find(|path| !path.exists()).unwrap_or_default();
+        self.recording = Some(Recording::start(ticket, path, self.wake.clone())?);
+        Ok(())
+    }
+}

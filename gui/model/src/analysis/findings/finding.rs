@@ -1,0 +1,93 @@
+//! What a finding is, and how a finder builds one.
+
+use std::ops::RangeInclusive;
+
+use super::wording::SECOND_NS;
+
+/// A kind of finding. Each kind is a constant in the file that finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FindingKind {
+    /// The name in JSON.
+    pub name: &'static str,
+    /// The heading for people.
+    pub title: &'static str,
+    /// How much it matters.
+    pub severity: Severity,
+    /// Where its evidence is shown.
+    pub subject: Subject,
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Something has failed.
+    Failure,
+    /// Something is slow, or will fail.
+    Warning,
+    /// Something could be saved.
+    Hint,
+}
+
+/// The view of the window that shows a finding's evidence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are the window's views")]
+pub enum Subject {
+    Memory,
+    Kernels,
+    Power,
+}
+
+/// One finding. Its texts are safe to print.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// What sort it is.
+    pub kind: FindingKind,
+    /// When it happened.
+    pub span_ns: RangeInclusive<i64>,
+    /// The pid and the name of the process that it is about.
+    pub process: Option<(u32, String)>,
+    /// One sentence, with its numbers.
+    pub summary: String,
+    /// What to try.
+    pub advice: String,
+    /// What it rests on: a label and a text for each fact.
+    pub evidence: Vec<(&'static str, String)>,
+    /// Its main numbers for a program to read, each by a name that ends in its unit.
+    pub figures: Vec<(&'static str, f64)>,
+    /// For a failure, the time of the reading that its ledger shows.
+    pub moment_ns: Option<i64>,
+}
+
+impl Finding {
+    pub(super) fn new(
+        kind: FindingKind,
+        span_ns: RangeInclusive<i64>,
+        summary: String,
+        advice: impl Into<String>,
+    ) -> Self {
+        let (process, evidence, figures, moment_ns) = Default::default();
+        Self { kind, span_ns, process, summary, advice: advice.into(), evidence, figures, moment_ns }
+    }
+
+    /// Returns the span to look at. For a failure, it begins well before the reading that the ledger shows and ends
+    /// after the failure, so that a recording of the span has the same finding.
+    pub fn shown_ns(&self) -> RangeInclusive<i64> {
+        self.moment_ns
+            .map_or(self.span_ns.clone(), |moment_ns| moment_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS)
+    }
+
+    pub(super) fn about(self, pid: Option<u32>, name: &str) -> Self {
+        Self { process: pid.map(|pid| (pid, name.to_owned())), ..self }
+    }
+
+    pub(super) fn with_fact(mut self, label: &'static str, text: impl Into<Option<String>>) -> Self {
+        self.evidence.extend(text.into().map(|text| (label, text)));
+        self
+    }
+
+    pub(super) fn with_figure(mut self, name: &'static str, value: impl Into<Option<f64>>) -> Self {
+        self.figures.extend(value.into().filter(|value| value.is_finite()).map(|value| (name, value)));
+        self
+    }
+}

@@ -1,0 +1,277 @@
+//! Finds episodes of throttling for heat or current, and reports the sensor, the clocks, and how the same kernels
+//! fared.
+
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+use tegralens_common::text::{grouped, length, printable, quantity};
+use tegralens_protocol::event;
+use tegralens_protocol::metric::{self, CELSIUS, HERTZ, WATTS};
+
+use super::finding::{Finding, FindingKind, Severity, Subject};
+use super::wording::{SECOND_NS, length_ns, listed, percent};
+use crate::analysis::evidence::Evidence;
+use crate::index::series::extend_spans;
+use crate::index::{GpuWork, Series};
+
+pub(crate) const THERMAL_THROTTLE: FindingKind = FindingKind {
+    name: event::THERMAL_THROTTLE,
+    title: "Throttled for heat",
+    severity: Severity::Warning,
+    subject: Subject::Power,
+};
+pub(crate) const OVER_CURRENT: FindingKind = FindingKind {
+    name: event::OVER_CURRENT,
+    title: "Over-current",
+    severity: Severity::Warning,
+    subject: Subject::Power,
+};
+
+/// Throttling that comes back within this time is one episode.
+const MAX_PAUSE_NS: i64 = 10 * SECOND_NS;
+
+/// An episode is compared with this much time before it.
+const BEFORE_NS: i64 = 30 * SECOND_NS;
+
+/// Throttling is read once a second, so it may have begun this much earlier.
+const READING_NS: i64 = SECOND_NS;
+
+/// These stand in for the throttle state, which a log lacks. No Jetson throttles below this heat, and no governor
+/// lowers a clock above this load.
+const HOT_CELSIUS: f64 = 90.0;
+const FULL_LOAD_PERCENT: f64 = 90.0;
+
+/// Clocks and kernels vary by less than this without a cause.
+const NOTABLE_PERCENT: f64 = 2.0;
+
+const CLOCKS: [(&str, &str, &str); 2] =
+    [("GPU", metric::GPU_CLOCK, metric::GPU_LOAD), ("CPU", "cpu.0.clock", "cpu.0.load")];
+
+/// Bursts of throttling that lie close together.
+struct Episode<'a> {
+    evidence: &'a Evidence,
+    bursts_ns: &'a [RangeInclusive<i64>],
+    span_ns: RangeInclusive<i64>,
+    before_ns: RangeInclusive<i64>,
+}
+
+/// Finds the episodes of heat, and then those of over-current, each the newest first.
+pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
+    let state = evidence.series(metric::THROTTLE_ACTIVE);
+    let hot_ns =
+        state.map_or_else(|| hot_and_slow(evidence), |it| it.spans_where(&evidence.span_ns, 0, |count| count > 0.0));
+    let mut found: Vec<_> = episodes(evidence, &hot_ns).map(|episode| episode.of_heat(state.is_some())).collect();
+    found.reverse();
+    let of_current: Vec<_> = episodes(evidence, &alarms(evidence)).map(|episode| episode.of_current()).collect();
+    found.extend(of_current.into_iter().rev());
+    found
+}
+
+fn episodes<'a>(evidence: &'a Evidence, bursts_ns: &'a [RangeInclusive<i64>]) -> impl Iterator<Item = Episode<'a>> {
+    let mut calm_ns = *evidence.span_ns.start();
+    bursts_ns.chunk_by(|one, next| next.start() - one.end() <= MAX_PAUSE_NS).map(move |bursts_ns| {
+        let (start_ns, end_ns) = (*bursts_ns[0].start(), *bursts_ns[bursts_ns.len() - 1].end());
+        let before_ns = std::mem::replace(&mut calm_ns, end_ns).max(start_ns - BEFORE_NS)..=start_ns - READING_NS;
+        Episode { evidence, bursts_ns, span_ns: start_ns..=end_ns, before_ns }
+    })
+}
+
+/// Returns the bursts of over-current alarms. A count covers the time before its reading. Older boards have only lines
+/// in the kernel's log.
+fn alarms(evidence: &Evidence) -> Vec<RangeInclusive<i64>> {
+    let logged = evidence.events.iter().filter(|timed| timed.event.kind == event::OVER_CURRENT);
+    let (mut times_ns, mut bursts_ns): (Vec<_>, _) = (logged.map(|timed| timed.time_ns).collect(), Vec::new());
+    if let Some(counts) = evidence.series(metric::OVER_CURRENT_COUNT) {
+        counts.for_each_reading(&evidence.span_ns, |time_ns, count| times_ns.extend((count > 0.0).then_some(time_ns)));
+    }
+    times_ns.sort_unstable();
+    let burst_ns = |time_ns: i64| (time_ns - READING_NS).max(*evidence.span_ns.start())..=time_ns;
+    times_ns.into_iter().for_each(|time_ns| extend_spans(&mut bursts_ns, burst_ns(time_ns), READING_NS / 4));
+    bursts_ns
+}
+
+fn chip_zones(evidence: &Evidence) -> impl Iterator<Item = (&str, &Series)> {
+    evidence
+        .family("temperature.")
+        .filter(|(zone, _)| ["cpu", "gpu", "tj", "soc"].iter().any(|part| zone.contains(part)))
+}
+
+/// Returns the spans in which the chip was hot, and a clock under full load was a tenth below its best under that load.
+fn hot_and_slow(evidence: &Evidence) -> Vec<RangeInclusive<i64>> {
+    let hot: Vec<_> =
+        chip_zones(evidence).filter(|(_, it)| it.min_mean_max().is_some_and(|it| it[2] >= HOT_CELSIUS)).collect();
+    let mut holds_ns = Vec::new();
+    for (_, clock, load) in CLOCKS.into_iter().filter(|_| !hot.is_empty()) {
+        let (Some(clock), mut highest) = (evidence.series(clock), 0.0_f64) else { continue };
+        clock.for_each_hold(&evidence.span_ns, |start_ns, end_ns, hertz| {
+            if evidence.value_at(load, start_ns) >= Some(FULL_LOAD_PERCENT) {
+                highest = highest.max(hertz);
+                let is_hot = || hot.iter().any(|(_, zone)| zone.value_at(start_ns) >= Some(HOT_CELSIUS));
+                holds_ns.extend((hertz < 0.9 * highest && is_hot()).then_some((start_ns, end_ns)));
+            }
+        });
+    }
+    holds_ns.sort_unstable();
+    let mut bursts_ns = Vec::new();
+    holds_ns.into_iter().for_each(|(start_ns, end_ns)| extend_spans(&mut bursts_ns, start_ns..=end_ns, 0));
+    // Short spans are dropped, since a governor takes a moment to follow the load.
+    bursts_ns.retain(|burst_ns| length_ns(burst_ns) >= 3 * SECOND_NS);
+    bursts_ns
+}
+
+impl Episode<'_> {
+    fn of_heat(&self, is_reported: bool) -> Finding {
+        let (evidence, lead_in_ns) = (self.evidence, self.span_ns.start() - READING_NS..=*self.span_ns.end());
+        let zones = evidence.family("temperature.").filter_map(|(zone, series)| {
+            let [.., peak] = series.min_mean_max_within(&lead_in_ns)?;
+            Some((zone, peak, evidence.value_at(&metric::throttle_point(zone), *self.span_ns.end())))
+        });
+        let nearness = |(zone, peak, point): &(&str, f64, Option<f64>)| {
+            (point.map(|point| peak - point), chip_zones(evidence).any(|(chip, _)| chip == *zone), *peak)
+        };
+        let zone =
+            zones.max_by(|one, other| nearness(one).partial_cmp(&nearness(other)).unwrap_or(std::cmp::Ordering::Equal));
+        let sensor = zone.map(|(zone, peak, point)| {
+            let point = point.map(|point| format!(" (it throttles at {})", quantity(point, CELSIUS)));
+            format!(
+                " with the sensor {} at up to {}{}",
+                printable(zone),
+                quantity(peak, CELSIUS),
+                point.unwrap_or_default()
+            )
+        });
+        let opening = if is_reported { "Linux throttled for heat" } else { "A clock stayed low under full load" };
+        let summary = format!("{opening} for {}{}", self.length(), sensor.unwrap_or_default());
+        let advice = "Check the fan and the airflow (`sudo jetson_clocks --fan`), or choose a power mode that the cooling can sustain.";
+        let fan = evidence
+            .min_mean_max(metric::FAN_PWM, &self.span_ns)
+            .map(|[.., most]| format!("driven at up to {most:.0}%"));
+        let inferred = "this source has no throttle state, so heat is inferred from the temperature and the clock";
+        self.finding(THERMAL_THROTTLE, summary, advice)
+            .with_fact("Cooling devices", self.details(event::THERMAL_THROTTLE))
+            .with_fact("Fan", fan)
+            .with_fact("Caveat", (!is_reported).then(|| inferred.to_owned()))
+            .with_figure("peak_celsius", zone.map(|(_, peak, _)| peak))
+    }
+
+    fn of_current(&self) -> Finding {
+        let evidence = self.evidence;
+        let total = |series: &Series| {
+            series.mean_within(self.span_ns.clone()).map(|mean| mean * f64::from(series.count_within(&self.span_ns)))
+        };
+        let counters =
+            evidence.family("over_current.").filter(|(name, series)| *name != "count" && total(series) > Some(0.0));
+        let names = listed(counters.map(|(name, _)| printable(&name.to_uppercase())));
+        let logged = self.events(event::OVER_CURRENT).map(|event| f64::from(event.count)).sum();
+        let count = evidence.series(metric::OVER_CURRENT_COUNT).and_then(total).unwrap_or(0.0).max(logged).round();
+        let peak_watts = evidence.min_mean_max(metric::POWER_TOTAL, &self.span_ns).map(|[.., most]| most);
+        let summary = format!(
+            "The over-current alarm{} fired {} in {}{}",
+            names.map(|names| format!(" {names}")).unwrap_or_default(),
+            if count > 1.0 { format!("{} times", grouped(count as u64)) } else { "once".to_owned() },
+            self.length(),
+            peak_watts.map(|watts| format!(", at readings of up to {}", quantity(watts, WATTS))).unwrap_or_default()
+        );
+        let advice = "Check that the supply and its cable meet the module's needs. Else choose a lower power mode, or lower the GPU's highest clock.";
+        self.finding(OVER_CURRENT, summary, advice)
+            .with_fact("Reported as", self.details(event::OVER_CURRENT))
+            .with_fact(
+                "Caveat",
+                "the hardware slows the chip for moments that neither the clocks nor the power readings need show"
+                    .to_owned(),
+            )
+            .with_figure("alarms_count", count)
+    }
+
+    fn length(&self) -> String {
+        length(length_ns(&self.span_ns))
+    }
+
+    fn events(&self, kind: &str) -> impl Iterator<Item = &tegralens_protocol::Event> {
+        let near_ns = self.span_ns.start() - READING_NS / 2..=*self.span_ns.end();
+        let later = &self.evidence.events[self.evidence.events.partition_point(|it| it.time_ns < *near_ns.start())..];
+        later
+            .iter()
+            .take_while(move |it| near_ns.contains(&it.time_ns))
+            .map(|it| &it.event)
+            .filter(move |it| it.kind == kind)
+    }
+
+    fn details(&self, kind: &str) -> Option<String> {
+        self.events(kind).next().map(|event| printable(&event.detail)).filter(|detail| !detail.is_empty())
+    }
+
+    /// Makes the finding, and ends its sentence with the effect on clocks and kernels.
+    fn finding(&self, kind: FindingKind, opening: String, advice: &str) -> Finding {
+        let clocks = CLOCKS.map(|(part, clock, _)| Some((part, self.clock(clock)?)));
+        let falls = clocks
+            .iter()
+            .flatten()
+            .filter(|(_, (before, during))| percent(before - during, *before) >= NOTABLE_PERCENT);
+        let falls = falls.map(|(part, (before, during))| {
+            format!("the {part} clock fell from {} to {}", quantity(*before, HERTZ), quantity(*during, HERTZ))
+        });
+        let mut effects: Vec<_> = falls.collect();
+        if effects.is_empty() && clocks.iter().any(Option::is_some) {
+            effects.push("the clocks read no lower than before".to_owned());
+        }
+        let slowdown = self.slowdown_percent();
+        effects.extend(slowdown.map(|slower| match slower >= NOTABLE_PERCENT {
+            true => format!("the same kernels ran {slower:.0}% slower"),
+            false => "the same kernels ran no slower".to_owned(),
+        }));
+        let summary = opening + &listed(effects).map(|effects| format!(": {effects}")).unwrap_or_default() + ".";
+        let loads = [&self.before_ns, &self.span_ns]
+            .map(|span_ns| self.evidence.series(metric::GPU_LOAD)?.mean_within(span_ns.clone()));
+        let lowest =
+            self.evidence.min_mean_max(metric::GPU_CLOCK, &self.span_ns).map(|[lowest, ..]| quantity(lowest, HERTZ));
+        Finding::new(kind, self.span_ns.clone(), summary, advice)
+            .with_fact("Lowest GPU clock", lowest)
+            .with_fact(
+                "GPU load",
+                loads[0].zip(loads[1]).map(|(before, during)| format!("{before:.0}% before, {during:.0}% during it")),
+            )
+            .with_figure(
+                "gpu_clock_fall_percent",
+                clocks[0].map(|(_, (before, during))| percent(before - during, before)),
+            )
+            .with_figure("kernel_slowdown_percent", slowdown)
+    }
+
+    /// Returns a clock's mean in the last seconds before the episode, and that in its bursts.
+    fn clock(&self, name: &str) -> Option<(f64, f64)> {
+        let series = self.evidence.series(name)?;
+        let just_before_ns =
+            (self.before_ns.end() - 3 * SECOND_NS).max(*self.before_ns.start())..=*self.before_ns.end();
+        let (mut sum, mut weight) = (0.0, 0.0);
+        for burst_ns in self.bursts_ns {
+            series.for_each_hold(burst_ns, |start_ns, end_ns, hertz| {
+                (sum, weight) = (sum + hertz * (end_ns - start_ns) as f64, weight + (end_ns - start_ns) as f64);
+            });
+        }
+        Some((series.mean_within(just_before_ns)?, Some(sum / weight).filter(|it| it.is_finite())?))
+    }
+
+    /// Returns the slowdown of the heaviest kernels that ran in the same shape both before the episode and in it.
+    fn slowdown_percent(&self) -> Option<f64> {
+        let mut sums = HashMap::<u64, [GpuWork; 2]>::default();
+        let spans_ns = self.bursts_ns.iter().map(|burst_ns| (1, burst_ns)).chain([(0, &self.before_ns)]);
+        for ((side, span_ns), program) in
+            spans_ns.flat_map(|it| self.evidence.programs.iter().map(move |program| (it, program)))
+        {
+            let middle_ns = |slice: &crate::store::loops::TimeSlice| slice.start_ns.midpoint(slice.end_ns);
+            let slices = program.loop_detector.slices();
+            let later = &slices[slices.partition_point(|slice| middle_ns(slice) < *span_ns.start())..];
+            for (key, work) in later.iter().take_while(|it| middle_ns(it) <= *span_ns.end()).flat_map(|it| &it.heaviest)
+            {
+                sums.entry(*key).or_default()[side].add(*work);
+            }
+        }
+        let both = sums.values().filter(|[before, during]| before.total_ns > 0 && during.count > 0);
+        let times_ns = both.map(|[before, during]| {
+            (during.total_ns as f64, before.total_ns as f64 * during.count as f64 / before.count as f64)
+        });
+        let (taken_ns, expected_ns) = times_ns.reduce(|sum, more| (sum.0 + more.0, sum.1 + more.1))?;
+        Some(percent(taken_ns - expected_ns, expected_ns))
+    }
+}

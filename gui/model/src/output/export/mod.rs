@@ -1,0 +1,266 @@
+//! Writes a span of a source for other tools.
+//!
+//! A store evicts old detail, and an export must hold all of it. So the export reads the source's decoded wire frames a
+//! second time, and takes its columns, its time axis and its kernels' names from the store that the first pass filled.
+
+mod csv_writer;
+mod kernels_csv;
+mod metrics_csv;
+mod perfetto;
+mod sink;
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tegralens_common::kernel_names::Label;
+use tegralens_protocol::{
+    ActivityBatch, Board, Counters, CudaMemory, Digest, Frame, Message, Metric, Operation, ReadingsBatch, Source, Work,
+};
+
+use self::sink::{Basis, ExportSink, Program, Row};
+use crate::import::decoded::DecodedFrame;
+use crate::store::Store;
+use crate::store::activity::labels::KernelLabels;
+use crate::store::timeline::AgentRuns;
+
+/// A full table of sources is emptied, which loses little, since sources announce themselves every few seconds.
+const MAX_SOURCES: usize = 4096;
+
+/// A detail frame comes within seconds of its digest, so only this many periods are remembered.
+const PERIODS_REMEMBERED: usize = 4096;
+
+static UNKNOWN_PROGRAM: Program = Program { pid: None, name: String::new() };
+
+/// What to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// A row for each moment, and a column for each metric.
+    MetricsCsv,
+    /// A row for each kernel, copy, call and range.
+    KernelsCsv,
+    /// The JSON trace that Perfetto opens.
+    Perfetto,
+}
+
+impl Format {
+    /// The extension of its files.
+    pub fn extension(self) -> &'static str {
+        if self == Self::Perfetto { "json" } else { "csv" }
+    }
+}
+
+/// An export in progress. The caller passes in all wire frames of the source, in order.
+pub struct Export<'a> {
+    format: Format,
+    sink: Box<dyn ExportSink + 'a>,
+    labels: KernelLabels,
+    runs: AgentRuns,
+    range_ns: RangeInclusive<i64>,
+    run_id: Option<u64>,
+    /// What turns a time of the current run into one on the store's axis.
+    offset_ns: i64,
+    /// The program behind each source of the current run.
+    programs: HashMap<u32, Program>,
+    /// The source of each period that was written, and when its batches were sent. The newest comes first.
+    written_periods: VecDeque<(u32, [u64; 2])>,
+}
+
+impl<'a> Export<'a> {
+    /// Starts an export. `store` has been filled from the same source, and is needed only during this call.
+    pub fn new(
+        format: Format,
+        store: &Store,
+        range_ns: RangeInclusive<i64>,
+        output: impl Write + 'a,
+    ) -> io::Result<Self> {
+        let whole_ns = store.span_ns().unwrap_or(0..=0);
+        let range_ns = *range_ns.start().max(whole_ns.start())..=*range_ns.end().min(whole_ns.end());
+        let zero_ns = store.zero_ns().unwrap_or(0);
+        let sink: Box<dyn ExportSink> = match format {
+            Format::MetricsCsv => Box::new(metrics_csv::MetricsCsv::new(store, zero_ns, output)?),
+            Format::KernelsCsv => Box::new(kernels_csv::KernelsCsv::new(zero_ns, output)?),
+            Format::Perfetto => Box::new(perfetto::Perfetto::new(store, &range_ns, output)?),
+        };
+        Ok(Self {
+            format,
+            sink,
+            labels: store.activity().kernel_labels().clone(),
+            runs: store.runs(),
+            range_ns,
+            run_id: None,
+            offset_ns: 0,
+            programs: HashMap::default(),
+            written_periods: VecDeque::new(),
+        })
+    }
+
+    /// Takes the next wire frame. A malformed one is passed over, since the store has counted it.
+    pub fn take(&mut self, decoded: DecodedFrame) -> io::Result<()> {
+        decoded.open(|frame, content| content.map_or(Ok(()), |(_, message)| self.write_message(frame, message)))
+    }
+
+    fn write_message(&mut self, frame: &Frame, message: Message<'_>) -> io::Result<()> {
+        match message {
+            Message::Board(board) => self.note_board(&board, frame.time_ns()),
+            Message::Source(source) => self.note_source(frame.source(), source),
+            Message::Readings(batch) => self.write_readings(&batch)?,
+            Message::Processes(table) => {
+                if let Some(time_ns) = self.within(frame.time_ns()) {
+                    self.sink.processes(time_ns, &table)?;
+                }
+            }
+            Message::CudaMemory(memory) => self.write_memory(frame.source(), &memory)?,
+            Message::Counters(batch) => self.write_counters(&batch)?,
+            Message::Activity(batch) => self.write_activity(frame, &batch)?,
+            Message::Digest(digest) => self.write_digest(frame.source(), &digest)?,
+            // A format that has events and notes takes them from the store.
+            Message::Events(_) | Message::Note(_) => {}
+            // These tell of the recording itself and of its losses, which the caller reports from the store.
+            Message::Begin
+            | Message::Excerpt(_)
+            | Message::Remark(_)
+            | Message::Missed(_)
+            | Message::MissingSpan(_)
+            | Message::OutsideSegment
+            | Message::Unknown => {}
+        }
+        Ok(())
+    }
+
+    fn axis_from_board(&self, board_ns: u64) -> i64 {
+        board_ns as i64 + self.offset_ns
+    }
+
+    /// Returns a time on the axis, if it lies in the span.
+    fn within(&self, board_ns: u64) -> Option<i64> {
+        Some(self.axis_from_board(board_ns)).filter(|time_ns| self.range_ns.contains(time_ns))
+    }
+
+    fn note_board(&mut self, board: &Board, board_ns: u64) {
+        if self.run_id.replace(board.run_id).is_some_and(|earlier| earlier != board.run_id) {
+            self.programs.clear();
+            self.written_periods.clear();
+        }
+        self.offset_ns = self.runs.offset_of(board.run_id).unwrap_or(self.offset_ns);
+        self.sink.wall_clock(self.axis_from_board(board_ns), board.wall_clock_ns);
+    }
+
+    fn note_source(&mut self, id: u32, source: Source) {
+        if self.programs.len() >= MAX_SOURCES {
+            self.programs.clear();
+        }
+        self.programs.insert(id, Program { pid: Some(source.pid), name: source.status.program });
+    }
+
+    fn label(&mut self, operation: &Operation, names: &[String]) -> Arc<Label> {
+        let known = if let Work::Kernel { name, .. } = operation.work {
+            self.labels.get(&names[name.0 as usize])
+        } else {
+            None
+        };
+        known.unwrap_or_else(|| Label::of(operation, names).into())
+    }
+
+    fn write_readings(&mut self, batch: &ReadingsBatch<'_>) -> io::Result<()> {
+        for reading in &batch.readings {
+            if let (Some(time_ns), Ok(value)) = (self.within(reading.time_ns), &reading.value) {
+                self.sink.reading(time_ns, &batch.metrics[reading.metric], *value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_memory(&mut self, source: u32, memory: &CudaMemory) -> io::Result<()> {
+        let program = self.programs.get(&source).unwrap_or(&UNKNOWN_PROGRAM);
+        for level in &memory.levels {
+            if let Some(time_ns) = self.within(level.time_ns) {
+                self.sink.cuda_memory(program, time_ns, level)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_counters(&mut self, batch: &Counters) -> io::Result<()> {
+        // A table of metrics has only the counters' means, which are among the readings.
+        if self.format != Format::Perfetto {
+            return Ok(());
+        }
+        for column in &batch.columns {
+            let metric = Metric::new(format!("{}, each sample", column.metric.name), &column.metric.unit);
+            for (board_ns, value) in batch.values(column) {
+                if let Some((time_ns, value)) = self.within(board_ns).zip(value) {
+                    self.sink.reading(time_ns, &metric, value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_activity(&mut self, frame: &Frame, batch: &ActivityBatch<'_>) -> io::Result<()> {
+        if self.format == Format::MetricsCsv {
+            return Ok(());
+        }
+        let has_summed_it = |&(source, [first_ns, last_ns]): &(u32, [u64; 2])| {
+            source == frame.source() && (first_ns..=last_ns).contains(&frame.time_ns())
+        };
+        let is_summed = frame.is_close_up() && self.written_periods.iter().any(has_summed_it);
+        let mut labels = vec![None; batch.operations.len()];
+        for span in &batch.spans {
+            let Some(end_ns) = self.within(span.end_ns) else { continue };
+            let operation = &batch.operations[span.operation];
+            let label = labels[span.operation].get_or_insert_with(|| self.label(operation, batch.names));
+            let basis = match batch.weight {
+                _ if !operation.work.is_on_gpu() => Basis::Single,
+                _ if is_summed => Basis::Detail,
+                Some(weight) => Basis::Sample(weight),
+                None => Basis::Single,
+            };
+            let program = self.programs.get(&frame.source()).unwrap_or(&UNKNOWN_PROGRAM);
+            let range_ns = self.axis_from_board(span.start_ns)..=end_ns;
+            self.sink.work(&Row { program, label, operation, range_ns, correlation: Some(span.correlation), basis })?;
+        }
+        Ok(())
+    }
+
+    fn write_digest(&mut self, source: u32, digest: &Digest) -> io::Result<()> {
+        if self.format == Format::MetricsCsv {
+            return Ok(());
+        }
+        let labels: Vec<_> = digest.operations.iter().map(|operation| self.label(operation, &digest.names)).collect();
+        let program = self.programs.get(&source).unwrap_or(&UNKNOWN_PROGRAM);
+        for period in &digest.periods {
+            let Some(to_ns) = self.within(period.to_ns) else { continue };
+            let range_ns = self.axis_from_board(period.from_ns)..=to_ns;
+            self.written_periods.push_front((source, period.sent_ns));
+            self.written_periods.truncate(PERIODS_REMEMBERED);
+            self.sink.period(program, &range_ns, period)?;
+            for sum in &period.sums {
+                let (operation, label) = (&digest.operations[sum.operation as usize], &labels[sum.operation as usize]);
+                self.sink.work(&Row {
+                    program,
+                    label,
+                    operation,
+                    range_ns: range_ns.clone(),
+                    correlation: None,
+                    basis: Basis::Sum(sum),
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes the output, and returns what it holds, such as `120 rows`.
+    pub fn finish(mut self) -> io::Result<String> {
+        /// Excel and LibreOffice open this many rows, with the heading.
+        const SHEET_ROWS: u64 = 1 << 20;
+
+        Ok(match (self.sink.finish()?, self.format) {
+            (events, Format::Perfetto) => format!("{events} events, for ui.perfetto.dev"),
+            (rows @ SHEET_ROWS.., _) => format!("{rows} rows, which is more than a spreadsheet opens"),
+            (rows, _) => format!("{rows} rows"),
+        })
+    }
+}

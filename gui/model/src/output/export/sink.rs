@@ -1,0 +1,82 @@
+//! What an export format must provide, and what the formats share.
+
+use std::io;
+use std::ops::RangeInclusive;
+
+use tegralens_common::kernel_names::Label;
+use tegralens_protocol::{MemoryLevel, Metric, Operation, Period, ProcessTable, Sum};
+
+/// The program that some work belongs to.
+#[derive(Default)]
+pub(super) struct Program {
+    /// The pid, or `None` if the wire frame that gave it was lost.
+    pub(super) pid: Option<u32>,
+    pub(super) name: String,
+}
+
+/// What a row of work stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Basis<'a> {
+    Single,
+    /// One execution that stands for this many.
+    Sample(u32),
+    /// One execution that a sum has counted already.
+    Detail,
+    Sum(&'a Sum),
+}
+
+pub(super) struct Row<'a> {
+    pub(super) program: &'a Program,
+    pub(super) label: &'a Label,
+    pub(super) operation: &'a Operation,
+    pub(super) range_ns: RangeInclusive<i64>,
+    pub(super) correlation: Option<u32>,
+    pub(super) basis: Basis<'a>,
+}
+
+/// Writes one format. It gets only what lies in the span, with times on the store's axis.
+pub(super) trait ExportSink {
+    fn wall_clock(&mut self, _time_ns: i64, _wall_clock_ns: i64) {}
+
+    fn reading(&mut self, _time_ns: i64, _metric: &Metric, _value: f64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn work(&mut self, _row: &Row<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn period(&mut self, _program: &Program, _range_ns: &RangeInclusive<i64>, _period: &Period) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn processes(&mut self, _time_ns: i64, _table: &ProcessTable) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn cuda_memory(&mut self, _program: &Program, _time_ns: i64, _level: &MemoryLevel) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Completes the output, and returns how many rows or events it has.
+    fn finish(&mut self) -> io::Result<u64>;
+}
+
+/// Formats a time without the rounding of a float. `decimals` is 9 for seconds, and 3 for microseconds.
+pub(super) fn decimal(nanoseconds: i64, decimals: u32) -> impl std::fmt::Display {
+    let (sign, size, unit) = (if nanoseconds < 0 { "-" } else { "" }, nanoseconds.unsigned_abs(), 10_u64.pow(decimals));
+    std::fmt::from_fn(move |out| write!(out, "{sign}{}.{:02$}", size / unit, size % unit, decimals as usize))
+}
+
+/// Returns the word for an operation's sort, as the report's JSON names its lists.
+pub(super) fn kind_of(operation: &Operation) -> &'static str {
+    use tegralens_protocol::Work;
+
+    match operation.work {
+        Work::Kernel { .. } => "kernel",
+        Work::Copy { .. } | Work::Memset { .. } => "transfer",
+        Work::Graph => "graph",
+        Work::Call { .. } => "call",
+        Work::Range { .. } => "range",
+    }
+}

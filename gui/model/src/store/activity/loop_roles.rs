@@ -1,0 +1,79 @@
+//! Classifies each operation for the loop detector.
+
+use std::hash::BuildHasher;
+
+use tegralens_common::kernel_names::Class;
+use tegralens_common::text::without_numbers;
+use tegralens_protocol::{Operation, Work};
+
+use super::{Activity, Bar};
+use crate::store::loops::{self, Execution, Role};
+
+/// When more programs run at once, the detector's window shrinks for each.
+const FULL_WINDOWS: usize = 32;
+
+/// What all executions of an operation have in common.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LoopRole {
+    role: Role,
+    variant: u32,
+    graph: u16,
+    is_tuning: bool,
+}
+
+impl LoopRole {
+    #[inline(always)]
+    pub(super) fn execution(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Execution {
+        let Self { role, variant, graph, is_tuning } = self;
+        Execution { start_ns, end_ns, totals, correlation, role, variant, graph, is_tuning }
+    }
+}
+
+impl Activity {
+    /// Returns `None` for an operation that says nothing about the loop.
+    pub(super) fn loop_role(
+        &self,
+        operation: &Operation,
+        names: &[String],
+        totals: usize,
+        detail_index: u32,
+    ) -> Option<LoopRole> {
+        // These are CUPTI's copy kinds: to the device or an array, and from those.
+        const UPLOADS: [u8; 2] = [1, 3];
+        const DOWNLOADS: [u8; 2] = [2, 4];
+
+        let (role, variant) = match operation.work {
+            Work::Kernel { .. } | Work::Graph => (Role::Kernel, detail_index),
+            Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
+            Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),
+            Work::Copy { .. } | Work::Memset { .. } => (Role::OtherTransfer, detail_index),
+            Work::Call { name, .. } => (waits(&names[name.0 as usize]).then_some(Role::Wait)?, 0),
+            Work::Range { name, .. } => {
+                let name = &names[name.0 as usize];
+                let role = match &self.frame_range {
+                    Some(chosen) => name.starts_with(chosen).then_some(Role::FrameRange)?,
+                    None if is_called_frame(name) => Role::FrameRange,
+                    None => Role::Range,
+                };
+                (role, foldhash::fast::FixedState::default().hash_one(without_numbers(name)) as u32)
+            }
+        };
+        let graph = if operation.graph == 0 { 0 } else { (operation.graph % u32::from(u16::MAX)) as u16 + 1 };
+        Some(LoopRole { role, variant, graph, is_tuning: self.totals()[totals].label.class() == Class::Tuning })
+    }
+
+    pub(super) fn window_executions(&self) -> usize {
+        loops::WINDOW_EXECUTIONS * FULL_WINDOWS / self.sources.len().max(FULL_WINDOWS)
+    }
+}
+
+fn waits(call: &str) -> bool {
+    call.ends_with("Synchronize") || ["clFinish", "clWaitForEvents"].contains(&call)
+}
+
+/// Whether a range's name says that it is a frame. `frame 7` and `camera:Frame` do; `framework` and `decode_frame` do
+/// not.
+fn is_called_frame(name: &str) -> bool {
+    let mut words = name.rsplit(':').next().unwrap_or(name).trim_start().split(|it: char| !it.is_alphabetic());
+    words.next().is_some_and(|word| word.eq_ignore_ascii_case("frame"))
+}

@@ -1,0 +1,148 @@
+//! All executions of one name in one program, and the bounded list of those.
+
+use std::sync::Arc;
+
+use tegralens_common::kernel_names::{Class, Label};
+use tegralens_common::text::without_numbers;
+use tegralens_protocol::{Launch, Operation, Work};
+
+use super::bar::{Bar, Detail, Tally};
+use super::labels::KernelLabels;
+use super::table::Table;
+use crate::index::{Durations, GpuWork};
+
+// These limits are far above real use.
+const MAX_TOTALS: usize = 1 << 17;
+
+/// Beyond this many names of calls and ranges, numbers are taken out of new names. Beyond twice as many, all new names
+/// count as one.
+const MAX_EXACT_HOST_NAMES: usize = 4096;
+
+/// What sort of thing ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Category {
+    /// A kernel.
+    Kernel,
+    /// A copy or a memset.
+    Transfer,
+    /// A whole CUDA graph.
+    Graph,
+    /// A call of the driver.
+    Call,
+    /// An NVTX range or mark.
+    Range,
+}
+
+impl Category {
+    /// Whether the GPU ran it.
+    pub fn is_on_gpu(self) -> bool {
+        !matches!(self, Self::Call | Self::Range)
+    }
+}
+
+/// For each counter, the sum and the number of some samples.
+#[derive(Clone, Debug, Default)]
+pub(super) struct CounterSums(pub(super) Vec<(f64, u64)>);
+
+/// All executions of one name in one program.
+#[derive(Debug)]
+pub struct Totals {
+    /// An index into [`Activity::programs`](super::Activity::programs).
+    pub program: usize,
+    /// What it is called, and what it is for.
+    pub label: Arc<Label>,
+    /// What sort of thing it is.
+    pub category: Category,
+    /// How often and how long.
+    pub durations: Durations,
+    /// Whether any of that is scaled up from a sample.
+    pub is_estimate: bool,
+    /// What copies and memsets moved.
+    pub bytes: u64,
+    /// The device and the shape of a kernel's longest execution.
+    pub longest_launch: Option<(u32, Launch)>,
+    /// The longest execution.
+    pub(super) longest: Option<Bar>,
+    /// The start of the first and the end of the last.
+    pub(crate) span_ns: (i64, i64),
+    /// What a call launched, or what was launched directly in a range. It is known in the mode `full`.
+    pub launched: GpuWork,
+    pub(super) counters: CounterSums,
+}
+
+impl Totals {
+    /// Returns the statistics, or `None` for a range that has not ended yet.
+    pub fn tally(&self) -> Option<Tally> {
+        let Durations { count, total_ns, min_ns, .. } = self.durations;
+        Some(Tally { count, total_ns, min_ns, longest: self.longest?, is_estimate: self.is_estimate })
+    }
+
+    /// Notes an execution's times. It must be called before the execution is added to the durations.
+    #[inline(always)]
+    pub(super) fn note_extremes(&mut self, bar: &Bar, detail: &Detail) {
+        self.span_ns = (self.span_ns.0.min(bar.start_ns), self.span_ns.1.max(bar.end_ns));
+        if bar.duration_ns() >= self.durations.max_ns {
+            self.longest = Some(*bar);
+            if let Detail::Launch(device, launch) = *detail {
+                self.longest_launch = Some((device, launch));
+            }
+        }
+    }
+
+    /// Whether it is one of the kernels that the switch for tuning hides.
+    pub fn is_tuning(&self) -> bool {
+        self.label.class() == Class::Tuning
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct AllTotals {
+    pub(super) table: Table<(usize, Category, Arc<Label>), Totals>,
+    pub(super) labels: KernelLabels,
+    host_names: usize,
+}
+
+impl AllTotals {
+    /// Returns the index of an operation's totals, or `None` if there are too many names.
+    pub(super) fn index(&mut self, program: usize, operation: &Operation, names: &[String]) -> Option<usize> {
+        let (category, label) = match operation.work {
+            Work::Call { name, .. } => return self.host_index(program, Category::Call, &names[name.0 as usize]),
+            Work::Range { name, .. } => return self.host_index(program, Category::Range, &names[name.0 as usize]),
+            Work::Kernel { name, .. } => (Category::Kernel, self.labels.get(&names[name.0 as usize])?),
+            Work::Graph => (Category::Graph, Label::of(operation, names).into()),
+            Work::Copy { .. } | Work::Memset { .. } => (Category::Transfer, Label::of(operation, names).into()),
+        };
+        self.find(program, category, label, MAX_TOTALS)
+    }
+
+    /// Returns the index of a call's or range's totals. Ranges with a frame number in their names must not use up the
+    /// table.
+    pub(super) fn host_index(&mut self, program: usize, category: Category, name: &str) -> Option<usize> {
+        let (known, host_names) = (self.table.entries.len(), self.host_names);
+        let mut find = |name: &str, most_names| {
+            let label = Label::plain(tegralens_common::text::cut(name, 1024)).into();
+            self.find(program, category, label, if host_names < most_names { MAX_TOTALS } else { 0 })
+        };
+        let index = find(name, MAX_EXACT_HOST_NAMES)
+            .or_else(|| find(&without_numbers(name), 2 * MAX_EXACT_HOST_NAMES))
+            .or_else(|| find("(other names)", usize::MAX));
+        self.host_names += self.table.entries.len() - known;
+        index
+    }
+
+    fn find(&mut self, program: usize, category: Category, label: Arc<Label>, limit: usize) -> Option<usize> {
+        self.table.index((program, category, Arc::clone(&label)), limit, || Totals {
+            program,
+            label,
+            category,
+            durations: Durations::default(),
+            is_estimate: false,
+            bytes: 0,
+            longest_launch: None,
+            longest: None,
+            span_ns: (i64::MAX, i64::MIN),
+            launched: GpuWork::default(),
+            counters: CounterSums::default(),
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! The arguments that several commands share, and their parsers.
+
+use std::io::IsTerminal;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use tegralens_client::atomic_file::Existing;
+use tegralens_client::boards::Boards;
+use tegralens_client::destination::Destination;
+use tegralens_client::input_file::InputFile;
+use tegralens_client::source;
+use tegralens_link::Ticket;
+
+/// A wrong use of the command line that clap cannot see. It is printed like clap's own errors, with the exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct UsageError(pub(crate) &'static str);
+
+#[derive(clap::Args)]
+pub(crate) struct BoardArgument {
+    /// A remembered board's name, or - to read its ticket from standard input [default: $TEGRALENS_TICKET]
+    pub(crate) board: Option<String>,
+}
+
+impl BoardArgument {
+    pub(crate) fn ticket(&self, boards: &Boards) -> anyhow::Result<Ticket> {
+        if self.board.is_none() && source::ticket_variable().is_none() {
+            let message =
+                "name a remembered board, give - to read a ticket from standard input, or set TEGRALENS_TICKET";
+            bail!(UsageError(message));
+        }
+        source::ticket_from_argument(self.board.as_deref(), boards)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct OutputArguments {
+    /// The file to write, or - for standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace it if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl OutputArguments {
+    /// Checks the destination at once, so that no work is done in vain.
+    pub(crate) fn destination(self, is_binary: bool) -> anyhow::Result<Destination> {
+        if self.output.as_os_str() != "-" {
+            let existing = Existing::allowed(&self.output, self.force)?;
+            return Ok(Destination::File(self.output, existing));
+        }
+        if is_binary && std::io::stdout().is_terminal() {
+            bail!(UsageError("a recording is not for a terminal. Redirect standard output, or name a file"));
+        }
+        Ok(Destination::StandardOutput)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LogArguments {
+    /// The time between the samples of a tegrastats log that has no times, such as 500ms [default: 1s]
+    #[arg(long, value_name = "T", value_parser = parse_interval)]
+    pub(crate) interval: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FrameArguments {
+    /// Take frames from the NVTX ranges whose names begin with this [default: find them]
+    #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) range: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct InputArguments {
+    /// Leave out what comes before this time since the beginning, such as 10s
+    #[arg(long, value_name = "T", value_parser = parse_duration)]
+    from: Option<Duration>,
+    /// Leave out what comes after this time since the beginning
+    #[arg(long, value_name = "T", value_parser = parse_duration)]
+    to: Option<Duration>,
+    #[command(flatten)]
+    logs: LogArguments,
+}
+
+impl InputArguments {
+    pub(crate) fn file(&self, path: PathBuf) -> InputFile {
+        InputFile { path, interval: self.logs.interval }
+    }
+
+    /// Returns the span to keep, counted from a file's beginning.
+    pub(crate) fn clip_ns(&self) -> anyhow::Result<RangeInclusive<i64>> {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+            bail!(UsageError("--from must not be later than --to"));
+        }
+        let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
+        Ok(self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds))
+    }
+}
+
+/// Parses `--interval`. A bare whole number is milliseconds to tegrastats and seconds to our other flags, so it is
+/// refused.
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let interval = parse_duration(text).ok().filter(|_| text.parse::<u64>().is_err());
+    let is_sound = |interval: &Duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(interval);
+    interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
+}
+
+/// Parses a percentage. It must have its sign, since 0.05 could mean 5%.
+pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number.filter(|percent| (0.0..1e6).contains(percent)).ok_or("write it with a percent sign, like 5% or 2.5%")
+}
+
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let bare_seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    bare_seconds.or_else(|| parse_with_units(text)).ok_or("write it like 500ms, 30s, 5m or 2h")
+}
+
+fn parse_with_units(text: &str) -> Option<Duration> {
+    // jiff would take 03:12:30 for a duration, where people mean a time of day.
+    if text.contains(':') {
+        return None;
+    }
+    let span: jiff::Span = text.trim().parse().ok()?;
+    // A month or a year has a length only from some date on.
+    span.to_duration(jiff::civil::Date::constant(1970, 1, 1)).ok()?.try_into().ok()
+}
+
+/// Parses an argument that cannot stand for standard output, so that `-` does not become a file of that name.
+pub(crate) fn path_parser() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if path.as_os_str() == "-" { Err("this cannot go to standard output. Give it a name") } else { Ok(path) }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_write_them() {
+        let cases = [
+            ("500ms", 0.5),
+            ("30", 30.0),
+            ("0.25", 0.25),
+            ("1.5s", 1.5),
+            ("5m", 300.0),
+            ("5min", 300.0),
+            ("1h30m", 5400.0),
+            ("1h 30m", 5400.0),
+            ("2 hours", 7200.0),
+            ("1d", 86_400.0),
+            ("1week", 604_800.0),
+            ("250us", 0.000_25),
+            ("0s", 0.0),
+        ];
+        for (text, seconds) in cases {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
+        }
+        for text in ["", "soon", "-5s", "5s ago", "5x", "03:12", "03:12:30"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

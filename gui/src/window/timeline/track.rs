@@ -1,0 +1,25 @@
+//! What a kind of track must provide.
+
+use std::ops::RangeInclusive;
+
+use super::legend::Entry;
+use crate::window::drawing::canvas::Canvas;
+use crate::window::scene::Scene;
+use crate::window::scene::axis::Axis;
+
+/// A plot, with its legend left of the axis.
+pub(super) trait Track {
+    /// Why it has nothing to draw at any time.
+    fn absence(&self) -> Option<String>;
+
+    /// Returns the legend's entries, with their values at the scene's time.
+    fn entries(&self, scene: &Scene<'_>) -> Vec<Entry>;
+
+    /// Paints the track. `emphasis` is the entry under the pointer.
+    fn paint(&self, canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>);
+
+    /// The span of the frame that it draws at `x`.
+    fn frame_at(&self, _axis: &Axis, _x: f32) -> Option<RangeInclusive<i64>> {
+        None
+    }
+}

@@ -1,0 +1,146 @@
+//! The column of tracks: their heights, their legends, and dragging them into another order.
+
+use std::ops::RangeInclusive;
+
+use egui::{CursorIcon, Rect, Response, Sense, Stroke, Ui, vec2};
+
+use super::lane_paint::Hovered;
+use super::lanes::Lanes;
+use super::legend::{self, Entry};
+use super::rows::Rows;
+use super::track::Track;
+use super::{catalog, plot};
+use crate::window::drawing::canvas::Canvas;
+use crate::window::drawing::{theme, widgets};
+use crate::window::scene::Scene;
+
+const ABSENT_HEIGHT: f32 = 24.0;
+pub(super) const SPACING: f32 = 6.0;
+
+/// The most that a plot and a lane grow to fill the window.
+const MAX_GROWTH: f32 = 3.5;
+const MAX_LANE_GROWTH: f32 = 1.4;
+
+/// What is under the pointer, below the pins.
+pub(super) enum PointerTarget {
+    Plot(Vec<Entry>),
+    Lane(Hovered),
+    Frame(RangeInclusive<i64>),
+    /// A track without data, whose reason may be too long for its row.
+    Absence(String),
+}
+
+/// Shows the tracks. `room` is the height that they grow to fill.
+pub(super) fn ui(
+    ui: &mut Ui,
+    scene: &mut Scene<'_>,
+    rows: &Rows<'_>,
+    keys: &mut Vec<String>,
+    lanes: &mut Lanes,
+    room: f32,
+) -> Option<PointerTarget> {
+    let tracks: Vec<_> =
+        keys.iter().map(|key| catalog::track(key, scene, rows.axis).map(|it| (it.entries(scene), it))).collect();
+    let plots = || tracks.iter().flatten().filter(|(_, track)| track.absence().is_none());
+    let plots_height: f32 = plots().map(|(entries, _)| legend::height(entries.len())).sum();
+    let lanes_height = if keys.iter().any(|key| key == catalog::LANES) { lanes.height(scene) } else { 0.0 };
+    let shown = tracks.iter().flatten().count();
+    let room = room - (shown + 1) as f32 * SPACING - (shown - plots().count()) as f32 * ABSENT_HEIGHT;
+    let lane_growth = (room / (plots_height + lanes_height)).clamp(1.0, MAX_LANE_GROWTH);
+    let growth = ((room - lane_growth * lanes_height) / plots_height).clamp(1.0, MAX_GROWTH);
+
+    let (mut under, mut blocks) = (None, Vec::new());
+    for (index, (key, track)) in keys.iter().zip(tracks).enumerate() {
+        let top = ui.cursor().top();
+        // The track is laid out before the lanes' headings, which lie on top of it.
+        let height = match &track {
+            Some((_, track)) if track.absence().is_some() => ABSENT_HEIGHT,
+            Some((entries, _)) => (growth * legend::height(entries.len())).floor(),
+            None if key == catalog::LANES => lane_growth * lanes_height,
+            None => continue,
+        };
+        let handle = rows.legend_of(Rect::from_x_y_ranges(ui.max_rect().x_range(), top..=top + height));
+        let handle = ui.interact(handle, ui.make_persistent_id(("track", index)), Sense::CLICK | Sense::DRAG);
+        widgets::describe(&handle, || format!("Track {}", catalog::title(key)));
+        let here = match track {
+            Some((entries, track)) => plot_ui(ui, scene, rows, key, &*track, entries, height),
+            None => ui.scope(|ui| lanes.ui(ui, scene, rows, lane_growth)).inner.map(PointerTarget::Lane),
+        };
+        under = under.or(here);
+        blocks.push((index, handle));
+    }
+    if blocks.is_empty() {
+        ui.weak("This view has no tracks. Choose some under Tracks.");
+    }
+    rearrange(ui, keys, &blocks);
+    under
+}
+
+fn plot_ui(
+    ui: &mut Ui,
+    scene: &Scene<'_>,
+    rows: &Rows<'_>,
+    key: &str,
+    track: &dyn Track,
+    entries: Vec<Entry>,
+    height: f32,
+) -> Option<PointerTarget> {
+    let title = catalog::title(key);
+    if let Some(reason) = track.absence() {
+        let (_, row) = ui.allocate_space(vec2(ui.available_width(), height));
+        let area = Rect::from_x_y_ranges(rows.axis.x_range, row.y_range());
+        widgets::paint_line(
+            ui.painter(),
+            row.left_center(),
+            rows.legend_of(row).width(),
+            title,
+            theme::title_font(),
+            scene.palette.weak,
+        );
+        ui.painter().rect_stroke(area, 3, Stroke::new(1.0, scene.palette.border), egui::StrokeKind::Inside);
+        plot::paint_message(ui.painter(), area, &format!("Unavailable. {reason}"));
+        return rows.pointer_in(ui, area).map(|_| PointerTarget::Absence(reason));
+    }
+    let (legend, area) = rows.add(ui, height);
+    if !ui.is_rect_visible(area) {
+        return None;
+    }
+    legend::paint(ui.painter(), legend, title, &entries);
+    let on_legend = ui.pointer_hover_pos().filter(|_| ui.rect_contains_pointer(legend));
+    track.paint(
+        Canvas::new(ui.painter(), area),
+        rows.axis,
+        scene,
+        on_legend.and_then(|it| legend::entry_at(legend, it)),
+    );
+    rows.finish(ui, area, catalog::log(key));
+    rows.pointer_in(ui, area)
+        .map(|pointer| track.frame_at(rows.axis, pointer.x).map_or(PointerTarget::Plot(entries), PointerTarget::Frame))
+}
+
+/// A track is dragged to another place by its legend. `blocks` has each one's index among the keys, and its legend.
+fn rearrange(ui: &Ui, keys: &mut Vec<String>, blocks: &[(usize, Response)]) {
+    for (index, handle) in blocks {
+        let mut is_hidden = false;
+        handle.context_menu(|ui| is_hidden = ui.button("Hide this track").clicked());
+        if is_hidden {
+            return drop(keys.remove(*index));
+        }
+        let Some(pointer) = handle.interact_pointer_pos().filter(|_| handle.dragged() || handle.drag_stopped()) else {
+            continue;
+        };
+        let below = blocks.iter().find(|(_, other)| other.rect.center().y > pointer.y);
+        let y = below.map_or(ui.cursor().top(), |(_, below)| below.rect.top()) - SPACING / 2.0;
+        ui.painter().hline(
+            ui.max_rect().x_range(),
+            y.max(ui.max_rect().top() + 1.0),
+            Stroke::new(2.0, theme::palette(ui).accent),
+        );
+        ui.set_cursor_icon(CursorIcon::Grabbing);
+        if handle.drag_stopped() {
+            let before = below.map_or(keys.len(), |(below, _)| *below);
+            let key = keys.remove(*index);
+            return keys.insert(before - usize::from(before > *index), key);
+        }
+    }
+}

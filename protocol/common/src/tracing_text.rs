@@ -1,0 +1,64 @@
+//! Describes a probe's status, alike in each command and in the window.
+
+use tegralens_protocol::{ProbeCost, ProbeStatus, TraceMode};
+
+use crate::text;
+
+/// What CUPTI adds to the program's own threads in a mode. The figures are those of docs/performance.md.
+pub fn launch_cost(mode: TraceMode) -> &'static str {
+    match mode {
+        TraceMode::Off | TraceMode::Memory => "This mode does not slow launches, unless kernels were traced before.",
+        TraceMode::Sampled => "CUPTI adds about 1 µs to each launch on an x86-64 server; expect more on a Jetson.",
+        _ => "CUPTI adds about 2 µs to each launch on an x86-64 server; expect more on a Jetson.",
+    }
+}
+
+/// What CUPTI adds in the program's present mode, unless the program has not used CUDA.
+pub fn program_launch_cost(status: &ProbeStatus) -> Option<&'static str> {
+    (status.problem.is_none() && !status.devices.is_empty()).then(|| launch_cost(status.tracing.mode))
+}
+
+/// What the program's mode costs, once that has been measured.
+pub fn cost_sentence(status: &ProbeStatus) -> Option<String> {
+    let ProbeCost { records_per_second, cpu_ppm } = status.cost.filter(|_| status.problem.is_none())?;
+    let percent = f64::from(cpu_ppm) / 1e4;
+    let own_cost = format!("The probe takes {percent:.2}% of a core for {records_per_second} records a second.");
+    Some(match program_launch_cost(status) {
+        Some(launch_cost) => format!("{own_cost} {launch_cost}"),
+        None => own_cost,
+    })
+}
+
+/// A line with the program's mode, and then one for each thing that the probe leaves out. They are safe to print.
+pub fn status_lines(status: &ProbeStatus, pid: u32) -> Vec<String> {
+    let mut lines = vec![format!("{} ({pid}): {}", status.program, status.tracing)];
+    lines.extend(status.problem.iter().map(|problem| format!("  Not traced: {problem}.")));
+    lines.extend(status.notes.iter().chain(&cost_sentence(status)).map(|note| format!("  {note}")));
+    lines.iter().map(|line| text::printable(line)).collect()
+}
+
+/// How one program stands after `trace`.
+#[derive(Clone, Copy)]
+pub struct Switched {
+    /// Whether the program is in the mode that was asked for, if one was.
+    pub has_switched: bool,
+    /// Whether its probe cannot trace.
+    pub has_problem: bool,
+}
+
+/// What `trace` adds to its list of `programs`, or why it has failed. `names_mode` says that it asked for one.
+pub fn trace_verdict(pid: Option<u32>, names_mode: bool, programs: &[Switched]) -> Result<String, String> {
+    if programs.is_empty() {
+        let who = pid.map_or_else(|| "no program has".to_owned(), |pid| format!("process {pid} does not have"));
+        let none = format!(
+            "{who} the probe loaded. Start it with `tegralens-agent run -- COMMAND`, or with what `tegralens-agent env` prints"
+        );
+        if names_mode || pid.is_some() { Err(none) } else { Ok(none + ".\n") }
+    } else if !programs.iter().all(|program| program.has_switched) {
+        Err("not every program has switched. One that is stopped does so when it goes on".into())
+    } else if names_mode && programs.iter().any(|program| program.has_problem) {
+        Err("not every program can be traced; the reason and the fix are above".into())
+    } else {
+        Ok(String::new())
+    }
+}

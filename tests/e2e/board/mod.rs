@@ -1,0 +1,9 @@
+//! What the agent reads of a board, and what of that may leave it.
+
+pub(crate) mod boards;
+pub(crate) mod capture;
+pub(crate) mod dumps;
+pub(crate) mod events;
+pub(crate) mod ledger;
+pub(crate) mod privacy;
+pub(crate) mod readings;

@@ -1,0 +1,72 @@
+//! Findings, frames and comparisons of what real programs did on a real GPU. `gpu/answers.py` made the recordings.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tegralens_tests::{Rig, asset, error_of, output_of};
+
+use crate::ORIN;
+
+fn fixture(name: &str) -> PathBuf {
+    asset(&format!("data/fixtures/{name}.mcap"))
+}
+
+fn findings(report: &Value, kind: &str) -> Vec<Value> {
+    report["findings"].as_array().unwrap().iter().filter(|finding| finding["kind"] == kind).cloned().collect()
+}
+
+#[test]
+fn resnet_without_marks_has_its_120_frames_and_the_stall_in_the_80th() {
+    let (rig, file) = (Rig::new(ORIN), fixture("stall"));
+    let report = rig.report(&file);
+    assert_eq!([&report["frames"][0]["source"], &report["frames"][0]["count"]], [&json!("sequence"), &json!(120)]);
+    let stall = &findings(&report, "slow_frame")[0];
+    assert_eq!(stall["figures"]["frame_number"], 80.0);
+    assert!((20e6..22e6).contains(&stall["figures"]["gap_ns"].as_f64().unwrap()), "{stall}");
+    assert!(stall["from_s"].as_f64() < stall["to_s"].as_f64() && stall["advice"].is_string());
+    let text = output_of(rig.laptop(&["report"]).arg(&file));
+    assert!(text.contains("Frame 80 of python3") && text.contains("Energy a frame"), "{text}");
+}
+
+#[test]
+fn a_leak_through_cuda_malloc_is_named() {
+    let leaks = findings(&Rig::new(ORIN).report(fixture("leak")), "memory_leak");
+    assert!(matches!(&leaks[..], [leak] if leak["name"] == "workload"), "{leaks:?}");
+}
+
+#[test]
+fn the_trials_of_autotuning_are_no_frames() {
+    let report = Rig::new(ORIN).report(fixture("jax"));
+    assert_eq!((&report["frames"], findings(&report, "tuning_kernels").len()), (&json!([]), 1));
+}
+
+#[test]
+fn the_gate_tells_a_pass_a_regression_wrong_usage_and_runs_that_it_cannot_judge_apart() {
+    let rig = Rig::new(ORIN);
+    let compare = |before: &str, after: &str, flags: &[&str]| {
+        let output = rig.laptop(&["compare"]).args([before, after].map(fixture)).args(flags).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let gate = ["--fail-over", "5%"];
+    for (before, after, flags, code, words) in [
+        ("stall", "stall", &gate[..], 0, "Passed"),
+        ("stall", "slowed", &gate, 3, "Failed, worse by more than 5%"),
+        ("slowed", "stall", &gate, 0, "better"),
+        ("stall", "slowed", &[], 0, "worse"),
+        ("slowed", "memory", &gate, 1, "the gate cannot judge"),
+        ("stall", "slowed", &["--fail-over", "0.05"], 2, "with a percent sign"),
+    ] {
+        let (found, text) = compare(before, after, flags);
+        assert!(found == code && text.contains(words), "{before} and {after} gave {found}: {text}");
+    }
+    let json: Value = serde_json::from_str(&compare("stall", "slowed", &["--json", "--fail-over", "5%"]).1).unwrap();
+    assert!(json["per"] == "frame" && json["regressions"].as_array().unwrap().contains(&json!("frame_time_p50")));
+    assert!(error_of(rig.laptop(&["compare", "absent.mcap"]).arg(fixture("stall"))).contains("absent.mcap"));
+}
+
+#[test]
+fn logs_have_energy_and_compare_per_second() {
+    let (rig, log) = (Rig::new(ORIN), asset("data/tegrastats/thor.log"));
+    assert!(rig.report(&log)["energy_j"].as_f64() > Some(0.0));
+    assert!(output_of(rig.laptop(&["compare"]).args([&log, &log])).contains("Energy a second"));
+}

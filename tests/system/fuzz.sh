@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs fuzz targets, with overflow checks, from the golden files on. Needs cargo-fuzz and a C++ compiler.
+# Corpora and findings go to target/fuzz. Usage: fuzz.sh [SECONDS_EACH [TARGET…]]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+seconds=${1:-300}
+targets=("${@:2}")
+[[ $# -gt 1 ]] || targets=(frames recording intake tegrastats)
+work=$(realpath -m ../target/fuzz)
+# No target runs the probe, so none need be built.
+export TEGRALENS_PROBE_FILE=$PWD/fuzz.sh
+[[ ! -w /dev/shm ]] || export TMPDIR=/dev/shm
+
+for target in "${targets[@]}"; do
+    case $target in
+        frames | intake) seeds=(data/golden/1/frames.bin) ;;
+        recording) seeds=(data/golden/1/recording.mcap data/golden/1/black-box/*) ;;
+        *) seeds=(data/tegrastats/*.log) ;;
+    esac
+    mkdir -p "$work/corpus/$target"
+    cp "${seeds[@]}" "$work/corpus/$target"
+    # The sanitizers need a nightly compiler, and this code has no unsafe block.
+    cargo fuzz run --fuzz-dir fuzz --target-dir "$work" --sanitizer none --codegen-units 16 --debug-assertions --release \
+        "$target" "$work/corpus/$target" -- -max_total_time="$seconds" -timeout=5 -max_len=8192 -malloc_limit_mb=128 \
+        -artifact_prefix="$work/$target-"
+done
