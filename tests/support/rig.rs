@@ -201,7 +201,7 @@ impl Rig {
         output_of(
             Command::new("cc")
                 .current_dir(self.0.path())
-                .arg(asset("mocks").join(source))
+                .arg(asset("support/mocks").join(source))
                 .args(["-o", output])
                 .args(flags),
         );

@@ -161,7 +161,7 @@ mod tests {
         for (text, seconds) in cases {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
         }
-        for text in ["", "soon", "-5s", "5s ago", "5x", "03:12", "03:12:30"] {
+        for text in ["", "soon", "-5s", "5s ago", "5x", "1M", "03:12", "03:12:30"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

@@ -1,4 +1,4 @@
-//! The figures of `docs/architecture.md`, each beside a baseline from the same run.
+//! The figures of `docs/performance.md`, each beside a baseline from the same run.
 //!
 //! `cargo bench --workspace --bench figures [-- [--sizes] [RECORDING…]]`. `--sizes` skips the minutes of live
 //! measurement, and each recording, by absolute path, gets its bytes per kernel measured like the demo.

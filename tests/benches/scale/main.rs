@@ -1,5 +1,4 @@
-//! The figures of `docs/recordings.md`: large files, a simulated week, and what the black box writes. Also those of
-//! `docs/findings.md`.
+//! The figures of `docs/performance.md` on large files, findings, a simulated week, and what the black box writes.
 //!
 //! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `findings`, `week`, `black-box` or
 //! `strangers`.

@@ -1,4 +1,4 @@
-//! The figures of `docs/window.md`, each beside a baseline from the same run.
+//! The figures of `docs/performance.md`, each beside a baseline from the same run.
 //!
 //! `cargo bench --workspace --bench window [-- CASE…]`. The cases are `1M`, `10M`, `100M`, `day`, `live` and `idle`. Each
 //! runs in a process of its own, so that its memory is its own. `idle` needs Xvfb and xdotool.

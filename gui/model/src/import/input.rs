@@ -7,11 +7,8 @@ use flate2::read::MultiGzDecoder;
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
 
-use super::importer::{Bytes, FrameReader, Importer, InputError};
-use super::{recording, tegrastats};
-
-/// All formats, in the order in which they are tried. A new importer is one line here, before the last.
-const IMPORTERS: &[Importer] = &[recording::IMPORTER, tegrastats::IMPORTER];
+use super::IMPORTERS;
+use super::importer::{Bytes, FrameReader, InputError};
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 

@@ -11,3 +11,6 @@ pub use decoded::{DecodedFrame, OwningDecoder};
 pub use importer::InputError;
 pub use input::Input;
 pub use loader::{Delivery, Loader};
+
+/// All formats, in the order in which they are tried. A new importer is one line here, before the last.
+const IMPORTERS: &[importer::Importer] = &[recording::IMPORTER, tegrastats::IMPORTER];

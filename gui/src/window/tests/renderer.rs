@@ -85,10 +85,23 @@ impl SoftwareRenderer {
         let interpolate = |value: &dyn Fn(&Vertex) -> f32| {
             (0..3).map(|corner| weights[corner] * f64::from(value(&corners[corner]))).sum::<f64>()
         };
-        let texel_x = (interpolate(&|corner| corner.uv.x) * self.atlas.width() as f64) as usize;
-        let texel_y = (interpolate(&|corner| corner.uv.y) * self.atlas.height() as f64) as usize;
-        let texel: Color32 = self.atlas[(texel_x.min(self.atlas.width() - 1), texel_y.min(self.atlas.height() - 1))];
-        [0, 1, 2, 3]
-            .map(|channel| interpolate(&|corner| corner.color[channel].into()) * f64::from(texel[channel]) / 255.0)
+        let texel = self.sample(interpolate(&|corner| corner.uv.x), interpolate(&|corner| corner.uv.y));
+        [0, 1, 2, 3].map(|channel| interpolate(&|corner| corner.color[channel].into()) * texel[channel] / 255.0)
+    }
+
+    /// Reads the atlas with linear filtering. Both coordinates go from 0 to 1.
+    fn sample(&self, u: f64, v: f64) -> [f64; 4] {
+        let (width, height) = (self.atlas.width(), self.atlas.height());
+        let (x, y) = ((u * width as f64 - 0.5).max(0.0), (v * height as f64 - 0.5).max(0.0));
+        let mut color = [0.0; 4];
+        for (row, row_weight) in [(y as usize, 1.0 - y.fract()), (y as usize + 1, y.fract())] {
+            for (column, column_weight) in [(x as usize, 1.0 - x.fract()), (x as usize + 1, x.fract())] {
+                let texel: Color32 = self.atlas[(column.min(width - 1), row.min(height - 1))];
+                for (channel, sum) in color.iter_mut().enumerate() {
+                    *sum += row_weight * column_weight * f64::from(texel[channel]);
+                }
+            }
+        }
+        color
     }
 }
