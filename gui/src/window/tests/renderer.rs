@@ -54,7 +54,7 @@ fn signed_area(from: Pos2, to: Pos2, point: [f64; 2]) -> f64 {
 impl SoftwareRenderer {
     fn draw_triangle(&self, picture: &mut RgbaImage, [a, b, c]: [Vertex; 3], clip: Rect) {
         let area = signed_area(a.pos, b.pos, [c.pos.x.into(), c.pos.y.into()]);
-        let bounds = Rect::from_points(&[a.pos, b.pos, c.pos]).intersect(clip);
+        let bounds = Rect::from_points(&[a.pos, b.pos, c.pos]).expand(0.5).intersect(clip);
         if area == 0.0 {
             return;
         }
