@@ -13,6 +13,7 @@
 //! | [`cli`] | the commands of `tegralens-agent` |
 // The print macros panic once a terminal has been closed, so messages go through `log`.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(not(feature = "probe"), allow(dead_code, reason = "the commands cannot be run without the probe"))]
 
 pub mod cli;
 mod collect;

@@ -7,13 +7,13 @@ mod env;
 mod install;
 mod messages;
 mod probe_file;
-pub mod run;
+mod run;
 mod serve;
 mod settings;
 mod trace;
 mod variables;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -21,8 +21,6 @@ use anyhow::ensure;
 use clap::{CommandFactory, Parser, Subcommand};
 use tegralens_common::text::printable_json;
 
-use self::messages::complain;
-use self::settings::BadSetting;
 use crate::cli::doctor::Diagnosis;
 use crate::host::directories::Directories;
 use crate::host::tracing_support::TracingSupport;
@@ -91,6 +89,7 @@ pub fn command() -> clap::Command {
 }
 
 /// Does what the command line says.
+#[cfg(feature = "probe")]
 pub fn run() -> ExitCode {
     tegralens_common::logging::init();
     execute(Arguments::parse()).unwrap_or_else(|error| {

@@ -13,7 +13,7 @@ use crate::host::directories::{self, Directories, SYSTEM_PROBE};
 #[cfg(feature = "probe")]
 static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.gz"));
 
-/// Nothing reads this: the agent's own binary, which alone runs these commands, requires the feature.
+/// Without the feature no command can be run, so nothing reads this.
 #[cfg(not(feature = "probe"))]
 static PACKED: &[u8] = &[];
 

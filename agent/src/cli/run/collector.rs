@@ -26,7 +26,7 @@ use crate::host::files::Root;
 use crate::host::lock::lock;
 use crate::serve::agent::DEFAULT_RATE_HZ;
 
-pub use super::summary::Summary;
+pub(super) use super::summary::Summary;
 
 /// The activity log holds about a second of the fastest storm.
 const READ_PERIOD: Duration = Duration::from_millis(50);
@@ -35,10 +35,10 @@ const READ_PERIOD: Duration = Duration::from_millis(50);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What the program did, and whether all of it could be written.
-pub type Outcome = (Summary, io::Result<()>);
+pub(super) type Outcome = (Summary, io::Result<()>);
 
 /// Listens until it is finished.
-pub struct RunCollector {
+pub(super) struct RunCollector {
     directory: tempfile::TempDir,
     probes: Arc<ProbeRegistry>,
     stop: oneshot::Sender<Option<Remark>>,
@@ -47,7 +47,7 @@ pub struct RunCollector {
 
 impl RunCollector {
     /// Starts listening. With an `output`, it also samples the board at `root`, and records both.
-    pub fn start(root: &Path, output: Option<File>) -> anyhow::Result<Self> {
+    pub(super) fn start(root: &Path, output: Option<File>) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listen = || {
             // The socket is open to all, since the program may give up its user. Only who knows the directory's name
@@ -89,17 +89,17 @@ impl RunCollector {
     }
 
     /// Where the probes are to send.
-    pub fn socket(&self) -> PathBuf {
+    pub(super) fn socket(&self) -> PathBuf {
         self.directory.path().join(probe_socket::FILE_NAME)
     }
 
     /// Whether any probe is connected.
-    pub fn has_probes(&self) -> bool {
+    pub(super) fn has_probes(&self) -> bool {
         !self.probes.is_empty()
     }
 
     /// Takes in what has been sent, and completes the recording. `remark` goes into it and into the summary.
-    pub fn finish(self, remark: Option<Remark>) -> anyhow::Result<Outcome> {
+    pub(super) fn finish(self, remark: Option<Remark>) -> anyhow::Result<Outcome> {
         drop(self.stop.send(remark));
         self.thread.join().ok().context("the summary crashed; please report this")
     }

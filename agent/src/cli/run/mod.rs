@@ -1,7 +1,7 @@
 //! `tegralens-agent run`.
 
 mod child;
-pub mod collector;
+mod collector;
 mod descendants;
 mod sudo;
 mod summary;

@@ -25,7 +25,7 @@ struct Sum {
 
 /// Totals over all processes of one run.
 #[derive(Default)]
-pub struct Summary {
+pub(super) struct Summary {
     statuses: BTreeMap<u32, ProbeStatus>,
     /// Kernels by their mangled names, so that only those that are shown are ever demangled.
     sums: HashMap<(bool, String), Sum>,

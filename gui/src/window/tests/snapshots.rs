@@ -30,6 +30,8 @@ fn show_as_board(window: &mut Window, state: State) {
 }
 
 fn open(window: &mut Window, path: PathBuf) {
+    // Left to itself, this height depends on whether the file was still loading at the first repaint.
+    window.0.state_mut().settings_saver.settings.tables_height = Some(190);
     window.0.state_mut().open(Source::Recording(path)).unwrap();
     window.wait_until("the file", |window| window.view().session.lock().state == State::Loaded);
     settle(window);
