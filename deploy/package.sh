@@ -24,8 +24,8 @@ if [[ $prebuilt ]]; then
     app=$stage/tegralens
     install --strip "$prebuilt/tegralens" "$app"
 else
-    TEGRALENS_PROBE_FILE=$CARGO_TARGET_DIR/$host-unknown-linux-gnu/board/libtegralens_probe.so \
-        cross zigbuild "$host-unknown-linux-gnu.2.27" --release -p tegralens
+    # Link-time optimisation takes minutes, which is worth it for a smaller download.
+    CARGO_PROFILE_RELEASE_LTO=thin cross zigbuild "$host-unknown-linux-gnu.2.27" --release -p tegralens
     app=$CARGO_TARGET_DIR/$host-unknown-linux-gnu/release/tegralens
 fi
 

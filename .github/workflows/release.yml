@@ -11,6 +11,7 @@ permissions:
 
 env:
   RUSTUP_TOOLCHAIN: 1.95.0
+  CARGO_PROFILE_RELEASE_LTO: thin
 
 jobs:
   linux:

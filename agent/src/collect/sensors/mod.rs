@@ -20,10 +20,10 @@ mod traffic;
 
 use std::sync::Arc;
 
-use super::sensors::base::sample::SensorReader;
-use super::sensors::base::shared::Shared;
+use self::base::sample::SensorReader;
+use self::base::shared::Shared;
+use self::base::timing::{MILLISECOND_NS, SECOND_NS};
 use crate::host::files::Files;
-use base::timing::{MILLISECOND_NS, SECOND_NS};
 
 pub(crate) use board::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 

@@ -14,7 +14,8 @@ const NOW_NS: u64 = 1_000_300_000_000;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let directory = tempfile::tempdir().unwrap();
     let options = BlackBoxOptions { size_bytes: 8 << 20, keeps_all_kernels: false };
-    let mut simulation = SimulatedAgent::new(directory.path(), directory.path().into(), options, Duration::from_secs(1), NOW_NS);
+    let mut simulation =
+        SimulatedAgent::new(directory.path(), directory.path().into(), options, Duration::from_secs(1), NOW_NS);
     simulation.expect_sampler(NOW_NS);
     let (samples, mut frames): (Vec<_>, _) =
         mended_frames(bytes).into_iter().partition(|it| it.kind() == Kind::COUNTERS);

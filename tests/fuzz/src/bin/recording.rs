@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use tegralens_fuzz::{frames_of_file, use_frames};
-use tegralens_model::edit::{ListedFile, BlackBoxMerger};
+use tegralens_model::edit::{BlackBoxMerger, ListedFile};
 use tegralens_protocol::Frame;
 
 const GOLDEN: &[u8] = include_bytes!("../../../data/golden/1/recording.mcap");
