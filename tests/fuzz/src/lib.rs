@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 
-use tegralens_model::import::Input;
+use tegralens_model::edit::ExcerptBuilder;
+use tegralens_model::import::{Input, OwningDecoder};
 use tegralens_model::output::{Export, Format, Report};
 use tegralens_model::store::Store;
 use tegralens_protocol::Frame;
@@ -21,13 +22,13 @@ pub fn mended_frames(mut bytes: &[u8]) -> Vec<Frame> {
     frames
 }
 
-/// As far as they can be read.
+/// The wire frames of a file, as far as they can be read.
 pub fn frames_of_file(bytes: &[u8]) -> Vec<Frame> {
     let mut input = Input::new(std::io::Cursor::new(bytes.to_vec()), None).ok();
     std::iter::from_fn(|| input.as_mut()?.next_frame().ok()?).collect()
 }
 
-/// Stores, reports, draws, cuts and exports them.
+/// Stores, reports, draws, cuts and exports the wire frames.
 pub fn use_frames(frames: &[Frame]) -> Store {
     let mut store = Store::default();
     for frame in frames {
@@ -42,12 +43,13 @@ pub fn use_frames(frames: &[Frame]) -> Store {
     store.activity().programs().iter().for_each(|it| drop(black_box(it.busy.curve(span_ns.clone(), bucket_ns, &[]))));
     black_box(store.activity().snapshot().statistics(&span_ns, Some(0)));
 
-    let mut builder = store.builder(span_ns.clone(), false);
+    let mut builder = ExcerptBuilder::new(&store, span_ns.clone(), false);
+    let mut decoder = OwningDecoder::default();
     let format = [Format::MetricsCsv, Format::KernelsCsv, Format::Perfetto][frames.len() % 3];
     let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
     for frame in frames {
         drop(black_box(builder.take(frame)));
-        export.take(frame).unwrap();
+        export.take(decoder.decode(frame.clone())).unwrap();
     }
     export.finish().unwrap();
     store
