@@ -49,7 +49,7 @@ for case in overview,dark,$gpu memory,dark,4A6FF0 kernels,dark,$gpu power,dark,D
     shoot "orin-$view-$theme" "$colour" "$ticket" --view "$view" --theme "$theme"
 done
 
-# Without a session bus and zenity the window falls back on its own file dialog, which the keys can reach.
+# Without a session bus and zenity the window asks for a typed path, which the keys can give.
 (cd "$work" && PATH=/nowhere DBUS_SESSION_BUS_ADDRESS=unix:path=/nowhere exec "$bin/tegralens" orin-01 4>&-) &
 window=$!
 timeout 60 xdotool search --sync --onlyvisible --name '^tegralens$' windowmove 0 0 windowfocus --sync

@@ -93,10 +93,10 @@ pub fn command() -> clap::Command {
 pub fn run() -> ExitCode {
     tegralens_common::logging::init();
     execute(Arguments::parse()).unwrap_or_else(|error| {
-        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
-            complain(&error);
+        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+            messages::complain(&error);
         }
-        if error.is::<BadSetting>() { WRONG_USAGE.into() } else { ExitCode::FAILURE }
+        if error.is::<settings::BadSetting>() { WRONG_USAGE.into() } else { ExitCode::FAILURE }
     })
 }
 
