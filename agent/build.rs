@@ -38,15 +38,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
-    for input in [
-        "probe",
-        "../protocol/src",
-        "../protocol/common",
-        "../protocol/Cargo.toml",
-        "../protocol/common",
-        "../Cargo.toml",
-        "../Cargo.lock",
-    ] {
+    for input in
+        ["probe", "../protocol/src", "../protocol/common", "../protocol/Cargo.toml", "../Cargo.toml", "../Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed={input}");
     }
     // The outer cargo holds the lock on its own target directory.
