@@ -153,10 +153,15 @@ impl Rig {
 
     /// Starts an agent, and gives its ticket. It logs to `agent.log`.
     pub fn start(&self, serve: &mut Command) -> (Running, String) {
+        self.start_with_ticket_command(serve, &mut self.agent(&["ticket"]))
+    }
+
+    /// Like [`Rig::start`], for another build of the agent.
+    pub fn start_with_ticket_command(&self, serve: &mut Command, ticket: &mut Command) -> (Running, String) {
         let log = std::fs::File::create(self.path("agent.log")).unwrap();
         let agent = Running(serve.stderr(log).stdout(Stdio::null()).spawn().unwrap());
-        wait_until(|| self.agent(&["ticket"]).output().unwrap().status.success());
-        (agent, output_of(&mut self.agent(&["ticket"])).trim().to_owned())
+        wait_until(|| ticket.output().unwrap().status.success());
+        (agent, output_of(ticket).trim().to_owned())
     }
 
     /// Sends `request` to the `--prometheus` address of the agent that was started last, and gives the whole answer.

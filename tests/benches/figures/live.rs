@@ -173,7 +173,10 @@ fn measure_agent(label: &str, rig: &Rig, mut command: Command) -> Vec<tegralens_
     drop(std::fs::remove_dir_all(rig.path("state/run")));
     std::os::unix::fs::symlink(runtime.path(), rig.path("state/run")).unwrap();
     let is_scraped = command.get_args().any(|argument| argument == "--prometheus");
-    let (agent, ticket) = rig.start(&mut command);
+    // The control socket's messages may differ between builds, so each build is asked for its own ticket.
+    let mut ticket_command = Command::new(command.get_program());
+    ticket_command.args(rig.agent(&["ticket"]).get_args()).current_dir(rig.path(""));
+    let (agent, ticket) = rig.start_with_ticket_command(&mut command, &mut ticket_command);
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
     watcher.wait_until(|seen| seen.value("gpu.load").is_some());
     let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
