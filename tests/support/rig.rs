@@ -85,19 +85,30 @@ impl Drop for Running {
 }
 
 /// One board and one laptop.
-pub struct Rig(tempfile::TempDir);
+pub struct Rig {
+    directory: tempfile::TempDir,
+    /// The agent that this rig runs in place of the workspace's.
+    agent_copy: Option<PathBuf>,
+}
 
 impl Rig {
     /// With the tree `tests/data/boards/NAME.tree` as the agent's root.
     pub fn new(board: &str) -> Self {
-        let rig = Self(tempfile::tempdir().unwrap());
+        let rig = Self { directory: tempfile::tempdir().unwrap(), agent_copy: None };
         tree::unpack(board, &rig.path("root"));
         rig
     }
 
+    /// Copies `program` into the rig, and runs that copy for every command of the agent.
+    pub fn with_agent_copy(mut self, program: &Path) -> Self {
+        std::fs::copy(program, self.path("agent")).unwrap();
+        self.agent_copy = Some(self.path("agent"));
+        self
+    }
+
     /// A path within the rig.
     pub fn path(&self, path: &str) -> PathBuf {
-        self.0.path().join(path)
+        self.directory.path().join(path)
     }
 
     /// Replaces a file of the tree at once, as the kernel would.
@@ -128,8 +139,11 @@ impl Rig {
 
     /// `tegralens-agent` on this machine itself.
     pub fn agent_without_root(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary("tegralens-agent"));
-        command.current_dir(self.0.path()).env_remove("TEGRALENS_RUNTIME_DIR").env("LD_LIBRARY_PATH", self.0.path());
+        let mut command = Command::new(self.agent_copy.clone().unwrap_or_else(|| binary("tegralens-agent")));
+        command
+            .current_dir(self.directory.path())
+            .env_remove("TEGRALENS_RUNTIME_DIR")
+            .env("LD_LIBRARY_PATH", self.directory.path());
         command.args(["--state-dir", "state"]).args(arguments);
         command
     }
@@ -137,7 +151,7 @@ impl Rig {
     /// `tegralens`, without a display.
     pub fn laptop(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(binary("tegralens"));
-        command.current_dir(self.0.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
+        command.current_dir(self.directory.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
         command
             .env_remove("TEGRALENS_TICKET")
             .env_remove("DISPLAY")
@@ -153,15 +167,10 @@ impl Rig {
 
     /// Starts an agent, and gives its ticket. It logs to `agent.log`.
     pub fn start(&self, serve: &mut Command) -> (Running, String) {
-        self.start_with_ticket_command(serve, &mut self.agent(&["ticket"]))
-    }
-
-    /// Like [`Rig::start`], for another build of the agent.
-    pub fn start_with_ticket_command(&self, serve: &mut Command, ticket: &mut Command) -> (Running, String) {
         let log = std::fs::File::create(self.path("agent.log")).unwrap();
         let agent = Running(serve.stderr(log).stdout(Stdio::null()).spawn().unwrap());
-        wait_until(|| ticket.output().unwrap().status.success());
-        (agent, output_of(ticket).trim().to_owned())
+        wait_until(|| self.agent(&["ticket"]).output().unwrap().status.success());
+        (agent, output_of(&mut self.agent(&["ticket"])).trim().to_owned())
     }
 
     /// Sends `request` to the `--prometheus` address of the agent that was started last, and gives the whole answer.
@@ -205,7 +214,7 @@ impl Rig {
     pub fn compile(&self, source: &str, output: &str, flags: &[&str]) {
         output_of(
             Command::new("cc")
-                .current_dir(self.0.path())
+                .current_dir(self.directory.path())
                 .arg(asset("support/mocks").join(source))
                 .args(["-o", output])
                 .args(flags),

@@ -28,12 +28,16 @@ pub(crate) fn measure() {
     // This builds the agent, which must not fall into a measurement.
     output_of(&mut rig.agent(&["--version"]));
     baseline(&rig.path("root"));
-    let frames = agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "--rate 10");
-    agent("agent, 200 Hz", &rig, "--rate 200");
-    agent("as a service, with a scrape each 15 s", &rig, SERVICE_FLAGS);
+    let frames = measure_agent(&format!("agent, 10 Hz, {PROCESSES} real processes"), &rig, "--rate 10");
+    measure_agent("agent, 200 Hz", &rig, "--rate 200");
+    measure_agent("as a service, with a scrape each 15 s", &rig, SERVICE_FLAGS);
     full_logs(&rig);
     drop(background);
-    agent(&format!("agent, 10 Hz, {PROCESSES} processes as plain files"), &background::orin_with_plain_files(), "");
+    measure_agent(
+        &format!("agent, 10 Hz, {PROCESSES} processes as plain files"),
+        &background::orin_with_plain_files(),
+        "",
+    );
     println!();
     sizes::measure_readings("the run at 10 Hz", &frames);
 }
@@ -43,19 +47,16 @@ pub(crate) fn measure() {
 pub(crate) fn compare_with(other: &Path) {
     print_heading();
     let background = BackgroundProcesses::start();
-    let rigs = [background.orin(), background.orin()];
+    let own = PathBuf::from(background.orin().agent(&[]).get_program());
     // How much of a program is resident depends on how its file came into the page cache, so both are copied.
-    std::fs::copy(rigs[0].agent(&[]).get_program(), rigs[0].path("agent")).unwrap();
-    std::fs::copy(other, rigs[1].path("agent")).unwrap();
+    let rigs = [&own, other].map(|program| background.orin().with_agent_copy(program));
     for (label, flags) in [("10 Hz", "--rate 10"), ("200 Hz", "--rate 200"), ("as a service", SERVICE_FLAGS)] {
         // The one that starts second has the other's work in the caches, so each takes both places.
         for order in [[0, 1], [1, 0]] {
             std::thread::scope(|scope| {
                 for index in order {
                     let (rig, whose) = (&rigs[index], ["this agent", "the other"][index]);
-                    let mut command = Command::new(rig.path("agent"));
-                    command.args(serve(rig, flags).get_args()).current_dir(rig.path(""));
-                    scope.spawn(move || measure_agent(&format!("{whose}, {label}"), rig, command));
+                    scope.spawn(move || measure_agent(&format!("{whose}, {label}"), rig, flags));
                     std::thread::sleep(PERIOD * 11 / 2);
                 }
             });
@@ -156,27 +157,16 @@ fn process_of(agent: &Running) -> Process {
     Process::new(agent.0.id() as i32).unwrap()
 }
 
-fn serve(rig: &Rig, flags: &str) -> Command {
-    let mut command = rig.agent(&["serve", "--listen", "127.0.0.1:0"]);
-    command.args(flags.split_whitespace());
-    command
-}
-
-fn agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol::Frame> {
-    measure_agent(label, rig, serve(rig, flags))
-}
-
-fn measure_agent(label: &str, rig: &Rig, mut command: Command) -> Vec<tegralens_protocol::Frame> {
+fn measure_agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol::Frame> {
     // On a board the runtime directory is in memory, and the agent writes each frame's position there.
     let runtime = tempfile::tempdir_in("/dev/shm").unwrap();
     std::fs::create_dir_all(rig.path("state")).unwrap();
     drop(std::fs::remove_dir_all(rig.path("state/run")));
     std::os::unix::fs::symlink(runtime.path(), rig.path("state/run")).unwrap();
+    let mut command = rig.agent(&["serve", "--listen", "127.0.0.1:0"]);
+    command.args(flags.split_whitespace());
     let is_scraped = command.get_args().any(|argument| argument == "--prometheus");
-    // The control socket's messages may differ between builds, so each build is asked for its own ticket.
-    let mut ticket_command = Command::new(command.get_program());
-    ticket_command.args(rig.agent(&["ticket"]).get_args()).current_dir(rig.path(""));
-    let (agent, ticket) = rig.start_with_ticket_command(&mut command, &mut ticket_command);
+    let (agent, ticket) = rig.start(&mut command);
     let (process, watcher) = (process_of(&agent), Watcher::new(&ticket));
     watcher.wait_until(|seen| seen.value("gpu.load").is_some());
     let (started_ns, before_ns) = (monotonic_ns(), cpu_ns(&process));
