@@ -16,6 +16,8 @@ pub const CELSIUS: &str = "celsius";
 pub const RPM: &str = "rpm";
 /// Unit of disk and network traffic.
 pub const BYTES_PER_SECOND: &str = "bytes_per_second";
+/// Unit of how often something happens.
+pub const PER_SECOND: &str = "per_second";
 
 /// All RAM that Linux manages.
 pub const MEMORY_TOTAL: &str = "memory.total";
@@ -37,6 +39,13 @@ pub const MEMORY_LARGEST_FREE_BLOCK: &str = "memory.largest_free_block";
 pub const MEMORY_LARGEST_FREE_BLOCK_COUNT: &str = "memory.largest_free_block_count";
 /// The share of about the last 10 s in which some task waited for memory.
 pub const MEMORY_PRESSURE: &str = "memory.pressure";
+/// How often a task had to stop and reclaim memory before it got any. Every kernel counts this, also one without
+/// [`MEMORY_PRESSURE`].
+pub const MEMORY_RECLAIM_STALLS: &str = "memory.reclaim_stalls";
+/// What is read back from swap.
+pub const SWAP_IN: &str = "swap.in";
+/// What is written to swap.
+pub const SWAP_OUT: &str = "swap.out";
 /// The size of all swap devices.
 pub const SWAP_TOTAL: &str = "swap.total";
 /// Swap in use, before any compression.

@@ -62,6 +62,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
         tegralens_protocol::metric::HERTZ => three_figures(value, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
         tegralens_protocol::metric::PERCENT => format!("{value:.1}%"),
         tegralens_protocol::metric::BYTES_PER_SECOND => quantity(value, tegralens_protocol::metric::BYTES) + "/s",
+        tegralens_protocol::metric::PER_SECOND => format!("{value:.1} /s"),
         tegralens_protocol::metric::WATTS => three_figures(value * 1000.0, 1000.0, &["mW", "W"]),
         JOULES => three_figures(value * 1e6, 1000.0, &["µJ", "mJ", "J", "kJ", "MJ"]),
         NANOSECONDS => duration(value),

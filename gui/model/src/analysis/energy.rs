@@ -58,7 +58,7 @@ impl Energy {
 pub(crate) struct EnergyMeter<'a> {
     rails: Vec<(&'a str, &'a Series)>,
     idle_ns: Option<RangeInclusive<i64>>,
-    /// The mean time between two readings.
+    /// The mean time between two readings, without the pauses in which there were none.
     interval_ns: i64,
 }
 
@@ -98,9 +98,7 @@ impl<'a> EnergyMeter<'a> {
     pub(super) fn new(evidence: &'a Evidence, idle_ns: Option<RangeInclusive<i64>>) -> Option<Self> {
         let mut rails: Vec<_> = evidence.family("power.").collect();
         rails.sort_by_key(|(rail, _)| *rail != TOTAL);
-        let (_, first) = rails.first()?;
-        let read_ns = first.span_ns(0)?;
-        let interval_ns = (read_ns.end() - read_ns.start()) / (first.count() as i64 - 1).max(1);
+        let interval_ns = rails.first()?.1.interval_ns().unwrap_or(0);
         Some(Self { rails, idle_ns, interval_ns })
     }
 
@@ -108,8 +106,8 @@ impl<'a> EnergyMeter<'a> {
         length_ns / RESOLVING_READINGS >= self.interval_ns
     }
 
-    /// Returns the energy in all of `spans_ns`, divided by `parts`.
-    fn measure(&self, spans_ns: &[RangeInclusive<i64>], parts: f64) -> Option<Energy> {
+    /// Returns the energy in all of `spans_ns`, divided by `parts`, and for how long power was read in them.
+    fn measure(&self, spans_ns: &[RangeInclusive<i64>], parts: f64) -> Option<(Energy, i64)> {
         let mut read_s = None;
         let rail = |&(rail, series): &(&str, &Series)| {
             let sums = spans_ns.iter().map(|span_ns| integral(series, span_ns));
@@ -129,15 +127,16 @@ impl<'a> EnergyMeter<'a> {
         };
         let rails: Vec<_> = self.rails.iter().filter_map(rail).collect();
         let length_ns: i64 = spans_ns.iter().map(|span_ns| span_ns.end() - span_ns.start()).sum();
-        let unread_ns = length_ns - (read_s? * 1e9) as i64;
+        let read_ns = (read_s? * 1e9).round() as i64;
+        let unread_ns = length_ns - read_ns;
         let unread = (unread_ns > (length_ns / 100).max(self.interval_ns.saturating_mul(2)))
             .then(|| format!("Power was not read for {} of that time, which is left out.", length(unread_ns)));
-        Some(Energy { rails, notes: unread.into_iter().collect() })
+        Some((Energy { rails, notes: unread.into_iter().collect() }, read_ns))
     }
 
     pub(super) fn of_span(&self, span_ns: &RangeInclusive<i64>) -> Option<Energy> {
-        let mut energy = self.measure(std::slice::from_ref(span_ns), 1.0)?;
-        if !self.resolves(span_ns.end() - span_ns.start()) {
+        let (mut energy, read_ns) = self.measure(std::slice::from_ref(span_ns), 1.0)?;
+        if !self.resolves(read_ns) {
             let interval = duration(self.interval_ns as f64);
             energy.notes.push(format!("Power is read every {interval}, which cannot resolve so short a span."));
         }
@@ -155,7 +154,7 @@ impl<'a> EnergyMeter<'a> {
         let mut chosen = frames.within(span_ns);
         let (&(first_ns, _), &(last_ns, last_time_ns)) = chosen.first().zip(chosen.last())?;
         if chosen.len() == 1 && self.resolves(last_time_ns) {
-            return self.measure(&[first_ns..=first_ns + last_time_ns], 1.0);
+            return self.measure(&[first_ns..=first_ns + last_time_ns], 1.0).map(|(energy, _)| energy);
         }
         if !self.resolves(last_ns - first_ns) {
             let reach_ns = self.interval_ns.max(last_time_ns).saturating_mul(2 * RESOLVING_READINGS);
@@ -164,7 +163,7 @@ impl<'a> EnergyMeter<'a> {
         let (spans_ns, counts): (Vec<_>, Vec<_>) = active_spans(&chosen).into_iter().unzip();
         let count: usize = counts.iter().sum();
         let active_ns: i64 = spans_ns.iter().map(|span_ns| span_ns.end() - span_ns.start()).sum();
-        let mut energy = self.measure(&spans_ns, count as f64).filter(|_| self.resolves(active_ns))?;
+        let (mut energy, _) = self.measure(&spans_ns, count as f64).filter(|_| self.resolves(active_ns))?;
         // The energy is worked out from the mean power, since time without readings would make each frame seem cheaper.
         for rail in &mut energy.rails {
             let period_s = active_ns as f64 / 1e9 / count as f64;

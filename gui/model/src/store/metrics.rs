@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tegralens_protocol::{Frame, Log, ReadingsBatch};
+use tegralens_protocol::{Frame, Log, Metric, ReadingsBatch, metric};
 
 use super::timeline::Timeline;
 use crate::index::Series;
+use crate::index::series::Weighting;
 
 const MAX_SERIES: usize = 4096;
 
@@ -54,7 +55,7 @@ impl Metrics {
                 continue;
             }
             let (metric, slot) = (&batch.metrics[reading.metric], &mut slots[reading.metric]);
-            let fresh = || Series::new(metric.name.clone(), metric.unit.clone());
+            let fresh = || empty_series(metric);
             *slot = slot.or_else(|| self.indexes.get(&metric.name).copied());
             if slot.is_none() && self.series.len() < MAX_SERIES {
                 self.indexes.insert(metric.name.clone(), *slot.insert(self.series.len()));
@@ -70,10 +71,25 @@ impl Metrics {
             match reading.value {
                 Ok(value) if is_kept => series.push(time_ns, value),
                 Ok(_) => {}
-                Err(_) => series.interrupt(),
+                Err(_) => series.set_level(time_ns, None),
             }
             series.gap = reading.value.err();
         }
         lost
     }
+}
+
+/// Makes the series of a metric, which knows by the metric's name what time a reading stands for.
+#[cold]
+fn empty_series(Metric { name, unit, .. }: &Metric) -> Series {
+    let is_count = name == metric::THROTTLE_COUNT || name.starts_with("over_current.");
+    let is_cpu_load = name == metric::AGENT_CPU || name.starts_with("cpu.") && name.ends_with(".load");
+    let is_rate = [metric::BYTES_PER_SECOND, metric::PER_SECOND].contains(&unit.as_str());
+    let mut series = Series::new(name.clone(), unit.clone());
+    if is_count {
+        series.weighting = Weighting::Equal;
+    } else if is_cpu_load || is_rate || name.starts_with(metric::COUNTER_PREFIX) {
+        series.weighting = Weighting::SincePrevious;
+    }
+    series
 }

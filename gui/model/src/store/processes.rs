@@ -8,6 +8,7 @@ use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage};
 
 use super::events::is_notable_size;
 use crate::index::Series;
+use crate::index::series::Weighting;
 
 /// When more processes or containers are known, the smaller half is dropped.
 const MAX_HOLDERS: usize = 16_384;
@@ -58,6 +59,7 @@ impl<T> History<T> {
             series.is_level = true;
             series.set_level(time_ns, bytes.map(|bytes| bytes as f64));
         }
+        self.load_permille.weighting = Weighting::SincePrevious;
         match usage.cpu_load_permille {
             Some(permille) => self.load_permille.push(time_ns, permille.into()),
             None => self.load_permille.set_level(time_ns, None),

@@ -156,9 +156,7 @@ impl Episode<'_> {
 
     fn of_current(&self) -> Finding {
         let evidence = self.evidence;
-        let total = |series: &Series| {
-            series.mean_within(self.span_ns.clone()).map(|mean| mean * f64::from(series.count_within(&self.span_ns)))
-        };
+        let total = |series: &Series| series.sum_within(&self.span_ns);
         let counters =
             evidence.family("over_current.").filter(|(name, series)| *name != "count" && total(series) > Some(0.0));
         let names = listed(counters.map(|(name, _)| printable(&name.to_uppercase())));

@@ -31,18 +31,44 @@ pub(super) fn starts_sample(text: &str) -> bool {
     text.get(4..).and_then(|rest| sizes(rest.split(' ').next()?)).is_some()
 }
 
-/// Parses a sample, or returns `None` if it lacks the list of CPU cores. Each word that is not understood goes to
-/// `unread`.
-pub(super) fn parse(text: &str, columns: &mut Columns, mut unread: impl FnMut(&str)) -> Option<Row> {
-    let row = vec![Value::Absent; columns.metrics.len()];
-    let mut parser = Parser { words: text.split_ascii_whitespace().peekable(), columns, row, has_cpu: false };
+/// How much of a text was understood.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) fields: u32,
+    pub(super) zones_and_rails: u32,
+    /// How many zones and rails came twice, which one sample has only of the rail `NC`.
+    pub(super) repeats: u32,
+    pub(super) unread_words: u64,
+    /// Where the first word that was not understood starts.
+    pub(super) first_unread_at: Option<usize>,
+    unread_since_last_field: u64,
+}
+
+impl Tally {
+    /// Counts the unread words, but for a name and a part of its value at the very end.
+    pub(super) fn unread_before_end(&self) -> u64 {
+        self.unread_words - self.unread_since_last_field.min(2)
+    }
+}
+
+/// Parses a sample. It has no row if it lacks the list of CPU cores.
+pub(super) fn parse(text: &str, columns: &mut Columns) -> (Option<Row>, Tally) {
+    let (row, words) = (vec![Value::Absent; columns.metrics.len()], text.split_ascii_whitespace().peekable());
+    let mut parser = Parser { words, columns, row, has_cpu: false, has_colon: false, tally: Tally::default() };
     while let Some(word) = parser.words.next() {
-        if parser.zone(word).or_else(|| parser.named(word)).is_none() && word != "^C" {
-            unread(word);
+        let is_read = parser.zone(word).or_else(|| parser.named(word)).is_some();
+        let tally = &mut parser.tally;
+        if is_read {
+            (tally.fields, tally.unread_since_last_field) = (tally.fields + 1, 0);
+        } else if word != "^C" {
+            tally.first_unread_at.get_or_insert(word.as_ptr().addr() - text.as_ptr().addr());
+            tally.unread_words += 1;
+            tally.unread_since_last_field += 1;
+            parser.has_colon |= word.contains(':');
         }
     }
     parser.add_up_rails();
-    parser.has_cpu.then_some(parser.row)
+    (parser.has_cpu.then_some(parser.row), parser.tally)
 }
 
 /// The whole number that `text` starts with, and the rest.
@@ -107,11 +133,19 @@ fn is_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
+fn is_upper_case_name(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_uppercase())
+        && text.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-'))
+}
+
 struct Parser<'a> {
     words: Peekable<SplitAsciiWhitespace<'a>>,
     columns: &'a mut Columns,
     row: Row,
     has_cpu: bool,
+    /// Whether a word had a colon. No field has one, so it belongs to a time or to other output.
+    has_colon: bool,
+    tally: Tally,
 }
 
 impl Parser<'_> {
@@ -123,6 +157,8 @@ impl Parser<'_> {
             if index >= self.row.len() {
                 self.row.resize(index + 1, Value::Absent);
             }
+            let is_single = matches!(column, Column::Zone(name) | Column::Rail(name) if name != "NC");
+            self.tally.repeats += u32::from(is_single && self.row[index] != Value::Absent);
             self.row[index] = self.row[index].max(value);
         }
         Some(())
@@ -140,7 +176,11 @@ impl Parser<'_> {
     fn zone(&mut self, word: &str) -> Option<()> {
         let at = word.bytes().position(|byte| byte == b'@')?;
         let name = Some(&word[..at]).filter(|name| is_name(name))?;
-        let value = match thousandths(&word[at + 1..]).filter(|(_, rest)| rest.starts_with('C'))?.0 {
+        let (millidegrees, rest) = thousandths(&word[at + 1..])?;
+        // A letter would belong to the next field, whose space has been lost.
+        rest.strip_prefix('C').filter(|rest| !rest.starts_with(|next: char| next.is_ascii_alphabetic()))?;
+        self.tally.zones_and_rails += 1;
+        let value = match millidegrees {
             SWITCHED_OFF_MILLIDEGREES => Value::Off,
             50_000 | 100_000 if name == "PMIC" => Value::Constant,
             millidegrees => Value::Raw(millidegrees),
@@ -182,7 +222,8 @@ impl Parser<'_> {
             "fg" => self.set(Column::Load("mts.foreground"), Value::Raw(percent(value)?.0)),
             "bg" => self.set(Column::Load("mts.background"), Value::Raw(percent(value)?.0)),
             "limit" => self.set(Column::Clock("edp.cpu_clock_limit"), load_and_clock(value)?[1]),
-            _ if is_name(name) => self.rail(name, value).or_else(|| self.clocked(name, load_and_clock(value)?)),
+            // Names with a small letter are another program's words.
+            _ if is_upper_case_name(name) => self.rail(name, value).or_else(|| self.clocked(name, load_and_clock(value)?)),
             _ => None,
         }?;
         self.words.next().map(drop)
@@ -193,7 +234,11 @@ impl Parser<'_> {
     fn rail(&mut self, name: &str, value: &str) -> Option<()> {
         let (milliwatts, rest) = signed(value)?;
         let (_, unit) = signed(rest.strip_prefix("mW").unwrap_or(rest).strip_prefix('/')?)?;
-        kibibytes_in(unit).is_none().then(|| self.set(Column::Rail(name), Value::Raw(milliwatts)))?
+        if kibibytes_in(unit).is_some() {
+            return None;
+        }
+        self.tally.zones_and_rails += 1;
+        self.set(Column::Rail(name), Value::Raw(milliwatts))
     }
 
     fn clocked(&mut self, name: &str, [load, clock]: [Value; 2]) -> Option<()> {
@@ -202,8 +247,8 @@ impl Parser<'_> {
             "GR3D" => self.set_both([Column::Load(metric::GPU_LOAD), Column::Clock(metric::GPU_CLOCK)], [load, clock]),
             // This is a second cluster of the same GPU.
             "GR3D2" => self.set(Column::Clock(metric::GPU_CLOCK), clock),
-            // These are another program's words on the same line.
-            engine if engine.bytes().any(|byte| byte.is_ascii_lowercase()) => None,
+            // Engines come first. Later, a name and a number are a rail that was cut, or a zone and a year.
+            _ if self.tally.zones_and_rails > 0 || self.has_colon => None,
             engine => {
                 // Thor alone numbers its first codecs. They share one clock, which is what the agent reads.
                 if ["NVENC0", "NVDEC0"].contains(&engine) {

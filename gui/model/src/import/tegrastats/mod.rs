@@ -1,40 +1,39 @@
 //! Turns a tegrastats log into the wire frames that an agent would have sent.
+//!
+//! Bytes become [`lines`], wrapped lines are joined in [`wrapping`], and [`samples`] are found in them. This file gives
+//! each sample its time, and the [`encoder`] makes the wire frames.
 
 mod clock;
 mod columns;
+mod encoder;
 mod fields;
 mod lines;
 mod samples;
+mod skipped;
 #[cfg(test)]
 mod tests;
 mod timestamp;
+mod wrapping;
 
-use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::time::Duration;
 
 use tegralens_common::text::duration;
-use tegralens_protocol::{
-    Begin, Board, EncodeError, Frame, Gap, GapCause, Log, MetricId, Payload, Position, ReadingsEncoder, Remark,
-};
+use tegralens_protocol::{EncodeError, Frame, Payload, Remark};
 
 use crate::import::InputError;
 use crate::import::importer::{FrameReader, Importer};
-use clock::{Clock, MAX_DISORDER_NS};
-use fields::{Row, Value};
+use clock::{Calendar, Clock, Moment, Spread};
+use encoder::FrameEncoder;
+use fields::Row;
 use samples::{Sample, Samples};
-use timestamp::{SECOND_NS, Timestamp};
-
-/// A wire frame starts with the names of all metrics. This many readings outweigh those, and still fit the cache when
-/// decoded.
-const CELLS_PER_FRAME: usize = 8192;
+use timestamp::SECOND_NS;
 
 /// tegrastats takes no shorter interval than 1 ms.
 const MAX_SAMPLES_PER_SECOND: usize = 1000;
 
-/// A pause of this length may be a hole if it is longer than usual. It ends the wire frame, since the store looks for
-/// holes between wire frames.
-const PAUSE_NS: u64 = 3 * SECOND_NS as u64;
+/// The times of this many samples are evened out together. They take about half a MiB.
+const EVENED_SAMPLES: usize = 512;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -44,12 +43,33 @@ pub(super) const IMPORTER: Importer = Importer {
     open: |bytes, interval| Ok(Box::new(LogReader::new(BufReader::with_capacity(BUFFER_BYTES, bytes), interval)?)),
 };
 
+/// Samples that share a timestamp, or one sample without any.
+#[derive(Default)]
+struct Group {
+    moment: Option<Moment>,
+    rows: Vec<Row>,
+}
+
+impl Group {
+    fn is_second_before(&self, next: &Self) -> bool {
+        self.moment.zip(next.moment).is_some_and(|(moment, next)| moment.is_second_before(next))
+    }
+}
+
 struct LogReader<R> {
     samples: Samples<R>,
+    calendar: Calendar,
     clock: Clock,
     interval: Option<Duration>,
-    /// Samples that share a stamp, and so have no time yet.
-    waiting: (Option<Timestamp>, Vec<Row>),
+    /// The group that samples are still joining.
+    open: Group,
+    /// The group before it, whose times depend on how many samples the open one gets.
+    closed: Group,
+    /// How many samples the second before the closed group had, if it had any.
+    earlier_count: Option<usize>,
+    /// The samples that have a time, which may still be evened out.
+    placed: (Vec<i64>, Vec<Row>),
+    has_begun: bool,
     /// How many samples had no stamp, and how many had one.
     counts: [u64; 2],
     output: FrameEncoder,
@@ -64,15 +84,19 @@ impl<R: BufRead> LogReader<R> {
             return Err(if samples.skipped.cut_samples > 0 { InputError::OnlyCutSamples } else { InputError::Neither });
         };
         let interval_ns = interval.map_or(SECOND_NS, |interval| interval.as_nanos().clamp(1, 1 << 50) as i64);
-        let (waiting, counts, has_ended) = Default::default();
         let mut importer = Self {
             samples,
+            calendar: Calendar::default(),
             clock: Clock::new(interval_ns),
             interval,
-            waiting,
-            counts,
+            open: Group::default(),
+            closed: Group::default(),
+            earlier_count: None,
+            placed: Default::default(),
+            has_begun: false,
+            counts: [0; 2],
             output: FrameEncoder::new(),
-            has_ended,
+            has_ended: false,
         };
         importer.take(first).map_err(io::Error::other)?;
         Ok(importer)
@@ -80,39 +104,74 @@ impl<R: BufRead> LogReader<R> {
 
     fn take(&mut self, Sample { stamp, row }: Sample) -> Result<(), EncodeError> {
         self.counts[usize::from(stamp.is_some())] += 1;
-        let shares_second = self.waiting.0.zip(stamp).is_some_and(|(first, next)| {
-            !first.has_fraction && !next.has_fraction && (0..=MAX_DISORDER_NS).contains(&(first.time_ns - next.time_ns))
-        });
-        if !shares_second || self.waiting.1.len() == MAX_SAMPLES_PER_SECOND {
-            self.place_waiting()?;
-            self.waiting.0 = stamp;
+        let moment = stamp.map(|stamp| self.calendar.complete(stamp));
+        let shares_second = self.open.moment.zip(moment).is_some_and(|(first, next)| first.shares_second_with(next));
+        if !shares_second || self.open.rows.len() == MAX_SAMPLES_PER_SECOND {
+            self.close_group()?;
+            self.open.moment = moment;
         }
-        self.waiting.1.push(row);
+        self.open.rows.push(row);
         Ok(())
     }
 
-    fn place_waiting(&mut self) -> Result<(), EncodeError> {
-        let ((stamp, rows), steps) = (&mut self.waiting, self.clock.steps);
-        if rows.is_empty() {
-            return Ok(());
+    /// Closes the open group, which lets the one before it be placed.
+    fn close_group(&mut self) -> Result<(), EncodeError> {
+        let (count, goes_on) = (self.closed.rows.len(), self.closed.is_second_before(&self.open));
+        let earlier_count = std::mem::replace(&mut self.earlier_count, goes_on.then_some(count));
+        if count > 0 {
+            self.place_closed(Spread::of(count, [earlier_count, goes_on.then_some(self.open.rows.len())]))?;
         }
-        let mut times_ns = self.clock.place(*stamp, rows.len()).peekable();
-        if let Some(&time_ns) = times_ns.peek().filter(|_| self.output.last_ns.is_none() || self.clock.steps > steps) {
-            self.output.set_wall_clock(time_ns, stamp.filter(|it| it.has_date).map_or(0, |it| it.time_ns))?;
+        std::mem::swap(&mut self.closed, &mut self.open);
+        self.open.moment = None;
+        Ok(())
+    }
+
+    fn place_closed(&mut self, spread: Spread) -> Result<(), EncodeError> {
+        let (moment, steps) = (self.closed.moment, self.clock.steps);
+        let mut times_ns = self.clock.place(moment, spread).peekable();
+        let is_new_clock = !std::mem::replace(&mut self.has_begun, true) || self.clock.steps > steps;
+        let is_rounded = moment.is_some_and(|moment| !moment.has_fraction);
+        if is_new_clock || !is_rounded {
+            self.encode_placed(0)?;
         }
-        times_ns
-            .zip(rows.drain(..))
-            .try_for_each(|(time_ns, row)| self.output.push(time_ns, &row, &self.samples.columns))
+        if let Some(&time_ns) = times_ns.peek().filter(|_| is_new_clock) {
+            let wall_clock_ns = moment.filter(|it| it.has_date).map_or(0, |it| it.time_ns + spread.lead_ns);
+            self.output.set_wall_clock(time_ns as u64, wall_clock_ns)?;
+        }
+        self.placed.0.extend(times_ns);
+        self.placed.1.append(&mut self.closed.rows);
+        // The last sample stays, so that the next ones are evened out from where these end.
+        if self.placed.0.len() >= EVENED_SAMPLES { self.encode_placed(1) } else { Ok(()) }
+    }
+
+    /// Encodes the samples that have a time, except for the last `kept` ones.
+    fn encode_placed(&mut self, kept: usize) -> Result<(), EncodeError> {
+        let (times_ns, rows) = &mut self.placed;
+        clock::even_out(times_ns);
+        let count = times_ns.len() - kept;
+        let mut samples = times_ns.drain(..count).zip(rows.drain(..count));
+        samples.try_for_each(|(time_ns, row)| self.output.push(time_ns as u64, &row, &self.samples.columns))
     }
 
     fn end(&mut self) -> Result<(), EncodeError> {
         self.has_ended = true;
-        self.place_waiting()?;
+        // Two groups are waiting.
+        self.close_group()?;
+        self.close_group()?;
+        self.encode_placed(0)?;
         self.output.finish_frame()?;
+        for (text, is_loss) in self.remarks_on_times().map(|text| (text, false)).chain(self.samples.skipped.remarks()) {
+            self.output.frames.push_back(Remark { text, is_loss }.to_frame(0)?);
+        }
+        Ok(())
+    }
+
+    fn remarks_on_times(&self) -> impl Iterator<Item = String> + use<R> {
+        // A single time, as from a `date` above the samples, says nothing of their pace.
         let times = match (self.counts, self.interval) {
-            ([0, _], None) | ([_, 0], Some(_)) => None,
             ([0, _], Some(_)) => Some("The log has times of its own, so --interval was not used.".to_owned()),
-            ([_, 0], None) => Some(
+            ([0, _], None) | ([_, 0 | 1], Some(_)) => None,
+            ([_, 0 | 1], None) => Some(
                 "The log has no times, so its samples are taken to be 1 s apart. --interval gives another pace."
                     .to_owned(),
             ),
@@ -124,12 +183,10 @@ impl<R: BufRead> LogReader<R> {
         let steps = Some(self.clock.steps).filter(|&steps| steps > 0).map(|steps| {
             format!("Where the log's clock went back, or over a year ahead, the next sample is put 1 s later. Such places: {steps}.")
         });
-        for (text, is_loss) in
-            times.into_iter().chain(steps).map(|text| (text, false)).chain(self.samples.skipped.remarks())
-        {
-            self.output.frames.push_back(Remark { text, is_loss }.to_frame(0)?);
-        }
-        Ok(())
+        let pauses = Some(self.calendar.doubtful_pauses).filter(|&pauses| pauses > 0).map(|pauses| {
+            format!("The log's times have no date that can be read, so each long pause is taken to be under a day. Such pauses: {pauses}.")
+        });
+        [times, steps, pauses].into_iter().flatten()
     }
 }
 
@@ -143,75 +200,5 @@ impl<R: BufRead + Send> FrameReader for LogReader<R> {
             .map_err(io::Error::other)?;
         }
         Ok(self.output.frames.pop_front())
-    }
-}
-
-/// Encodes the samples. Each wire frame is a segment of its own.
-struct FrameEncoder {
-    frames: VecDeque<Frame>,
-    encoder: ReadingsEncoder,
-    ids: Vec<MetricId>,
-    cells: usize,
-    position: Position,
-    last_ns: Option<u64>,
-    last_pause_ns: u64,
-    /// The gaps for a value that is absent, off or constant.
-    gaps: [Gap; 3],
-}
-
-impl FrameEncoder {
-    fn new() -> Self {
-        let gaps = [
-            Gap::new(
-                GapCause::NotOnBoard,
-                "this part of the log lacks it, as happens without sudo or while a block is off",
-            ),
-            Gap::new(GapCause::Asleep, "that part of the chip is switched off"),
-            Gap::new(GapCause::NotOnBoard, "the power chip gives a constant, not a measurement"),
-        ];
-        let (frames, encoder, ids, cells, position, last_ns, last_pause_ns) = Default::default();
-        Self { frames, encoder, ids, cells, position, last_ns, last_pause_ns, gaps }
-    }
-
-    fn set_wall_clock(&mut self, time_ns: u64, wall_clock_ns: i64) -> Result<(), EncodeError> {
-        self.finish_frame()?;
-        self.frames.push_back(
-            Board { name: "tegrastats log".to_owned(), wall_clock_ns, ..Board::default() }.to_frame(time_ns)?,
-        );
-        self.frames.extend(self.last_ns.is_none().then(|| Begin.to_frame(time_ns)).transpose()?);
-        Ok(())
-    }
-
-    fn push(&mut self, time_ns: u64, row: &Row, columns: &columns::Columns) -> Result<(), EncodeError> {
-        let pause_ns = time_ns.saturating_sub(self.last_ns.replace(time_ns).unwrap_or(time_ns));
-        if self.cells >= CELLS_PER_FRAME || pause_ns > PAUSE_NS.max(2 * self.last_pause_ns) {
-            self.finish_frame()?;
-        }
-        (self.cells, self.last_pause_ns) = (self.cells + row.len(), pause_ns);
-        let new_metrics = columns.metrics[..row.len()].iter().skip(self.ids.len());
-        self.ids.extend(new_metrics.map(|metric| self.encoder.id(metric)));
-        for (&id, value) in self.ids.iter().zip(row) {
-            let raw = match value {
-                Value::Raw(raw) => Ok(*raw),
-                Value::Absent => Err(&self.gaps[0]),
-                Value::Off => Err(&self.gaps[1]),
-                Value::Constant => Err(&self.gaps[2]),
-            };
-            self.encoder.push_by_id(time_ns, id, raw);
-        }
-        Ok(())
-    }
-
-    fn finish_frame(&mut self) -> Result<(), EncodeError> {
-        let mut encoder = std::mem::take(&mut self.encoder);
-        self.ids.clear();
-        self.cells = 0;
-        let next =
-            Position { sequence: self.position.sequence + 1, tally: self.position.tally + encoder.pending_values() };
-        if let Some(frame) = encoder.finish()? {
-            self.position = next;
-            self.frames.push_back(frame.stamped(Log::Readings, 0, next));
-        }
-        Ok(())
     }
 }

@@ -78,7 +78,7 @@ impl Lines {
     /// Adds evicted points: their mean, with their extremes as spikes. If a gap lay somewhere among them, no line is
     /// safe, and the extremes stand alone.
     pub(super) fn add_evicted(&mut self, summary: &PointSummary) {
-        let PointSummary { first_ns, low, high, last, count, has_gap, .. } = *summary;
+        let PointSummary { first: (first_ns, _), low, high, last, count, has_gap, .. } = *summary;
         let between = if has_gap { f64::NAN } else { summary.mean() };
         self.add((first_ns, between));
         for spike in (if low.0 <= high.0 { [low, high] } else { [high, low] }).into_iter().filter(|_| count > 0) {

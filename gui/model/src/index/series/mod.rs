@@ -1,6 +1,7 @@
 //! One metric over time.
 
 mod lines;
+mod means;
 mod point;
 mod preview;
 mod queries;
@@ -11,11 +12,12 @@ use std::ops::RangeInclusive;
 
 use tegralens_protocol::Gap;
 
-use super::{Direction, Evictable, Found, Item, LodIndex, Part, RUN_ITEMS};
+use super::{Direction, Evictable, Found, LodIndex, Part, RUN_ITEMS};
 use lines::Lines;
-use point::{Point, PointSummary};
+use point::Point;
 use preview::PreviewPoints;
 
+pub(crate) use means::Weighting;
 pub(crate) use queries::extend_spans;
 
 /// How far a line goes on past the newest reading. Most sensors have been read again by then.
@@ -32,16 +34,12 @@ pub struct Series {
     pub gap: Option<Gap>,
     /// Whether its source tells of each change, so that the last value holds until a gap begins.
     pub is_level: bool,
+    pub(crate) weighting: Weighting,
     points: LodIndex<Point>,
     first_ns: Option<i64>,
     last: Option<Point>,
     preview: PreviewPoints,
     count: u64,
-    min: f64,
-    max: f64,
-    sum: f64,
-    /// What rounding has cost the sum so far.
-    sum_error: f64,
 }
 
 impl Series {
@@ -50,13 +48,8 @@ impl Series {
     }
 
     pub(crate) fn push(&mut self, time_ns: i64, value: f64) {
-        (self.min, self.max) =
-            if self.count == 0 { (value, value) } else { (self.min.min(value), self.max.max(value)) };
         self.count += 1;
         self.first_ns.get_or_insert(time_ns);
-        let sum = self.sum + value;
-        self.sum_error += if self.sum.abs() >= value.abs() { self.sum - sum + value } else { value - sum + self.sum };
-        self.sum = sum;
         self.append(time_ns, value);
     }
 
@@ -96,45 +89,6 @@ impl Series {
     /// How many readings there were.
     pub fn count(&self) -> u64 {
         self.count
-    }
-
-    /// The least, the mean and the most, if there was a reading.
-    pub fn min_mean_max(&self) -> Option<[f64; 3]> {
-        (self.count > 0)
-            .then(|| [self.min, ((self.sum + self.sum_error) / self.count as f64).clamp(self.min, self.max), self.max])
-    }
-
-    /// Summarizes a span. Where old detail has been evicted, a summary that reaches into the span counts as a whole.
-    fn extremes_within(&self, range_ns: &RangeInclusive<i64>) -> Option<PointSummary> {
-        let (from_ns, to_ns) = (*range_ns.start(), *range_ns.end());
-        let mut all: Option<PointSummary> = None;
-        self.points.walk(Direction::Forwards, |part| {
-            let within = match part {
-                Part::Group(group, _) if group.last.0 < from_ns || group.first_ns > to_ns => return false,
-                Part::Group(group, _) if group.first_ns < from_ns || group.last.0 > to_ns => return true,
-                Part::Group(group, _) | Part::Evicted(group, _) => *group,
-                Part::Item(point) if range_ns.contains(&point.0) => point.summary(),
-                Part::Item(_) => return false,
-                Part::Run(..) => return true,
-            };
-            all = Some(all.map_or(within, |all| Point::join(&all, &within)));
-            false
-        });
-        all.filter(|all| all.count > 0)
-    }
-
-    /// Returns the mean of the readings in a span of time, if there are any.
-    pub fn mean_within(&self, range_ns: RangeInclusive<i64>) -> Option<f64> {
-        self.extremes_within(&range_ns).map(|all| all.mean())
-    }
-
-    /// The least, the mean and the most in a span of time. The value that holds at its start counts for a level, and
-    /// for a span too short to have a reading.
-    pub fn min_mean_max_within(&self, range_ns: &RangeInclusive<i64>) -> Option<[f64; 3]> {
-        let within = self.extremes_within(range_ns);
-        let held = self.value_at(*range_ns.start()).filter(|_| self.is_level || within.is_none());
-        let all = held.map(|value| (0, value).summary()).into_iter().chain(within);
-        all.reduce(|held, within| Point::join(&held, &within)).map(|all| [all.low.1, all.mean(), all.high.1])
     }
 
     fn point_until(&self, time_ns: i64) -> Option<Point> {
@@ -187,7 +141,7 @@ impl Series {
                         reached_ns = point.0;
                     }
                     Part::Group(group, _) if group.last.0 >= from_ns => {
-                        if group.last.0 - group.first_ns > bucket_ns || group.first_ns < from_ns {
+                        if group.last.0 - group.first.0 > bucket_ns || group.first.0 < from_ns {
                             return true;
                         }
                         lines.add_narrow(group.low, group.high, group.last);

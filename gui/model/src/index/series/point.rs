@@ -15,18 +15,31 @@ const MAX_WHOLE: i64 = i64::MAX >> ROW_BITS;
 /// The summary of some points in a row. Where all are gaps, `low` and `high` are infinite.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PointSummary {
-    pub(super) first_ns: i64,
+    pub(super) first: Point,
     pub(super) low: Point,
     pub(super) high: Point,
     pub(super) last: Point,
     pub(super) sum: f64,
+    /// The time from the first point to the last, without the gaps.
+    pub(super) covered_ns: i64,
+    /// The integral over that time, if each value holds until the next point.
+    pub(super) held_integral: f64,
+    /// The integral over that time, if each value stands for the time since the point before it.
+    pub(super) trailing_integral: f64,
     pub(super) count: u32,
+    /// How many readings are followed by a point that is more than the mark of an interruption.
+    pub(super) steps: u32,
     pub(super) has_gap: bool,
 }
 
 impl PointSummary {
+    /// The mean that stands for the points once they have been evicted.
     pub(super) fn mean(&self) -> f64 {
-        self.sum / f64::from(self.count)
+        let mean = match self.covered_ns {
+            0 => self.sum / f64::from(self.count),
+            covered_ns => self.held_integral / covered_ns as f64,
+        };
+        mean.max(self.low.1).min(self.high.1)
     }
 }
 
@@ -66,25 +79,43 @@ impl Item for Point {
     fn summary(&self) -> PointSummary {
         let (time_ns, has_gap) = (self.0, self.1.is_nan());
         let (low, high, sum) = if has_gap { (f64::INFINITY, f64::NEG_INFINITY, 0.0) } else { (self.1, self.1, self.1) };
-        let count = u32::from(!has_gap);
-        PointSummary { first_ns: time_ns, low: (time_ns, low), high: (time_ns, high), last: *self, sum, count, has_gap }
+        PointSummary {
+            first: *self,
+            low: (time_ns, low),
+            high: (time_ns, high),
+            last: *self,
+            sum,
+            covered_ns: 0,
+            held_integral: 0.0,
+            trailing_integral: 0.0,
+            count: u32::from(!has_gap),
+            steps: 0,
+            has_gap,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn join(earlier: &PointSummary, later: &PointSummary) -> PointSummary {
+        let (step_ns, held) =
+            if earlier.last.1.is_nan() { (0, 0.0) } else { (later.first.0 - earlier.last.0, earlier.last.1) };
+        let trailing = if later.first.1.is_nan() { held } else { later.first.1 };
         PointSummary {
-            first_ns: earlier.first_ns,
+            first: earlier.first,
             low: if later.low.1 < earlier.low.1 { later.low } else { earlier.low },
             high: if later.high.1 > earlier.high.1 { later.high } else { earlier.high },
             last: later.last,
             sum: earlier.sum + later.sum,
+            covered_ns: earlier.covered_ns + step_ns + later.covered_ns,
+            held_integral: earlier.held_integral + (held * step_ns as f64 + later.held_integral),
+            trailing_integral: earlier.trailing_integral + (trailing * step_ns as f64 + later.trailing_integral),
             count: earlier.count.saturating_add(later.count),
+            steps: earlier.steps.saturating_add(later.steps).saturating_add(u32::from(step_ns > 1)),
             has_gap: earlier.has_gap || later.has_gap,
         }
     }
 
     fn first_and_last_ns(summary: &PointSummary) -> (i64, i64) {
-        (summary.first_ns, summary.last.0)
+        (summary.first.0, summary.last.0)
     }
 
     fn breakdown(_: &LodIndex<Self>) {}

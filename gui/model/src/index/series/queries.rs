@@ -28,12 +28,12 @@ impl Series {
 
     /// The lowest and the highest reading in a span, with their times.
     pub(crate) fn extreme_readings(&self, range_ns: &RangeInclusive<i64>) -> Option<[(i64, f64); 2]> {
-        self.extremes_within(range_ns).map(|all| [all.low, all.high])
+        self.span_points(range_ns).readings().map(|all| [all.low, all.high])
     }
 
     /// How many readings a span has.
     pub(crate) fn count_within(&self, range_ns: &RangeInclusive<i64>) -> u32 {
-        self.extremes_within(range_ns).map_or(0, |all| all.count)
+        self.span_points(range_ns).readings().map_or(0, |all| all.count)
     }
 
     /// Passes each point in a span to `take`, with gaps as NaN. The flag tells whether a point stands for evicted
@@ -41,10 +41,10 @@ impl Series {
     fn for_each_point(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64, bool)) {
         self.points.walk(Direction::Forwards, |part| {
             match part {
-                Part::Group(group, _) => return group.last.0 >= *range_ns.start() && group.first_ns <= *range_ns.end(),
+                Part::Group(group, _) => return group.last.0 >= *range_ns.start() && group.first.0 <= *range_ns.end(),
                 Part::Run(..) => return true,
                 Part::Evicted(group, _) => {
-                    take(group.first_ns, if group.has_gap { f64::NAN } else { group.mean() }, true);
+                    take(group.first.0, if group.has_gap { f64::NAN } else { group.mean() }, true);
                     take(group.last.0, group.last.1, true);
                 }
                 Part::Item((time_ns, value)) if range_ns.contains(&time_ns) => take(time_ns, value, false),
