@@ -32,6 +32,9 @@ pub const PROCESS_START: &str = "process_start";
 /// A process is gone. The event's sizes are its peaks.
 pub const PROCESS_EXIT: &str = "process_exit";
 
+/// Stands for the pid of a process of which only the name is known.
+pub const UNKNOWN_PID: u32 = 0;
+
 const MAX_EVENTS_PER_FRAME: usize = 1024;
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -42,7 +45,8 @@ pub struct Event {
     pub kind: String,
     /// How many like events this one stands for. The other fields describe the last of them.
     pub count: u32,
-    /// The pid and the name of the process that it happened to.
+    /// The pid and the name of the process that it happened to. A GPU's driver may give only one of them, and then the
+    /// pid is [`UNKNOWN_PID`] or the name is empty.
     pub process: Option<(u32, String)>,
     /// That process's GPU memory.
     pub gpu_bytes: Option<u64>,
@@ -71,12 +75,25 @@ impl Event {
         [OOM_KILL, ALLOCATION_FAILED, GPU_FAULT].contains(&self.kind.as_str())
     }
 
+    /// The pid of its process, if that is known.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|(pid, _)| *pid).filter(|&pid| pid != UNKNOWN_PID)
+    }
+
+    /// The name of its process, if that is known.
+    pub fn name(&self) -> Option<&str> {
+        self.process.as_ref().map(|(_, name)| name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// Its process as far as that is known, such as `python3 (4242)`, safe to print.
+    pub fn who(&self) -> Option<String> {
+        let name = self.process.as_ref().map(|_| display::printable(self.name().unwrap_or("a process")))?;
+        Some(self.pid().map_or_else(|| name.clone(), |pid| format!("{name} ({pid})")))
+    }
+
     /// What happened, on one line, safe to print.
     pub fn title(&self) -> String {
-        let who = match &self.process {
-            Some((pid, name)) => format!("{name} ({pid})"),
-            None => "a process".to_owned(),
-        };
+        let who = self.who().unwrap_or_else(|| "a process".to_owned());
         let of_whom = if self.process.is_some() { format!(" in {who}") } else { String::new() };
         let what = match self.kind.as_str() {
             PROCESS_START if self.count > 1 => return format!("{} more processes started", self.count),

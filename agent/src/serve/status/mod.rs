@@ -193,7 +193,7 @@ impl From<&TrackedProcess> for ProcessStatus {
 
 impl EventStatus {
     fn new(age_s: f64, event: &Event) -> Self {
-        let (pid, name) = event.process.clone().unzip();
+        let (pid, name) = (event.pid(), event.name().map(str::to_owned));
         Self {
             age_s,
             kind: event.kind.clone(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tegralens_common::kernel_names::Label;
 use tegralens_common::text::printable;
 use tegralens_protocol::metric::{self, Band};
-use tegralens_protocol::{Board, Log, Process, TraceMode};
+use tegralens_protocol::{Board, Event, Log, Process, TraceMode};
 
 use crate::index::{GpuWork, Series};
 use crate::store::Store;
@@ -21,6 +21,37 @@ use crate::store::processes::History;
 const MAX_PROCESSES: usize = 256;
 const MAX_PROGRAMS: usize = 64;
 const MAX_EVENTS: usize = 4096;
+
+/// A program that retries, or a driver that repeats itself, is heard from again within this time.
+const BURST_PAUSE_NS: i64 = 10_000_000_000;
+
+/// Events that follow each other closely and tell of one thing. There is at least one.
+pub(crate) struct Burst<'a>(Vec<&'a TimedEvent>);
+
+impl<'a> Burst<'a> {
+    pub(crate) fn first(&self) -> &'a TimedEvent {
+        self.0[0]
+    }
+
+    pub(crate) fn last(&self) -> &'a TimedEvent {
+        self.0[self.0.len() - 1]
+    }
+
+    /// Returns the first event that has a pid, or else a name, or else the first of all.
+    pub(crate) fn best_named(&self) -> &'a TimedEvent {
+        let best = self.0.iter().min_by_key(|timed| (timed.event.pid().is_none(), timed.event.process.is_none()));
+        best.copied().unwrap_or(self.first())
+    }
+
+    pub(crate) fn span_ns(&self) -> RangeInclusive<i64> {
+        self.first().time_ns..=self.last().time_ns
+    }
+
+    /// How many events it stands for.
+    pub(crate) fn count(&self) -> u64 {
+        self.0.iter().map(|timed| u64::from(timed.event.count)).sum()
+    }
+}
 
 /// All executions of one name in one program.
 #[derive(Debug)]
@@ -55,6 +86,8 @@ pub(crate) struct TracedProgram {
 #[derive(Debug)]
 pub struct Evidence {
     pub(crate) span_ns: RangeInclusive<i64>,
+    /// The moment that is shown as time zero.
+    zero_ns: i64,
     pub(crate) board: Board,
     pub(crate) events: Vec<TimedEvent>,
     pub(crate) processes: Vec<History<Process>>,
@@ -103,6 +136,7 @@ impl Evidence {
             span_ns: totals.span_ns,
         });
         Self {
+            zero_ns: store.zero_ns().unwrap_or(0),
             board: store.board().cloned().unwrap_or_default(),
             events: events.drain(early_events..).cloned().collect(),
             processes: store.processes().foremost(MAX_PROCESSES),
@@ -138,6 +172,39 @@ impl Evidence {
 
     pub(crate) fn mean(&self, name: &str, range_ns: &RangeInclusive<i64>) -> Option<f64> {
         self.min_mean_max(name, range_ns).map(|[_, mean, _]| mean)
+    }
+
+    /// Returns a moment as the report and the ruler count it.
+    pub(crate) fn time_of(&self, time_ns: i64) -> String {
+        format!("{:.1} s", (time_ns - self.zero_ns).max(0) as f64 / 1e9)
+    }
+
+    /// Returns the events of one kind in a span of time.
+    pub(crate) fn events_within(&self, kind: &str, range_ns: RangeInclusive<i64>) -> impl Iterator<Item = &TimedEvent> {
+        let later = &self.events[self.events.partition_point(|timed| timed.time_ns < *range_ns.start())..];
+        let within = later.iter().take_while(move |timed| range_ns.contains(&timed.time_ns));
+        within.filter(move |timed| timed.event.kind == kind)
+    }
+
+    /// Groups the events of one kind, the oldest first. An event joins a recent burst that it `belongs` to.
+    pub(crate) fn bursts(&self, kind: &str, belongs: impl Fn(&Event, &Event) -> bool) -> Vec<Burst<'_>> {
+        const BURSTS_SEARCHED: usize = 16;
+
+        let mut bursts = Vec::<(Burst<'_>, &Event)>::new();
+        for timed in self.events.iter().filter(|timed| timed.event.kind == kind) {
+            let mut recent = bursts.iter_mut().rev().take(BURSTS_SEARCHED);
+            let is_open = |burst: &Burst<'_>| timed.time_ns - burst.last().time_ns <= BURST_PAUSE_NS;
+            match recent.find(|(burst, named)| is_open(burst) && belongs(named, &timed.event)) {
+                Some((burst, named)) => {
+                    burst.0.push(timed);
+                    if named.pid().is_none() && timed.event.process.is_some() {
+                        *named = &timed.event;
+                    }
+                }
+                None => bursts.push((Burst(vec![timed]), &timed.event)),
+            }
+        }
+        bursts.into_iter().map(|(burst, _)| burst).collect()
     }
 
     /// Whether the GPU's memory is known to be part of RAM.

@@ -5,6 +5,7 @@ pub(crate) mod comparison;
 mod energy;
 mod evidence;
 pub(crate) mod findings;
+mod memory;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -12,5 +13,5 @@ mod tests;
 pub use comparison::{Change, Comparison, KernelChange, Verdict};
 pub use energy::{Energy, RailEnergy};
 pub use evidence::Evidence;
-pub use findings::{Finding, FindingKind, Severity, Subject};
+pub use findings::{Culprit, Finding, FindingKind, Severity, Subject};
 pub use summary::{Analysis, Measures, ProgramFrames};

@@ -160,6 +160,10 @@ impl Store {
 
     fn note_board(&mut self, board: Board, time_ns: u64) {
         if let Some(mark) = self.timeline.note_board(self.board.as_ref(), &board, time_ns) {
+            // No process outlives a reboot, so none holds its memory while the board is off.
+            if let Some(last_ns) = self.holes.last_data_ns(Log::Readings).filter(|_| mark.kind == event::REBOOT) {
+                self.processes.add(last_ns + 1, ProcessTable::default());
+            }
             self.note_end_of_run(if mark.kind == event::REBOOT { Restart::OfBoard } else { Restart::OfAgent });
             (self.mark, self.preview) = (Some(mark), Preview::default());
             self.activity.end_run();

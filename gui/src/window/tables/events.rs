@@ -36,7 +36,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
     let events =
         store.events().within(range_ns.clone()).iter().filter(|timed| *shows_small_processes || timed.is_notable);
     let events =
-        events.filter(|timed| filter.admits_pid(store.activity(), timed.event.process.as_ref().map(|it| it.0)));
+        events.filter(|timed| filter.admits_pid(store.activity(), timed.event.pid()));
     let row = |time_ns, event, detail| Row { since_zero_ns: time_ns - scene.zero_ns, event, detail };
     let notes = store.notes().range(range_ns).map(|(&time_ns, text)| row(time_ns, None, text.as_str()));
     let mut rows: Vec<_> =

@@ -25,7 +25,7 @@ pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>) -> Option<Page> {
     ScrollArea::vertical().auto_shrink(false).show(ui, |ui| {
         ui.set_max_width((ui.available_width() - theme::SCROLL_MARGIN).min(MAX_WIDTH));
         ui.add_space(6.0);
-        for kind in analysis.findings.chunk_by(|one, next| one.kind == next.kind) {
+        for kind in analysis.findings.chunk_by(|one, next| one.kind.name == next.kind.name) {
             for (index, finding) in kind.iter().enumerate() {
                 clicked = card_ui(ui, scene, finding, index).then_some(finding).or(clicked);
             }
@@ -42,7 +42,7 @@ fn nothing_ui(ui: &mut Ui, scene: &Scene<'_>) {
         return drop(ui.weak("Looking for findings…"));
     }
     ui.heading(if scene.is_at_rest { "No findings" } else { "No findings so far" });
-    ui.label("Failed allocations, leaks, throttling, a GPU that waits, slow frames and waste are listed here, each with its evidence.");
+    ui.label("GPU faults, a lack of memory, leaks, throttling, a GPU that waits, slow frames and waste are listed here, each with its evidence.");
     if scene.store.activity().totals().is_empty() {
         ui.weak("No kernels were traced, so only memory, power and heat were looked at.");
     }
@@ -93,7 +93,8 @@ fn go_to(scene: &mut Scene<'_>, finding: &Finding) -> Page {
     scene.focus.span_ns = (start_ns < end_ns).then_some(start_ns..=end_ns);
     (scene.focus.finding, scene.focus.filter, scene.cursor_ns) = (Some(finding.clone()), Default::default(), None);
     let is_of_memory = finding.kind.subject == Subject::Memory;
-    let process = finding.process.clone().filter(|key| is_of_memory && scene.store.processes().get(key).is_some());
+    let culprit = finding.culprit.as_ref().and_then(|culprit| culprit.process.clone());
+    let process = culprit.or(finding.process.clone()).filter(|key| is_of_memory && scene.store.processes().get(key).is_some());
     scene.focus.picked = process.map(Picked::Process);
     match finding.kind.subject {
         Subject::Memory => Page::Memory,

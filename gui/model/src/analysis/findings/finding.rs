@@ -2,7 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use tegralens_common::text::printable;
+use tegralens_protocol::Event;
+
 use super::wording::SECOND_NS;
+
+/// More findings of one kind would bury the others.
+pub(super) const MAX_OF_A_KIND: usize = 20;
 
 /// A kind of finding. Each kind is a constant in the file that finds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +44,17 @@ pub enum Subject {
     Power,
 }
 
+/// The growth that led to a lack of memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Culprit {
+    /// The pid and the name of the process that grew, unless the data shows only that the board's memory did.
+    pub process: Option<(u32, String)>,
+    /// When the growth began.
+    pub from_ns: i64,
+    /// How much it gained since then.
+    pub grown_bytes: f64,
+}
+
 /// One finding. Its texts are safe to print.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -47,7 +64,9 @@ pub struct Finding {
     pub span_ns: RangeInclusive<i64>,
     /// The pid and the name of the process that it is about.
     pub process: Option<(u32, String)>,
-    /// One sentence, with its numbers.
+    /// For a lack of memory, who took it. `process` is then the victim.
+    pub culprit: Option<Culprit>,
+    /// What happened, with its numbers.
     pub summary: String,
     /// What to try.
     pub advice: String,
@@ -66,15 +85,21 @@ impl Finding {
         summary: String,
         advice: impl Into<String>,
     ) -> Self {
-        let (process, evidence, figures, moment_ns) = Default::default();
-        Self { kind, span_ns, process, summary, advice: advice.into(), evidence, figures, moment_ns }
+        let (process, culprit, evidence, figures, moment_ns) = Default::default();
+        Self { kind, span_ns, process, culprit, summary, advice: advice.into(), evidence, figures, moment_ns }
     }
 
-    /// Returns the span to look at. For a failure, it begins well before the reading that the ledger shows and ends
-    /// after the failure, so that a recording of the span has the same finding.
+    /// Returns the span to look at. For a failure, it begins well before the reading that the ledger shows, and before
+    /// the growth that led to it. It ends after the failure, so that a recording of the span has the same finding.
     pub fn shown_ns(&self) -> RangeInclusive<i64> {
-        self.moment_ns
-            .map_or(self.span_ns.clone(), |moment_ns| moment_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS)
+        let Some(moment_ns) = self.moment_ns else { return self.span_ns.clone() };
+        let from_ns = self.culprit.as_ref().map_or(moment_ns, |culprit| culprit.from_ns.min(moment_ns));
+        from_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS
+    }
+
+    /// Adds the line in which the kernel or the probe told of it.
+    pub(super) fn reported_as(self, event: &Event) -> Self {
+        self.with_fact("Reported as", Some(printable(&event.detail)).filter(|detail| !detail.is_empty()))
     }
 
     pub(super) fn about(self, pid: Option<u32>, name: &str) -> Self {

@@ -9,6 +9,7 @@ use tegralens_protocol::event;
 use tegralens_protocol::metric::{self, CELSIUS, HERTZ, WATTS};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
+use super::inferred_heat::{self, chip_zones};
 use super::wording::{SECOND_NS, length_ns, listed, percent};
 use crate::analysis::evidence::Evidence;
 use crate::index::series::extend_spans;
@@ -36,16 +37,10 @@ const BEFORE_NS: i64 = 30 * SECOND_NS;
 /// Throttling is read once a second, so it may have begun this much earlier.
 const READING_NS: i64 = SECOND_NS;
 
-/// These stand in for the throttle state, which a log lacks. No Jetson throttles below this heat, and no governor
-/// lowers a clock above this load.
-const HOT_CELSIUS: f64 = 90.0;
-const FULL_LOAD_PERCENT: f64 = 90.0;
-
 /// Clocks and kernels vary by less than this without a cause.
 const NOTABLE_PERCENT: f64 = 2.0;
 
-const CLOCKS: [(&str, &str, &str); 2] =
-    [("GPU", metric::GPU_CLOCK, metric::GPU_LOAD), ("CPU", "cpu.0.clock", "cpu.0.load")];
+const CLOCKS: [(&str, &str); 2] = [("GPU", metric::GPU_CLOCK), ("CPU", "cpu.0.clock")];
 
 /// Bursts of throttling that lie close together.
 struct Episode<'a> {
@@ -59,7 +54,7 @@ struct Episode<'a> {
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     let state = evidence.series(metric::THROTTLE_ACTIVE);
     let hot_ns =
-        state.map_or_else(|| hot_and_slow(evidence), |it| it.spans_where(&evidence.span_ns, 0, |count| count > 0.0));
+        state.map_or_else(|| inferred_heat::spans(evidence), |it| it.spans_where(&evidence.span_ns, 0, |count| count > 0.0));
     let mut found: Vec<_> = episodes(evidence, &hot_ns).map(|episode| episode.of_heat(state.is_some())).collect();
     found.reverse();
     let of_current: Vec<_> = episodes(evidence, &alarms(evidence)).map(|episode| episode.of_current()).collect();
@@ -90,35 +85,6 @@ fn alarms(evidence: &Evidence) -> Vec<RangeInclusive<i64>> {
     bursts_ns
 }
 
-fn chip_zones(evidence: &Evidence) -> impl Iterator<Item = (&str, &Series)> {
-    evidence
-        .family("temperature.")
-        .filter(|(zone, _)| ["cpu", "gpu", "tj", "soc"].iter().any(|part| zone.contains(part)))
-}
-
-/// Returns the spans in which the chip was hot, and a clock under full load was a tenth below its best under that load.
-fn hot_and_slow(evidence: &Evidence) -> Vec<RangeInclusive<i64>> {
-    let hot: Vec<_> =
-        chip_zones(evidence).filter(|(_, it)| it.min_mean_max().is_some_and(|it| it[2] >= HOT_CELSIUS)).collect();
-    let mut holds_ns = Vec::new();
-    for (_, clock, load) in CLOCKS.into_iter().filter(|_| !hot.is_empty()) {
-        let (Some(clock), mut highest) = (evidence.series(clock), 0.0_f64) else { continue };
-        clock.for_each_hold(&evidence.span_ns, |start_ns, end_ns, hertz| {
-            if evidence.value_at(load, start_ns) >= Some(FULL_LOAD_PERCENT) {
-                highest = highest.max(hertz);
-                let is_hot = || hot.iter().any(|(_, zone)| zone.value_at(start_ns) >= Some(HOT_CELSIUS));
-                holds_ns.extend((hertz < 0.9 * highest && is_hot()).then_some((start_ns, end_ns)));
-            }
-        });
-    }
-    holds_ns.sort_unstable();
-    let mut bursts_ns = Vec::new();
-    holds_ns.into_iter().for_each(|(start_ns, end_ns)| extend_spans(&mut bursts_ns, start_ns..=end_ns, 0));
-    // Short spans are dropped, since a governor takes a moment to follow the load.
-    bursts_ns.retain(|burst_ns| length_ns(burst_ns) >= 3 * SECOND_NS);
-    bursts_ns
-}
-
 impl Episode<'_> {
     fn of_heat(&self, is_reported: bool) -> Finding {
         let (evidence, lead_in_ns) = (self.evidence, self.span_ns.start() - READING_NS..=*self.span_ns.end());
@@ -131,7 +97,10 @@ impl Episode<'_> {
         };
         let zone =
             zones.max_by(|one, other| nearness(one).partial_cmp(&nearness(other)).unwrap_or(std::cmp::Ordering::Equal));
+        let is_past = |point: &f64| zone.is_some_and(|(_, peak, _)| peak >= *point);
+        let chips_point = inferred_heat::throttle_point(evidence).filter(|point| !is_reported && is_past(point));
         let sensor = zone.map(|(zone, peak, point)| {
+            let point = point.or(chips_point);
             let point = point.map(|point| format!(" (it throttles at {})", quantity(point, CELSIUS)));
             format!(
                 " with the sensor {} at up to {}{}",
@@ -140,13 +109,17 @@ impl Episode<'_> {
                 point.unwrap_or_default()
             )
         });
-        let opening = if is_reported { "Linux throttled for heat" } else { "A clock stayed low under full load" };
+        let opening = match (is_reported, chips_point) {
+            (true, _) => "Linux throttled for heat",
+            (false, Some(_)) => "The chip was hot enough to throttle",
+            (false, None) => "A clock stayed low under full load",
+        };
         let summary = format!("{opening} for {}{}", self.length(), sensor.unwrap_or_default());
         let advice = "Check the fan and the airflow (`sudo jetson_clocks --fan`), or choose a power mode that the cooling can sustain.";
         let fan = evidence
             .min_mean_max(metric::FAN_PWM, &self.span_ns)
             .map(|[.., most]| format!("driven at up to {most:.0}%"));
-        let inferred = "this source has no throttle state, so heat is inferred from the temperature and the clock";
+        let inferred = "this source has no throttle state, so that is inferred from the temperatures, the clocks and the chip's stock limits";
         self.finding(THERMAL_THROTTLE, summary, advice)
             .with_fact("Cooling devices", self.details(event::THERMAL_THROTTLE))
             .with_fact("Fan", fan)
@@ -187,12 +160,7 @@ impl Episode<'_> {
 
     fn events(&self, kind: &str) -> impl Iterator<Item = &tegralens_protocol::Event> {
         let near_ns = self.span_ns.start() - READING_NS / 2..=*self.span_ns.end();
-        let later = &self.evidence.events[self.evidence.events.partition_point(|it| it.time_ns < *near_ns.start())..];
-        later
-            .iter()
-            .take_while(move |it| near_ns.contains(&it.time_ns))
-            .map(|it| &it.event)
-            .filter(move |it| it.kind == kind)
+        self.evidence.events_within(kind, near_ns).map(|timed| &timed.event)
     }
 
     fn details(&self, kind: &str) -> Option<String> {
@@ -201,7 +169,7 @@ impl Episode<'_> {
 
     /// Makes the finding, and ends its sentence with the effect on clocks and kernels.
     fn finding(&self, kind: FindingKind, opening: String, advice: &str) -> Finding {
-        let clocks = CLOCKS.map(|(part, clock, _)| Some((part, self.clock(clock)?)));
+        let clocks = CLOCKS.map(|(part, clock)| Some((part, self.clock(clock)?)));
         let falls = clocks
             .iter()
             .flatten()
@@ -210,8 +178,12 @@ impl Episode<'_> {
             format!("the {part} clock fell from {} to {}", quantity(*before, HERTZ), quantity(*during, HERTZ))
         });
         let mut effects: Vec<_> = falls.collect();
-        if effects.is_empty() && clocks.iter().any(Option::is_some) {
-            effects.push("the clocks read no lower than before".to_owned());
+        if effects.is_empty() {
+            effects.extend(match clocks {
+                [None, Some(_)] => Some("the CPU clock read no lower than before, and the GPU's is not known".to_owned()),
+                [Some(_), _] => Some("the clocks read no lower than before".to_owned()),
+                [None, None] => None,
+            });
         }
         let slowdown = self.slowdown_percent();
         effects.extend(slowdown.map(|slower| match slower >= NOTABLE_PERCENT {

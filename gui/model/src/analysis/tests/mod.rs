@@ -16,7 +16,8 @@ use tegralens_protocol::{
 
 use super::findings::{Finding, FindingKind};
 use super::{Analysis, Evidence};
-use crate::analysis::findings::failures::{ALLOCATION_FAILED, OOM_KILL};
+use crate::analysis::findings::allocations::ALLOCATION_FAILED;
+use crate::analysis::findings::kills::OOM_KILL;
 use crate::store::Store;
 
 const US: u64 = 1000;

@@ -5,10 +5,11 @@ use std::fmt;
 
 use serde::Serialize;
 use tegralens_common::text::{JOULES, duration, grouped, printable, quantity};
+use tegralens_protocol::event::UNKNOWN_PID;
 use tegralens_protocol::metric::WATTS;
 
 use super::wrap::paragraph;
-use crate::analysis::findings::{Finding, Severity};
+use crate::analysis::findings::{Culprit, Finding, Severity};
 use crate::analysis::{Analysis, Energy};
 use crate::store::Store;
 use crate::store::loops::FrameStatistics;
@@ -48,10 +49,19 @@ struct FindingRow {
     to_s: f64,
     pid: Option<u32>,
     name: Option<String>,
+    culprit: Option<CulpritRow>,
     summary: String,
     advice: String,
     evidence: Vec<Fact>,
     figures: BTreeMap<&'static str, f64>,
+}
+
+#[derive(Debug, Serialize)]
+struct CulpritRow {
+    pid: Option<u32>,
+    name: Option<String>,
+    from_s: f64,
+    grown_bytes: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -81,15 +91,20 @@ impl AnalysisRows {
                 energy: frames.energy,
             }
         });
-        let finding = |Finding { kind, span_ns, process, summary, advice, evidence, figures, .. }| {
+        let culprit_row = |Culprit { process, from_ns, grown_bytes }| {
+            let (pid, name) = process.unzip();
+            CulpritRow { pid, name, from_s: seconds(from_ns), grown_bytes }
+        };
+        let finding = |Finding { kind, span_ns, process, culprit, summary, advice, evidence, figures, .. }| {
             let (pid, name) = process.unzip();
             FindingRow {
                 kind: kind.name,
                 severity: kind.severity,
                 from_s: seconds(*span_ns.start()),
                 to_s: seconds(*span_ns.end()),
-                pid,
-                name,
+                pid: pid.filter(|&pid| pid != UNKNOWN_PID),
+                name: name.filter(|name| !name.is_empty()),
+                culprit: culprit.map(culprit_row),
                 summary,
                 advice,
                 evidence: evidence.into_iter().map(|(label, text)| Fact { label, text }).collect(),

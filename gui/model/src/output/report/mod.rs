@@ -169,7 +169,7 @@ impl Report {
         let notes =
             store.notes().iter().map(|(&time_ns, text)| NoteRow { time_s: seconds(time_ns), text: text.clone() });
         let events = store.events().all().iter().map(|timed| {
-            let (pid, name) = timed.event.process.clone().unzip();
+            let (pid, name) = (timed.event.pid(), timed.event.name().map(str::to_owned));
             EventRow {
                 time_s: seconds(timed.time_ns),
                 kind: timed.event.kind.clone(),
