@@ -18,11 +18,12 @@ use crate::host::files::Root;
 use crate::host::lock::lock;
 
 /// These files are captured unchanged, as is all of sysfs.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 9] = [
     "proc/meminfo",
     "proc/stat",
     "proc/buddyinfo",
     "proc/pressure/memory",
+    "proc/vmstat",
     "proc/diskstats",
     "proc/device-tree/model",
     "proc/device-tree/compatible",

@@ -18,7 +18,7 @@ const SOURCES: [(&str, &[&str]); 21] = [
     ("What CUDA would say", &["memory.ledger.gpu", "memory.cuda_used", "memory.gpu_headroom"]),
     ("CMA", &["memory.cma"]),
     ("Free blocks", &["memory.largest"]),
-    ("Memory pressure", &["memory.pressure"]),
+    ("Memory pressure", &["memory.pressure", "memory.reclaim_stalls", "swap.in", "swap.out"]),
     ("zram", &["memory.ledger.zram", "zram."]),
     ("RAM and swap", &["memory.", "swap."]),
     ("Processes", &["process."]),

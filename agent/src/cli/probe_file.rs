@@ -5,10 +5,10 @@ use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use flate2::read::GzDecoder;
 
-use crate::host::directories::{self, Directories, SYSTEM_PROBE};
+use crate::host::directories::{self, Directories};
 
 #[cfg(feature = "probe")]
 static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.gz"));
@@ -31,7 +31,7 @@ pub(super) fn is_probe(path: &Path) -> bool {
 
 /// The path of this release's probe. Root's copy is preferred, since each upgrade replaces that.
 pub(super) fn provide(directories: &Directories) -> anyhow::Result<PathBuf> {
-    let roots = Path::new(SYSTEM_PROBE).join(FILE_NAME);
+    let roots = Path::new(directories::system_probe()).join(FILE_NAME);
     let is_usable =
         directories.state_directory.is_none() && !rustix::process::geteuid().is_root() && is_current(&roots, 0);
     if is_usable { Ok(roots) } else { install(&directories.probe()?) }
@@ -71,19 +71,10 @@ fn replace(directory: &Path, path: &Path) -> std::io::Result<()> {
 
 /// Refuses a directory that others can write to. Whoever can replace the probe runs code in root's program.
 pub(super) fn refuse_if_others_can_write(directory: &Path) -> anyhow::Result<()> {
-    const STICKY: u32 = 0o1000;
-
-    for ancestor in directory.ancestors() {
-        let metadata = ancestor.metadata()?;
-        // In a sticky directory, such as /tmp, others cannot rename what is root's.
-        let is_closed = metadata.mode() & 0o022 == 0 || metadata.mode() & STICKY != 0;
-        ensure!(
-            metadata.uid() == 0 && is_closed,
-            "root will not load the probe from {}, because others can write to {}. \
-             Make that root's alone, or name a directory that only root can write with --state-dir",
-            directory.display(),
-            ancestor.display(),
-        );
-    }
-    Ok(())
+    let Some(open) = directories::open_to_others(directory).map(Path::display) else { return Ok(()) };
+    let fix = match directories::SYSTEM_PROBES.iter().any(|system| directory == Path::new(system)) {
+        true => format!("Make that root's alone with `sudo chown root {open} && sudo chmod go-w {open}`"),
+        false => "Name a directory that only root can write with --state-dir".to_owned(),
+    };
+    bail!("root will not load the probe from {}, because others can write to {open}. {fix}", directory.display())
 }

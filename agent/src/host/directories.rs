@@ -9,9 +9,25 @@ use rustix::fs::Access;
 use rustix::process::geteuid;
 use tegralens_common::probe_socket;
 
-/// These are the directories of root and of the service.
+/// This is the directory of root and of the service.
 pub(crate) const SYSTEM_STATE: &str = "/var/lib/tegralens";
-pub(crate) const SYSTEM_PROBE: &str = "/usr/local/lib/tegralens";
+
+/// Root's probe is in the first of these that nobody else can write to. Debian may give /usr/local to the group `staff`.
+pub(crate) const SYSTEM_PROBES: [&str; 2] = ["/usr/local/lib/tegralens", "/usr/lib/tegralens"];
+
+/// The directory of root's probe.
+pub(crate) fn system_probe() -> &'static str {
+    SYSTEM_PROBES.into_iter().find(|directory| open_to_others(directory.as_ref()).is_none()).unwrap_or(SYSTEM_PROBES[0])
+}
+
+/// Returns a directory on the way to `directory` that somebody besides root can write to.
+pub(crate) fn open_to_others(directory: &Path) -> Option<&Path> {
+    const STICKY: u32 = 0o1000;
+
+    // In a sticky directory, such as /tmp, others cannot rename what is root's.
+    let is_open = |it: std::fs::Metadata| it.uid() != 0 || it.mode() & 0o022 != 0 && it.mode() & STICKY == 0;
+    directory.ancestors().find(|ancestor| ancestor.metadata().is_ok_and(is_open))
+}
 
 /// The usual places, or one directory for all of them.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +53,7 @@ impl Directories {
 
     /// The directory of the probe. Root's lies apart from the state, which a service may write.
     pub fn probe(&self) -> anyhow::Result<PathBuf> {
-        self.open_directory().map_or_else(|| self.directory_or(SYSTEM_PROBE), Ok)
+        self.open_directory().map_or_else(|| self.directory_or(system_probe()), Ok)
     }
 
     /// The directory for the probe and the sockets. It lies apart from the key, so that a container can have it

@@ -125,12 +125,18 @@ pub fn memory_details(value: impl Fn(&str) -> Option<f64>) -> Vec<(&'static str,
     let zram = || Some(format!("holds {} in {} of RAM", size(metric::ZRAM_STORED)?, size(Band::Zram.metric_name())?));
     let pressure =
         value(metric::MEMORY_PRESSURE).map(|percent| format!("tasks wait for memory {percent:.1}% of the time"));
+    let from_counts = || {
+        let [stalls, to_swap, from_swap] =
+            [value(metric::MEMORY_RECLAIM_STALLS)?, value(metric::SWAP_OUT)?, value(metric::SWAP_IN)?];
+        let [to_swap, from_swap] = [to_swap, from_swap].map(|rate| quantity(rate, metric::BYTES_PER_SECOND));
+        Some(format!("{stalls:.0} stalls a second; swap {to_swap} out, {from_swap} in"))
+    };
     let details = [
         ("CMA", cma().filter(|_| exists(metric::MEMORY_CMA_TOTAL))),
         ("Largest free block", block()),
         ("Swap", swap()),
         ("zram", zram().filter(|_| exists(metric::ZRAM_STORED))),
-        ("Pressure", pressure),
+        ("Pressure", pressure.or_else(from_counts)),
     ];
     details.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
 }

@@ -1,5 +1,6 @@
 //! An MCAP chunk: the only record that holds wire frames, and the only one with a checksum of its own.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use mcap::records::op;
@@ -13,10 +14,19 @@ const MESSAGE_HEAD_BYTES: usize = 22;
 /// A channel starts with its own id and that of its schema.
 const CHANNEL_HEAD_BYTES: usize = 4;
 
+/// tegralens writes zstd. The others come from tools that rewrite a file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Compression {
+    None,
+    Zstd,
+    #[cfg(feature = "lz4")]
+    Lz4,
+}
+
 pub(super) struct Chunk<'a> {
     pub(super) plain_bytes: usize,
     checksum: u32,
-    is_compressed: bool,
+    compression: Compression,
     records: &'a [u8],
 }
 
@@ -32,26 +42,47 @@ impl<'a> Chunk<'a> {
         let _first_and_last_time: [u8; 16] = take(&mut body)?;
         let plain_bytes = take_length(&mut body).filter(|bytes| (1..=MAX_RECORD_BYTES).contains(bytes))?;
         let checksum = u32::from_le_bytes(take(&mut body)?);
-        let is_compressed = match take_string(&mut body)? {
-            b"zstd" => true,
-            b"" => false,
+        let compression = match take_string(&mut body)? {
+            b"zstd" => Compression::Zstd,
+            #[cfg(feature = "lz4")]
+            b"lz4" => Compression::Lz4,
+            b"" => Compression::None,
             _ => return None,
         };
         let stored_bytes = take_length(&mut body)?;
-        (stored_bytes == body.len() && (is_compressed || stored_bytes == plain_bytes)).then_some(Self {
+        (stored_bytes == body.len() && (compression != Compression::None || stored_bytes == plain_bytes)).then_some(Self {
             plain_bytes,
             checksum,
-            is_compressed,
+            compression,
             records: body,
         })
     }
 
-    /// Unpacks the chunk. Returns `None` unless its checksum is right and each message is a run of wire frames.
+    /// Whether it has a checksum. A writer may leave that out by writing 0.
+    pub(super) fn has_checksum(&self) -> bool {
+        self.checksum != 0
+    }
+
+    fn unpack(&self, unpacker: &mut zstd::bulk::Decompressor<'_>) -> Option<Cow<'a, [u8]>> {
+        match self.compression {
+            Compression::None => Some(self.records.into()),
+            Compression::Zstd => unpacker.decompress(self.records, self.plain_bytes).ok().map(Cow::from),
+            #[cfg(feature = "lz4")]
+            Compression::Lz4 => {
+                let (decoder, mut plain) = (lz4_flex::frame::FrameDecoder::new(self.records), Vec::new());
+                // One byte more is read, so that a chunk that is longer than it says is refused.
+                let mut bounded = std::io::Read::take(decoder, self.plain_bytes as u64 + 1);
+                std::io::Read::read_to_end(&mut bounded, &mut plain).ok().map(|_| plain.into())
+            }
+        }
+    }
+
+    /// Unpacks the chunk. Returns `None` unless its checksum, if it has one, is right and each message is a run of wire
+    /// frames.
     pub(super) fn content(&self, unpacker: &mut zstd::bulk::Decompressor<'_>) -> Option<Content> {
-        let unpacked = self.is_compressed.then(|| unpacker.decompress(self.records, self.plain_bytes));
-        let unpacked = unpacked.transpose().ok()?;
-        let mut rest = unpacked.as_deref().unwrap_or(self.records);
-        if rest.len() != self.plain_bytes || crc32fast::hash(rest) != self.checksum {
+        let unpacked = self.unpack(unpacker)?;
+        let mut rest = &*unpacked;
+        if rest.len() != self.plain_bytes || self.has_checksum() && crc32fast::hash(rest) != self.checksum {
             return None;
         }
         let mut content = Content::default();

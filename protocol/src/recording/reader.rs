@@ -186,6 +186,9 @@ impl<R: Read> Reader<R> {
 
     fn open_chunk(&mut self, record_bytes: usize) -> Option<Content> {
         let chunk = Chunk::parse(&self.buffer[self.offset..][RECORD_HEAD_BYTES..record_bytes])?;
+        if self.searching && !chunk.has_checksum() {
+            return None;
+        }
         let spare_bytes = self.spare_waste_bytes.checked_sub(chunk.plain_bytes.max(record_bytes) as u64)?;
         let content = chunk.content(&mut self.unpacker);
         if content.is_none() {

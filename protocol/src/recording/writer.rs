@@ -15,8 +15,10 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub struct Writer<W: Write> {
     mcap: mcap::Writer<NoSeek<W>>,
     channel: u16,
-    /// The next message, and the time of its first wire frame.
+    /// The next message.
     pending: Vec<u8>,
+    /// The time of its first wire frame, unless an earlier message's was later. Other tools sort messages by that time, and
+    /// wire frames must stay in their order, also across a reboot.
     pending_ns: u64,
 }
 
@@ -42,7 +44,7 @@ impl<W: Write> Writer<W> {
     /// Adds a wire frame. It reaches the output with the next [`flush`](Self::flush), or when a chunk is full.
     pub fn write(&mut self, frame: &Frame) -> io::Result<()> {
         if self.pending.is_empty() {
-            self.pending_ns = frame.time_ns();
+            self.pending_ns = self.pending_ns.max(frame.time_ns());
         }
         self.pending.extend_from_slice(frame.as_bytes());
         if self.pending.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }

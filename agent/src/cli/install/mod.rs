@@ -13,7 +13,7 @@ use anyhow::{Context, bail, ensure};
 use self::system::{SERVICE, systemctl};
 use super::probe_file;
 use super::settings::{self, Change, Settings};
-use crate::host::directories::{Directories, SYSTEM_PROBE, SYSTEM_STATE};
+use crate::host::directories::{Directories, SYSTEM_STATE, system_probe};
 use crate::serve::control;
 use file_transaction::FileTransaction;
 
@@ -125,8 +125,8 @@ impl Install {
                 transaction.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
             }
         }
-        transaction.stage(&Path::new(SYSTEM_PROBE).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
-        probe_file::refuse_if_others_can_write(&Path::new(SYSTEM_PROBE).canonicalize()?)?;
+        transaction.stage(&Path::new(system_probe()).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
+        probe_file::refuse_if_others_can_write(&Path::new(system_probe()).canonicalize()?)?;
         if old_text.as_ref() != Some(&text) {
             transaction.stage(path, text.as_bytes(), 0o644)?;
         }
@@ -148,7 +148,7 @@ fn configure_package() -> anyhow::Result<()> {
         [UNIT, SAMPLER_UNIT, PROGRAM].into_iter().try_for_each(uninstall::remove)?;
     }
     let is_new = account::create()? || takes_over;
-    probe_file::install(SYSTEM_PROBE.as_ref())?;
+    probe_file::install(system_probe().as_ref())?;
     let mut outcome = if is_new { systemctl(&["reenable", SERVICE]) } else { Ok(()) };
     if system::runs_systemd() {
         let is_wanted = is_new || systemctl(&["is-active", SERVICE]).is_ok();

@@ -10,7 +10,7 @@ use super::system::{self, SERVICE, systemctl};
 use super::{
     DEFAULT_SETTINGS, PROGRAM, SAMPLER_UNIT, SETTINGS, UNIT, account, is_packaged, prepare_process, print_progress,
 };
-use crate::host::directories::{SYSTEM_PROBE, SYSTEM_STATE};
+use crate::host::directories::{SYSTEM_PROBES, SYSTEM_STATE};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Uninstall {
@@ -35,7 +35,7 @@ impl Uninstall {
         // Each command fails where there is nothing to do. A service that waits to restart is not active, but must
         // stop.
         ["stop", "disable", "reset-failed"].into_iter().for_each(|verb| drop(systemctl(&[verb, SERVICE])));
-        remove(SYSTEM_PROBE)?;
+        SYSTEM_PROBES.into_iter().try_for_each(remove)?;
         remove_account()?;
         if self.for_package {
             return Ok(());

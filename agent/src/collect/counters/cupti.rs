@@ -133,8 +133,9 @@ impl Cupti {
         if code == 0 { Ok(()) } else { Err(Refusal(name, code)) }
     }
 
-    /// Starts the driver, without a context, and gives the first GPU's chip.
-    pub(super) fn start_and_name_chip(self) -> Result<String, Gap> {
+    /// Starts the driver, without a context, and gives the first GPU's chip. A Tegra always has a GPU, so there a driver
+    /// that finds none is not ready yet, and the fault is worth another try.
+    pub(super) fn start_and_name_chip(self, is_tegra: bool) -> Result<String, Gap> {
         extern "C" fn board_clock() -> u64 {
             crate::host::clock::monotonic_ns()
         }
@@ -145,7 +146,11 @@ impl Cupti {
         // SAFETY: the types are those of the headers, and the clock lives as long as the process.
         unsafe {
             let start = driver.get::<unsafe extern "C" fn(u32) -> u32>("cuInit".as_bytes()).map_err(|_| no_gpu())?;
-            (start(0) == 0).then_some(()).ok_or_else(no_gpu)?;
+            match start(0) {
+                0 => {}
+                code if is_tegra => return Err(failed(format!("the GPU's driver is not ready: cuInit gave error {code}"))),
+                _ => return Err(no_gpu()),
+            }
             let set_clock = self.0.get::<SetClock>("cuptiActivityRegisterTimestampCallback".as_bytes());
             if let code @ 1.. = set_clock.map_or(0, |set_clock| set_clock(board_clock)) {
                 return Err(Refusal("cuptiActivityRegisterTimestampCallback", code).into());

@@ -43,15 +43,18 @@ fn chip_among(names: &str) -> Option<String> {
     CHIPS.iter().find(|(_, aliases)| is_named(aliases)).map(|(chip, _)| (*chip).to_owned())
 }
 
+/// The device tree's names for the board. It is empty on other machines.
+fn compatible(root: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(root.join("proc/device-tree/compatible")).unwrap_or_default()).into_owned()
+}
+
 /// Explains the passes on the chip that is named, or else on this machine's.
 pub(crate) fn explain(root: &Path, chip: Option<&str>, wanted: &CounterSelection) -> Result<Explanation, Gap> {
     let cupti = Cupti::load()?;
     cupti.check_driver()?;
-    let of_board =
-        || chip_among(&String::from_utf8_lossy(&std::fs::read(root.join("proc/device-tree/compatible")).ok()?));
     let chip = match chip {
         Some(name) => chip_among(&name.to_lowercase()).unwrap_or_else(|| name.to_uppercase()),
-        None => of_board().map_or_else(|| cupti.start_and_name_chip(), Ok).map_err(|gap| {
+        None => chip_among(&compatible(root)).map_or_else(|| cupti.start_and_name_chip(false), Ok).map_err(|gap| {
             failed(format!("name the chip, as in --chip orin. This machine's is not known: {}", gap.detail))
         })?,
     };

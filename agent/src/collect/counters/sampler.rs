@@ -13,7 +13,7 @@ use tegralens_protocol::{CounterColumn, Counters, Gap, GapCause, Metric, Payload
 
 use super::choice::full_names;
 use super::cupti::{self, Chip, Cupti, Sample, Trigger};
-use super::{CounterSelection, Explanation, failed};
+use super::{CounterSelection, Explanation, compatible, failed};
 use crate::host::clock::monotonic_ns;
 
 const READ_PERIOD: Duration = Duration::from_millis(100);
@@ -77,7 +77,7 @@ fn open_chip(root: &Path) -> Result<Chip, Gap> {
     if cupti_discovery::lacks_privilege(root, rustix::process::geteuid().is_root()) {
         return Err(cupti::needs_root());
     }
-    cupti.chip(&cupti.start_and_name_chip()?, cupti.availability()?)
+    cupti.chip(&cupti.start_and_name_chip(compatible(root).contains("nvidia,tegra"))?, cupti.availability()?)
 }
 
 fn sample(

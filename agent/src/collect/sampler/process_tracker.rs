@@ -91,17 +91,26 @@ impl ProcessTracker {
     /// Adds the GPU memory that an event's process was last seen with, which the kernel's log does not tell. The log's
     /// name for it may go on with the arguments of a title, and gives way to the one that is shown.
     pub(super) fn complete(&self, event: &mut Event) {
-        let Some((pid, name)) = &mut event.process else { return };
-        let mut all_tracked = self.running.values().chain(self.exited.iter().rev().map(|(_, tracked)| tracked));
-        let is_its_name = |shown: &str| shown == name || shown == text::first_word(name);
-        if let Some(tracked) =
-            all_tracked.find(|tracked| tracked.process.pid == *pid && is_its_name(&tracked.process.name))
-        {
-            event.detail = event.detail.replace(name.as_str(), &tracked.process.name);
-            name.clone_from(&tracked.process.name);
-            event.gpu_bytes = tracked.process.usage.gpu_bytes;
-            event.cpu_bytes = tracked.process.usage.cpu_bytes.filter(|_| event.gpu_bytes > Some(0)).or(event.cpu_bytes);
+        let Some(process) = self.process_of(event) else { return };
+        if let Some(name) = event.name().filter(|name| is_named(process, name)) {
+            event.detail = event.detail.replace(name, &process.name);
         }
+        event.process = Some((process.pid, process.name.clone()));
+        event.gpu_bytes = process.usage.gpu_bytes;
+        event.cpu_bytes = process.usage.cpu_bytes.filter(|_| event.gpu_bytes > Some(0)).or(event.cpu_bytes);
+    }
+
+    /// Finds an event's process. For a fault, the GPU's driver may give only a pid, only a name, or a thread's name.
+    fn process_of(&self, event: &Event) -> Option<&Process> {
+        let may_use_gpu = |process: &Process| event.kind == event::GPU_FAULT && process.usage.gpu_bytes != Some(0);
+        let has_name = |process: &Process| event.name().is_some_and(|name| is_named(process, name));
+        let running = self.running.values().map(|tracked| &*tracked.process);
+        let Some(pid) = event.pid() else {
+            let mut namesakes = running.filter(|process| has_name(process) && may_use_gpu(process));
+            return namesakes.next().filter(|_| namesakes.next().is_none());
+        };
+        let mut all = running.chain(self.exited.iter().rev().map(|(_, tracked)| &*tracked.process));
+        all.find(|process| process.pid == pid && (has_name(process) || may_use_gpu(process)))
     }
 
     /// The running processes: those that hold GPU memory first, and then by resident size.
@@ -151,6 +160,10 @@ impl ProcessTracker {
     }
 }
 
+fn is_named(process: &Process, logged_name: &str) -> bool {
+    process.name == logged_name || process.name == text::first_word(logged_name)
+}
+
 fn size_order(usage: &Usage) -> Reverse<(Option<u64>, u64)> {
     Reverse((usage.gpu_bytes, usage.cpu_bytes.unwrap_or(0).saturating_add(usage.mapped_bytes.unwrap_or(0))))
 }
@@ -197,6 +210,19 @@ mod tests {
         assert_eq!(pids, [1].into_iter().chain((77..=100).rev()).chain([2]).collect::<Vec<_>>());
         let usage = Usage { gpu_bytes: Some(1), cpu_bytes: Some(55), mapped_bytes: None, cpu_load_permille: Some(900) };
         assert_eq!((table.omitted, table.containers), (74, vec![Container { name: "ten".into(), usage }]));
+    }
+
+    #[test]
+    fn a_fault_gets_the_half_of_its_process_that_the_driver_left_out_unless_that_is_a_guess() {
+        let title = |gpu_bytes: [u64; 2], pid, name: &str| {
+            let mut processes = ProcessTracker::default();
+            processes.update(0, vec![scanned_process(1, gpu_bytes[0], 0), scanned_process(2, gpu_bytes[1], 0)]);
+            let mut fault = Event { process: Some((pid, name.into())), ..Event::new(event::GPU_FAULT, "") };
+            processes.complete(&mut fault);
+            fault.who().unwrap()
+        };
+        assert_eq!([title([0, 5], 0, "p"), title([5, 5], 0, "p")], ["p (2)", "p"]);
+        assert_eq!([title([0, 5], 2, ""), title([0, 5], 2, "thread"), title([0, 5], 1, "")], ["p (2)", "p (2)", "a process (1)"]);
     }
 
     #[test]

@@ -22,6 +22,7 @@ const JETPACK_BY_L4T: &[(&str, &str)] = &[
     ("32.2.1", "4.2.2"),
     ("32.2.3", "4.2.3"),
     ("32.3.1", "4.3"),
+    ("32.4.2", "4.4 DP"),
     ("32.4.3", "4.4"),
     ("32.4.4", "4.4.1"),
     ("32.5.0", "4.5"),
@@ -34,6 +35,8 @@ const JETPACK_BY_L4T: &[(&str, &str)] = &[
     ("32.7.4", "4.6.4"),
     ("32.7.5", "4.6.5"),
     ("32.7.6", "4.6.6"),
+    ("34.1.0", "5.0 DP"),
+    ("34.1.1", "5.0.1 DP"),
     ("35.1.0", "5.0.2"),
     ("35.2.1", "5.1"),
     ("35.3.1", "5.1.1"),
@@ -47,6 +50,7 @@ const JETPACK_BY_L4T: &[(&str, &str)] = &[
     ("36.2.0", "6.0 DP"),
     ("36.3.0", "6.0"),
     ("36.4.0", "6.1"),
+    ("36.4.2", "6.1 (rev1)"),
     ("36.4.3", "6.2"),
     ("36.4.4", "6.2.1"),
     ("36.4.7", "6.2.1"),
@@ -174,6 +178,14 @@ mod tests {
         assert_eq!(power_mode("pmode:0002 fmode:quiet", &modes).as_deref(), Some("MAXN_SUPER"));
         assert_eq!(power_mode("pmode:0007\n", &modes).as_deref(), Some("mode 7"));
         assert_eq!(power_mode("", &modes), None);
+    }
+
+    #[test]
+    fn previews_and_revisions_have_their_jetpack_and_an_unknown_release_has_none() {
+        let jetpacks = [("32", "4.2"), ("34", "1.0"), ("34", "1.1"), ("36", "4.2"), ("99", "1.0")].map(|(major, rest)| {
+            board(&[("etc/nv_tegra_release", &format!("# R{major} (release), REVISION: {rest}, GCID: 1"))]).jetpack
+        });
+        assert_eq!(jetpacks.map(Option::unwrap_or_default), ["4.4 DP", "5.0 DP", "5.0.1 DP", "6.1 (rev1)", ""]);
     }
 
     #[test]

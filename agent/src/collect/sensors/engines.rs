@@ -10,6 +10,7 @@ use super::base::sample::{MAX_HERTZ, Sample, SensorReader};
 use super::base::shared::Shared;
 use super::base::timing::CachedSearch;
 use super::gpu::Gpu;
+use super::gpu;
 use crate::host::files::{self, Files, SensorFile};
 
 const CLOCKS: &str = "sys/kernel/debug/clk";
@@ -98,7 +99,7 @@ pub(super) fn sensor(files: Files, _: Arc<Shared>) -> SensorReader {
             let hertz = if is_on == Ok(false) {
                 Err(files::switched_off())
             } else {
-                files::number_in(&mut engine.clock, 0..=MAX_HERTZ)
+                gpu::running_clock(files::number_in(&mut engine.clock, 0..=MAX_HERTZ))
             };
             sample.add(Metric::new(metric::engine_clock(engine.name), metric::HERTZ), hertz);
             if let Some(load) = &mut engine.load {

@@ -82,6 +82,12 @@ fn zones(files: &Files) -> Vec<Zone> {
             throttle_millidegrees: throttle_point(files, &directory),
         });
     }
+    // `tj` is the hottest of the chip's zones, and has no trip of its own at which it throttles.
+    let is_on_chip = |zone: &&Zone| ["cpu", "gpu", "cv", "soc"].iter().any(|start| zone.name.starts_with(start));
+    let lowest = zones.iter().filter(is_on_chip).filter_map(|zone| zone.throttle_millidegrees).min();
+    if let Some(junction) = zones.iter_mut().find(|zone| zone.name == "tj") {
+        junction.throttle_millidegrees = junction.throttle_millidegrees.or(lowest);
+    }
     zones
 }
 

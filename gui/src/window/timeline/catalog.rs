@@ -118,7 +118,11 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
         "swap" if has_swap => vec![
             curve("Used", metric::SWAP_USED, palette.swap, Area),
             curve("RAM for zram", Band::Zram.metric_name(), palette.memory, Line),
-            curve("Memory pressure", metric::MEMORY_PRESSURE, palette.text, Figure),
+            match store.series(metric::MEMORY_PRESSURE).is_some_and(|pressure| pressure.count() > 0) {
+                true => curve("Memory pressure", metric::MEMORY_PRESSURE, palette.text, Figure),
+                false => curve("Stalls for memory", metric::MEMORY_RECLAIM_STALLS, palette.text, Figure),
+            },
+            curve("To swap", metric::SWAP_OUT, palette.text, Figure),
         ],
         "cpu" => {
             let cores =

@@ -26,7 +26,8 @@ impl Label {
     pub fn of_kernel(mangled: &str) -> Self {
         let full = demangled(mangled);
         let parts = short::Parts::of(&full);
-        Self { short: parts.short(), meaning: catalog::look_up(&parts, &full), full }
+        let meaning = catalog::look_up(&parts, &full);
+        Self { short: parts.short(meaning.map(|meaning| meaning.owner)), meaning, full }
     }
 
     /// Labels something whose name needs no demangling.
@@ -73,6 +74,10 @@ mod tests {
         stream_executor::gpu::RedzoneAllocatorKernelImpl(unsigned char*, unsigned char) | RedzoneAllocatorKernelImpl | XLA | tuning
         stream_executor::gpu::(anonymous namespace)::DelayKernel(State*, State) | DelayKernel | XLA | tuning
         void stream_executor::gpu::xla_fp_comparison<float>(float*, float*) | xla_fp_comparison | XLA | tuning
+        void mul_mat_vec_q<(ggml_type)12, 1, false>(void const*, float*) | mul_mat_vec_q<Q4_K, 1, false> | ggml | work
+        void k_bin_bcast<&(op_add(float, float)), float, __half, float>(float const*) | k_bin_bcast<add, float, half, float> | ggml | work
+        void unary_op_kernel<&op_relu, float>(float const*) | unary_op_kernel<relu, float> | ggml | work
+        void cuSliceLayer::naiveSlice<float, (cuSliceLayer::Mode)2, 4>(int) | naiveSlice<float, 2, 4> | TensorRT | glue
         at::cuda::(anonymous namespace)::spin_kernel(long) | spin_kernel | PyTorch | idle
         ncclDevKernel_AllReduce_Sum_f16_RING_LL(ncclDevComm*) | ncclDevKernel_AllReduce_Sum_f16_RING_LL | NCCL | communication
         void cudnn::engines_precompiled::nchwToNhwcKernel<__half, false>(Params<float>) | nchwToNhwcKernel | cuDNN | glue
@@ -81,8 +86,8 @@ mod tests {
         void at::native::elementwise_kernel<128, 4, at::native::gpu_kernel_impl_nocast<at::native::direct_copy_kernel_cuda(at::TensorIteratorBase&)::{lambda()#3}>(int)::{lambda(int)#1}>(int) | elementwise direct_copy | PyTorch | glue
         void at::native::reduce_kernel<512, 1, at::native::ReduceOp<c10::Half, at::native::MeanOps<float>, 4> >(int) | reduce MeanOps | PyTorch | work
         void cutlass::Kernel2<cutlass_80_tensorop_s16816gemm_64x64_tn>(cutlass_80_tensorop_s16816gemm_64x64_tn::Params) | cutlass_80_tensorop_s16816gemm_64x64_tn | CUTLASS | work
-        sm90_xmma_fprop_implicit_gemm_f16f16_f16f32_f32_nhwckrsc_nhwc_tilesize64x128x64_warpgroupsize1x1x1_execute_kernel__5x_cudnn | sm90_xmma_fprop_implicit_gemm 64x128x64 | cuDNN | work
-        sm80_xmma_fprop_implicit_gemm_i8i8_i8i32_f32_execute_kernel_trt | sm80_xmma_fprop_implicit_gemm… | TensorRT | work";
+        sm90_xmma_fprop_implicit_gemm_f16f16_f16f32_f32_nhwckrsc_nhwc_tilesize64x128x64_warpgroupsize1x1x1_execute_kernel__5x_cudnn | sm90_xmma_fprop_implicit_gemm 64x128x64 #6fd7 | cuDNN | work
+        sm80_xmma_fprop_implicit_gemm_i8i8_i8i32_f32_execute_kernel_trt | sm80_xmma_fprop_implicit_gemm_i8i8_i8i32_f32 | TensorRT | work";
 
     #[test]
     fn names_read_as_their_owners_meant_them() {
@@ -91,6 +96,21 @@ mod tests {
             let owner = label.meaning.map_or("-", |meaning| meaning.owner);
             assert_eq!(format!("{} | {} | {owner} | {}", label.full, label.short, label.class().name()), case);
         }
+    }
+
+    #[test]
+    fn the_kernels_of_llama_cpp_and_tensorrt_have_their_owner_and_each_a_short_name_of_its_own() {
+        let (mut owner, mut short_names) = ("", std::collections::BTreeSet::new());
+        for line in include_str!("../../../../tests/data/cases/kernel-names.txt").lines().filter(|it| !it.is_empty()) {
+            if let Some(comment) = line.strip_prefix("# ") {
+                owner = comment;
+                continue;
+            }
+            let label = Label::of_kernel(line);
+            assert_eq!(label.meaning.map(|meaning| meaning.owner), Some(owner), "{line}");
+            assert!(short_names.insert(label.short), "{line}");
+        }
+        assert_eq!(short_names.len(), 36);
     }
 
     #[test]

@@ -11,11 +11,15 @@ use super::nvml::Nvml;
 use crate::collect::counters::CounterState;
 
 /// All that the GPU's driver held when its table was last read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct GpuTotal {
     pub(crate) bytes: u64,
-    /// What nvmap's quick counter has on top, where there is one.
-    pub(crate) carveout_bytes: Option<u64>,
+    /// How many tables came before this one.
+    pub(crate) number: u64,
+    /// What nvmap's quick counter had on top of this table, where there is such a counter. It may be negative.
+    pub(crate) offset_bytes: Option<i64>,
+    /// The lowest offset so far, from when two tables in a row first agreed on one.
+    pub(crate) lowest_offset_bytes: Option<i64>,
     pub(crate) is_in_ram: bool,
 }
 

@@ -13,7 +13,7 @@ use super::base::nvml::{GpuHolders, Nvml};
 use super::base::sample::{MAX_HERTZ, Sample, SensorReader, Tick};
 use super::base::shared::{GpuTotal, Shared};
 use super::base::timing::{CachedSearch, MILLISECOND_NS};
-use crate::host::files::{Files, NVML, SensorFile};
+use crate::host::files::{self, Files, NVML, SensorFile};
 use crate::host::lock::lock;
 
 pub(super) use self::find::Gpu;
@@ -110,9 +110,14 @@ pub(super) fn clock_sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
         };
         hertz.iter().for_each(|&hertz| lock(&shared.gpu_idle_pause).note_clock(hertz));
         let mut sample = Sample::default();
-        sample.add(Arc::clone(&metric), hertz);
+        sample.add(Arc::clone(&metric), running_clock(hertz));
         sample
     })
+}
+
+/// Thor's driver gives a clock of 0 for a part that is suspended.
+pub(super) fn running_clock(hertz: Result<i64, Gap>) -> Result<i64, Gap> {
+    hertz.and_then(|hertz| if hertz == 0 { Err(files::switched_off()) } else { Ok(hertz) })
 }
 
 /// A GPU that is no part of a Tegra. Only NVML reports its power and heat.
@@ -162,7 +167,11 @@ impl Memory {
         let from_nvmap = || nvmap::read(files, last.as_ref().map(|(total, _)| *total));
         let from_nvml = |is_in_ram| {
             let (bytes, holders) = files.watched(NVML, || shared.nvml.memory())?;
-            Ok((GpuTotal { bytes, carveout_bytes: None, is_in_ram }, holders))
+            // A process that is listed holds a context at least, so such zeros stand for figures that NVML lacks.
+            if bytes == 0 && !holders.is_empty() {
+                return Err(Gap::new(GapCause::NotOnBoard, "NVML lists the GPU's processes without their memory"));
+            }
+            Ok((GpuTotal { bytes, is_in_ram, ..GpuTotal::default() }, holders))
         };
         let table = match device.gpu {
             // Thor's nvmap table shows 0K for every CUDA program.
@@ -214,6 +223,22 @@ mod tests {
             rest.lasts_at(2100 * MILLISECOND_NS)
         });
         assert_eq!(lasts_after, [true, false]);
+    }
+
+    #[test]
+    fn after_a_pause_that_hid_the_start_of_work_the_next_one_takes_a_long_rest() {
+        let mut tester = SensorTester::new(load_sensor, &[(LOAD, "0")]);
+        let mut skips = |load, ticks| {
+            tester.set(LOAD, load);
+            (0..ticks).filter(|_| tester.sample_after(100 * MILLISECOND_NS).is_skipped).count()
+        };
+        assert_eq!([skips("0", 15), skips("900", 15), skips("0", 290), skips("0", 40)], [2, 5, 0, 14]);
+    }
+
+    #[test]
+    fn a_clock_of_zero_is_a_gpu_that_sleeps() {
+        let mut tester = SensorTester::new(clock_sensor, &[("sys/class/devfreq/gpu-gpc-0/cur_freq", "0")]);
+        assert_eq!(tester.readings(), ["gpu.clock=Asleep"]);
     }
 
     #[test]

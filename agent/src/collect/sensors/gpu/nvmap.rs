@@ -9,21 +9,25 @@ use crate::host::files::{Files, SensorFile};
 /// This table is costly: nvmap walks every buffer under the allocator's locks to print it.
 const CLIENTS: &str = "sys/kernel/debug/nvmap/iovmm/clients";
 
-/// This total is in bytes, and costs one atomic read. It also counts carveouts, which lie outside the RAM that Linux
-/// manages.
+/// This total is in bytes, and costs one atomic read. It also counts requests that are still being tried, and carveouts,
+/// which lie outside the RAM that Linux manages.
 const COUNTER: &str = "sys/kernel/debug/nvmap/stats/total_memory";
 
 pub(super) fn read(files: &Files, last: Option<GpuTotal>) -> Result<(GpuTotal, GpuHolders), Gap> {
-    let mut counter = Counter::new(files);
+    let (mut counter, last) = (Counter::new(files), last.unwrap_or_default());
     let before = counter.bytes();
     let table = files.source(CLIENTS).parsed("a table of clients", parse);
     let (bytes, holders) = table.map_err(|gap| files.blame_debugfs(gap))?;
-    let carveout_bytes = match (before, counter.bytes()) {
-        (Some(before), Some(after)) if before == after => after.checked_sub(bytes),
-        // An allocation came in between, so the two cannot be compared.
-        _ => last.and_then(|last| last.carveout_bytes),
+    let after = counter.bytes();
+
+    // If the counter moved meanwhile, the higher value is the one that claims no rise that the table already has.
+    let offset_bytes = before.max(after).map(|counter_bytes| counter_bytes.saturating_sub_unsigned(bytes));
+    let settled_bytes = offset_bytes.filter(|_| before == after);
+    let lowest_offset_bytes = match last.lowest_offset_bytes {
+        Some(lowest_bytes) => Some(lowest_bytes.min(settled_bytes.unwrap_or(lowest_bytes))),
+        None => settled_bytes.filter(|_| settled_bytes == last.offset_bytes),
     };
-    Ok((GpuTotal { bytes, carveout_bytes, is_in_ram: true }, holders))
+    Ok((GpuTotal { bytes, number: last.number + 1, offset_bytes, lowest_offset_bytes, is_in_ram: true }, holders))
 }
 
 /// Reads the total quickly, between two reads of the table.
@@ -34,13 +38,9 @@ impl Counter {
         Self(files.source(COUNTER))
     }
 
-    fn bytes(&mut self) -> Option<u64> {
-        self.0.number(0..=i64::MAX).ok().map(|bytes| bytes as u64)
-    }
-
-    /// What `total` is by now.
-    pub(in crate::collect::sensors) fn update(&mut self, total: GpuTotal) -> u64 {
-        total.carveout_bytes.and_then(|carveout_bytes| self.bytes()?.checked_sub(carveout_bytes)).unwrap_or(total.bytes)
+    /// The counter can drift below zero, which the driver prints as a huge unsigned number.
+    pub(in crate::collect::sensors) fn bytes(&mut self) -> Option<i64> {
+        self.0.parsed("a number", |text| text.trim().parse::<u64>().ok()).ok().map(u64::cast_signed)
     }
 }
 
@@ -90,11 +90,16 @@ mod tests {
     }
 
     #[test]
-    fn the_counter_follows_allocations_between_tables_and_leaves_out_carveouts() {
-        let (_directory, files) = crate::host::files::tree(&[(CLIENTS, "CLIENT\ntotal 10K\n"), (COUNTER, "14336\n")]);
-        let (total, _) = read(&files, None).unwrap();
-        std::fs::write(files.on_disk(COUNTER), "24576\n").unwrap();
-        assert_eq!((total.bytes, Counter::new(&files).update(total)), (10 << 10, 20 << 10));
+    fn the_lowest_offset_takes_two_tables_that_agree_and_never_a_later_request() {
+        let (_directory, files) = crate::host::files::tree(&[(CLIENTS, "CLIENT\ntotal 10K\n")]);
+        let mut last = None;
+        let lowest = [90_112, 14_336, 14_336, 90_112, 90_112, -2048_i64].map(|counter| {
+            std::fs::create_dir_all(files.on_disk(COUNTER).parent().unwrap()).unwrap();
+            std::fs::write(files.on_disk(COUNTER), counter.cast_unsigned().to_string()).unwrap();
+            let (total, _) = read(&files, last).unwrap();
+            last.insert(total).lowest_offset_bytes
+        });
+        assert_eq!(lowest, [None, None, Some(4096), Some(4096), Some(4096), Some(-12_288)]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Events from `/dev/kmsg`. Reading it takes nothing away from other readers.
 
+mod joining;
 mod lines;
 
 use std::fs::File;
@@ -53,7 +54,11 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
         {
             *open = Err(failure);
         }
+        if let Some(fault) = log.has_caught_up.then(|| log.earlier_lines.due_fault(tick.now_ns)).flatten() {
+            log.pass_on(fault, false, &mut sample);
+        }
         sample.events.extend(log.bursts.close(tick.now_ns).map(|(_, event)| event));
+        sample.events.iter_mut().for_each(|event| name_process_of_thread(&files, event));
         let lost = || open.as_ref().map(|_| log.lost_lines as i64 & i64::MAX).map_err(Gap::clone);
         sample.add(Arc::clone(&lost_metric), is_due.then(lost));
         // The sample of an abandoned sensor is dropped, so the next sensor must read its lines again.
@@ -64,14 +69,29 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
     })
 }
 
+/// nvgpu gives the thread that opened a channel, where people know its process.
+fn name_process_of_thread(files: &Files, event: &mut Event) {
+    let Some((pid, name)) = event.process.as_mut().filter(|_| event.kind == event::GPU_FAULT) else { return };
+    let status = files.text(&format!("proc/{pid}/status")).unwrap_or_default();
+    let field = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+    // In a container, that number may be another thread's.
+    if name.is_empty() || field("Name:") == Some(name) {
+        *pid = field("Tgid:").and_then(|tgid| tgid.parse().ok()).unwrap_or(*pid);
+    }
+}
+
 fn gap(error: io::Error) -> Gap {
+    const FOR_CONTAINER: &str = "give a container `--device /dev/kmsg --cap-add SYSLOG`";
+
     let gap = files::gap_from_io(PATH, &error);
     let fix = match gap.cause {
-        GapCause::NotOnBoard => "; give a container `--device /dev/kmsg` to see OOM kills and GPU faults",
-        GapCause::NeedsRoot => " to see OOM kills and GPU faults",
-        _ => "",
+        GapCause::NotOnBoard => format!("{}; {FOR_CONTAINER}", gap.detail),
+        // Root is refused where it lacks that capability, and sudo would not help.
+        GapCause::NeedsRoot if rustix::process::geteuid().is_root() => format!("/{PATH} is closed even to root; {FOR_CONTAINER}"),
+        GapCause::NeedsRoot => format!("{}, or {FOR_CONTAINER},", gap.detail),
+        _ => return gap,
     };
-    Gap::new(gap.cause, gap.detail + fix)
+    Gap::new(gap.cause, fix + " to see OOM kills and GPU faults")
 }
 
 impl OpenLog {
@@ -103,6 +123,7 @@ impl KernelLogProgress {
             if record.is_empty() {
                 self.has_caught_up = true;
                 if is_past {
+                    self.earlier_lines.end_fault().into_iter().for_each(|fault| self.pass_on(fault, true, sample));
                     let held: Vec<_> =
                         self.bursts.close(u64::MAX).map(|(time_ns, event)| (time_ns.min(now_ns), event)).collect();
                     self.list_of_past(sample).extend(held);
@@ -146,13 +167,20 @@ impl KernelLogProgress {
         {
             // These lines were overwritten before any run could read them.
             self.lost_lines += if self.last_sequence.is_none() { sequence - first } else { 0 };
+            self.earlier_lines.end_fault().into_iter().for_each(|fault| self.pass_on(fault, true, sample));
             sample.past_events.extend(self.bursts.close(u64::MAX));
         }
         (self.last_sequence, sample.next_kernel_line) = (Some(sequence), Some(sequence.saturating_add(1)));
 
-        let Some(event) = lines::event(message) else { return };
-        // The log's clock drifts from the monotonic one, so it is used only where there is no other.
-        let time_ns = if is_past { microseconds.saturating_mul(1000).min(now_ns) } else { now_ns };
+        // The log's clock drifts from the monotonic one, so it gives an event's time only where there is no other.
+        let logged_ns = microseconds.saturating_mul(1000);
+        let time_ns = if is_past { logged_ns.min(now_ns) } else { now_ns };
+        if let Some(timed) = self.earlier_lines.take(message, logged_ns, time_ns) {
+            self.pass_on(timed, is_past, sample);
+        }
+    }
+
+    fn pass_on(&mut self, (time_ns, event): (u64, Event), is_past: bool, sample: &mut Sample) {
         let mut events: Vec<_> = self.bursts.close(time_ns).collect();
         // OOM kills are never joined, since each victim matters.
         let opening = if event.kind == event::OOM_KILL { Some(event) } else { self.bursts.add(time_ns, event) };
@@ -177,12 +205,40 @@ mod tests {
         let first = tester.sample_after(SECOND_NS);
         assert_eq!((first.events.len(), first.past_events.len(), first.past_events[0].0), (0, 1, 5000));
 
-        log.extend((10..40).map(|sequence| format!("3,{sequence},6,-;nvgpu: [ERR] [MMU FAULT] line\n")));
+        log.extend((10..40).map(|sequence| format!("3,{sequence},6,-;soctherm: OC ALARM 0x1\n")));
         tester.set(PATH, &log);
         let counts =
             [(); 4].map(|()| tester.sample_after(SECOND_NS).events.iter().map(|event| event.count).collect::<Vec<_>>());
         assert_eq!(counts, [vec![1], vec![], vec![29], vec![]]);
         assert_eq!(tester.readings(), ["kernel_log.lost=8"]);
+    }
+
+    #[test]
+    fn a_fault_waits_for_its_channel_and_names_the_process_of_that_thread() {
+        let mut log = "6,1,5,-;Booting\n".to_owned();
+        let mut tester = SensorTester::new(sensor, &[(PATH, &log), ("proc/78/status", "Name:\tworker\nTgid:\t77\n")]);
+        let mut titles_after = |line: &str, pause_ns| {
+            log += line;
+            tester.set(PATH, &log);
+            tester.sample_after(pause_ns).events.iter().map(Event::title).collect::<String>()
+        };
+        let titles = [
+            titles_after("", SECOND_NS),
+            titles_after("3,2,6,-;nvgpu: error notifier set to 31 for ch 5 owned by worker\n", SECOND_NS),
+            titles_after("6,3,7,-;__ga10b__ 5-ga10b, TSG: 6, pid 78, thread name worker, refs: 2\n", SECOND_NS / 10),
+            titles_after("3,4,8,-;nvgpu: error notifier set to 31 for ch 6 owned by other\n", SECOND_NS / 10),
+            titles_after("", 5 * SECOND_NS),
+            titles_after("3,5,9,-;nvgpu: error notifier set to 31 for ch 5 owned by later\n", SECOND_NS),
+            titles_after("", SECOND_NS),
+        ];
+        assert_eq!(titles, ["", "", "GPU fault in worker (77)", "", "", "", "GPU fault in later"]);
+    }
+
+    #[test]
+    fn both_reasons_for_a_closed_log_name_the_capability() {
+        for kind in [io::ErrorKind::NotFound, io::ErrorKind::PermissionDenied] {
+            assert!(gap(kind.into()).detail.contains("--cap-add SYSLOG"), "{kind}");
+        }
     }
 
     #[test]

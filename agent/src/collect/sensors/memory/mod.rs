@@ -1,5 +1,6 @@
 //! RAM and swap, and the ledger of where the RAM is.
 
+mod gpu_band;
 mod ledger;
 mod meminfo;
 mod pressure;
@@ -18,6 +19,7 @@ use super::board;
 use super::gpu::{Counter, Gpu};
 use crate::host::files::{self, Files, SensorFile};
 use crate::host::lock::lock;
+use gpu_band::GpuBand;
 use ledger::{DriverBands, FreeRule};
 use meminfo::{MAX_KIBIBYTES, Meminfo};
 use zram::Zram;
@@ -91,6 +93,7 @@ struct Memory {
     shared: Arc<Shared>,
     meminfo: SensorFile,
     counter: Counter,
+    gpu_band: GpuBand,
     driver: CachedSearch<Driver>,
     zram: Zram,
     ledger_interval: Interval,
@@ -104,6 +107,7 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
     let mut memory = Memory {
         meminfo: files.source(MEMINFO),
         counter: Counter::new(&files),
+        gpu_band: GpuBand::default(),
         driver: CachedSearch::new(),
         zram: Zram::new(),
         ledger_interval: Interval::new(LEDGER_PERIOD_NS),
@@ -150,10 +154,19 @@ impl Memory {
             if is_unified { size } else { Err(Gap::new(GapCause::NotOnBoard, "no GPU shares this machine's RAM")) }
         };
 
-        let from_driver = || total.map(|total| ((self.counter.update(total) >> 10) as i64).min(MAX_KIBIBYTES));
-        let gpu = meminfo.nvmap_used.map_or_else(from_driver, Ok);
         let gpu_pool = if_unified(meminfo.nvmap_pool.map_or_else(|| driver.pool_kibibytes(), Ok));
         let zram = self.zram.read(&self.files, tick, meminfo.swap_free);
+        let bands_with = |gpu| {
+            let zram = zram.clone().map(|zram| zram.cost_kibibytes);
+            ledger::bands(meminfo, DriverBands { gpu, gpu_pool: gpu_pool.clone(), zram }, missing)
+        };
+        let from_driver = || {
+            let total = total?;
+            let counter_bytes = total.offset_bytes.and_then(|_| self.counter.bytes());
+            let [.., remainder] = bands_with(Ok(0));
+            Ok(self.gpu_band.update(total, counter_bytes, remainder.ok()).min(MAX_KIBIBYTES))
+        };
+        let gpu = meminfo.nvmap_used.map_or_else(from_driver, Ok);
         let cma = |size: Option<i64>| {
             size.ok_or_else(|| {
                 meminfo.total.map_or_else(missing, |_| Gap::new(GapCause::NotOnBoard, "this kernel has no CMA"))
@@ -167,7 +180,6 @@ impl Memory {
             cma(meminfo.cma_free),
             zram.clone().map(|zram| zram.stored_kibibytes),
         ];
-        let driver_bands = DriverBands { gpu: if_unified(gpu), gpu_pool, zram: zram.map(|zram| zram.cost_kibibytes) };
-        Some(ledger::bands(meminfo, driver_bands, missing).into_iter().chain(others).collect())
+        Some(bands_with(if_unified(gpu)).into_iter().chain(others).collect())
     }
 }
