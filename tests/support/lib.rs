@@ -4,6 +4,7 @@
 
 mod busy;
 mod made_up;
+mod nvmap;
 mod rig;
 mod tree;
 mod watcher;
@@ -17,8 +18,9 @@ use tegralens_protocol::recording::Reader;
 
 pub use busy::BusyOrin;
 pub use made_up::{MadeUpBoard, TICK_NS};
+pub use nvmap::SimulatedNvmap;
 pub use rig::{Rig, Running, error_of, output_of, status_of};
-pub use tree::{boards, expectations, unpack};
+pub use tree::{boards, expectations, lay_over, unpack};
 pub use watcher::{Seen, Watcher};
 pub use workload::Workload;
 

@@ -52,7 +52,12 @@ fn choices(pattern: &str) -> Vec<String> {
 
 /// Writes its files under `root`.
 pub fn unpack(board: &str, root: &Path) {
-    let (tree, mut directory) = (text_of(board), "");
+    lay_over(&text_of(board), root);
+}
+
+/// Writes the files of a tree's text under `root`, beside those that are there.
+pub fn lay_over(tree: &str, root: &Path) {
+    let mut directory = "";
     for entry in tree.split("\n== ").skip(1) {
         let (head, lines) = entry.split_once('\n').unwrap_or((entry, ""));
         if head.ends_with('/') && !head.contains(' ') {

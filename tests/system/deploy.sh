@@ -128,3 +128,11 @@ expect "which the next installation takes up" "$(ticket)" "$first_ticket"
 deploy --uninstall --purge easy@board
 expect "purging leaves nothing" "$(files_of_ours; "$app" boards 2>/dev/null; ss -Hunl)" ""
 deploy --uninstall easy@board
+
+# Debian may give /usr/local to a group.
+on_board chmod g+w /usr/local/lib
+deploy easy@board >/dev/null
+expect "root's probe keeps out of a directory that others can write to" \
+    "$(on_board find /usr -name libtegralens_probe.so)" /usr/lib/tegralens/libtegralens_probe.so
+deploy --uninstall --purge easy@board
+expect "and is removed from there too" "$(files_of_ours)" ""

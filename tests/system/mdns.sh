@@ -75,3 +75,11 @@ wait_until grep -q "startup complete" avahi.log
 sleep 6
 look_from_window
 expect "Avahi runs beside it, and sees no conflict" "$(grep -ci conflict avahi.log)" 0
+
+resolver() { python3 "$repository/tests/system/programs/mdns_resolver.py" 192.0.2.1 "$@"; }
+expect "a one-shot resolver is answered at its own port" "$(resolver ask)" "192.0.2.20"
+resolver await-goodbye >goodbye.log &
+wait_until grep -q listening goodbye.log
+pkill -TERM -f -- "--state-dir orin/state serve"
+wait_until grep -q goodbye goodbye.log
+echo "ok an agent that stops takes its records back"

@@ -58,7 +58,9 @@ impl Diagnosis {
         let source_of =
             |name: &str| SOURCES.iter().position(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
         let checks = SOURCES.iter().enumerate().map(|(index, (source, _))| {
-            let is_its = |name: &&String| source_of(name) == Some(index);
+            // Stock kernels lack this figure, and the counts of stalls and swapping stand in for it.
+            let is_stood_in_for = |name: &str| name == "memory.pressure" && status.metrics.contains_key("swap.out");
+            let is_its = |name: &&String| source_of(name) == Some(index) && !is_stood_in_for(name);
             let gaps =
                 status.unavailable.keys().filter(is_its).filter_map(|name| Some((name.as_str(), status.gap(name)?)));
             Check::of(source, status.metrics.keys().filter(is_its).count(), gaps.collect())

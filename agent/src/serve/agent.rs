@@ -215,17 +215,23 @@ impl Agent {
             if let Some((scrapes, exporter)) = metrics {
                 tokio::spawn(exporter.serve(scrapes));
             }
-            if parts.announces {
-                let (latest, fingerprint) =
-                    (Arc::clone(&parts.sampler.latest), parts.identity_store.identity.borrow().fingerprint());
-                let subject = mdns::Announcement::new(latest, fingerprint, parts.bound.port());
-                tokio::spawn(mdns::serve(parts.bound.ip(), subject));
-            }
+            let announcement = parts.announces.then(|| {
+                let fingerprint = parts.identity_store.identity.borrow().fingerprint();
+                Arc::new(mdns::Announcement::new(Arc::clone(&parts.sampler.latest), fingerprint, parts.bound.port()))
+            });
+            let announce = async {
+                mdns::serve(parts.bound.ip(), announcement.as_ref()?).await;
+                Some(())
+            };
             tokio::select! {
                 () = viewer_server.serve(&parts.listener) => {}
                 () = intake::serve(probes, &parts.history, &parts.probes) => {}
                 () = control::serve(control, |request| parts.answer(request)) => {}
+                Some(()) = announce => {}
                 _ = stop => {}
+            }
+            if let Some(announcement) = &announcement {
+                mdns::say_goodbye(parts.bound.ip(), announcement).await;
             }
             // Viewers get the last wire frames, which they would otherwise have to count as lost.
             parts.sampler.stop();

@@ -50,12 +50,8 @@ impl<'a> Chunk<'a> {
             _ => return None,
         };
         let stored_bytes = take_length(&mut body)?;
-        (stored_bytes == body.len() && (compression != Compression::None || stored_bytes == plain_bytes)).then_some(Self {
-            plain_bytes,
-            checksum,
-            compression,
-            records: body,
-        })
+        (stored_bytes == body.len() && (compression != Compression::None || stored_bytes == plain_bytes))
+            .then_some(Self { plain_bytes, checksum, compression, records: body })
     }
 
     /// Whether it has a checksum. A writer may leave that out by writing 0.

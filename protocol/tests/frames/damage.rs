@@ -134,3 +134,36 @@ fn a_file_of_false_chunks_is_searched_once_and_the_true_ones_after_it_are_found(
     let changed = [&file[..8], &false_chunk.repeat(100_000), &[0; 2 << 20], &file[8..]].concat();
     assert_eq!(read(&changed).unwrap().0, frames);
 }
+
+/// Rewrites a recording without checksums, with its messages sorted by their time as other tools sort them.
+fn sorted_without_checksums(recording: &[u8]) -> Vec<u8> {
+    let mut messages: Vec<_> = mcap::MessageStream::new(recording).unwrap().map(Result::unwrap).collect();
+    messages.sort_by_key(|message| message.log_time);
+    let options = mcap::WriteOptions::new().profile("tegralens/1").calculate_chunk_crcs(false).compression_threads(0);
+    let mut writer = options.create(std::io::Cursor::new(Vec::new())).unwrap();
+    for message in &messages {
+        writer.write(message).unwrap();
+        writer.flush().unwrap();
+    }
+    writer.finish().unwrap();
+    writer.into_inner().into_inner()
+}
+
+#[test]
+fn a_file_that_was_rewritten_by_time_and_without_checksums_is_sound_and_in_order() {
+    // The clock starts again after a reboot.
+    let frames = [900, 950, 5, 10].map(|time_ns| Begin.to_frame(time_ns).unwrap());
+    let mut writer = recording::Writer::new(Vec::new()).unwrap();
+    for frame in &frames {
+        writer.write(frame).unwrap();
+        writer.flush().unwrap();
+    }
+    let mut bytes = sorted_without_checksums(&writer.finish().unwrap());
+    assert_eq!(read(&bytes), Some((frames.to_vec(), Damage::default())));
+
+    // Past damage, only a checksum shows where a chunk starts.
+    let second_chunk = bytes.windows(4).enumerate().filter(|(_, four)| four == b"zstd").nth(1).unwrap().0;
+    bytes[second_chunk] ^= 1;
+    let (kept, damage) = read(&bytes).unwrap();
+    assert!(kept == frames[..1] && damage.skipped_bytes > 0);
+}

@@ -1,7 +1,7 @@
 //! Each generation's tree gives the values that were worked out for it.
 
 use serde_json::Value;
-use tegralens_tests::{Rig, boards, expectations, output_of};
+use tegralens_tests::{Rig, asset, boards, expectations, lay_over, output_of};
 
 use super::ledger::assert_adds_up;
 use crate::{GPU_LOAD_FILE, ORIN};
@@ -60,6 +60,49 @@ fn each_tree_gives_what_it_expects_and_no_other_rail_zone_or_engine() {
         let unexpected: Vec<_> = listed.filter(|name| expected.iter().all(|(known, _)| known != *name)).collect();
         assert!(wrong.is_empty() && unexpected.is_empty(), "{board}: {wrong:#?}, and also {unexpected:?}");
     }
+}
+
+#[test]
+fn each_tree_has_the_files_and_keys_of_its_releases_stock_kernel() {
+    for board in boards() {
+        let (rig, release) = (Rig::new(&board), board.rsplit_once("-r").unwrap().1.parse::<u32>().unwrap());
+        let has = |path: &str| rig.path("root").join(path).exists();
+        let has_key = |key| rig.get("proc/meminfo").contains(key);
+        let has_nvmap_table = has(crate::NVMAP_FILE) && !board.contains("thor");
+        assert_eq!(
+            [
+                has("proc/vmstat"),
+                has("proc/pressure"),
+                has_key("NvMapMemUsed"),
+                has_key("KReclaimable"),
+                has(crate::NVMAP_COUNTER_FILE)
+            ],
+            [true, false, release <= 32, release > 32, has_nvmap_table],
+            "{board}"
+        );
+    }
+}
+
+#[test]
+fn the_containers_of_snaps_docker_and_of_microk8s_have_their_names() {
+    let rig = Rig::new(ORIN);
+    for pid in ["4100", "4200"] {
+        rig.set(&format!("proc/{pid}/stat"), &rig.get("proc/900/stat").replace("900", pid));
+    }
+    let overlay = std::fs::read_to_string(asset("data/cases/snap-containers.tree")).unwrap();
+    lay_over(&overlay, &rig.path("root"));
+    let status = rig.status();
+    let containers = [4100, 4200, 900].map(|pid| look_up(&status, &format!("process.{pid}.container")));
+    assert_eq!(containers, ["vision".into(), "planner-0/ros".into(), Value::Null]);
+}
+
+#[test]
+fn thors_processes_without_any_memory_are_not_zero_use() {
+    let rig = Rig::new("agx-thor-r38");
+    rig.compile("nvml.c", "libnvidia-ml.so.1", &["-shared", "-fPIC", "-DGIBIBYTE=0"]);
+    let status = rig.status();
+    assert!(status["unavailable"]["gpu.memory"].as_str().unwrap().contains("without their memory"), "{status}");
+    assert!(status["processes"][0]["gpu_bytes"].is_null());
 }
 
 #[test]

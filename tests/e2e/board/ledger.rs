@@ -69,11 +69,12 @@ fn every_moment_of_a_stream_adds_up_while_gpu_memory_moves() {
     let (_agent, ticket) = rig.serve();
     let watcher = Watcher::new(&ticket);
     watcher.wait_until(|seen| seen.value("memory.ledger.gpu").is_some());
-    // The table stays as it is, so only the quick counter can show these.
-    let mut added_mib = 0;
+    // The table stays as it is, so only the quick counter and the free memory can show these.
+    let (mut added_mib, meminfo) = (0, rig.get("proc/meminfo"));
     tegralens_tests::wait_until(|| {
         added_mib += 1;
         rig.set(NVMAP_COUNTER_FILE, &format!("{}\n", 104_497_152 + (added_mib << 20)));
+        rig.set("proc/meminfo", &meminfo.replace("20000000", &(20_000_000 - (added_mib << 10)).to_string()));
         watcher.seen().store.series("memory.ledger.gpu").unwrap().min_mean_max().unwrap()[2] > 110e6
     });
 

@@ -35,6 +35,18 @@ fn a_leak_through_cuda_malloc_is_named() {
 }
 
 #[test]
+fn pytorch_that_freed_its_cache_and_tried_again_has_not_failed() {
+    let rig = Rig::new(ORIN);
+    let [retried, failed] = ["retry", "memory"].map(|name| findings(&rig.report(fixture(name)), "allocation_failed"));
+    assert_eq!([&retried[0]["severity"], &failed[0]["severity"]], ["warning", "failure"]);
+    assert_eq!(retried[0]["figures"]["held_bytes"], 46_455_799_808.0);
+    assert!(
+        retried[0]["summary"].as_str().unwrap().contains("It recovered: it freed 43.3 GiB and got it"),
+        "{retried:?}"
+    );
+}
+
+#[test]
 fn the_trials_of_autotuning_are_no_frames() {
     let report = Rig::new(ORIN).report(fixture("jax"));
     assert_eq!((&report["frames"], findings(&report, "tuning_kernels").len()), (&json!([]), 1));

@@ -7,3 +7,4 @@ pub(crate) mod findings;
 pub(crate) mod recordings;
 pub(crate) mod stored;
 pub(crate) mod tegrastats;
+mod troubled_logs;

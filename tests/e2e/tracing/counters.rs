@@ -107,6 +107,18 @@ fn each_fault_is_named_and_all_else_goes_on() {
 }
 
 #[test]
+fn a_driver_that_is_not_ready_is_worth_another_try_only_on_a_tegra() {
+    let rig = rig_with_counters();
+    std::fs::write(rig.path("no-gpu"), "").unwrap();
+    let _agent = rig.start(&mut serve(&rig, "--counters --sampler-is-a-unit"));
+    let exit_code = || agent(&rig, "sample-counters --counters").output().unwrap().status.code();
+    assert_eq!(exit_code(), Some(1));
+    wait_for_doctor(&rig, "driver is not ready: cuInit gave error 100");
+    std::fs::remove_dir_all(rig.path("root/sys/firmware")).unwrap();
+    assert_eq!(exit_code(), Some(2));
+}
+
+#[test]
 fn a_chip_that_cannot_sample_by_time_does_so_by_cycles() {
     let rig = rig_with_counters();
     std::fs::write(rig.path("fault"), "cycles").unwrap();

@@ -1,7 +1,9 @@
 // Stands in for libcuda.so.1 on an AGX Orin: CUDA 10.2, or what MOCK_DRIVER_VERSION says.
 #include <stdlib.h>
+#include <unistd.h>
 
-int cuInit(unsigned flags) { return 0; }
+// It finds no device while the file `no-gpu` exists.
+int cuInit(unsigned flags) { return access("no-gpu", F_OK) == 0 ? 100 : 0; }
 int cuLaunchKernel() { abort(); }
 
 int cuDriverGetVersion(int *version) {

@@ -1,6 +1,10 @@
 // Stands in for libnvidia-ml.so.1: one GPU at 63% and 1,200 MHz. Process 4242 is in both of its process lists.
 #include <stddef.h>
 
+#ifndef GIBIBYTE
+#define GIBIBYTE (1ull << 30)
+#endif
+
 enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7 };
 
 typedef struct {
@@ -25,9 +29,9 @@ int nvmlDeviceGetUtilizationRates(void *device, unsigned rates[2]) { return rate
 int nvmlDeviceGetClockInfo(void *device, unsigned clock, unsigned *megahertz) { return *megahertz = 1200, SUCCESS; }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
-    return list_one(count, processes, 3ull << 30);
+    return list_one(count, processes, 3 * GIBIBYTE);
 }
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
-    return list_one(count, processes, 1ull << 30);
+    return list_one(count, processes, GIBIBYTE);
 }

@@ -32,6 +32,8 @@ def check(path: str) -> None:
         messages = list(NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False))
     assert len(messages) == expected_messages
     assert {(channel.topic, channel.message_encoding) for _, channel, _ in messages} == {("frames", "tegralens-frames")}
+    times_ns = [message.log_time for _, _, message in messages]
+    assert times_ns == sorted(times_ns), "sorting by time would reorder the frames"
     found = [kind for _, _, message in messages for kind in kinds(message.data)]
     assert found[0] == BOARD and READINGS in found
     print(f"ok {path}: {len(found)} frames in {len(messages)} messages")

@@ -148,7 +148,9 @@ impl Cupti {
             let start = driver.get::<unsafe extern "C" fn(u32) -> u32>("cuInit".as_bytes()).map_err(|_| no_gpu())?;
             match start(0) {
                 0 => {}
-                code if is_tegra => return Err(failed(format!("the GPU's driver is not ready: cuInit gave error {code}"))),
+                code if is_tegra => {
+                    return Err(failed(format!("the GPU's driver is not ready: cuInit gave error {code}")));
+                }
                 _ => return Err(no_gpu()),
             }
             let set_clock = self.0.get::<SetClock>("cuptiActivityRegisterTimestampCallback".as_bytes());

@@ -222,7 +222,10 @@ mod tests {
             fault.who().unwrap()
         };
         assert_eq!([title([0, 5], 0, "p"), title([5, 5], 0, "p")], ["p (2)", "p"]);
-        assert_eq!([title([0, 5], 2, ""), title([0, 5], 2, "thread"), title([0, 5], 1, "")], ["p (2)", "p (2)", "a process (1)"]);
+        assert_eq!(
+            [title([0, 5], 2, ""), title([0, 5], 2, "thread"), title([0, 5], 1, "")],
+            ["p (2)", "p (2)", "a process (1)"]
+        );
     }
 
     #[test]

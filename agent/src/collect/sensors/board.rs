@@ -182,9 +182,10 @@ mod tests {
 
     #[test]
     fn previews_and_revisions_have_their_jetpack_and_an_unknown_release_has_none() {
-        let jetpacks = [("32", "4.2"), ("34", "1.0"), ("34", "1.1"), ("36", "4.2"), ("99", "1.0")].map(|(major, rest)| {
-            board(&[("etc/nv_tegra_release", &format!("# R{major} (release), REVISION: {rest}, GCID: 1"))]).jetpack
-        });
+        let jetpacks =
+            [("32", "4.2"), ("34", "1.0"), ("34", "1.1"), ("36", "4.2"), ("99", "1.0")].map(|(major, rest)| {
+                board(&[("etc/nv_tegra_release", &format!("# R{major} (release), REVISION: {rest}, GCID: 1"))]).jetpack
+            });
         assert_eq!(jetpacks.map(Option::unwrap_or_default), ["4.4 DP", "5.0 DP", "5.0.1 DP", "6.1 (rev1)", ""]);
     }
 

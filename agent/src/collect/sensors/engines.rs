@@ -9,8 +9,8 @@ use tegralens_protocol::{Gap, GapCause, Metric, metric};
 use super::base::sample::{MAX_HERTZ, Sample, SensorReader};
 use super::base::shared::Shared;
 use super::base::timing::CachedSearch;
-use super::gpu::Gpu;
 use super::gpu;
+use super::gpu::Gpu;
 use crate::host::files::{self, Files, SensorFile};
 
 const CLOCKS: &str = "sys/kernel/debug/clk";

@@ -35,8 +35,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
     let range_ns = scene.focus.span_ns.clone().unwrap_or(i64::MIN..=i64::MAX);
     let events =
         store.events().within(range_ns.clone()).iter().filter(|timed| *shows_small_processes || timed.is_notable);
-    let events =
-        events.filter(|timed| filter.admits_pid(store.activity(), timed.event.pid()));
+    let events = events.filter(|timed| filter.admits_pid(store.activity(), timed.event.pid()));
     let row = |time_ns, event, detail| Row { since_zero_ns: time_ns - scene.zero_ns, event, detail };
     let notes = store.notes().range(range_ns).map(|(&time_ns, text)| row(time_ns, None, text.as_str()));
     let mut rows: Vec<_> =

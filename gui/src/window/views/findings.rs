@@ -94,7 +94,8 @@ fn go_to(scene: &mut Scene<'_>, finding: &Finding) -> Page {
     (scene.focus.finding, scene.focus.filter, scene.cursor_ns) = (Some(finding.clone()), Default::default(), None);
     let is_of_memory = finding.kind.subject == Subject::Memory;
     let culprit = finding.culprit.as_ref().and_then(|culprit| culprit.process.clone());
-    let process = culprit.or(finding.process.clone()).filter(|key| is_of_memory && scene.store.processes().get(key).is_some());
+    let process =
+        culprit.or(finding.process.clone()).filter(|key| is_of_memory && scene.store.processes().get(key).is_some());
     scene.focus.picked = process.map(Picked::Process);
     match finding.kind.subject {
         Subject::Memory => Page::Memory,

@@ -77,7 +77,8 @@ impl<'a> Parts<'a> {
         let mut start = 0;
         let plain = |&(end, _): &(usize, &str)| {
             let argument = self.arguments[std::mem::replace(&mut start, end + 1)..end].trim();
-            let ggml_type = argument.strip_prefix("(ggml_type)").and_then(|number| GGML_TYPES.split(',').nth(number.parse().ok()?));
+            let ggml_type =
+                argument.strip_prefix("(ggml_type)").and_then(|number| GGML_TYPES.split(',').nth(number.parse().ok()?));
             ggml_type.filter(|name| !name.is_empty()).map_or_else(|| plain_words(argument), str::to_owned)
         };
         ends[..last].iter().map(plain).collect()
@@ -115,7 +116,8 @@ fn plain_words(argument: &str) -> String {
     // A cast stands in brackets, and a namespace before two colons.
     let uncast = text.split('(').map(|part| part.split_once(')').map_or(part, |(_, value)| value));
     let words = uncast.flat_map(|part| part.split(['<', '>', ',', ' '])).filter_map(|word| word.rsplit("::").next());
-    let words = words.map(|word| word.trim_start_matches("op_").trim_start_matches('_')).filter(|word| !word.is_empty());
+    let words =
+        words.map(|word| word.trim_start_matches("op_").trim_start_matches('_')).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -131,7 +133,8 @@ fn abridged(name: &str) -> String {
     const LEADING_WORDS: usize = 5;
     const MAX_START_BYTES: usize = 44;
 
-    let name = Some(name).filter(|name| name.len() <= MAX_BYTES).or(name.strip_suffix("_execute_kernel_trt")).unwrap_or(name);
+    let name =
+        Some(name).filter(|name| name.len() <= MAX_BYTES).or(name.strip_suffix("_execute_kernel_trt")).unwrap_or(name);
     if name.len() <= MAX_BYTES {
         return name.to_owned();
     }

@@ -55,7 +55,8 @@ impl EarlierLines {
                 ended
             }
             Line::Fault { channel, process } => {
-                let pid_of = |process: &Option<(u32, String)>| process.as_ref().map(|it| it.0).filter(|&it| it != UNKNOWN_PID);
+                let pid_of =
+                    |process: &Option<(u32, String)>| process.as_ref().map(|it| it.0).filter(|&it| it != UNKNOWN_PID);
                 let pids = self.fault.as_ref().and_then(|fault| pid_of(&fault.event.process)).zip(pid_of(&process));
                 let ended = self.go_on(logged_ns, time_ns, pids.is_some_and(|(known, next)| known != next));
                 let line = cut(message, MAX_LINE_BYTES);
@@ -81,7 +82,9 @@ impl EarlierLines {
     fn go_on(&mut self, logged_ns: u64, time_ns: u64, is_of_another: bool) -> Option<(u64, Event)> {
         let (last_logged_ns, _) = std::mem::replace(&mut self.last_gpu_line_ns, (logged_ns, time_ns));
         let has_lasted = self.fault.as_ref().is_some_and(|fault| time_ns.saturating_sub(fault.time_ns) >= MAX_FAULT_NS);
-        (is_of_another || has_lasted || logged_ns.abs_diff(last_logged_ns) > MAX_PAUSE_NS).then(|| self.end_fault()).flatten()
+        (is_of_another || has_lasted || logged_ns.abs_diff(last_logged_ns) > MAX_PAUSE_NS)
+            .then(|| self.end_fault())
+            .flatten()
     }
 
     /// Returns the open fault once it has its pid or has waited long enough. It is called when no more lines wait.
@@ -89,7 +92,9 @@ impl EarlierLines {
         if now_ns.saturating_sub(self.last_gpu_line_ns.1) > MAX_PAUSE_NS {
             return self.end_fault();
         }
-        self.unsent_fault(|fault| fault.event.pid().is_some() || now_ns.saturating_sub(fault.time_ns) >= PID_PATIENCE_NS)
+        self.unsent_fault(|fault| {
+            fault.event.pid().is_some() || now_ns.saturating_sub(fault.time_ns) >= PID_PATIENCE_NS
+        })
     }
 
     pub(super) fn end_fault(&mut self) -> Option<(u64, Event)> {
@@ -101,7 +106,9 @@ impl EarlierLines {
     /// Returns the open fault if it `is_ready`, unless it has been sent with all that is known of its process.
     fn unsent_fault(&mut self, is_ready: impl Fn(&OpenFault) -> bool) -> Option<(u64, Event)> {
         let fault = self.fault.as_mut()?;
-        if let Some(listed) = self.channels.iter().find(|it| Some(it.id) == fault.channel && fault.event.pid().is_none()) {
+        if let Some(listed) =
+            self.channels.iter().find(|it| Some(it.id) == fault.channel && fault.event.pid().is_none())
+        {
             let name = fault.event.name().unwrap_or(&listed.name).to_owned();
             fault.event.process = Some((listed.pid, name));
         }
@@ -153,7 +160,10 @@ mod tests {
             ("NVRM: GPU 0000:01:00.0: RmInitAdapter failed! (0x62:0x40:2168)", "GPU fault"),
             ("NVRM: Xid (PCI:0000:01:00): 31, pid=14292, name=python, Ch 8", "GPU fault in python (14292)"),
             ("NVRM: Xid (PCI:0000:01:00): 13, pid=14292, Graphics Exception", "GPU fault in a process (14292)"),
-            ("NVRM: Xid (PCI:0000:01:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.", "GPU fault"),
+            (
+                "NVRM: Xid (PCI:0000:01:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.",
+                "GPU fault",
+            ),
             ("nvgpu: 17000000.gpu f:143 [ERR] error notifier set to 8 for ch 5 owned by a b", "GPU fault in a b"),
             ("soctherm: OC ALARM 0x00000001", "Over-current alarm"),
         ] {
@@ -206,7 +216,8 @@ mod tests {
 
     #[test]
     fn only_the_victim_that_follows_it_has_a_cgroups_limit_as_its_cause() {
-        let (cause, kill) = ("Memory cgroup out of memory: Kill process 8 (parent) score 9", "Killed process 7 (a) total-vm:9kB");
+        let (cause, kill) =
+            ("Memory cgroup out of memory: Kill process 8 (parent) score 9", "Killed process 7 (a) total-vm:9kB");
         let of_board = "Out of memory: Kill process 7 (a) score 9";
         for (log, expected) in [
             (format!("{cause}\n{kill}\n{kill}"), vec![true, false]),

@@ -48,7 +48,9 @@ pub(super) fn parse(message: &str) -> Option<Line> {
     let lower = message.to_ascii_lowercase();
     let has = |parts: &[&str]| parts.iter().any(|part| lower.contains(part));
     if has(&["invoked oom-killer", ": kill process ", "as a result of limit of", "oom-kill:constraint"]) {
-        return Some(Line::OomCause { is_cgroup_limit: has(&["memory cgroup", "result of limit", "constraint_memcg"]) });
+        return Some(Line::OomCause {
+            is_cgroup_limit: has(&["memory cgroup", "result of limit", "constraint_memcg"]),
+        });
     }
     if has(&["oc alarm"]) {
         return of_kind(event::OVER_CURRENT);
@@ -63,7 +65,9 @@ pub(super) fn parse(message: &str) -> Option<Line> {
     let lacks_memory = has(&["page allocation failure"])
         || is_nvrm && has(&["nv_err_no_memory", "status=0x00000051"])
         || is_nvgpu && has_failed_to_allocate && has(&["dma alloc", "memory", "sysmem", "vidmem", "buffer", "-12"])
-        || has(&["nvmap", "cma_alloc"]) && has_failed_to_allocate && !has(&["from_va", " -14", " -22", "ret: -16", "ret: -4"])
+        || has(&["nvmap", "cma_alloc"])
+            && has_failed_to_allocate
+            && !has(&["from_va", " -14", " -22", "ret: -16", "ret: -4"])
         || (is_nvgpu || has(&["nvmap"])) && has(&["more than available memory", "out of memory"]);
     let is_fault = is_nvrm && has(&NVRM_FAULTS)
         || is_nvgpu && (NVGPU_FAULTS.into_iter().any(has) || has(&["finalize_poweron"]) && has(&["fail"]));
@@ -113,7 +117,8 @@ fn faulting_process(message: &str) -> Option<(u32, String)> {
 /// Some releases start with `Channel ID: 491`.
 fn listed_channel(message: &str) -> Option<Channel> {
     let (before, after) = message.split_once(", pid ").filter(|(_, after)| after.contains(", refs"))?;
-    let id = number_after(before, "Channel ID: ").or_else(|| leading_number(before.split(',').next()?.rsplit(' ').next()?))?;
+    let id = number_after(before, "Channel ID: ")
+        .or_else(|| leading_number(before.split(',').next()?.rsplit(' ').next()?))?;
     let name = after.split_once(", thread name ").and_then(|(_, rest)| rest.rsplit_once(", refs"));
     Some(Channel { id, pid: leading_number(after)?, name: short(name.map_or("", |(name, _)| name)) })
 }

@@ -87,7 +87,9 @@ fn gap(error: io::Error) -> Gap {
     let fix = match gap.cause {
         GapCause::NotOnBoard => format!("{}; {FOR_CONTAINER}", gap.detail),
         // Root is refused where it lacks that capability, and sudo would not help.
-        GapCause::NeedsRoot if rustix::process::geteuid().is_root() => format!("/{PATH} is closed even to root; {FOR_CONTAINER}"),
+        GapCause::NeedsRoot if rustix::process::geteuid().is_root() => {
+            format!("/{PATH} is closed even to root; {FOR_CONTAINER}")
+        }
         GapCause::NeedsRoot => format!("{}, or {FOR_CONTAINER},", gap.detail),
         _ => return gap,
     };

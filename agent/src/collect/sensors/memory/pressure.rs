@@ -90,7 +90,9 @@ mod tests {
 
     #[test]
     fn stalls_and_swapping_are_rates_on_a_kernel_with_or_without_its_own_pressure_figure() {
-        let vmstat = |count: u32| format!("pswpin 5\npswpout {}\nallocstall_dma {count}\nallocstall_normal {count}\n", 10 * count);
+        let vmstat = |count: u32| {
+            format!("pswpin 5\npswpout {}\nallocstall_dma {count}\nallocstall_normal {count}\n", 10 * count)
+        };
         let mut tester = SensorTester::new(pressure_sensor, &[("proc/vmstat", &vmstat(1))]);
         assert_eq!(tester.readings()[2..], ["memory.pressure=NotOnBoard"]);
         tester.set("proc/vmstat", &vmstat(4));

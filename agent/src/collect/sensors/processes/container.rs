@@ -39,8 +39,9 @@ pub(super) fn id(files: &Files, cgroup: &str) -> Option<String> {
     // `ctr` lets the user choose the id, and makes the cgroup /NAMESPACE/ID.
     let chosen = |path: &str| {
         let (namespace, id) = path.strip_prefix('/')?.split_once('/')?;
-        let is_task =
-            !namespace.contains('.') && !id.is_empty() && files.exists(&format!("{}/{}/{namespace}/{id}", CONTAINERD_STATES[0], TASKS[0]));
+        let is_task = !namespace.contains('.')
+            && !id.is_empty()
+            && files.exists(&format!("{}/{}/{namespace}/{id}", CONTAINERD_STATES[0], TASKS[0]));
         is_task.then(|| text::cut(id, MAX_NAME_BYTES).to_owned())
     };
     steps.flat_map(|step| step.split(['-', '.', ':'])).find(is_id).map(str::to_owned).or_else(|| paths.find_map(chosen))
@@ -48,7 +49,8 @@ pub(super) fn id(files: &Files, cgroup: &str) -> Option<String> {
 
 /// A container's name. `home` is that of the process's user, where an engine without root keeps its containers.
 pub(super) fn name(files: &Files, id: &str, home: Option<&str>) -> String {
-    let name = docker_name(files, id, home).or_else(|| podman_name(files, id, home)).or_else(|| containerd_name(files, id));
+    let name =
+        docker_name(files, id, home).or_else(|| podman_name(files, id, home)).or_else(|| containerd_name(files, id));
     let unnamed = if id.len() == ID_DIGITS { text::cut(id, SHORT_ID_DIGITS) } else { id };
     text::cut(name.as_deref().filter(|name| !name.is_empty()).unwrap_or(unnamed), MAX_NAME_BYTES).to_owned()
 }
@@ -67,7 +69,8 @@ fn docker_name(files: &Files, id: &str, home: Option<&str>) -> Option<String> {
         daemon["data-root"].as_str().or(daemon["graph"].as_str()).unwrap_or(usual).to_owned()
     });
     let mut directories = of_system.chain(home.map(|home| format!("{home}/.local/share/docker")));
-    let configuration: Value = directories.find_map(|data| json(files, &format!("{data}/containers/{id}/config.v2.json")))?;
+    let configuration: Value =
+        directories.find_map(|data| json(files, &format!("{data}/containers/{id}/config.v2.json")))?;
     Some(configuration["Name"].as_str()?.trim_start_matches('/').to_owned())
 }
 

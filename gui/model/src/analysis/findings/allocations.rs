@@ -37,7 +37,8 @@ const DROP_CACHES: &str = "Before the program starts, run `sync; echo 3 | sudo t
 
 /// Finds the failed allocations, the newest first, and those without harm last. Retries count as one finding.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let is_retry = |first: &Event, next: &Event| first.process == next.process && is_tentative(first) == is_tentative(next);
+    let is_retry =
+        |first: &Event, next: &Event| first.process == next.process && is_tentative(first) == is_tentative(next);
     let bursts = evidence.bursts(event::ALLOCATION_FAILED, is_retry);
     let mut found: Vec<_> = bursts.iter().rev().map(|burst| of_burst(evidence, burst)).collect();
 
@@ -69,7 +70,8 @@ fn of_burst(evidence: &Evidence, burst: &Burst<'_>) -> Finding {
     if let Some(recovery) = recovery(evidence, burst.last()) {
         finding.kind = ALLOCATION_RETRIED;
         finding.summary += &format!(" It recovered: {recovery}.");
-        finding.advice = format!("Nothing was lost, but a retry takes time and memory is nearly full. {}", finding.advice);
+        finding.advice =
+            format!("Nothing was lost, but a retry takes time and memory is nearly full. {}", finding.advice);
     } else if is_tentative(&event) {
         let times = if burst.count() > 1 { format!(" {} times", burst.count()) } else { String::new() };
         finding.kind = ALLOCATION_RETRIED;
@@ -77,7 +79,8 @@ fn of_burst(evidence: &Evidence, burst: &Burst<'_>) -> Finding {
             "The GPU's driver logged a lack of memory{times}. It also does so when it then gets the memory in another \
              way, and nothing here shows that a program failed."
         );
-        finding.advice = "If a program did fail, trace it in the mode `memory`, which records what it asks for.".to_owned();
+        finding.advice =
+            "If a program did fail, trace it in the mode `memory`, which records what it asks for.".to_owned();
     }
     moment.explain(Finding { process: event.process.clone(), ..finding }).reported_as(&event)
 }

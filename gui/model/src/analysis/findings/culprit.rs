@@ -8,7 +8,9 @@ use tegralens_protocol::{Process, metric};
 use super::finding::{Culprit, Finding};
 use super::wording::{MIB, SECOND_NS, label_of, listed, size};
 use crate::analysis::evidence::Evidence;
-use crate::analysis::memory::{Growth, IN_A_PROCESS, MemoryCurve, ON_THE_BOARD, last_rise, start_of_rise, steady_growth};
+use crate::analysis::memory::{
+    Growth, IN_A_PROCESS, MemoryCurve, ON_THE_BOARD, last_rise, start_of_rise, steady_growth,
+};
 use crate::store::processes::History;
 
 /// Only the largest holders are looked at, since a small one cannot have taken much.
@@ -38,7 +40,9 @@ pub(super) fn name(evidence: &Evidence, finding: Finding, is_at_cgroup_limit: bo
     let victim = evidence.processes.iter().map(|history| &history.last).find(|process| is_victim(process));
     let container = victim.and_then(|victim| victim.details.container.as_ref());
     let counts = |process: &Process| {
-        !is_at_cgroup_limit || is_victim(process) || container.is_some() && process.details.container.as_ref() == container
+        !is_at_cgroup_limit
+            || is_victim(process)
+            || container.is_some() && process.details.container.as_ref() == container
     };
     // The GPU's driver charges nothing to a cgroup.
     let sides = if is_at_cgroup_limit || !evidence.shares_ram() { 1..2 } else { 0..2 };
@@ -57,30 +61,44 @@ pub(super) fn name(evidence: &Evidence, finding: Finding, is_at_cgroup_limit: bo
     // Swap has no owner in the readings, so the culprit is measured against the rise of RAM.
     let culprit = growers.first().filter(|(_, growth)| growth.bytes() >= (rise.bytes() - swapped_bytes) / 4.0);
 
-    let story = |growth: &Growth| {
-        let before = length(incident_ns - growth.span_ns.start());
-        format!("grown by {} in the {before} before, from {}", size(growth.bytes()), evidence.time_of(*growth.span_ns.start()))
-    };
-    let sentence = match culprit {
-        Some((suspect, growth)) if is_victim(&suspect.history.last) => format!(" It had itself {} on.", story(growth)),
-        Some((suspect, growth)) => format!(" The memory went to {}, which had {} on.", label_of(&suspect.history.last), story(growth)),
+    let growth = culprit.map_or(&rise, |(_, growth)| growth);
+    let of_others_bytes: f64 = growers.iter().skip(1).map(|(_, growth)| growth.bytes()).sum();
+    // What the board gained beyond all resident sizes is in swap. It is the culprit's if hardly another process grew.
+    let is_alone = culprit.is_some() && !is_at_cgroup_limit && of_others_bytes <= growth.bytes() / 4.0;
+    let unowned_bytes = (rise.bytes() - of_others_bytes - growth.bytes()).min(swapped_bytes);
+    let in_swap_bytes = Some(unowned_bytes).filter(|&bytes| is_alone && bytes >= LEAST_BYTES);
+    let (from_ns, grown_bytes) = (*growth.span_ns.start(), growth.bytes() + in_swap_bytes.unwrap_or(0.0));
+    let story = format!(
+        "grown by {}{} in the {} from {} on",
+        size(grown_bytes),
+        in_swap_bytes.map(|bytes| format!(", about {} of it into swap,", size(bytes))).unwrap_or_default(),
+        length(incident_ns - from_ns),
+        evidence.time_of(from_ns)
+    );
+    let sentence = match culprit.map(|(suspect, _)| &suspect.history.last) {
+        Some(process) if is_victim(process) => format!(" It had itself {story}."),
+        Some(process) => format!(" The memory went to {}, which had {story}.", label_of(process)),
         None if rise.bytes() < ON_THE_BOARD.bytes => return finding,
-        None if evidence.processes.is_empty() => format!(" Its use had {} on, and this source does not say by whom.", story(&rise)),
-        None => format!(" Its use had {} on, and no one process explains that.", story(&rise)),
+        None if evidence.processes.is_empty() => {
+            format!(" The memory in use had {story}; this source does not say whose it was.")
+        }
+        None => format!(" The memory in use had {story}, and no one process explains that."),
     };
     let rows = growers.iter().take(SUSPECTS_LISTED).map(|(suspect, growth)| {
         format!("{} from {} to {}", label_of(&suspect.history.last), size(growth.first_bytes), size(growth.last_bytes))
     });
-    let growth = culprit.map_or(&rise, |(_, growth)| growth);
     let process = culprit.map(|(suspect, _)| (suspect.history.last.pid, suspect.history.last.name.clone()));
     let advice = match culprit.filter(|(suspect, _)| !is_victim(&suspect.history.last)) {
-        Some((suspect, _)) => format!("Find out why {} grew, or give it a limit (`docker run --memory`, `MemoryMax=`).", label_of(&suspect.history.last)),
+        Some((suspect, _)) => format!(
+            "Find out why {} grew, or give it a limit (`docker run --memory`, `MemoryMax=`).",
+            label_of(&suspect.history.last)
+        ),
         None => finding.advice.clone(),
     };
     Finding {
         summary: finding.summary.clone() + &sentence,
         advice,
-        culprit: Some(Culprit { process, from_ns: *growth.span_ns.start(), grown_bytes: growth.bytes() }),
+        culprit: Some(Culprit { process, from_ns, grown_bytes }),
         ..finding
     }
     .with_fact("Grew most", listed(rows))
@@ -100,7 +118,8 @@ fn suspects<'a>(
         let life_ns = curve.span_ns(incident_ns)?;
         Some(Suspect { history, curve, life_ns: *life_ns.start()..=incident_ns.min(*life_ns.end()), last_bytes })
     };
-    let mut all: Vec<_> = evidence.processes.iter().filter(|history| counts(&history.last)).filter_map(suspect).collect();
+    let mut all: Vec<_> =
+        evidence.processes.iter().filter(|history| counts(&history.last)).filter_map(suspect).collect();
     all.sort_by(|one, other| other.last_bytes.total_cmp(&one.last_bytes));
     all.truncate(SUSPECTS);
     all
@@ -108,9 +127,15 @@ fn suspects<'a>(
 
 /// Returns the rise that led to the incident. A leak counts from its start, also if something else was the last straw.
 /// What programs loaded before it does not count, or the largest would always be blamed.
-fn rise_before(evidence: &Evidence, whole: &MemoryCurve<'_>, suspects: &[Suspect<'_>], incident_ns: i64) -> Option<Growth> {
+fn rise_before(
+    evidence: &Evidence,
+    whole: &MemoryCurve<'_>,
+    suspects: &[Suspect<'_>],
+    incident_ns: i64,
+) -> Option<Growth> {
     let last = last_rise(whole, &(*whole.span_ns(incident_ns)?.start()..=incident_ns))?;
-    let of_whole = steady_growth(evidence, whole, &(*evidence.span_ns.start()..=*last.span_ns.end()), ON_THE_BOARD, None);
+    let of_whole =
+        steady_growth(evidence, whole, &(*evidence.span_ns.start()..=*last.span_ns.end()), ON_THE_BOARD, None);
     let of_suspects = suspects.iter().filter_map(|suspect| {
         let (peak_ns, _) = suspect.curve.highest(&(suspect.life_ns.end() - LAST_SEEN_NS..=*suspect.life_ns.end()))?;
         steady_growth(evidence, &suspect.curve, &(*suspect.life_ns.start()..=peak_ns), IN_A_PROCESS, None)
@@ -133,6 +158,7 @@ fn growth_of(suspect: &Suspect<'_>, from_ns: i64, swapped_bytes: f64) -> Option<
         None => (born_ns.max(from_ns), 0.0),
     };
     let bytes_per_second = (last_bytes - first_bytes) * 1e9 / (peak_ns - start_ns).max(1) as f64;
-    let growth = Growth { span_ns: start_ns..=peak_ns, first_bytes, last_bytes, bytes_per_second, has_come_back: false };
+    let growth =
+        Growth { span_ns: start_ns..=peak_ns, first_bytes, last_bytes, bytes_per_second, has_come_back: false };
     Some(growth).filter(|growth| growth.bytes() >= LEAST_BYTES)
 }

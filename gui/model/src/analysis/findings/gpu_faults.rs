@@ -57,7 +57,10 @@ const OTHER: Cause = Cause {
 
 /// Finds the faults, the newest first. Those that follow each other closely are one, unless they name two processes.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let is_same = |one: &Event, next: &Event| match (one.pid().zip(next.pid()), one.process.as_ref().zip(next.process.as_ref())) {
+    let is_same = |one: &Event, next: &Event| match (
+        one.pid().zip(next.pid()),
+        one.process.as_ref().zip(next.process.as_ref()),
+    ) {
         (Some((pid, next_pid)), _) => pid == next_pid,
         (None, Some(((_, name), (_, next_name)))) => name == next_name || one.pid().or(next.pid()).is_some(),
         (None, None) => true,

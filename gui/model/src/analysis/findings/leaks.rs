@@ -20,7 +20,8 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     let mut found: Vec<(f64, Finding)> = Vec::new();
     for program in &evidence.programs {
         let Some(memory) = &program.memory else { continue };
-        let Some(leak) = search.in_process(&memory.total, Some(program), true) else { continue };
+        // A traced program is known by its connection, which no reboot outlasts.
+        let Some(leak) = search.in_process(&memory.total, Some(program), true).into_iter().next() else { continue };
         let rise = |series: &Series| {
             series.value_at(*leak.growth.span_ns.end()).unwrap_or(0.0)
                 - series.value_at(*leak.growth.span_ns.start()).unwrap_or(0.0)
@@ -39,7 +40,7 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         let (process, pid) = (&history.last, history.last.pid);
         let program = evidence.programs.iter().find(|program| program.pid == Some(pid));
         for (series, side) in history.sizes.iter().zip(["GPU", "CPU"]).skip(traced.contains(&pid).into()) {
-            if let Some(leak) = search.in_process(series, program, side == "GPU") {
+            for leak in search.in_process(series, program, side == "GPU") {
                 let whose = format!("The {side} memory of {}", label_of(process));
                 let finding = finding(evidence, &whose, &leak, side == "GPU").about(Some(pid), &process.name);
                 found.push((leak.growth.bytes_per_second, finding));
@@ -47,7 +48,9 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         }
     }
     let mut unexplained = search.on_board();
-    let overlaps = |one: &RangeInclusive<i64>, other: &RangeInclusive<i64>| one.start() <= other.end() && other.start() <= one.end();
+    let overlaps = |one: &RangeInclusive<i64>, other: &RangeInclusive<i64>| {
+        one.start() <= other.end() && other.start() <= one.end()
+    };
     unexplained.retain(|leak| !found.iter().any(|(_, finding)| overlaps(&finding.span_ns, &leak.growth.span_ns)));
     found.extend(unexplained.iter().map(|leak| (leak.growth.bytes_per_second, of_board(evidence, leak))));
     found.sort_by(|one, other| other.0.total_cmp(&one.0));
@@ -70,14 +73,16 @@ fn of_board(evidence: &Evidence, leak: &Leak) -> Finding {
 fn room_bytes(evidence: &Evidence, time_ns: i64, is_on_gpu: bool) -> Option<(f64, f64)> {
     let value = |name| evidence.value_at(name, time_ns);
     let unused = || Some(value(metric::MEMORY_TOTAL)? - value(metric::MEMORY_USED)?);
-    let ram_bytes = value(metric::MEMORY_GPU_HEADROOM).filter(|_| is_on_gpu).or(value(metric::MEMORY_AVAILABLE)).or_else(unused);
+    let ram_bytes =
+        value(metric::MEMORY_GPU_HEADROOM).filter(|_| is_on_gpu).or(value(metric::MEMORY_AVAILABLE)).or_else(unused);
     let ram_bytes = ram_bytes.filter(|_| !is_on_gpu || evidence.shares_ram())?.max(0.0);
 
     let swap_bytes = value(metric::SWAP_TOTAL).zip(value(metric::SWAP_USED)).map_or(0.0, |(total, used)| total - used);
     // GPU memory cannot be swapped. It gains only what programs can make room for.
     let swap_bytes = swap_bytes.min(value(Band::Programs.metric_name()).filter(|_| is_on_gpu).unwrap_or(f64::INFINITY));
     // What goes to zram takes RAM again. How much shows only once it holds enough.
-    let zram = value(Band::Zram.metric_name()).zip(value(metric::ZRAM_STORED).filter(|&stored| stored >= ON_THE_BOARD.bytes));
+    let zram =
+        value(Band::Zram.metric_name()).zip(value(metric::ZRAM_STORED).filter(|&stored| stored >= ON_THE_BOARD.bytes));
     let gained_bytes = (swap_bytes * zram.map_or(1.0, |(cost, stored)| 1.0 - cost / stored)).max(0.0);
     Some((ram_bytes + gained_bytes, gained_bytes))
 }
@@ -115,7 +120,8 @@ fn finding(evidence: &Evidence, whose: &str, leak: &Leak, is_on_gpu: bool) -> Fi
         End::Reboot => "until the board rebooted",
         End::Freed => "until it was freed all at once, as at an exit or a restart",
     };
-    let swapped = leak.into_swap.map(|(from_ns, bytes)| format!("{}, from {} on", size(bytes), evidence.time_of(from_ns)));
+    let swapped =
+        leak.into_swap.map(|(from_ns, bytes)| format!("{}, from {} on", size(bytes), evidence.time_of(from_ns)));
     Finding::new(MEMORY_LEAK, span_ns.clone(), summary, advice)
         .with_fact("Growth", format!("{} a second, {ending}", size(*bytes_per_second)))
         .with_fact("Went to swap", swapped)

@@ -9,7 +9,8 @@ use crate::analysis::evidence::Evidence;
 
 const HOLDERS_LISTED: usize = 4;
 
-pub(super) const USE_LESS: &str = "Lower the batch size, the precision or the workspace, or stop one of the largest holders.";
+pub(super) const USE_LESS: &str =
+    "Lower the batch size, the precision or the workspace, or stop one of the largest holders.";
 
 /// The memory at one instant.
 pub(super) struct MemoryAt<'a> {

@@ -24,8 +24,18 @@ use super::evidence::Evidence;
 /// All finders, in the order in which their findings are listed. A new finder is one line here.
 ///
 /// A finder returns the findings of one kind together, and puts first those that matter most.
-const FINDERS: &[fn(&Evidence) -> Vec<Finding>] =
-    &[gpu_faults::find, kills::find, exhaustion::find, allocations::find, leaks::find, throttling::find, leftovers::find, starvation::find, slow_frames::find, waste::find];
+const FINDERS: &[fn(&Evidence) -> Vec<Finding>] = &[
+    gpu_faults::find,
+    kills::find,
+    exhaustion::find,
+    allocations::find,
+    leaks::find,
+    throttling::find,
+    leftovers::find,
+    starvation::find,
+    slow_frames::find,
+    waste::find,
+];
 
 /// Runs all finders. Returns the findings, and how many it left out.
 pub(crate) fn find(evidence: &Evidence) -> (Vec<Finding>, usize) {

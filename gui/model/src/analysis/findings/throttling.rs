@@ -53,8 +53,8 @@ struct Episode<'a> {
 /// Finds the episodes of heat, and then those of over-current, each the newest first.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     let state = evidence.series(metric::THROTTLE_ACTIVE);
-    let hot_ns =
-        state.map_or_else(|| inferred_heat::spans(evidence), |it| it.spans_where(&evidence.span_ns, 0, |count| count > 0.0));
+    let hot_ns = state
+        .map_or_else(|| inferred_heat::spans(evidence), |it| it.spans_where(&evidence.span_ns, 0, |count| count > 0.0));
     let mut found: Vec<_> = episodes(evidence, &hot_ns).map(|episode| episode.of_heat(state.is_some())).collect();
     found.reverse();
     let of_current: Vec<_> = episodes(evidence, &alarms(evidence)).map(|episode| episode.of_current()).collect();
@@ -180,7 +180,9 @@ impl Episode<'_> {
         let mut effects: Vec<_> = falls.collect();
         if effects.is_empty() {
             effects.extend(match clocks {
-                [None, Some(_)] => Some("the CPU clock read no lower than before, and the GPU's is not known".to_owned()),
+                [None, Some(_)] => {
+                    Some("the CPU clock read no lower than before, and the GPU's is not known".to_owned())
+                }
                 [Some(_), _] => Some("the clocks read no lower than before".to_owned()),
                 [None, None] => None,
             });

@@ -27,15 +27,13 @@ pub(crate) struct GrowthThreshold {
     pub(crate) bytes: f64,
 }
 
-pub(crate) const IN_A_PROCESS: GrowthThreshold =
-    GrowthThreshold { length_ns: 20 * SECOND_NS, bytes: 16.0 * MIB };
+pub(crate) const IN_A_PROCESS: GrowthThreshold = GrowthThreshold { length_ns: 20 * SECOND_NS, bytes: 16.0 * MIB };
 
 /// Less growth is enough while frames run, since the program has loaded its model by then.
 const WHILE_FRAMES_RUN: GrowthThreshold = GrowthThreshold { length_ns: 4 * SECOND_NS, bytes: 8.0 * MIB };
 
 /// The whole board needs more growth, since programs that start one after another look like a leak for a while.
-pub(crate) const ON_THE_BOARD: GrowthThreshold =
-    GrowthThreshold { length_ns: 240 * SECOND_NS, bytes: 64.0 * MIB };
+pub(crate) const ON_THE_BOARD: GrowthThreshold = GrowthThreshold { length_ns: 240 * SECOND_NS, bytes: 64.0 * MIB };
 
 #[derive(Clone, Debug)]
 pub(crate) struct Growth {
@@ -95,7 +93,8 @@ pub(crate) fn steady_growth(
                 span_ns: start.0..=end_ns,
                 first_bytes: start.1,
                 last_bytes,
-                bytes_per_second: Some(bytes_per_second(start, curve.lowest(&part_ns(PARTS - 1))?)).filter(|&it| it > 0.0)?,
+                bytes_per_second: Some(bytes_per_second(start, curve.lowest(&part_ns(PARTS - 1))?))
+                    .filter(|&it| it > 0.0)?,
                 has_come_back: has_come_back(&earlier, bytes),
             });
         }

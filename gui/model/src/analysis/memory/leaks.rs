@@ -41,11 +41,22 @@ pub(crate) struct Leak {
     pub(crate) into_swap: Option<(i64, f64)>,
 }
 
+impl Leak {
+    /// Whether it is the `earlier` leak going on, after a kill of another process had made room.
+    fn continues(&self, earlier: &Self) -> bool {
+        let (span_ns, earlier_ns) = (&self.growth.span_ns, &earlier.growth.span_ns);
+        let is_near = span_ns.start() - earlier_ns.end() <= (earlier_ns.end() - earlier_ns.start()) / 10;
+        is_near && earlier.end == End::OutOfMemory && self.growth.first_bytes > earlier.growth.last_bytes / 2.0
+    }
+}
+
 /// What the searches for leaks share.
 pub(crate) struct LeakSearch<'a> {
     evidence: &'a Evidence,
     /// The moments at which memory ran out, the oldest first.
     incidents_ns: Vec<i64>,
+    /// The last moment before each reboot.
+    reboots_ns: Vec<i64>,
 }
 
 impl<'a> LeakSearch<'a> {
@@ -56,17 +67,22 @@ impl<'a> LeakSearch<'a> {
         incidents_ns.sort_unstable();
         incidents_ns.dedup_by(|later, kept| *later - *kept < LEAVING_NS);
         incidents_ns.drain(..incidents_ns.len().saturating_sub(MAX_INCIDENTS));
-        Self { evidence, incidents_ns }
+
+        // The last point before a reboot is the gap that follows the last reading.
+        let last_before =
+            |time_ns: i64| Some(evidence.series(metric::MEMORY_USED)?.reading_time_ns(time_ns - SECOND_NS)? - 1);
+        let reboots = evidence.events.iter().rev().filter(|timed| timed.event.kind == event::REBOOT);
+        let reboots_ns = reboots.take(MAX_INCIDENTS).filter_map(|timed| last_before(timed.time_ns)).collect();
+        Self { evidence, incidents_ns, reboots_ns }
     }
 
     /// Tells how a growth ended whose last value is of `end_ns`. The next reading was due `interval_ns` later.
     fn end_at(&self, end_ns: i64, interval_ns: i64) -> End {
         let reach_ns = LEAVING_NS.max(2 * interval_ns);
-        let board = self.evidence.series(metric::MEMORY_USED);
-        let breaks_off = board.is_some_and(|used| used.value_at(end_ns + reach_ns).is_none());
-        if self.incidents_ns.iter().any(|incident_ns| (incident_ns - end_ns).abs() <= reach_ns) {
+        let is_near = |times_ns: &[i64]| times_ns.iter().any(|time_ns| (time_ns - end_ns).abs() <= reach_ns);
+        if is_near(&self.incidents_ns) {
             End::OutOfMemory
-        } else if breaks_off && self.evidence.events_within(event::REBOOT, end_ns..=i64::MAX).next().is_some() {
+        } else if is_near(&self.reboots_ns) {
             End::Reboot
         } else if end_ns + interval_ns.max(SECOND_NS) >= *self.evidence.span_ns.end() {
             End::StillGoing
@@ -75,37 +91,74 @@ impl<'a> LeakSearch<'a> {
         }
     }
 
-    /// Finds a leak that lasted until the process's end, or else until memory ran out. A process that lives on and gives
-    /// its memory back by itself has none.
-    pub(crate) fn in_process(&self, series: &Series, program: Option<&TracedProgram>, is_on_gpu: bool) -> Option<Leak> {
+    /// Finds the leaks that lasted until the process's end, a reboot or a lack of memory, the newest first. A process that
+    /// lives on and gives its memory back by itself has none.
+    pub(crate) fn in_process(&self, series: &Series, program: Option<&TracedProgram>, is_on_gpu: bool) -> Vec<Leak> {
         let curve = MemoryCurve::of([series]);
-        let life_ns = curve.span_ns(*self.evidence.span_ns.end())?;
-        let incidents_ns = self.incidents_ns.iter().rev().map(|incident_ns| *incident_ns.min(life_ns.end()));
-        let mut ends_ns: Vec<_> = [*life_ns.end()].into_iter().chain(incidents_ns).filter(|it| life_ns.contains(it)).collect();
-        ends_ns.dedup();
-        ends_ns.into_iter().find_map(|last_ns| {
-            // What it frees on its way out does not count.
-            let (peak_ns, peak_bytes) = curve.highest(&(last_ns - LEAVING_NS..=last_ns))?;
-            let is_leaving = curve.value_at(last_ns).is_none_or(|bytes| bytes < 0.9 * peak_bytes);
-            let is_over = is_leaving || last_ns < self.evidence.span_ns.end() - SECOND_NS;
-            let end = self.end_at(last_ns, 0);
-            let end = if is_leaving && end == End::StillGoing { End::Freed } else { end };
-            let until = |end_ns| {
-                let growth = steady_growth(self.evidence, &curve, &(*life_ns.start()..=end_ns), IN_A_PROCESS, program);
-                growth.filter(|growth| !growth.has_come_back || end == End::OutOfMemory)
+        let Some(life_ns) = curve.span_ns(*self.evidence.span_ns.end()) else { return Vec::new() };
+        // A board that always boots alike gives its programs the same pids each time, so one history can span reboots.
+        let earlier_ns = self.incidents_ns.iter().chain(&self.reboots_ns).filter(|end_ns| life_ns.contains(end_ns));
+        let mut ends_ns: Vec<_> = earlier_ns.chain([life_ns.end()]).copied().collect();
+        ends_ns.sort_unstable();
+
+        let mut leaks = Vec::<Leak>::new();
+        for last_ns in ends_ns.into_iter().rev() {
+            if leaks.last().is_some_and(|later| *later.growth.span_ns.start() < last_ns) {
+                continue;
+            }
+            let Some(leak) = self.in_process_until(&curve, *life_ns.start()..=last_ns, program, is_on_gpu) else {
+                continue;
             };
-            let swapping = (!is_on_gpu).then(|| self.swapping_until(last_ns)).flatten();
-            let into_swap = swapping.and_then(|swapping| {
-                let growth = until(*swapping.span_ns.start())?;
-                // Either it or swap must have gone on growing at a like pace.
-                let gained_bytes = swapping.bytes() + (peak_bytes - growth.last_bytes).max(0.0);
-                let expected_bytes = growth.bytes_per_second * (last_ns - growth.span_ns.end()) as f64 / 1e9;
-                let growth = Growth { span_ns: *growth.span_ns.start()..=last_ns, last_bytes: peak_bytes.max(growth.last_bytes), ..growth };
-                let into_swap = Some((*swapping.span_ns.start(), swapping.bytes()));
-                (gained_bytes >= expected_bytes / 2.0).then_some(Leak { growth, end, into_swap })
-            });
-            into_swap.or_else(|| Some(Leak { growth: until(if is_over { peak_ns } else { last_ns })?, end, into_swap: None }))
-        })
+            match leaks.last_mut().filter(|later| later.continues(&leak)) {
+                Some(later) => {
+                    let span_ns = *leak.growth.span_ns.start()..=*later.growth.span_ns.end();
+                    later.growth = Growth { span_ns, last_bytes: later.growth.last_bytes, ..leak.growth };
+                    later.into_swap = later.into_swap.or(leak.into_swap);
+                }
+                None => leaks.push(leak),
+            }
+        }
+        leaks
+    }
+
+    fn in_process_until(
+        &self,
+        curve: &MemoryCurve<'_>,
+        within_ns: RangeInclusive<i64>,
+        program: Option<&TracedProgram>,
+        is_on_gpu: bool,
+    ) -> Option<Leak> {
+        // What it frees on its way out does not count.
+        let last_ns = *within_ns.end();
+        let (peak_ns, peak_bytes) = curve.highest(&(last_ns - LEAVING_NS..=last_ns))?;
+        let is_leaving = curve.value_at(last_ns).is_none_or(|bytes| bytes < 0.9 * peak_bytes);
+        let end = match self.end_at(last_ns, 0) {
+            End::StillGoing if is_leaving => End::Freed,
+            end => end,
+        };
+        let until = |end_ns| {
+            let growth = steady_growth(self.evidence, curve, &(*within_ns.start()..=end_ns), IN_A_PROCESS, program);
+            growth.filter(|growth| !growth.has_come_back || matches!(end, End::OutOfMemory | End::Reboot))
+        };
+        // A resident size stops growing when RAM is full, and the leak then shows only in swap.
+        let into_swap = || {
+            let swapping = self.swapping_until(last_ns)?;
+            let growth = until(*swapping.span_ns.start())?;
+            let gained_bytes = swapping.bytes() + (peak_bytes - growth.last_bytes).max(0.0);
+            let expected_bytes = growth.bytes_per_second * (last_ns - growth.span_ns.end()) as f64 / 1e9;
+            let (span_ns, last_bytes) = (*growth.span_ns.start()..=last_ns, peak_bytes.max(growth.last_bytes));
+            let into_swap = Some((*swapping.span_ns.start(), swapping.bytes()));
+            (gained_bytes >= expected_bytes / 2.0).then_some(Leak {
+                growth: Growth { span_ns, last_bytes, ..growth },
+                end,
+                into_swap,
+            })
+        };
+        let resident = || {
+            Some(Leak { growth: until(if end == End::StillGoing { last_ns } else { peak_ns })?, end, into_swap: None })
+        };
+        let may_have_swapped = !is_on_gpu && peak_bytes >= ON_THE_BOARD.bytes;
+        may_have_swapped.then(into_swap).flatten().or_else(resident)
     }
 
     /// Returns the rise of swap that goes on until `end_ns`.
@@ -127,14 +180,17 @@ impl<'a> LeakSearch<'a> {
 
         let (mut leaks, mut from_ns) = (Vec::new(), *life_ns.start());
         for (end_ns, after_bytes) in ends {
-            let Some(growth) = steady_growth(self.evidence, &curve, &(from_ns..=end_ns), ON_THE_BOARD, None) else { continue };
+            let Some(growth) = steady_growth(self.evidence, &curve, &(from_ns..=end_ns), ON_THE_BOARD, None) else {
+                continue;
+            };
             let end = self.end_at(end_ns, interval_ns);
             let is_leak = match (end, after_bytes) {
                 // The memory of a process that has ended is gone with what it held before it leaked. A garbage collector
                 // gives back only what grew, and does so often.
                 (End::Freed | End::StillGoing, Some(after_bytes)) => {
                     let total_bytes = self.evidence.value_at(metric::MEMORY_TOTAL, end_ns).unwrap_or(f64::INFINITY);
-                    let is_long = growth.span_ns.end() - growth.span_ns.start() >= LONG_GROWTH.0 && growth.bytes() >= LONG_GROWTH.1 * total_bytes;
+                    let is_long = growth.span_ns.end() - growth.span_ns.start() >= LONG_GROWTH.0
+                        && growth.bytes() >= LONG_GROWTH.1 * total_bytes;
                     let has_exited = after_bytes < growth.first_bytes - ON_THE_BOARD.bytes.max(growth.bytes() / 10.0);
                     has_exited || is_long && after_bytes < growth.last_bytes - growth.bytes() / 2.0
                 }
@@ -156,7 +212,8 @@ fn falls(curve: &MemoryCurve<'_>, life_ns: &RangeInclusive<i64>) -> Vec<(i64, f6
     let step_ns = LEAVING_NS.max((life_ns.end() - life_ns.start()) / MAX_LOOKS);
     let times_ns = life_ns.clone().step_by(step_ns as usize).chain([*life_ns.end()]);
     let looks: Vec<_> = times_ns.filter_map(|time_ns| Some((time_ns, curve.value_at(time_ns)?))).collect();
-    let mut falling: Vec<_> = looks.chunk_by(|one, next| one.1 - next.1 >= ON_THE_BOARD.bytes / 2.0).filter(|run| run.len() > 1).collect();
+    let mut falling: Vec<_> =
+        looks.chunk_by(|one, next| one.1 - next.1 >= ON_THE_BOARD.bytes / 2.0).filter(|run| run.len() > 1).collect();
     let depth = |run: &[(i64, f64)]| run[0].1 - run[run.len() - 1].1;
     falling.sort_by(|one, other| depth(other).total_cmp(&depth(one)));
     let fall = |run: &&[(i64, f64)]| {

@@ -85,7 +85,9 @@ fn shortage_in(evidence: &Evidence, tight_ns: RangeInclusive<i64>) -> Option<Sho
     let interval_ns = demand.interval_ns();
     let last_step_bytes = swap_rise_since(moment_ns - interval_ns * 3 / 2).unwrap_or(0.0);
     let swap_left_bytes = swap_bytes - value(metric::SWAP_USED).unwrap_or(0.0);
-    if left_bytes > limit_bytes(TIGHT, total_bytes) || swap_left_bytes > last_step_bytes.max(FULL_SWAP_SHARE * swap_bytes) {
+    if left_bytes > limit_bytes(TIGHT, total_bytes)
+        || swap_left_bytes > last_step_bytes.max(FULL_SWAP_SHARE * swap_bytes)
+    {
         return None;
     }
 

@@ -6,7 +6,9 @@ mod energy;
 mod frames;
 mod gpu;
 mod heat;
+mod incidents;
 mod memory;
+mod retries;
 
 use tegralens_protocol::metric::{self, Band};
 use tegralens_protocol::{
@@ -29,19 +31,21 @@ const MIB: f64 = (1 << 20) as f64;
 struct Script {
     board: Board,
     frames: Vec<Frame>,
+    /// The time between two readings. Tables of processes come as often, but at most each second.
+    pace_ms: u64,
 }
 
 impl Script {
     fn new() -> Self {
-        Self { board: Board { soc: Some("tegra234".into()), ..Board::default() }, frames: Vec::new() }
+        Self { board: Board { soc: Some("tegra234".into()), ..Board::default() }, frames: Vec::new(), pace_ms: 100 }
     }
 
-    /// Adds a metric with ten readings a second. `value` gets the time in seconds.
+    /// Adds a metric. `value` gets the time in seconds.
     fn metric(mut self, name: &str, seconds: u64, value: impl Fn(f64) -> f64) -> Self {
         let (metric, mut encoder) = (Metric::new(name, metric::COUNT).scaled(1, 1000), ReadingsEncoder::default());
-        for tick in 0..=10 * seconds {
-            encoder.push(tick * 100 * MS, &metric, Ok((1000.0 * value(tick as f64 / 10.0)) as i64));
-            if tick % 10 == 0 {
+        for time_ms in (0..=1000 * seconds).step_by(self.pace_ms as usize) {
+            encoder.push(time_ms * MS, &metric, Ok((1000.0 * value(time_ms as f64 / 1000.0)) as i64));
+            if time_ms % 1000 == 0 {
                 let frame = encoder.finish().unwrap().unwrap();
                 self.frames.push(frame);
                 encoder = ReadingsEncoder::default();
@@ -64,10 +68,10 @@ impl Script {
         Band::ALL.into_iter().fold(script, |it, band| it.metric(band.metric_name(), seconds, |at| MIB * mib(band, at)))
     }
 
-    /// Adds a process table each second.
+    /// Adds the tables of processes.
     fn processes(mut self, seconds: u64, table: impl Fn(f64) -> Vec<Process>) -> Self {
         let mut encoder = ProcessesEncoder::default();
-        for second in 0..=seconds {
+        for second in (0..=seconds).step_by((self.pace_ms as usize / 1000).max(1)) {
             let table = ProcessTable { processes: table(second as f64), ..ProcessTable::default() };
             self.frames.push(encoder.encode(second * SECOND, &table).unwrap());
         }

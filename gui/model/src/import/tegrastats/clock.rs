@@ -50,9 +50,10 @@ impl Calendar {
         let days = match (stamp.day, self.last) {
             (Day::Dated(days), _) => days,
             (Day::OfBoot, _) | (_, None) => 0,
-            (Day::InSomeYear(month, day), Some((Timestamp { day: Day::InSomeYear(last_month, last_day), .. }, days))) => {
-                days + days_between((last_month, last_day), (month, day))
-            }
+            (
+                Day::InSomeYear(month, day),
+                Some((Timestamp { day: Day::InSomeYear(last_month, last_day), .. }, days)),
+            ) => days + days_between((last_month, last_day), (month, day)),
             (_, Some((last, days))) => {
                 let step_ns = stamp.since_midnight_ns - last.since_midnight_ns;
                 let has_passed_midnight = step_ns < -DAY_NS / 2;
@@ -146,7 +147,8 @@ impl Clock {
 /// tegrastats has a steady pace, but seconds that have 9 samples and then 10 make it look uneven. Means are over time,
 /// so that would weigh some samples more than others. A pause or a change of pace is more than rounding, and stays.
 pub(super) fn even_out(times_ns: &mut [i64]) {
-    let [first_ns, _, .., last_ns] = *times_ns else { return };
+    // Fewer samples do not show a pace.
+    let [first_ns, _, _, _, _, .., last_ns] = *times_ns else { return };
     let pace_ns = (last_ns - first_ns) as f64 / (times_ns.len() - 1) as f64;
     let even_ns = |index: usize| first_ns + (index as f64 * pace_ns).round() as i64;
     let inner = 1..times_ns.len() - 1;

@@ -223,7 +223,9 @@ impl Parser<'_> {
             "bg" => self.set(Column::Load("mts.background"), Value::Raw(percent(value)?.0)),
             "limit" => self.set(Column::Clock("edp.cpu_clock_limit"), load_and_clock(value)?[1]),
             // Names with a small letter are another program's words.
-            _ if is_upper_case_name(name) => self.rail(name, value).or_else(|| self.clocked(name, load_and_clock(value)?)),
+            _ if is_upper_case_name(name) => {
+                self.rail(name, value).or_else(|| self.clocked(name, load_and_clock(value)?))
+            }
             _ => None,
         }?;
         self.words.next().map(drop)

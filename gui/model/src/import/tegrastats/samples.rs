@@ -184,7 +184,9 @@ impl<R: BufRead> Samples<R> {
             // A script may have put the time after the sample.
             match timestamp::in_suffix(unread).filter(|_| stamp.is_none()) {
                 Some(added) => stamp = Some(added),
-                None => self.skipped.note_unread(unread.split_ascii_whitespace().next().unwrap_or(unread), tally.unread_words),
+                None => self
+                    .skipped
+                    .note_unread(unread.split_ascii_whitespace().next().unwrap_or(unread), tally.unread_words),
             }
         }
         self.has_found_any = true;

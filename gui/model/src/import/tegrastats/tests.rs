@@ -31,7 +31,7 @@ fn points(store: &Store) -> Vec<(i64, u32)> {
     points
 }
 
-fn times_ms(prefixes: &[&str]) -> Vec<i64> {
+fn times_ms(prefixes: &[impl std::fmt::Display]) -> Vec<i64> {
     let log: String =
         prefixes.iter().enumerate().map(|(index, prefix)| format!("{prefix}{}\n", sample(index))).collect();
     points(&store(log)).into_iter().map(|(time_ms, _)| time_ms).collect()
@@ -154,7 +154,7 @@ fn a_log_cut_at_any_byte_gives_only_its_whole_lines() {
 #[test]
 fn samples_are_spread_over_their_second_and_time_never_goes_back() {
     let (first, next) = ("12-31-2024 23:59:59 ", "01-01-2025 00:00:00 ");
-    assert_eq!(times_ms(&[first, first, next, next, first, next]), [0, 500, 1000, 1250, 1500, 1750]);
+    assert_eq!(times_ms(&[first, first, next, next, first, next]), [0, 250, 500, 750, 1000, 1250]);
     assert_eq!(times_ms(&["02-28-2024 23:59:59 ", "03-01-2024 00:00:00 "]), [0, 86_401_000]);
     assert_eq!(
         times_ms(&["12-31-1969 19:00:07 ", next, "01-01-2025 00:00:02 ", "12-31-2024 23:00:00 "]),
@@ -168,6 +168,123 @@ fn samples_are_spread_over_their_second_and_time_never_goes_back() {
     assert_eq!(times_ms(&["[23:59:58] ", "[00:00:01] ", ""]), [0, 3000, 4000]);
     assert_eq!(times_ms(&["2025-01-01T00:00:00.25Z ", "2025-01-02 00:00:00,5 INFO "]), [0, 86_400_250]);
     assert_eq!(store(format!("{next}{}\n", sample(1))).board().unwrap().wall_clock_ns, 1_735_689_600_000_000_000);
+}
+
+#[test]
+fn rounding_to_seconds_leaves_a_steady_pace_even_and_a_change_of_pace_stays() {
+    let of_times = |true_ms: &[i64]| {
+        let stamps: Vec<_> = true_ms.iter().map(|time_ms| format!("{} ", 1_700_000_000 + time_ms / 1000)).collect();
+        times_ms(&stamps)
+    };
+    for (pace_ms, first_ms) in [(109, 700), (520, 0), (1009, 900), (1500, 0)] {
+        let found = of_times(&(0..300).map(|index| first_ms + index * pace_ms).collect::<Vec<_>>());
+        assert!(found.windows(2).all(|pair| (pair[1] - pair[0]).abs_diff(pace_ms) <= 3), "{pace_ms}: {found:?}");
+    }
+    let uneven: Vec<_> = (0..100).map(|index| 100 * index).chain((0..10).map(|index| 10_000 + 2000 * index)).collect();
+    assert_eq!(of_times(&uneven), uneven);
+}
+
+#[test]
+fn each_tools_way_to_write_a_time_gives_the_same_pause_wherever_it_stands() {
+    const TWO_DAYS_AND_AN_HOUR_MS: i64 = 49 * 3_600_000;
+
+    for [earlier, later] in [
+        ["Tue Feb 28 12:30:00 CET 2023", "Thu Mar  2 13:30:00 CET 2023"],
+        ["Tue 28 Feb 2023 12:30:00 PM CET", "Thu 02 Mar 2023 01:30:00 PM CET"],
+        ["Tue Feb 28 12:30:00 AM +03 2023", "Thu Mar  2 1:30:00 AM +03 2023"],
+        ["Tue, 28 Feb 2023 12:30:00 +0100", "Thu, 02 Mar 2023 13:30:00 +0100"],
+        ["2023-02-28T12:30:00+01:00", "2023-03-02T13:30:00+01:00"],
+        ["2023/02/28 12:30:00", "2023/03/02 13:30:00"],
+        ["28.02.2023 12:30:00", "02.03.2023 13:30:00"],
+        ["2023年 02月 28日 星期二 12:30:00 CST", "2023年 03月 02日 星期四 13:30:00 CST"],
+        ["20230228_123000", "20230302_133000"],
+        ["2023-02-28_12-30-00", "2023-03-02_13-30-00"],
+        ["1677587400", "1677763800"],
+        ["Dec 31 12:30:00", "Jan  2 13:30:00"],
+        ["Feb 29 12:30:00.000000", "Mar 02 13:30:00.000000"],
+    ] {
+        let in_json = "{\"log\":\"#\\n\",\"bytes\":2147483648,\"time\":\"@\"}\n";
+        for form in ["@ orin tegrastats[2024]: #\n", "@\n#\n", "#\n@\n\n", "# @\n", "\"#\",@\n", in_json] {
+            let line = |stamp, used| form.replace('@', stamp).replace('#', &sample(used));
+            let store = store(line(earlier, 1) + &line(later, 2));
+            assert_eq!(
+                (points(&store), store.remarks()),
+                (vec![(0, 1), (TWO_DAYS_AND_AN_HOUR_MS, 2)], vec![]),
+                "{}",
+                line(later, 2)
+            );
+        }
+    }
+    assert_eq!(
+        times_ms(&["[   12.500000] orin tegrastats[8]: ", "[90012.750000] orin tegrastats[8]: "]),
+        [0, 90_000_250]
+    );
+    let of_journal = |us: u64| {
+        format!("{{\"__MONOTONIC_TIMESTAMP\":\"2000000000\",\"__REALTIME_TIMESTAMP\":\"{us}\",\"MESSAGE\":\"")
+    };
+    assert_eq!(times_ms(&[of_journal(1_700_000_000_000_000), of_journal(1_700_000_002_500_000)]), [0, 2500]);
+}
+
+#[test]
+fn a_date_that_could_be_read_in_two_ways_says_so_and_other_output_gives_no_time() {
+    let ambiguous = store(format!("03/04/2023 09:00:00 {}\n04/04/2023 10:00:00 {}\n", sample(1), sample(2)));
+    assert!(points(&ambiguous)[1].0 == 3_600_000 && ambiguous.remarks()[0].contains("no date that can be read"));
+    let between = ["elapsed 00:05:00", "MemTotal: 2147483648", "Script started on Mon 12 Oct 2020 10:00:00 AM CST"];
+    assert_eq!(times_ms(&between.map(|line| format!("{line}\n"))), [0, 1000, 2000]);
+}
+
+/// Each line of a log, wrapped by `wrap` into pieces.
+fn wrapped(log: &str, wrap: impl Fn(&str) -> Vec<String>) -> String {
+    log.lines().flat_map(wrap).map(|piece| piece + "\n").collect()
+}
+
+#[test]
+fn a_log_that_was_wrapped_at_any_width_reads_the_same_or_says_what_it_dropped() {
+    let tx1 = include_str!("../../../../../tests/data/tegrastats/tx1.log");
+    for log in [&ORIN[..=ORIN.rfind('\n').unwrap()], include_str!("../../../../../tests/data/tegrastats/thor.log"), tx1]
+    {
+        let expected = all_figures(&store(log));
+        for width in (60..200).step_by(if log == tx1 { 1 } else { 3 }) {
+            let by_terminal = wrapped(log, |line| {
+                line.as_bytes()
+                    .chunks(width)
+                    .map(|piece| str::from_utf8(piece).unwrap().trim_end().to_owned())
+                    .collect()
+            });
+            let by_forum = wrapped(log, |line| {
+                line.split(' ').fold(vec![">".to_owned()], |mut pieces, word| {
+                    pieces.extend((pieces[pieces.len() - 1].len() + word.len() > width).then(|| ">".to_owned()));
+                    pieces.last_mut().unwrap().extend([" ", word]);
+                    pieces
+                })
+            });
+            for form in [by_terminal, by_forum] {
+                let (store, found) = (store(form.clone()), all_figures(&store(form.clone())));
+                let is_part = !store.is_complete() && found.lines().all(|row| expected.contains(row));
+                assert!(
+                    found == expected && store.is_complete() || log == tx1 && is_part,
+                    "{form}{:?}",
+                    store.loss_notices()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_line_that_is_not_a_samples_rest_is_never_joined_and_a_rest_that_fits_nothing_is_counted() {
+    let (start, rest) = ("RAM 1/99MB (lfb 1x4MB) CPU [1%@102] GR3D_FREQ 82%@13", "00 CPU@43C GPU@41C VDD_IN 7/7");
+    let whole = all_figures(&store(format!("{start}{rest}\n")));
+    for other in ["FPS 30", "Epoch 1/10", "GPU 45% done", "me@orin:~$ top", "42", "CPU@90C GPU@90C VDD_IN 99/99"] {
+        let store = store(format!("{start}{rest}\n{other}\n"));
+        assert_eq!((all_figures(&store), store.is_complete()), (whole.clone(), !other.contains("VDD")), "{other}");
+    }
+    for log in [format!("orin: {start}\norin: {rest}\n"), format!("{start}\n{rest}\n{start}\n")] {
+        let store = store(log);
+        assert!(store.series("gpu.clock").is_none_or(|clock| clock.min_mean_max().unwrap()[0] == 1.3e9));
+        assert!(store.loss_notices().concat().contains("may have been wrapped within them were dropped: 1"));
+    }
+    assert!(store(format!("{start}00 CPU@43C VDD_IN 70\n")).series("engine.vdd_in.clock").is_none());
 }
 
 #[test]

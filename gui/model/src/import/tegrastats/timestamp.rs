@@ -74,7 +74,8 @@ pub(super) fn on_own_line(line: &str) -> Option<Timestamp> {
     let words = || line.split_ascii_whitespace().filter(|word| word.starts_with(|it: char| it.is_ascii_alphabetic()));
     let stamp = Some(line).filter(|line| line.len() <= MAX_DATE_LINE_BYTES).and_then(find)?;
     // Beside words, a bare time may be a duration, and a long number may be a size.
-    let has_calendar_date = line.contains(':') && line.split(|it: char| !it.is_ascii_digit()).any(is_year);
+    let has_year = line.split(|it: char| !it.is_ascii_digit()).any(is_year);
+    let has_calendar_date = line.contains(':') && has_year || matches!(stamp.day, Day::InSomeYear(..));
     (words().count() <= if has_calendar_date { MAX_WORDS_OF_DATE_LINE } else { 0 }).then_some(stamp)
 }
 

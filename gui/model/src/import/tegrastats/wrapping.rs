@@ -69,7 +69,8 @@ pub(super) fn drop_open_number(sample: &mut String) -> bool {
 /// Whether a sample plainly stops within a field, or before its list of cores has ended.
 fn is_unfinished(sample: &str) -> bool {
     let word = last_word(sample);
-    let is_whole_value = word.starts_with(|first: char| first.is_ascii_digit()) && !word.ends_with(['/', '@', ',', '['])
+    let is_whole_value = word.starts_with(|first: char| first.is_ascii_digit())
+        && !word.ends_with(['/', '@', ',', '['])
         || word.contains('@') && word.ends_with('C')
         || word == "off";
     !is_whole_value || !sample.contains(']')

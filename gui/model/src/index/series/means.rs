@@ -3,8 +3,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::Series;
 use super::point::{Point, PointSummary};
+use super::{MAX_HOLD_NS, Series};
 use crate::index::{Direction, Item, Part};
 
 /// Which time a reading stands for.
@@ -65,23 +65,26 @@ impl Series {
         let (within, is_trailing) = (points.readings()?, self.weighting == Weighting::SincePrevious);
         // The neighbours are moved to the span's edges, so that only the time within the span counts.
         let start = points.before.map(|(_, value)| ((*range_ns.start()).min(within.first.0), value).summary());
-        let end = points.after.map(|(_, value)| ((*range_ns.end()).max(within.last.0), value).summary());
+        let end_ns = range_ns.end().saturating_add(1).max(within.last.0);
+        let end = points.after.map(|(_, value)| (end_ns, value).summary());
         let all = start.map_or(within, |start| Point::join(&start, &within));
         let all = end.map_or(all, |end| Point::join(&all, &end));
         if self.weighting == Weighting::Equal || all.covered_ns == 0 {
             return Some(within.sum / f64::from(within.count));
         }
+        // The reading at the series' end has no neighbour to say what it stands for. It holds to the span's end if that is
+        // near, and else for the usual time. So evenly paced readings give their plain mean.
+        let usual_ns = all.covered_ns as f64 / f64::from(all.steps.max(1));
+        let rest_ns = Some(end_ns.saturating_sub(within.last.0)).filter(|rest_ns| (2..=MAX_HOLD_NS).contains(rest_ns));
         let (integral, outermost) = match is_trailing {
-            true => (all.trailing_integral, points.before.is_none().then_some(within.first.1)),
-            false => (all.held_integral, points.after.is_none().then_some(within.last.1)),
+            true => (all.trailing_integral, points.before.is_none().then_some((within.first.1, usual_ns))),
+            false => {
+                let held_ns = rest_ns.map_or(usual_ns, |rest_ns| rest_ns as f64);
+                (all.held_integral, points.after.is_none().then_some((within.last.1, held_ns)))
+            }
         };
-        // The reading at the series' end has no neighbour to say what it stands for, and gets the usual time. So evenly
-        // paced readings give their plain mean.
-        let (outermost, usual_ns) = match outermost.filter(|value| !value.is_nan()) {
-            Some(value) => (value, within.covered_ns as f64 / f64::from((within.count - 1).max(1))),
-            None => (0.0, 0.0),
-        };
-        Some((integral + outermost * usual_ns) / (all.covered_ns as f64 + usual_ns))
+        let (value, weight_ns) = outermost.filter(|(value, _)| !value.is_nan()).unwrap_or_default();
+        Some((integral + value * weight_ns) / (all.covered_ns as f64 + weight_ns))
     }
 
     /// The least, the mean and the most, if there was a reading.

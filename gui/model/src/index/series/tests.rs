@@ -42,9 +42,9 @@ fn the_index_agrees_with_a_scan_at_any_zoom() {
             values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)))
         };
         if let Some([min, mean, max]) = series.min_mean_max_within(&range_ns).filter(|_| !within.is_empty()) {
-            assert_eq!((min, max), extremes(&mut within.iter().map(|point| point.1)));
-            let scanned_mean = within.iter().map(|point| point.1).sum::<f64>() / within.len() as f64;
-            assert!((mean - scanned_mean).abs() <= 1e-9 * max.abs().max(1.0));
+            let own = extremes(&mut within.iter().map(|point| point.1));
+            let with_held = extremes(&mut within.iter().map(|point| point.1).chain(held));
+            assert_eq!((min, max), if (own.0..=own.1).contains(&mean) { own } else { with_held });
         } else {
             assert_eq!((within.len(), series.min_mean_max_within(&range_ns)), (0, held.map(|value| [value; 3])));
         }
@@ -63,6 +63,43 @@ fn the_index_agrees_with_a_scan_at_any_zoom() {
             assert!(lines.iter().all(|line| line[0].0 > gap[0].0 || line[line.len() - 1].0 < gap[0].0));
         }
     }
+}
+
+#[test]
+fn a_mean_weighs_each_reading_by_its_time_within_the_span_and_a_gap_by_nothing() {
+    let mut random = fastrand::Rng::with_seed(6);
+    let (mut series, points) = random_series(&mut random, 20_000);
+    for round in 0..300 {
+        let from_ns = random.i64(points[1].0..points[10_000].0);
+        let to_ns = (from_ns + (1 << random.u32(18..30))).min(points[points.len() - 3].0);
+        series.weighting = [Weighting::UntilNext, Weighting::SincePrevious][round % 2];
+        let (mut integral, mut covered_ns) = (0.0, 0.0);
+        for pair in points.windows(2).filter(|pair| !pair[0].1.is_nan()) {
+            let length_ns = (pair[1].0.min(to_ns + 1) - pair[0].0.max(from_ns)).max(0) as f64;
+            let value = Some(pair[round % 2].1).filter(|value| !value.is_nan()).unwrap_or(pair[0].1);
+            (integral, covered_ns) = (integral + value * length_ns, covered_ns + length_ns);
+        }
+        if let Some(mean) = series.mean_within(from_ns..=to_ns) {
+            assert!((mean - integral / covered_ns).abs() <= 1e-6 * mean.abs().max(1.0), "round {round}");
+        }
+    }
+}
+
+#[test]
+fn a_mean_stays_the_same_when_old_detail_has_gone() {
+    // A value of 90 is read ten times as often as one of 10, and each holds for half of the time.
+    let mut series = Series::default();
+    for cycle_ns in (0..4_000_000).step_by(200) {
+        (0..10).for_each(|step| series.push(cycle_ns + 10 * step, 90.0));
+        series.push(cycle_ns + 100, 10.0);
+    }
+    for budget_bytes in [usize::MAX, 30_000] {
+        keep_within(&mut [series.index_mut()], budget_bytes);
+        let (whole, part) = (series.min_mean_max().unwrap()[1], series.mean_within(1_000_000..=2_000_000).unwrap());
+        let drawn = series.mean_lines(0..=100, 500_000)[0][0].1;
+        assert!([whole, part, drawn].iter().all(|mean| (mean - 50.0).abs() < 0.1), "{whole} {part} {drawn}");
+    }
+    assert!((series.value_at(1_000_050).unwrap() - 50.0).abs() < 0.5);
 }
 
 #[test]
@@ -98,7 +135,7 @@ fn a_line_of_means_breaks_where_a_bucket_is_empty() {
     let mut series = series([1.0, 3.0, 10.0].into_iter());
     series.push(70, 5.0);
     let lines = series.mean_lines(5..=100, 20);
-    assert_eq!(lines, [vec![(0, 2.0), (19, 2.0), (20, 10.0), (39, 10.0)], vec![(60, 5.0), (79, 5.0)]]);
+    assert_eq!(lines, [vec![(0, 2.0), (19, 2.0), (20, 10.0), (39, 10.0)], vec![(60, 7.5), (79, 7.5)]]);
 }
 
 #[test]
