@@ -139,7 +139,8 @@ fn a_file_of_false_chunks_is_searched_once_and_the_true_ones_after_it_are_found(
 fn sorted_without_checksums(recording: &[u8]) -> Vec<u8> {
     let mut messages: Vec<_> = mcap::MessageStream::new(recording).unwrap().map(Result::unwrap).collect();
     messages.sort_by_key(|message| message.log_time);
-    let options = mcap::WriteOptions::new().profile("tegralens/1").calculate_chunk_crcs(false).compression_threads(0);
+    let options = mcap::WriteOptions::new().profile("tegralens/1").compression_threads(0);
+    let options = options.calculate_chunk_crcs(false).calculate_data_section_crc(false);
     let mut writer = options.create(std::io::Cursor::new(Vec::new())).unwrap();
     for message in &messages {
         writer.write(message).unwrap();

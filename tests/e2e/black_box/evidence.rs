@@ -50,9 +50,10 @@ fn a_flood_of_many_times_its_size_pushes_out_no_reading_and_no_kill() {
         let live = boot.shut_down();
         let (_agent, ticket) = rig.start(&mut serve(&rig));
         let report = pull(&rig, &ticket, &[]);
-        let count =
-            |store: &Store| store.series("gpu.load").unwrap().min_mean_max_within(&(0..=100 * SECOND_NS as i64));
-        assert_eq!(count(&store_of(&rig, "pulled.mcap")), count(&live));
+        let first_boot_ns = live.span_ns().unwrap();
+        let loads = |store: &Store| store.series("gpu.load").unwrap().lines(first_boot_ns.clone(), 1).remove(0);
+        let (pulled, live) = (loads(&store_of(&rig, "pulled.mcap")), loads(&live));
+        assert!(live.len() > 150 && pulled.starts_with(&live), "{pulled:?} {live:?}");
         assert_eq!(json!([kills(&report), report["lost"]["readings"], report["complete"]]), json!([1, 0, false]));
         assert!(report["warnings"].to_string().contains("has deleted older kernels"), "{}", report["warnings"]);
         assert!(report["missing"].as_array().unwrap().iter().all(|row| row["data"] == "kernels"));

@@ -61,8 +61,9 @@ fn between_tables_it_follows_each_allocation_and_free_also_once_the_counter_is_b
     }
 }
 
-/// At any moment the band lies between what the driver held at its last table and what it holds now. Only a drift since the
-/// last table without a request can take it lower. After a second of quiet it is exact.
+/// At any moment the band lies between what the driver held at its last table and what it holds now. It can be off by host
+/// memory, which no other figure shows: higher by what was freed since that table, and lower by the counter's drift since
+/// the last table without a request. After a second of quiet it is exact.
 #[test]
 fn whatever_the_driver_does_the_band_stays_with_what_it_holds() {
     for (seed, board) in (0..9).zip([ORIN_NANO, ORIN, "agx-xavier-r35"].into_iter().cycle()) {
@@ -75,12 +76,13 @@ fn whatever_the_driver_does_the_band_stays_with_what_it_holds() {
             // Host memory is in the table and not in the counter, so it lowers the offset as soon as it is registered.
             let mut drift_mib = 0;
             for _ in 0..80 {
+                let mut freed_host_mib = 0;
                 let (size_mib, handles) = (random.i64(1..ram_mib / 16), nvmap.handle_count());
                 match random.u8(..10) {
                     0..=2 if nvmap.in_flight_mib().is_none() => {
                         nvmap.request(size_mib * [1, 1, 2, 40][random.usize(..4)])
                     }
-                    3 if handles > 0 => drop(nvmap.free(random.usize(..handles))),
+                    3 if handles > 0 => freed_host_mib = nvmap.free(random.usize(..handles)).unwrap_or(0),
                     4 if seed % 2 == 0 && random.bool() => {
                         nvmap.register_host_memory(size_mib / 8);
                         drift_mib += size_mib / 8;
@@ -95,10 +97,12 @@ fn whatever_the_driver_does_the_band_stays_with_what_it_holds() {
                     }
                 }
                 let (finished_mib, band_mib) = (nvmap.finished_mib(), bands(&nvmap, &mut run, 1)[0]);
-                history.push(finished_mib);
+                history.push((finished_mib, freed_host_mib));
                 let recent = &history[history.len().saturating_sub(TICKS_PER_TABLE)..];
-                let least_mib = recent.iter().min().unwrap() - drift_mib;
-                let most_mib = (finished_mib + nvmap.in_flight_mib().unwrap_or(0)).max(*recent.iter().max().unwrap());
+                let tables_mib = || recent.iter().map(|(table_mib, _)| *table_mib);
+                let least_mib = tables_mib().min().unwrap() - drift_mib;
+                let most_mib = tables_mib().fold(finished_mib + nvmap.in_flight_mib().unwrap_or(0), i64::max)
+                    + recent.iter().map(|(_, freed_host_mib)| freed_host_mib).sum::<i64>();
                 assert!(
                     (least_mib..=most_mib.min(ram_mib)).contains(&band_mib),
                     "seed {seed}: {band_mib} after {recent:?}"
@@ -106,7 +110,7 @@ fn whatever_the_driver_does_the_band_stays_with_what_it_holds() {
             }
             nvmap.advance(i64::MAX);
             assert_eq!(bands(&nvmap, &mut run, 22)[TICKS_PER_TABLE..], [nvmap.finished_mib(); 11], "seed {seed}");
-            history.push(nvmap.finished_mib());
+            history.push((nvmap.finished_mib(), 0));
         }
         assert!(failures > 0, "seed {seed} has no failed request");
     }

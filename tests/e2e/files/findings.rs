@@ -39,7 +39,8 @@ fn pytorch_that_freed_its_cache_and_tried_again_has_not_failed() {
     let rig = Rig::new(ORIN);
     let [retried, failed] = ["retry", "memory"].map(|name| findings(&rig.report(fixture(name)), "allocation_failed"));
     assert_eq!([&retried[0]["severity"], &failed[0]["severity"]], ["warning", "failure"]);
-    assert_eq!(retried[0]["figures"]["held_bytes"], 46_455_799_808.0);
+    // The cached tensor has 46,455,799,808 bytes, and PyTorch rounds a segment up to 2 MiB.
+    assert_eq!(retried[0]["figures"]["held_bytes"], 46_455_799_808_u64.next_multiple_of(2 << 20) as f64);
     assert!(
         retried[0]["summary"].as_str().unwrap().contains("It recovered: it freed 43.3 GiB and got it"),
         "{retried:?}"

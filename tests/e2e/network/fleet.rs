@@ -12,13 +12,20 @@ use crate::{GPU_LOAD_FILE, ORIN};
 
 const GET: &str = "GET /metrics HTTP/1.1\r\n\r\n";
 
+/// A board whose kernel has been built with PSI, which the stock ones lack.
+fn rig_with_pressure(board: &str) -> Rig {
+    let rig = Rig::new(board);
+    rig.set("proc/pressure/memory", "some avg10=0.00 avg60=0.00 avg300=0.00 total=0\n");
+    rig
+}
+
 fn serve_metrics(rig: &Rig) -> Running {
     rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--prometheus", "127.0.0.1:0"])).0
 }
 
 #[test]
 fn a_file_configures_a_flag_beats_it_and_a_fault_names_its_line() {
-    let rig = Rig::new(ORIN);
+    let rig = rig_with_pressure(ORIN);
     let text = "\u{feff}listen = 127.0.0.1:0\r\nrate = 5\r\nblack_box = \"1 MiB\"\r\n";
     std::fs::write(rig.path("agent.conf"), text).unwrap();
     let _agent = rig.start(&mut rig.agent(&["serve", "--config", "agent.conf", "--rate", "7"]));
@@ -122,9 +129,11 @@ fn levels_are_in_base_units_rises_add_up_and_a_gap_is_no_zero() {
 /// A name that leaves this list breaks someone's dashboard.
 #[test]
 fn the_names_are_the_released_ones() {
-    let released: BTreeSet<_> = include_str!("../../data/golden/1/prometheus.txt").lines().map(String::from).collect();
+    let lists =
+        [include_str!("../../data/golden/1/prometheus.txt"), include_str!("../../data/added-prometheus-names.txt")];
+    let released: BTreeSet<_> = lists.into_iter().flat_map(str::lines).map(String::from).collect();
     let names_of = |board: String| {
-        let rig = Rig::new(&board);
+        let rig = rig_with_pressure(&board);
         // A load needs counters that move.
         drop(std::fs::remove_file(rig.path("root/proc/stat")));
         std::os::unix::fs::symlink("/proc/stat", rig.path("root/proc/stat")).unwrap();

@@ -111,7 +111,7 @@ fn a_driver_that_is_not_ready_is_worth_another_try_only_on_a_tegra() {
     let rig = rig_with_counters();
     std::fs::write(rig.path("no-gpu"), "").unwrap();
     let _agent = rig.start(&mut serve(&rig, "--counters --sampler-is-a-unit"));
-    let exit_code = || agent(&rig, "sample-counters --counters").output().unwrap().status.code();
+    let exit_code = || agent(&rig, "sample-counters --counters=default").output().unwrap().status.code();
     assert_eq!(exit_code(), Some(1));
     wait_for_doctor(&rig, "driver is not ready: cuInit gave error 100");
     std::fs::remove_dir_all(rig.path("root/sys/firmware")).unwrap();

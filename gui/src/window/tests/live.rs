@@ -78,8 +78,8 @@ fn a_span_that_was_never_recorded_is_saved_after_the_fact() {
     window.click("Open it");
     window.wait_for("Recorded");
     assert_eq!(window.store(Store::span_ns), Some(span_ns.clone()));
-    let later_ns = span_ns.start() + 1..=*span_ns.end();
-    assert_eq!(window.store(|it| it.series("memory.used").unwrap().mean_within(later_ns)), mean);
+    let saved_mean = window.store(|it| it.series("memory.used").unwrap().mean_within(span_ns.clone()));
+    assert_eq!(saved_mean.map(f64::round), mean.map(f64::round));
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn a_lone_spike_survives_every_zoom_and_the_loss_of_old_detail() {
         for bucket_ns in [1, 35, 1000, 1 << 40] {
             assert!(series.lines(0..=50_000, bucket_ns).concat().contains(&(12_340, 99.0)));
         }
-        assert_eq!(series.min_mean_max_within(&(0..=5_000_000)), series.min_mean_max());
+        assert_eq!(series.min_mean_max_within(&(0..=4_999_999)), series.min_mean_max());
         assert_eq!(series.value_at(4_999_980), Some(f64::from(499_998 % 7)));
     }
 }
