@@ -21,6 +21,9 @@ const MAX_FALLS: usize = 32;
 /// Falls of the board's memory are looked for at no more than this many moments.
 const MAX_LOOKS: i64 = 50_000;
 
+/// A fall must go below all values of this time before it. That is a twelfth of the shortest leak on the board.
+const WOBBLE_NS: i64 = 20 * SECOND_NS;
+
 /// A growth of the board's memory that lasts this long and takes this share of RAM is no cycle of a garbage collector.
 const LONG_GROWTH: (i64, f64) = (1800 * SECOND_NS, 0.05);
 
@@ -218,7 +221,10 @@ fn falls(curve: &MemoryCurve<'_>, life_ns: &RangeInclusive<i64>) -> Vec<(i64, f6
     falling.sort_by(|one, other| depth(other).total_cmp(&depth(one)));
     let fall = |run: &&[(i64, f64)]| {
         let (peak_ns, _) = curve.highest(&(run[0].0 - step_ns..=run[1].0 - 1))?;
-        Some((peak_ns, curve.lowest(&(run[0].0..=run[run.len() - 1].0))?.1))
+        let (_, after_bytes) = curve.lowest(&(run[0].0..=run[run.len() - 1].0))?;
+        // Memory that only wobbles was as low a moment before.
+        let (_, floor_bytes) = curve.lowest(&(peak_ns - WOBBLE_NS..=peak_ns))?;
+        (floor_bytes - after_bytes >= ON_THE_BOARD.bytes).then_some((peak_ns, after_bytes))
     };
     falling.iter().take(MAX_FALLS).filter_map(fall).collect()
 }
