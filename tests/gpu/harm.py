@@ -105,7 +105,9 @@ def failed_allocation_knows_what_was_held(rig: Rig) -> Claims:
     rig.serve()
     for mode in ["memory", "kernels"]:
         said, report = rig.run(f"--trace {mode}", *PROGRAM, "retry")
-        held_bytes = findings(report, "allocation_failed")[0]["figures"]["held_bytes"]
+        failure = findings(report, "allocation_failed")[0]
+        yield f"{mode}: its severity is {failure['severity']}", failure["severity"] == "warning"
+        held_bytes = failure["figures"]["held_bytes"]
         yield f"{mode}: {held_bytes:.0f} B, and {said['held_bytes']} by PyTorch", (
             said["retries"] == 1 and 0 <= held_bytes - said["held_bytes"] < MIB
         )
