@@ -12,7 +12,9 @@ stop_recording
 "$bin/tegralens" pull "$("${agent[@]}" ticket)" --output "$work/pulled.mcap"
 kill -TERM "$server"
 wait "$server"
-python3 "$repository/tests/system/programs/mcap_reader.py" "$work"/*.mcap "$work"/state/black-box/* \
+python3 "$repository/tests/system/programs/mcap_reader.py" --in-time-order "$work"/*.mcap "$work"/state/black-box/*
+# In the files of release 0.1.0, a message's time can fall.
+python3 "$repository/tests/system/programs/mcap_reader.py" \
     "$repository"/tests/data/golden/1/{recording.mcap,black-box/*} "$repository/gui/assets/demo.mcap"
 
 summary() { "$bin/tegralens" report "$1" --json | jq -c '[.complete, .warnings, .metrics]'; }
