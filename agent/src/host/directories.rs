@@ -26,7 +26,9 @@ pub(crate) fn open_to_others(directory: &Path) -> Option<&Path> {
 
     // In a sticky directory, such as /tmp, others cannot rename what is root's.
     let is_open = |it: std::fs::Metadata| it.uid() != 0 || it.mode() & 0o022 != 0 && it.mode() & STICKY == 0;
-    directory.ancestors().find(|ancestor| ancestor.metadata().is_ok_and(is_open))
+    // One that is yet to be made will be root's. One that cannot be looked at is not known to be safe.
+    let is_in_doubt = |error: std::io::Error| error.kind() != std::io::ErrorKind::NotFound;
+    directory.ancestors().find(|ancestor| ancestor.metadata().map_or_else(is_in_doubt, is_open))
 }
 
 /// The usual places, or one directory for all of them.

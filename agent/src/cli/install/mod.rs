@@ -125,8 +125,9 @@ impl Install {
                 transaction.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
             }
         }
-        transaction.stage(&Path::new(system_probe()).join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
-        probe_file::refuse_if_others_can_write(&Path::new(system_probe()).canonicalize()?)?;
+        let probe_directory = Path::new(system_probe());
+        transaction.stage(&probe_directory.join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
+        probe_file::refuse_if_others_can_write(&probe_directory.canonicalize()?)?;
         if old_text.as_ref() != Some(&text) {
             transaction.stage(path, text.as_bytes(), 0o644)?;
         }
