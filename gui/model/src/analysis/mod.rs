@@ -9,6 +9,7 @@ mod memory;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod units;
 
 pub use comparison::{Change, Comparison, KernelChange, Verdict};
 pub use energy::{Energy, RailEnergy};

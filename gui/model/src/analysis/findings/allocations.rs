@@ -9,8 +9,9 @@ use tegralens_protocol::{Event, event};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::memory_at::{MemoryAt, USE_LESS};
-use super::wording::{SECOND_NS, size, time};
+use super::wording::{size, time};
 use crate::analysis::evidence::{Burst, Evidence, TracedProgram};
+use crate::analysis::units::SECOND_NS;
 use crate::store::events::TimedEvent;
 
 pub(crate) const ALLOCATION_FAILED: FindingKind = FindingKind {

@@ -6,11 +6,12 @@ use tegralens_common::text::length;
 use tegralens_protocol::{Process, metric};
 
 use super::finding::{Culprit, Finding};
-use super::wording::{MIB, SECOND_NS, label_of, listed, size};
+use super::wording::{label_of, listed, size};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::memory::{
     Growth, IN_A_PROCESS, MemoryCurve, ON_THE_BOARD, last_rise, start_of_rise, steady_growth,
 };
+use crate::analysis::units::{MIB, SECOND_NS};
 use crate::store::processes::History;
 
 /// Only the largest holders are looked at, since a small one cannot have taken much.

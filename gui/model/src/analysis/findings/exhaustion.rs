@@ -6,10 +6,11 @@ use tegralens_protocol::{event, metric};
 
 use super::finding::{Finding, FindingKind, MAX_OF_A_KIND, Severity, Subject};
 use super::memory_at::{MemoryAt, USE_LESS};
-use super::wording::{SECOND_NS, percent, size};
+use super::wording::{percent, size};
 use super::{culprit, kills};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::memory::{Shortage, shortages};
+use crate::analysis::units::SECOND_NS;
 
 pub(crate) const MEMORY_EXHAUSTED: FindingKind = FindingKind {
     name: "memory_exhausted",

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use tegralens_common::text::printable;
 use tegralens_protocol::Event;
 
-use super::wording::SECOND_NS;
+use crate::analysis::units::SECOND_NS;
 
 /// More findings of one kind would bury the others.
 pub(super) const MAX_OF_A_KIND: usize = 20;

@@ -8,8 +8,9 @@ use tegralens_protocol::{Event, event};
 use super::culprit;
 use super::finding::{Finding, FindingKind, MAX_OF_A_KIND, Severity, Subject};
 use super::memory_at::{MemoryAt, USE_LESS};
-use super::wording::{SECOND_NS, listed, size};
+use super::wording::{listed, size};
 use crate::analysis::evidence::Evidence;
+use crate::analysis::units::SECOND_NS;
 
 pub(crate) const OOM_KILL: FindingKind = FindingKind {
     name: event::OOM_KILL,

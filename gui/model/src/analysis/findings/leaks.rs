@@ -6,9 +6,10 @@ use tegralens_common::text::{grouped, length};
 use tegralens_protocol::metric::{self, Band};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{MIB, label_of, length_ns, size};
+use super::wording::{label_of, length_ns, size};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::memory::{End, Growth, Leak, LeakSearch, ON_THE_BOARD};
+use crate::analysis::units::MIB;
 use crate::index::Series;
 
 pub(crate) const MEMORY_LEAK: FindingKind =

@@ -5,8 +5,9 @@ use tegralens_protocol::metric::Band;
 use tegralens_protocol::{Process, event};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{MIB, SECOND_NS, label_of, listed, size};
+use super::wording::{label_of, listed, size};
 use crate::analysis::evidence::Evidence;
+use crate::analysis::units::{MIB, SECOND_NS};
 use crate::store::processes::History;
 
 pub(crate) const MEMORY_NOT_RETURNED: FindingKind = FindingKind {

@@ -4,8 +4,9 @@ use tegralens_common::memory_text;
 use tegralens_protocol::metric::{self, Band};
 
 use super::finding::Finding;
-use super::wording::{MIB, label_of, listed, size};
+use super::wording::{label_of, listed, size};
 use crate::analysis::evidence::Evidence;
+use crate::analysis::units::MIB;
 
 const HOLDERS_LISTED: usize = 4;
 

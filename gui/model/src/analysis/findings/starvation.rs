@@ -5,8 +5,9 @@ use tegralens_common::text::{grouped, length};
 use tegralens_protocol::metric;
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{SECOND_NS, percent, time};
+use super::wording::{percent, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::units::SECOND_NS;
 use crate::store::loops::{TINY_KERNEL_NS, TimeSlice};
 
 pub(crate) const GPU_STARVED: FindingKind = FindingKind {

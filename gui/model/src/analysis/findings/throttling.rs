@@ -10,8 +10,9 @@ use tegralens_protocol::metric::{self, CELSIUS, HERTZ, WATTS};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::inferred_heat::{self, chip_zones};
-use super::wording::{SECOND_NS, length_ns, listed, percent};
+use super::wording::{length_ns, listed, percent};
 use crate::analysis::evidence::Evidence;
+use crate::analysis::units::SECOND_NS;
 use crate::index::series::extend_spans;
 use crate::index::{GpuWork, Series};
 

@@ -5,8 +5,9 @@ use tegralens_common::text::{grouped, length};
 use tegralens_protocol::metric;
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{MIB, SECOND_NS, listed, percent, size, time};
+use super::wording::{listed, percent, size, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::units::{MIB, SECOND_NS};
 use crate::index::GpuWork;
 use crate::store::activity::Category;
 use crate::store::loops::TimeSlice;

@@ -1,13 +1,10 @@
-//! The units and the phrases that the finders share.
+//! The phrases that the finders share.
 
 use std::ops::RangeInclusive;
 
 use tegralens_common::text::{duration, printable, quantity};
 use tegralens_protocol::Process;
 use tegralens_protocol::metric::BYTES;
-
-pub(super) const SECOND_NS: i64 = 1_000_000_000;
-pub(super) const MIB: f64 = (1 << 20) as f64;
 
 pub(super) fn size(bytes: f64) -> String {
     quantity(bytes, BYTES)

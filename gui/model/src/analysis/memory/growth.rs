@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 use tegralens_protocol::metric;
 
 use super::curve::{MemoryCurve, Size};
-use super::{MIB, SECOND_NS};
 use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::units::{MIB, SECOND_NS};
 
 /// A span is split into this many parts, whose lowest values are its floor.
 const PARTS: i64 = 12;

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use tegralens_protocol::{event, metric};
 
-use super::SECOND_NS;
 use super::curve::MemoryCurve;
 use super::growth::{Growth, IN_A_PROCESS, ON_THE_BOARD, last_rise, steady_growth};
 use super::shortages::shortages;
 use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::units::SECOND_NS;
 use crate::index::Series;
 
 /// A program frees its memory within this time on its way out.

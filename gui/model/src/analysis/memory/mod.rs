@@ -9,6 +9,3 @@ pub(super) use curve::MemoryCurve;
 pub(super) use growth::{Growth, IN_A_PROCESS, ON_THE_BOARD, last_rise, start_of_rise, steady_growth};
 pub(super) use leaks::{End, Leak, LeakSearch};
 pub(super) use shortages::{Shortage, shortages};
-
-const SECOND_NS: i64 = 1_000_000_000;
-const MIB: f64 = (1 << 20) as f64;

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use tegralens_protocol::metric::{self, Band};
 
 use super::curve::MemoryCurve;
-use super::{MIB, SECOND_NS};
 use crate::analysis::evidence::Evidence;
+use crate::analysis::units::{MIB, SECOND_NS};
 
 /// RAM is tight with this share left, or with these bytes if that is less. Linux keeps 2 to 4% of a small board for
 /// itself and for the code that runs.
