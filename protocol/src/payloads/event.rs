@@ -31,6 +31,10 @@ pub const BLACK_BOX_RESUMED: &str = "black_box_resumed";
 pub const PROCESS_START: &str = "process_start";
 /// A process is gone. The event's sizes are its peaks.
 pub const PROCESS_EXIT: &str = "process_exit";
+/// The program that `run` started has crashed, or exited with an error. The detail says how.
+pub const PROGRAM_FAILED: &str = "program_failed";
+/// The program that `run` started was ended by SIGINT or SIGTERM, as Ctrl-C and `timeout` do.
+pub const PROGRAM_STOPPED: &str = "program_stopped";
 
 /// Stands for the pid of a process of which only the name is known.
 pub const UNKNOWN_PID: u32 = 0;
@@ -100,6 +104,8 @@ impl Event {
             PROCESS_EXIT if self.count > 1 => return format!("{} more processes exited", self.count),
             PROCESS_START => format!("{who} started"),
             PROCESS_EXIT => format!("{who} exited"),
+            PROGRAM_FAILED => format!("The program failed with {}", self.detail),
+            PROGRAM_STOPPED => format!("The program was stopped with {}", self.detail),
             OOM_KILL => format!("Out of memory: {who} was killed"),
             ALLOCATION_FAILED if let Some(asked_bytes) = self.asked_bytes => {
                 format!("An allocation of {} failed{of_whom}", display::size(asked_bytes as f64))

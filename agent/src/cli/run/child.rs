@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::WaitOptions;
 
 use tegralens_common::signals::is_ignored;
+use tegralens_protocol::{Event, event};
 
 const PASSED_ON: [Signal; 7] = [
     Signal::SIGHUP,
@@ -145,6 +146,15 @@ impl Signals {
 pub(super) fn signal(child_id: u32, signal: Signal) {
     // The child may just have exited.
     let _ = nix::sys::signal::kill(Pid::from_raw(child_id as i32), signal);
+}
+
+/// Returns the event that tells how the program ended, unless it succeeded. Its trace alone would look like a whole run.
+pub(super) fn ending(status: ExitStatus) -> Option<Event> {
+    // A shell gives 128 and the signal's number as its exit code.
+    let number = status.signal().or(status.code().map(|code| code - 128));
+    let was_asked = [Signal::SIGINT, Signal::SIGTERM].iter().any(|signal| Some(*signal as i32) == number);
+    let kind = if was_asked { event::PROGRAM_STOPPED } else { event::PROGRAM_FAILED };
+    (!status.success()).then(|| Event::new(kind, &status.to_string()))
 }
 
 /// Ends this process as the program ended.

@@ -14,7 +14,7 @@ use anyhow::Context;
 use tegralens_common::probe_socket;
 use tegralens_common::recording_writer::RecordingWriter;
 use tegralens_link::Start;
-use tegralens_protocol::{Frame, Log, Payload, Remark};
+use tegralens_protocol::{Event, Events, Frame, Log, Payload, Remark};
 use tokio::sync::oneshot;
 
 use crate::collect::intake::{self, ProbeRegistry};
@@ -40,6 +40,7 @@ pub(super) type Outcome = (Summary, io::Result<()>);
 /// Listens until it is finished.
 pub(super) struct RunCollector {
     directory: tempfile::TempDir,
+    history: Arc<History>,
     probes: Arc<ProbeRegistry>,
     stop: oneshot::Sender<Option<Remark>>,
     thread: JoinHandle<Outcome>,
@@ -74,7 +75,7 @@ impl RunCollector {
         };
         let (stop, stopped) = oneshot::channel();
         let registry = Arc::<ProbeRegistry>::default();
-        let probes = Arc::clone(&registry);
+        let (probes, shared_history) = (Arc::clone(&registry), Arc::clone(&history));
         let thread = std::thread::Builder::new().name("collector".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
@@ -85,7 +86,7 @@ impl RunCollector {
             });
             reader.finish()
         })?;
-        Ok(Self { directory, probes: registry, stop, thread })
+        Ok(Self { directory, history: shared_history, probes: registry, stop, thread })
     }
 
     /// Where the probes are to send.
@@ -96,6 +97,13 @@ impl RunCollector {
     /// Whether any probe is connected.
     pub(super) fn has_probes(&self) -> bool {
         !self.probes.is_empty()
+    }
+
+    /// Adds an event that happens now.
+    pub(super) fn add_event(&self, event: Event) {
+        if let Ok(frame) = Events(vec![event]).to_frame(monotonic_ns()) {
+            self.history.append_readings(frame, 0);
+        }
     }
 
     /// Takes in what has been sent, and completes the recording. `remark` goes into it and into the summary.

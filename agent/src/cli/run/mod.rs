@@ -92,6 +92,7 @@ impl Run {
         let kept = output.zip(self.output.as_ref()).map(|(draft, path)| draft.persist(path).map(drop));
 
         let status = signals.wait(&child, |signal| child::signal(child.id(), signal))?;
+        child::ending(status).into_iter().for_each(|event| collector.add_event(event));
         if !self.no_wait {
             descendants.wait(&mut signals, || collector.has_probes())?;
         }

@@ -184,6 +184,7 @@ impl Palette {
     pub(crate) fn event(&self, event: &Event) -> Color32 {
         match event.kind.as_str() {
             _ if event.is_failure() => self.error,
+            event::PROGRAM_FAILED => self.error,
             event::OVER_CURRENT | event::THERMAL_THROTTLE => self.warning,
             event::BLACK_BOX_PAUSED | event::REBOOT | event::AGENT_RESTART => self.warning,
             event::POWER_MODE | event::BLACK_BOX_RESUMED => self.accent,
