@@ -19,11 +19,11 @@ use tegralens_model::output::Format;
 use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::commands::arguments::{
-    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, parse_percent,
-    path_parser,
+    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, path_parser,
 };
 use crate::commands::boards::BoardList;
 use crate::commands::deploy::Deploy;
+use crate::commands::gates::{Check, Compare, GateFailed};
 use crate::commands::report::{self, ReadOptions};
 use crate::commands::window_arguments::WindowArguments;
 use crate::commands::{export, manuals, record, trace};
@@ -94,23 +94,10 @@ enum Command {
         #[arg(long)]
         hide_tuning: bool,
     },
-    /// Print what changed between two runs: frame time, kernels, memory, energy and temperature
-    Compare {
-        /// A recording or a tegrastats log
-        before: PathBuf,
-        /// The run to compare it with
-        after: PathBuf,
-        /// Exit with 3 if a gated figure is worse by more than this and its noise, such as 5%
-        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
-        fail_over: Option<f64>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        input: InputArguments,
-        #[command(flatten)]
-        frames: FrameArguments,
-    },
+    /// Print what changed between runs: frame times, drops, kernels, memory, energy and temperature
+    Compare(Compare),
+    /// Hold one run to budgets and to findings that it must not have; exit with 3 if it fails
+    Check(Check),
     /// Write a recording or a tegrastats log for a spreadsheet or for Perfetto
     Export {
         /// A recording or a tegrastats log
@@ -173,18 +160,13 @@ fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
     PossibleValuesParser::new(modes).try_map(|name| name.parse::<TraceMode>())
 }
 
-/// A gate has failed. `compare` has printed why, so this only sets the exit code.
-#[derive(Debug, thiserror::Error)]
-#[error("a regression")]
-struct Regression;
-
 /// Does what the command line says.
 pub fn run() -> ExitCode {
     tegralens_common::logging::init();
     let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     match execute(arguments) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Regression>() => ExitCode::from(3),
+        Err(error) if error.is::<GateFailed>() => ExitCode::from(3),
         Err(error) if error.is::<UsageError>() => {
             Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, error).exit()
         }
@@ -244,14 +226,11 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             record::pull(&Pull { ticket, since, until: until.unwrap_or_default(), destination }, &boards)
         }
         Some(Command::Report { file, input, frames, json, hide_tuning }) => {
-            let options = ReadOptions { clip_ns: input.clip_ns()?, frame_range: frames.range };
+            let options = ReadOptions { clip_ns: input.clip_ns()?, frames: frames.options() };
             report::report(&input.file(file), &options, json, hide_tuning)
         }
-        Some(Command::Compare { before, after, fail_over, json, input, frames }) => {
-            let options = ReadOptions { clip_ns: input.clip_ns()?, frame_range: frames.range };
-            let has_regressed = report::compare(&[before, after].map(|it| input.file(it)), &options, fail_over, json)?;
-            if has_regressed { Err(Regression.into()) } else { Ok(()) }
-        }
+        Some(Command::Compare(compare)) => compare.run(),
+        Some(Command::Check(check)) => check.run(),
         Some(Command::Export { file, input, format, table, output }) => {
             let format = match (format, table) {
                 (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,

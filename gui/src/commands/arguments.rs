@@ -13,6 +13,7 @@ use tegralens_client::destination::Destination;
 use tegralens_client::input_file::InputFile;
 use tegralens_client::source;
 use tegralens_link::Ticket;
+use tegralens_model::store::FrameOptions;
 
 /// A wrong use of the command line that clap cannot see. It is printed like clap's own errors, with the exit code 2.
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +72,16 @@ pub(crate) struct LogArguments {
 pub(crate) struct FrameArguments {
     /// Take frames from the NVTX ranges whose names begin with this [default: find them]
     #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) range: Option<String>,
+    range: Option<String>,
+    /// The time that a frame may take, such as 33ms [default: the loop's beat]
+    #[arg(long, value_name = "T", value_parser = parse_deadline)]
+    deadline: Option<Duration>,
+}
+
+impl FrameArguments {
+    pub(crate) fn options(&self) -> FrameOptions {
+        FrameOptions { range: self.range.clone(), deadline: self.deadline }
+    }
 }
 
 #[derive(clap::Args)]
@@ -107,6 +117,12 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     let interval = parse_duration(text).ok().filter(|_| text.parse::<u64>().is_err());
     let is_sound = |interval: &Duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(interval);
     interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
+}
+
+/// Parses `--deadline`. A bare 33 would be seconds, where people mean milliseconds, so it is refused.
+fn parse_deadline(text: &str) -> Result<Duration, &'static str> {
+    let is_sound = |deadline: &Duration| (Duration::from_micros(10)..=Duration::from_hours(1)).contains(deadline);
+    parse_with_units(text).filter(is_sound).ok_or("write it with its unit, like 33ms or 16.7ms, from 10us to 1h")
 }
 
 /// Parses a percentage. It must have its sign, since 0.05 could mean 5%.

@@ -29,7 +29,7 @@ impl Headless {
                 boards,
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
-                frame_range: None,
+                frames: Default::default(),
                 wake: Arc::new(drop),
             },
             ".".into(),

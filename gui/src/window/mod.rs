@@ -52,7 +52,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
             boards,
             budget_bytes: arguments.memory,
             interval: arguments.logs.interval,
-            frame_range: arguments.frames.range,
+            frames: arguments.frames.options(),
             wake,
         },
         recording_directory(),

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::{Event, Start, Subscription, Ticket};
 use tegralens_model::edit::Backlog;
 use tegralens_model::import::Input;
-use tegralens_model::store::Store;
+use tegralens_model::store::{FrameOptions, Store};
 use tegralens_protocol::SetTracing;
 
 use crate::boards::{self, Boards};
@@ -40,8 +40,8 @@ pub struct SessionOpener {
     pub budget_bytes: usize,
     /// The time between the samples of a tegrastats log that has no times.
     pub interval: Option<Duration>,
-    /// The prefix of the names of the NVTX ranges that are a loop's frames.
-    pub frame_range: Option<String>,
+    /// How a loop's frames are found and judged.
+    pub frames: FrameOptions,
     /// How a session asks for a repaint.
     pub wake: Wake,
 }
@@ -101,7 +101,7 @@ impl SessionOpener {
         // back.
         let backlog_bytes = if path.is_some() { 0 } else { self.budget_bytes / 6 };
         let shared = Arc::new(Mutex::new(Shared {
-            store: Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_range(self.frame_range.clone()),
+            store: Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_options(self.frames.clone()),
             state,
             warning: None,
             remembered_as: None,

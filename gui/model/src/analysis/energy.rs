@@ -1,14 +1,16 @@
 //! Joules, from the power readings: for a span of time and for a frame, in all and above idle.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use serde::Serialize;
 use tegralens_common::text::{duration, grouped, length};
 use tegralens_protocol::metric;
 
 use super::evidence::Evidence;
+use super::loops::Loop;
 use crate::index::Series;
-use crate::store::loops::{Frames, active_spans};
+use crate::store::loops::{FrameRecord, PAUSE_NS};
 
 const TOTAL: &str = "total";
 
@@ -149,24 +151,27 @@ impl<'a> EnergyMeter<'a> {
     }
 
     /// Returns the energy of one of the frames that start in `span_ns`. Where those are too brief for the sensor, their
-    /// neighbours count too.
-    pub(super) fn of_frames(&self, frames: &Frames, span_ns: &RangeInclusive<i64>) -> Option<Energy> {
-        let mut chosen = frames.within(span_ns);
-        let (&(first_ns, _), &(last_ns, last_time_ns)) = chosen.first().zip(chosen.last())?;
-        if chosen.len() == 1 && self.resolves(last_time_ns) {
-            return self.measure(&[first_ns..=first_ns + last_time_ns], 1.0).map(|(energy, _)| energy);
+    /// neighbours count too. Loops that run at the same time share the energy by their time on the GPU.
+    pub(super) fn of_frames(&self, own: &Loop, all: &[Arc<Loop>], span_ns: &RangeInclusive<i64>) -> Option<Energy> {
+        let mut chosen = own.indexes_within(span_ns);
+        let (first, last) = own.frames.get(chosen.start).zip(own.frames[chosen.clone()].last())?;
+        if chosen.len() == 1 && self.resolves(last.time_ns()) && all.len() == 1 {
+            return self.measure(&[first.start_ns..=first.end_ns], 1.0).map(|(energy, _)| energy);
         }
-        if !self.resolves(last_ns - first_ns) {
-            let reach_ns = self.interval_ns.max(last_time_ns).saturating_mul(2 * RESOLVING_READINGS);
-            chosen = frames.within(&(first_ns.saturating_sub(reach_ns)..=last_ns.saturating_add(reach_ns)));
+        if !self.resolves(last.start_ns - first.start_ns) {
+            let reach_ns = self.interval_ns.max(last.time_ns()).saturating_mul(2 * RESOLVING_READINGS);
+            chosen =
+                own.indexes_within(&(first.start_ns.saturating_sub(reach_ns)..=last.start_ns.saturating_add(reach_ns)));
         }
-        let (spans_ns, counts): (Vec<_>, Vec<_>) = active_spans(&chosen).into_iter().unzip();
+        let steady = own.frames.get(chosen.start.max(own.startup)..chosen.end)?;
+        let (spans_ns, counts): (Vec<_>, Vec<_>) = active_spans(steady, own.usual.interval_ns).unzip();
+        let share = share_of(own, all, &spans_ns);
         let count: usize = counts.iter().sum();
         let active_ns: i64 = spans_ns.iter().map(|span_ns| span_ns.end() - span_ns.start()).sum();
         let (mut energy, _) = self.measure(&spans_ns, count as f64).filter(|_| self.resolves(active_ns))?;
         // The energy is worked out from the mean power, since time without readings would make each frame seem cheaper.
         for rail in &mut energy.rails {
-            let period_s = active_ns as f64 / 1e9 / count as f64;
+            let period_s = share * active_ns as f64 / 1e9 / count as f64;
             rail.joules = rail.mean_watts * period_s;
             rail.above_idle_joules = rail.idle_watts.map(|watts| (rail.mean_watts - watts).max(0.0) * period_s);
         }
@@ -178,6 +183,33 @@ impl<'a> EnergyMeter<'a> {
                 duration(self.interval_ns as f64)
             ),
         });
+        let shared =
+            format!("Other loops ran too. This one gets {:.0}% of the energy, by its time on the GPU.", 100.0 * share);
+        energy.notes.extend((share < 0.995).then_some(shared));
         Some(energy)
     }
+}
+
+/// Returns the spans between pauses, each from its first frame's start to its last one's, with the number of periods in
+/// it.
+fn active_spans(frames: &[FrameRecord], usual_interval_ns: i64) -> impl Iterator<Item = (RangeInclusive<i64>, usize)> {
+    let pause_ns = usual_interval_ns.saturating_mul(10).max(PAUSE_NS);
+    let goes_on = move |one: &FrameRecord, next: &FrameRecord| {
+        next.start_ns - one.start_ns <= pause_ns && !next.has(FrameRecord::FOLLOWS_HOLE)
+    };
+    let stretches = frames.chunk_by(goes_on).filter(|stretch| stretch.len() > 1);
+    stretches.map(|stretch| (stretch[0].start_ns..=stretch[stretch.len() - 1].start_ns, stretch.len() - 1))
+}
+
+/// Returns a loop's share of all loops' time on the GPU in some spans.
+pub(super) fn share_of(own: &Loop, all: &[Arc<Loop>], spans_ns: &[RangeInclusive<i64>]) -> f64 {
+    if all.len() == 1 {
+        return 1.0;
+    }
+    let busy_ns = |of: &Loop| {
+        let frames = spans_ns.iter().flat_map(|span_ns| &of.frames[of.indexes_within(span_ns)]);
+        frames.map(|frame| f64::from(frame.busy_ns)).sum::<f64>()
+    };
+    let own_ns = busy_ns(own);
+    if own_ns > 0.0 { own_ns / all.iter().map(|of| busy_ns(of)).sum::<f64>() } else { 1.0 }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use tegralens_common::kernel_names::Label;
 use tegralens_common::text::printable;
 use tegralens_protocol::metric::{self, Band};
-use tegralens_protocol::{Board, Event, Log, Process, TraceMode};
+use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 
+use super::loops::Loop;
 use crate::index::{GpuWork, Series};
 use crate::store::Store;
 use crate::store::activity::{Busy, Category, HeldMemory, Stack};
@@ -75,11 +76,22 @@ pub(crate) struct TracedProgram {
     pub(crate) label: String,
     pub(crate) modes: BTreeSet<TraceMode>,
     pub(crate) is_sampled: bool,
+    pub(crate) is_running: bool,
+    pub(crate) announced_ns: Option<i64>,
+    pub(crate) ended_ns: Option<i64>,
     pub(crate) loop_detector: LoopDetector,
     pub(crate) busy: Busy,
     pub(crate) memory: Option<Box<HeldMemory>>,
     pub(crate) stacks: Vec<Stack>,
     untraced_ns: Vec<RangeInclusive<i64>>,
+}
+
+impl TracedProgram {
+    /// Returns the share of a span in which it had work on the GPU.
+    pub(crate) fn busy_percent(&self, span_ns: &RangeInclusive<i64>) -> f64 {
+        let (start_ns, end_ns) = (*span_ns.start(), *span_ns.end());
+        if start_ns < end_ns { self.busy.percent_between(start_ns, end_ns) } else { 0.0 }
+    }
 }
 
 /// All that the analysis reads of a store.
@@ -95,7 +107,12 @@ pub struct Evidence {
     /// The totals of each name, with the same indexes as in the store.
     pub(crate) names: Vec<NameTotals>,
     pub(crate) frame_range: Option<String>,
-    pub(crate) has_losses: bool,
+    /// The time that the user allows a frame.
+    pub(crate) deadline_ns: Option<i64>,
+    /// The programs' loops. The analysis finds them first, since most of its other steps read them.
+    pub(crate) loops: Vec<Arc<Loop>>,
+    /// One sentence for each kind of loss that the data has.
+    pub(crate) losses: Vec<String>,
     /// How many programs and events did not fit.
     pub(crate) left_out: usize,
     activity_holes: Vec<Hole>,
@@ -120,6 +137,9 @@ impl Evidence {
             label: program.label(),
             modes: program.modes.clone(),
             is_sampled: program.is_sampled,
+            is_running: program.is_running,
+            announced_ns: program.announced_ns,
+            ended_ns: program.ended_ns,
             loop_detector: program.loop_detector.clone(),
             busy: program.busy.clone(),
             memory: program.memory.clone(),
@@ -142,8 +162,10 @@ impl Evidence {
             processes: store.processes().foremost(MAX_PROCESSES),
             programs: traced.collect(),
             names: names.collect(),
-            frame_range: activity.frame_range.clone(),
-            has_losses: !store.is_complete(),
+            frame_range: activity.frame_options.range.clone(),
+            deadline_ns: activity.frame_options.deadline.map(|deadline| deadline.as_nanos().clamp(1, 1 << 60) as i64),
+            loops: Vec::new(),
+            losses: store.loss_notices(),
             left_out: early_events + programs.len().saturating_sub(MAX_PROGRAMS),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
             series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),
@@ -224,6 +246,22 @@ impl Evidence {
     /// Returns the short name of some totals, safe to print.
     pub(crate) fn short_name(&self, totals: u32) -> String {
         printable(tegralens_common::text::cut(&self.names[totals as usize].label.short, 80))
+    }
+
+    /// Returns a program's loops, the busiest first.
+    pub(crate) fn loops_of(&self, program: &TracedProgram) -> impl Iterator<Item = &Loop> + use<'_> {
+        let index = program.index;
+        self.loops.iter().map(Arc::as_ref).filter(move |it| it.program == index)
+    }
+
+    pub(crate) fn program_of(&self, of: &Loop) -> &TracedProgram {
+        self.programs.iter().find(|program| program.index == of.program).expect("loops are found in the programs")
+    }
+
+    /// Returns the event that tells how the program of `run` ended, unless it succeeded.
+    pub(crate) fn ending(&self) -> Option<&Event> {
+        let mut events = self.events.iter().map(|timed| &timed.event);
+        events.rfind(|it| [event::PROGRAM_FAILED, event::PROGRAM_STOPPED].contains(&it.kind.as_str()))
     }
 
     /// The process that a traced program is.

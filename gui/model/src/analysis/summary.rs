@@ -1,47 +1,31 @@
 //! The results for one store: its findings, and the frames and the energy of any span.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use tegralens_common::text::{cut, printable, without_numbers};
+use tegralens_common::text::printable;
 
 use super::energy::{self, Energy, EnergyMeter};
-use super::evidence::{Evidence, TracedProgram};
+use super::evidence::Evidence;
 use super::findings::{self, Finding};
-use crate::store::loops::{FrameSource, FrameStatistics, Frames};
+use super::loops::{self, FrameStatistics, Loop};
 
-/// What one program's frames come to in a span of time.
+/// What one loop's frames come to in a span of time.
 #[derive(Clone, Debug)]
-pub struct ProgramFrames {
-    /// An index into [`Activity::programs`](crate::store::Activity::programs).
-    pub program: usize,
-    /// The program's label, safe to print.
-    pub label: String,
-    /// Where the frames come from: `nvtx`, `graph` or `sequence`.
-    pub source: &'static str,
-    /// The name of the NVTX range, with `#` for a number that changes.
-    pub range: Option<String>,
+pub struct LoopMeasures {
+    /// The loop, which belongs to the analysis that made these.
+    pub of: Arc<Loop>,
     /// Their rate and their times.
     pub statistics: FrameStatistics,
     /// The energy of one frame.
     pub energy: Option<Energy>,
 }
 
-impl ProgramFrames {
-    /// Where the frames come from, in words that are safe to print.
-    pub fn origin(&self) -> String {
-        match (&self.range, self.source) {
-            (Some(range), _) => format!("the NVTX range \"{}\"", printable(cut(range, 80))),
-            (None, "graph") => "its graph launches".to_owned(),
-            (None, _) => "its repeating sequence of kernels".to_owned(),
-        }
-    }
-}
-
 /// What a span of time comes to.
 #[derive(Clone, Debug, Default)]
 pub struct Measures {
-    /// The frames of each program, the one with the most work first.
-    pub frames: Vec<ProgramFrames>,
+    /// The frames of each loop. The program with the most work comes first, and within it the busiest loop.
+    pub frames: Vec<LoopMeasures>,
     /// The energy of the span, or `None` without power readings.
     pub energy: Option<Energy>,
 }
@@ -64,8 +48,9 @@ pub struct Analysis {
 impl Analysis {
     /// Analyses the evidence. It takes milliseconds, or tenths of a second for days of readings.
     pub fn of(mut evidence: Evidence) -> Self {
-        evidence.programs.iter_mut().for_each(|program| program.loop_detector.interrupt());
+        evidence.programs.iter_mut().for_each(|program| program.loop_detector.finish());
         evidence.programs.sort_by_key(|program| (std::cmp::Reverse(program.busy.total_ns()), program.index));
+        evidence.loops = loops::find(&evidence).into_iter().map(Arc::new).collect();
         let (findings, omitted_findings) = findings::find(&evidence);
         let (idle_ns, whole, remarks) = (energy::quietest_ns(&evidence), Measures::default(), Vec::new());
         let mut analysis = Self { findings, omitted_findings, whole, remarks, evidence, idle_ns };
@@ -77,7 +62,7 @@ impl Analysis {
     fn limits(&self) -> impl Iterator<Item = String> {
         let Evidence { frame_range, left_out, .. } = &self.evidence;
         let unmatched =
-            frame_range.as_ref().filter(|_| self.whole.frames.iter().all(|it| it.range.is_none())).map(|name| {
+            frame_range.as_ref().filter(|_| self.whole.frames.iter().all(|it| it.of.range.is_none())).map(|name| {
                 format!(
                     "No NVTX range begins with \"{}\". Check the name, and trace with --nvtx or in the mode `full`.",
                     printable(name)
@@ -85,21 +70,21 @@ impl Analysis {
             });
         let left_out =
             (*left_out > 0).then(|| format!("Findings leave out the {left_out} oldest programs and events."));
-        let kept: u64 = self.whole.frames.iter().map(|frames| frames.statistics.count).sum();
-        let forgotten = self.frames().map(|(_, frames)| frames.count()).sum::<u64>() - kept;
+        let forgotten: u64 = self.evidence.programs.iter().map(|it| it.loop_detector.forgotten_frames()).sum();
         let forgotten =
             (forgotten > 0).then(|| format!("The oldest {forgotten} frames have left memory, and are not counted."));
         [unmatched, left_out, forgotten].into_iter().flatten()
     }
 
-    /// Returns the frames of each program with the program's index, the one with the most work first.
-    pub fn frames(&self) -> impl Iterator<Item = (usize, &Frames)> {
-        self.evidence.programs.iter().filter_map(|program| Some((program.index, program.loop_detector.frames()?)))
+    /// Returns all loops, in the order of [`Measures::frames`].
+    pub fn loops(&self) -> &[Arc<Loop>] {
+        &self.evidence.loops
     }
 
-    /// Returns the findings that are about one frame.
-    pub fn slow_frames(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.kind == findings::slow_frames::SLOW_FRAME)
+    /// Returns the finding that a frame is part of.
+    pub fn finding_about(&self, frame_ns: &RangeInclusive<i64>) -> Option<&Finding> {
+        let is_its = |span_ns: &RangeInclusive<i64>| span_ns.end() == frame_ns.end();
+        self.findings.iter().find(|finding| finding.span_ns == *frame_ns || finding.frames_ns.iter().any(is_its))
     }
 
     /// Measures the frames and the energy of a span. A frame belongs where it starts.
@@ -107,29 +92,13 @@ impl Analysis {
         let meter = EnergyMeter::new(&self.evidence, self.idle_ns.clone());
         // The first kernel may start before the first moment with data.
         let starts_ns = if *span_ns == self.evidence.span_ns { &(i64::MIN..=i64::MAX) } else { span_ns };
-        let of_program = |program: &TracedProgram| {
-            let frames = program.loop_detector.frames()?;
-            let (source, range) = match frames.marker {
-                FrameSource::Range { totals, has_numbers, .. } => {
-                    let name = &self.evidence.names[totals as usize].label.full;
-                    ("nvtx", Some(if has_numbers { without_numbers(name) } else { name.clone() }))
-                }
-                FrameSource::Graph => ("graph", None),
-                FrameSource::Sequence => ("sequence", None),
-            };
-            let statistics = frames.statistics(starts_ns)?;
-            let energy = meter.as_ref().and_then(|meter| meter.of_frames(frames, starts_ns));
-            Some(ProgramFrames {
-                program: program.index,
-                label: program.label.clone(),
-                source,
-                range,
-                statistics,
-                energy,
-            })
+        let of_loop = |of: &Arc<Loop>| {
+            let statistics = of.statistics(starts_ns, self.evidence.deadline_ns)?;
+            let energy = meter.as_ref().and_then(|meter| meter.of_frames(of, self.loops(), starts_ns));
+            Some(LoopMeasures { of: Arc::clone(of), statistics, energy })
         };
         Measures {
-            frames: self.evidence.programs.iter().filter_map(of_program).collect(),
+            frames: self.loops().iter().filter_map(of_loop).collect(),
             energy: meter.as_ref().and_then(|meter| meter.of_span(span_ns)),
         }
     }

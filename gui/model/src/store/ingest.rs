@@ -129,9 +129,9 @@ impl Store {
             // A problem that comes after all other data must still lie within the span.
             self.timeline.admit(time_ns);
         }
-        if let Some(program) = self.activity.note_source(id, &source)
-            && !is_too_late
-        {
+        let Some(program) = self.activity.note_source(id, &source) else { return };
+        program.ended_ns = (!program.is_running).then_some(time_ns);
+        if !is_too_late {
             program.note_status(source, time_ns, is_kept);
         }
     }

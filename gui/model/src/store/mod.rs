@@ -34,12 +34,15 @@ pub use self::activity::{
 pub use self::caveats::Losses;
 pub use self::events::{Events, TimedEvent};
 pub use self::holes::Hole;
-pub use self::loops::{FrameStatistics, Frames};
+pub use self::loops::FrameOptions;
 pub use self::notes::{MAX_NOTE_BYTES, Notes};
 pub use self::processes::{History, Processes, SpanUsage};
 
 /// The budget of a report's store, which keeps readings only to match them with programs.
 const TOTALS_BUDGET_BYTES: usize = 256 << 20;
+
+/// This is two days of frames at 30 Hz. Each analysis goes through all of them.
+const MAX_FRAMES_BYTES: usize = 128 << 20;
 
 /// One board's or one recording's data. Times are nanoseconds on one axis, which is the board's monotonic clock
 /// until the board reboots.
@@ -93,11 +96,10 @@ impl Store {
         Self::new(clip_ns, TOTALS_BUDGET_BYTES, false)
     }
 
-    /// Takes a loop's frames from the NVTX ranges whose names begin with `name`, if there is one. Call it on an empty
-    /// store.
+    /// Sets how frames are found and judged. Call it on an empty store.
     #[must_use]
-    pub fn with_frame_range(mut self, name: Option<String>) -> Self {
-        self.activity.frame_range = name;
+    pub fn with_frame_options(mut self, options: FrameOptions) -> Self {
+        self.activity.frame_options = options;
         self
     }
 
@@ -136,12 +138,13 @@ impl Store {
     }
 
     /// Evicts old detail. Readings may take half of the budget, so that a flood of kernels evicts none, and loops'
-    /// frame times a sixteenth. Kernels take what those leave.
+    /// frames a quarter. Kernels take what those leave.
     fn keep_within_budget(&mut self) {
         let series = self.metrics.all_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
         let (bytes, readings_ns) =
             keep_within(&mut series.map(Series::index_mut).collect::<Vec<_>>(), self.budget_bytes / 2);
-        let (frames_bytes, _) = keep_within(&mut self.activity.frame_times(), self.budget_bytes / 16);
+        let frames_budget_bytes = (self.budget_bytes / 4).min(MAX_FRAMES_BYTES);
+        let (frames_bytes, _) = keep_within(&mut self.activity.frame_logs(), frames_budget_bytes);
         let (_, kernels_ns) =
             keep_within(&mut self.activity.indexes(), self.budget_bytes.saturating_sub(bytes + frames_bytes));
         let [readings_from_ns, kernels_from_ns] = self.detail_from_ns;

@@ -87,7 +87,7 @@ impl<T> History<T> {
         Some(SpanUsage { usage, peak_gpu_bytes, peak_cpu_bytes })
     }
 
-    fn holds_gpu_memory_in(&self, range_ns: &RangeInclusive<i64>) -> bool {
+    pub(crate) fn holds_gpu_memory_in(&self, range_ns: &RangeInclusive<i64>) -> bool {
         self.peak_gpu_bytes > Some(0) && peak_within(&self.sizes[0], range_ns) > Some(0)
     }
 

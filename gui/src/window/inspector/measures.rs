@@ -2,26 +2,25 @@
 
 use egui::{RichText, Ui};
 use tegralens_common::text::{JOULES, duration, printable, quantity};
-use tegralens_model::analysis::Energy;
-use tegralens_model::store::FrameStatistics;
+use tegralens_model::analysis::{Energy, FrameStatistics};
 
 use crate::window::drawing::widgets::{self, fact_ui};
 use crate::window::scene::Scene;
 use crate::window::timeline::frame_times;
 
 /// More would push the rest out of sight. The report has them all.
-const MAX_PROGRAMS: usize = 3;
+const MAX_LOOPS: usize = 4;
 const MAX_RAILS: usize = 12;
 
 pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
     let (only, time) = (scene.focus.filter.program, |time_ns: i64| duration(time_ns as f64));
     let all = scene.measures.into_iter().flat_map(|measures| &measures.frames);
-    for frames in all.filter(|it| only.is_none_or(|only| only == it.program)).take(MAX_PROGRAMS) {
-        let FrameStatistics { count, rate_hz, p50_ns, p99_ns, worst_ns, worst_start_ns } = frames.statistics;
+    for frames in all.filter(|it| only.is_none_or(|only| only == it.of.program)).take(MAX_LOOPS) {
+        let FrameStatistics { count, rate_hz, beat_hz, dropped, worst_ns, worst_start_ns, .. } = frames.statistics;
         let mut opens_worst = false;
         widgets::section_ui(
             ui,
-            &format!("{} of {}", if count == 1 { "A frame" } else { "Frames" }, frames.label),
+            &format!("{} of {}", if count == 1 { "A frame" } else { "Frames" }, frames.of.label),
             |ui| {
                 opens_worst = count > 1 && widgets::quiet_button(ui, "Open the worst").clicked();
             },
@@ -30,16 +29,25 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
             let mut whole = scene.analysis.into_iter().flat_map(|analysis| &analysis.whole.frames);
             fact_ui(ui, "Frame time", &time(worst_ns));
             whole
-                .find(|it| it.program == frames.program)
+                .find(|it| (it.of.program, it.of.number) == (frames.of.program, frames.of.number))
                 .into_iter()
                 .for_each(|it| fact_ui(ui, "Median of all", &time(it.statistics.p50_ns)));
         } else {
             let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} a second")).unwrap_or_default();
             fact_ui(ui, "Count", &(widgets::grouped(count) + &rate));
-            fact_ui(ui, "p50, p99, worst", &[p50_ns, p99_ns, worst_ns].map(time).join(", "));
+            let beat =
+                beat_hz.zip(dropped).map(|(hz, dropped)| format!("{hz:.1} Hz, {} dropped", widgets::grouped(dropped)));
+            fact_ui(ui, "Beat", beat.as_deref().unwrap_or("none"));
+            fact_ui(ui, "p50, p99, worst", &frames.statistics.times_ns().map(time).join(", "));
+            if let Some(intervals_ns) = frames.statistics.intervals_ns() {
+                fact_ui(ui, "Start to start", &intervals_ns.map(time).join(", "));
+            }
         }
         frames.energy.iter().for_each(|energy| rails_ui(ui, "Energy a frame", energy, shows_rails));
-        ui.label(RichText::new(format!("Taken from {}.", frames.origin())).small().weak());
+        let notes = frames.of.notes.iter().filter(|_| scene.focus.span_ns.is_none()).map(|note| format!(" {note}"));
+        ui.label(
+            RichText::new(format!("Taken from {}.{}", frames.of.origin(), String::from_iter(notes))).small().weak(),
+        );
         ui.separator();
         if opens_worst {
             frame_times::open(scene, worst_start_ns..=worst_start_ns + worst_ns);

@@ -69,7 +69,7 @@ impl Window {
                 boards,
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
-                frame_range: None,
+                frames: Default::default(),
                 wake: Arc::new(drop),
             },
             directory.into(),

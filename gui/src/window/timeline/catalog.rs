@@ -72,15 +72,21 @@ pub(super) fn log(key: &str) -> Log {
     if ["gpu_busy", FRAMES, COUNTERS, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
-/// Makes the track with a key. Returns `None` for the lanes, and for a track that is not shown for want of data.
-pub(super) fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track + 'a>> {
+/// Makes the tracks with a key: one for each loop's frames, none for the lanes or for want of data, and else one.
+pub(super) fn tracks<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Vec<Box<dyn Track + 'a>> {
+    match key {
+        FRAMES => FrameTimes::of_loops(scene, axis).map(|track| Box::new(track) as Box<dyn Track>).collect(),
+        _ => track(key, scene, axis).into_iter().collect(),
+    }
+}
+
+fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track + 'a>> {
     let track: Box<dyn Track> = match key {
         // A tegrastats log knows only how much is used.
         "ledger" if scene.store.series(Band::Free.metric_name()).is_none() => {
             Box::new(Plot::new(curves("memory", scene, axis)?))
         }
         "ledger" => Box::new(Ledger::new(scene)),
-        FRAMES => Box::new(FrameTimes::new(scene, axis)?),
         "gpu_memory" => Box::new(GpuMemory::new(scene)),
         _ => Box::new(Plot::new(curves(key, scene, axis)?)),
     };

@@ -1,10 +1,10 @@
-//! The track of frame times: a bar for each frame, as high as it took. A click opens one.
+//! A loop's track of frame times: a bar for each frame, as high as it took. A click opens one.
 
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rangef};
-use tegralens_common::text::duration;
-use tegralens_model::store::FrameStatistics;
+use tegralens_common::text::{duration, grouped};
+use tegralens_model::analysis::{FrameStatistics, Loop};
 
 use super::legend::Entry;
 use super::track::Track;
@@ -18,31 +18,58 @@ const BUCKET_POINTS: f32 = 2.0;
 /// A spike one pixel wide can be hit from this far.
 const REACH_POINTS: f32 = 3.0;
 
+/// More would leave the lanes no room. The filter chooses another program's.
+const LOOPS_PLOTTED: usize = 4;
+
 pub(super) struct FrameTimes {
-    label: String,
+    title: Option<String>,
+    program: String,
     statistics: Option<FrameStatistics>,
-    /// The start and the time of each frame in view.
-    visible: Vec<(i64, i64)>,
-    /// The ends of the slow frames that are findings.
-    slow_ns: Vec<i64>,
+    has_beat: bool,
+    /// The frames in view.
+    frames_ns: Vec<RangeInclusive<i64>>,
+    /// The slow frames, late starts and freezes in view.
+    faults_ns: Vec<RangeInclusive<i64>>,
 }
 
 impl FrameTimes {
-    /// Makes the track of the program that the filter names, or else of the one with the most work.
-    pub(super) fn new(scene: &Scene<'_>, axis: &Axis) -> Option<Self> {
-        let (analysis, only) = (scene.analysis?, scene.focus.filter.program);
-        let (program, frames) = analysis.frames().find(|(index, _)| only.is_none_or(|only| only == *index))?;
-        let measured = scene.measures.and_then(|measures| measures.frames.iter().find(|it| it.program == program));
-        Some(Self {
-            label: scene.store.activity().programs()[program].label(),
-            statistics: measured.map(|frames| frames.statistics),
-            visible: frames.thinned(axis.range_ns(), axis.ns_in(BUCKET_POINTS)),
-            slow_ns: analysis.slow_frames().map(|finding| *finding.span_ns.end()).collect(),
+    /// Makes a track for each loop of the programs that pass the filter, the busiest first.
+    pub(super) fn of_loops<'a>(scene: &'a Scene<'_>, axis: &'a Axis) -> impl Iterator<Item = Self> + 'a {
+        let (loops, only) = (scene.analysis.map_or(&[][..], |it| it.loops()), scene.focus.filter.program);
+        let shown = loops.iter().filter(move |of| only.is_none_or(|only| only == of.program)).take(LOOPS_PLOTTED);
+        shown.map(move |of| {
+            let is_one_of_several = loops.iter().any(|other| other.program == of.program && other.number != of.number);
+            Self {
+                title: is_one_of_several.then(|| format!("Frame time, loop {}", of.number)),
+                ..Self::new(scene, axis, of)
+            }
         })
+    }
+
+    fn new(scene: &Scene<'_>, axis: &Axis, of: &Loop) -> Self {
+        let mut measured = scene.measures.into_iter().flat_map(|measures| &measures.frames);
+        let measured = measured.find(|it| (it.of.program, it.of.number) == (of.program, of.number));
+        let bucket_ns = axis.ns_in(BUCKET_POINTS);
+        Self {
+            title: None,
+            program: scene.store.activity().programs()[of.program].label(),
+            statistics: measured.map(|frames| frames.statistics),
+            has_beat: of.has_beat(),
+            frames_ns: of.thinned(axis.range_ns(), bucket_ns),
+            faults_ns: of.faults(&axis.range_ns(), bucket_ns),
+        }
     }
 }
 
+fn length_ns(span_ns: &RangeInclusive<i64>) -> i64 {
+    span_ns.end() - span_ns.start()
+}
+
 impl Track for FrameTimes {
+    fn title(&self) -> Option<&str> {
+        self.title.as_deref()
+    }
+
     fn absence(&self) -> Option<String> {
         None
     }
@@ -52,29 +79,33 @@ impl Track for FrameTimes {
             |text: &dyn Fn(FrameStatistics) -> Option<String>| self.statistics.and_then(text).unwrap_or("-".into());
         let rate = figure(&|it| it.rate_hz.map(|rate_hz| format!("{rate_hz:.1} /s")));
         let times = figure(&|it| Some(format!("{}, {}", duration(it.p50_ns as f64), duration(it.p99_ns as f64))));
+        let beat = figure(&|it| Some(format!("{:.1} Hz, {}", it.beat_hz?, grouped(it.dropped?))));
         let entries =
-            [(scene.palette.memory, self.label.clone(), rate), (Color32::TRANSPARENT, "p50, p99".into(), times)];
-        entries.map(|(color, label, value)| Entry { color, label, value }).into()
+            [(scene.palette.memory, self.program.clone(), rate), (Color32::TRANSPARENT, "p50, p99".into(), times)];
+        let beat = self.has_beat.then(|| (Color32::TRANSPARENT, "Beat, dropped".into(), beat));
+        entries.into_iter().chain(beat).map(|(color, label, value)| Entry { color, label, value }).collect()
     }
 
     fn paint(&self, mut canvas: Canvas, axis: &Axis, scene: &Scene<'_>, _: Option<usize>) {
         let (area, palette, range_ns) = (canvas.area, scene.palette, axis.range_ns());
-        let is_shown =
-            |(start_ns, time_ns): &(i64, i64)| start_ns + time_ns >= *range_ns.start() && start_ns <= range_ns.end();
-        let mut bars: Vec<_> = self.visible.iter().copied().filter(is_shown).collect();
-        bars.sort_by_key(|(_, time_ns)| *time_ns);
-        let Some(&(_, longest_ns)) = bars.last() else { return };
+        for fault_ns in &self.faults_ns {
+            canvas.fill(
+                axis.x_from_range(fault_ns, BUCKET_POINTS),
+                area.y_range(),
+                palette.faded(palette.warning, 0.25),
+            );
+        }
+        let mut bars: Vec<_> = self.frames_ns.iter().filter(|frame_ns| frame_ns.end() >= range_ns.start()).collect();
+        bars.sort_by_key(|frame_ns| length_ns(frame_ns));
+        let Some(longest_ns) = bars.last().map(|frame_ns| length_ns(frame_ns)) else { return drop(canvas.finish()) };
         // A first frame that loads code for seconds must not flatten the rest.
-        let top_ns = longest_ns.min(bars[bars.len() * 9 / 10].1.saturating_mul(8)).max(1);
-        for (start_ns, time_ns) in bars {
-            let x_range = axis.x_from_range(&(start_ns..=start_ns + time_ns), BUCKET_POINTS);
+        let top_ns = longest_ns.min(length_ns(bars[bars.len() * 9 / 10]).saturating_mul(8)).max(1);
+        for frame_ns in bars {
+            let x_range = axis.x_from_range(frame_ns, BUCKET_POINTS);
             let x_range = Rangef::new(x_range.min, x_range.max - if x_range.span() > 4.0 { 1.0 } else { 0.0 });
-            let height = ((time_ns as f32 / top_ns as f32).min(1.0) * (area.height() - 3.0)).max(1.0);
-            let color = if self.slow_ns.contains(&(start_ns + time_ns)) {
-                palette.warning
-            } else {
-                palette.faded(palette.memory, 0.6)
-            };
+            let height = ((length_ns(frame_ns) as f32 / top_ns as f32).min(1.0) * (area.height() - 3.0)).max(1.0);
+            let is_slow = self.faults_ns.binary_search_by_key(frame_ns.start(), |fault_ns| *fault_ns.start()).is_ok();
+            let color = if is_slow { palette.warning } else { palette.faded(palette.memory, 0.6) };
             canvas.fill(x_range, Rangef::new(area.bottom() - height, area.bottom()), color);
         }
         let painter = canvas.finish();
@@ -89,16 +120,14 @@ impl Track for FrameTimes {
     }
 
     fn frame_at(&self, axis: &Axis, x: f32) -> Option<RangeInclusive<i64>> {
-        let span_ns = |&(start_ns, time_ns): &(i64, i64)| start_ns..=start_ns + time_ns;
-        let is_near = |frame: &&(i64, i64)| axis.x_from_range(&span_ns(frame), 2.0 * REACH_POINTS).contains(x);
-        self.visible.iter().filter(is_near).max_by_key(|(_, time_ns)| *time_ns).map(span_ns)
+        let is_near = |frame_ns: &&RangeInclusive<i64>| axis.x_from_range(frame_ns, 2.0 * REACH_POINTS).contains(x);
+        self.frames_ns.iter().filter(is_near).max_by_key(|frame_ns| length_ns(frame_ns)).cloned()
     }
 }
 
-/// Selects a frame, zooms to it, and opens its finding if it is one.
+/// Selects a frame, zooms to it, and opens the finding that it is part of.
 pub(crate) fn open(scene: &mut Scene<'_>, frame_ns: RangeInclusive<i64>) {
-    let mut slow = scene.analysis.into_iter().flat_map(|analysis| analysis.slow_frames());
-    scene.focus.finding = slow.find(|finding| finding.span_ns.end() == frame_ns.end()).cloned();
+    scene.focus.finding = scene.analysis.and_then(|analysis| analysis.finding_about(&frame_ns)).cloned();
     (*scene.view, scene.focus.picked) = (crate::window::scene::axis::View::fitting(&frame_ns), None);
     scene.focus.span_ns = Some(frame_ns);
 }

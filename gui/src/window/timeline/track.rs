@@ -9,6 +9,11 @@ use crate::window::scene::axis::Axis;
 
 /// A plot, with its legend left of the axis.
 pub(super) trait Track {
+    /// Its title, if its key has several tracks.
+    fn title(&self) -> Option<&str> {
+        None
+    }
+
     /// Why it has nothing to draw at any time.
     fn absence(&self) -> Option<String>;
 

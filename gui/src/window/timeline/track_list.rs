@@ -39,28 +39,34 @@ pub(super) fn ui(
     lanes: &mut Lanes,
     room: f32,
 ) -> Option<PointerTarget> {
-    let tracks: Vec<_> =
-        keys.iter().map(|key| catalog::track(key, scene, rows.axis).map(|it| (it.entries(scene), it))).collect();
-    let plots = || tracks.iter().flatten().filter(|(_, track)| track.absence().is_none());
+    // Each row has the index of its key, and its track unless it is the lanes.
+    let mut tracks = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        tracks.extend((key == catalog::LANES).then_some((index, None)));
+        tracks.extend(
+            catalog::tracks(key, scene, rows.axis).into_iter().map(|it| (index, Some((it.entries(scene), it)))),
+        );
+    }
+    let all_tracks = || tracks.iter().filter_map(|(_, track)| track.as_ref());
+    let plots = || all_tracks().filter(|(_, track)| track.absence().is_none());
     let plots_height: f32 = plots().map(|(entries, _)| legend::height(entries.len())).sum();
     let lanes_height = if keys.iter().any(|key| key == catalog::LANES) { lanes.height(scene) } else { 0.0 };
-    let shown = tracks.iter().flatten().count();
+    let shown = all_tracks().count();
     let room = room - (shown + 1) as f32 * SPACING - (shown - plots().count()) as f32 * ABSENT_HEIGHT;
     let lane_growth = (room / (plots_height + lanes_height)).clamp(1.0, MAX_LANE_GROWTH);
     let growth = ((room - lane_growth * lanes_height) / plots_height).clamp(1.0, MAX_GROWTH);
 
     let (mut under, mut blocks) = (None, Vec::new());
-    for (index, (key, track)) in keys.iter().zip(tracks).enumerate() {
-        let top = ui.cursor().top();
+    for (row, (index, track)) in tracks.into_iter().enumerate() {
+        let (key, top) = (&keys[index], ui.cursor().top());
         // The track is laid out before the lanes' headings, which lie on top of it.
         let height = match &track {
             Some((_, track)) if track.absence().is_some() => ABSENT_HEIGHT,
             Some((entries, _)) => (growth * legend::height(entries.len())).floor(),
-            None if key == catalog::LANES => lane_growth * lanes_height,
-            None => continue,
+            None => lane_growth * lanes_height,
         };
         let handle = rows.legend_of(Rect::from_x_y_ranges(ui.max_rect().x_range(), top..=top + height));
-        let handle = ui.interact(handle, ui.make_persistent_id(("track", index)), Sense::CLICK | Sense::DRAG);
+        let handle = ui.interact(handle, ui.make_persistent_id(("track", row)), Sense::CLICK | Sense::DRAG);
         widgets::describe(&handle, || format!("Track {}", catalog::title(key)));
         let here = match track {
             Some((entries, track)) => plot_ui(ui, scene, rows, key, &*track, entries, height),
@@ -85,7 +91,7 @@ fn plot_ui(
     entries: Vec<Entry>,
     height: f32,
 ) -> Option<PointerTarget> {
-    let title = catalog::title(key);
+    let title = track.title().unwrap_or(catalog::title(key));
     if let Some(reason) = track.absence() {
         let (_, row) = ui.allocate_space(vec2(ui.available_width(), height));
         let area = Rect::from_x_y_ranges(rows.axis.x_range, row.y_range());

@@ -3,14 +3,17 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use egui::{Align, ComboBox, Grid, Layout, RichText, ScrollArea, Ui};
+use egui::{ComboBox, Grid, RichText, ScrollArea, TextStyle, TextWrapMode, Ui};
 use tegralens_common::text::{cut, duration, duration_or_dash};
-use tegralens_model::analysis::{Analysis, Change, Comparison, KernelChange, Verdict};
+use tegralens_model::analysis::{Analysis, Change, Comparison, Gate, KernelChange, Verdict};
 
 use crate::window::drawing::{theme, widgets};
 use crate::window::scene::worker::Worker;
 use crate::window::scene::{Request, Scene};
 use crate::window::tables::table::{Cells, Column, RowLook, Table, figures, words};
+
+/// Figures are aligned at the right of a column this wide.
+const FIGURE_WIDTH: f32 = 76.0;
 
 /// Another session, to compare with.
 pub(crate) struct Other {
@@ -60,13 +63,17 @@ impl CompareView {
         sides.rotate_left(self.is_swapped.into());
         self.worker.ask(ui, sides.map(|it| Side(Arc::clone(it))), || {
             let [before, after] = sides.map(Arc::clone);
-            move || Comparison::of(&before, &after, None)
+            move || Comparison::of(&[&before], &[&after], &Gate::default())
         });
         let Some((_, comparison)) = self.worker.latest() else { return };
         let most = if comparison.kernels.is_empty() { 1.0 } else { 0.6 } * ui.available_height();
         ScrollArea::vertical().max_height(most).auto_shrink([false, true]).show(ui, |ui| {
             ui.set_max_width(ui.available_width() - theme::SCROLL_MARGIN);
-            comparison.warnings.iter().for_each(|it| widgets::notice_ui(ui, scene.palette.warning, it, |_| {}));
+            comparison
+                .doubts
+                .iter()
+                .chain(&comparison.warnings)
+                .for_each(|it| widgets::notice_ui(ui, scene.palette.warning, it, |_| {}));
             changes_ui(ui, comparison);
         });
         if !comparison.kernels.is_empty() {
@@ -101,31 +108,34 @@ fn changes_ui(ui: &mut Ui, comparison: &Comparison) {
     let color = |change: &Change| match change.verdict {
         Some(Verdict::Better) => palette.good,
         Some(Verdict::Worse | Verdict::Regression) => palette.error,
-        Some(Verdict::Same) | None => palette.text,
+        Some(Verdict::Same | Verdict::TooNoisy) | None => palette.text,
     };
-    let row_ui = |ui: &mut Ui, cells: [RichText; 6]| {
-        for (index, cell) in cells.into_iter().enumerate() {
-            let (width, layout) = match index {
-                0 => (220.0, Layout::left_to_right(Align::Center)),
-                _ => (76.0, Layout::right_to_left(Align::Center)),
-            };
-            ui.allocate_ui_with_layout(egui::vec2(width, 18.0), layout, |ui| {
-                ui.set_min_width(width);
-                ui.label(cell)
+    // Each column is as wide as its widest cell, so no figure can print over another.
+    let row_ui = |ui: &mut Ui, [title, figures @ .., verdict]: [RichText; 6]| {
+        ui.label(title);
+        for figure in figures {
+            let width = egui::WidgetText::from(figure.clone())
+                .into_galley(ui, Some(TextWrapMode::Extend), f32::INFINITY, TextStyle::Body)
+                .size()
+                .x;
+            ui.horizontal(|ui| {
+                ui.add_space((FIGURE_WIDTH - width).max(0.0));
+                ui.label(figure);
             });
         }
+        ui.label(verdict);
         ui.end_row();
     };
-    Grid::new("changes").min_row_height(18.0).spacing([8.0, 3.0]).show(ui, |ui| {
-        let per = format!("Per {}", comparison.per);
-        row_ui(
-            ui,
-            [&per, "Before", "After", "Change", "Noise", ""].map(|it| RichText::new(it).font(theme::SMALL).weak()),
-        );
-        for change in &comparison.changes {
-            let [before, after, percent, noise, verdict] = change.cells().map(RichText::new);
-            let [percent, verdict] = [percent, verdict].map(|cell| cell.color(color(change)));
-            row_ui(ui, [RichText::new(change.title), before, after, percent, noise.weak(), verdict]);
+    Grid::new("changes").min_row_height(18.0).spacing([12.0, 2.0]).show(ui, |ui| {
+        for section in comparison.sections() {
+            let heading = |text: &str| RichText::new(text).font(theme::SMALL).weak();
+            let [before, after, change, noise, verdict] = ["Before", "After", "Change", "Noise", ""].map(heading);
+            row_ui(ui, [widgets::title(ui, cut(&section[0].subject, 40)), before, after, change, noise, verdict]);
+            for change in section {
+                let [before, after, percent, noise, verdict] = change.cells().map(RichText::new);
+                let [percent, verdict] = [percent, verdict].map(|cell| cell.color(color(change)));
+                row_ui(ui, [RichText::new(change.title), before, after, percent, noise.weak(), verdict]);
+            }
         }
     });
 }
@@ -139,7 +149,11 @@ fn falling(one: Option<f64>, other: Option<f64>) -> Ordering {
 
 fn kernels_ui(ui: &mut Ui, scene: &Scene<'_>, comparison: &Comparison, table: &mut Table) {
     ui.horizontal(|ui| {
-        ui.label(widgets::title(ui, format!("Kernels and copies, per {}", comparison.per)));
+        let subject = comparison.kernels_of.as_deref().map(|subject| format!(" of {}", cut(subject, 40)));
+        ui.label(widgets::title(
+            ui,
+            format!("Kernels and copies{}, per {}", subject.unwrap_or_default(), comparison.per),
+        ));
         widgets::right_ui(ui, |ui| {
             ui.add_space(theme::SCROLL_MARGIN);
             table.copies = widgets::quiet_button(ui, "Copy table").clicked();

@@ -42,7 +42,7 @@ fn nothing_ui(ui: &mut Ui, scene: &Scene<'_>) {
         return drop(ui.weak("Looking for findings…"));
     }
     ui.heading(if scene.is_at_rest { "No findings" } else { "No findings so far" });
-    ui.label("GPU faults, a lack of memory, leaks, throttling, a GPU that waits, slow frames and waste are listed here, each with its evidence.");
+    ui.label("GPU faults, a lack of memory, leaks, freezes, throttling, rivals for the GPU, slow frames, a GPU that waits and waste are listed here, each with its evidence.");
     if scene.store.activity().totals().is_empty() {
         ui.weak("No kernels were traced, so only memory, power and heat were looked at.");
     }

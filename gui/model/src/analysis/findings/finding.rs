@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use tegralens_common::text::printable;
 use tegralens_protocol::Event;
 
+use crate::analysis::evidence::TracedProgram;
+use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
 
 /// More findings of one kind would bury the others.
@@ -64,6 +66,10 @@ pub struct Finding {
     pub span_ns: RangeInclusive<i64>,
     /// The pid and the name of the process that it is about.
     pub process: Option<(u32, String)>,
+    /// The number of the loop that it is about, within that process.
+    pub loop_number: Option<usize>,
+    /// The pids and the names of the processes that may have taken the GPU, the likeliest first.
+    pub suspects: Vec<(u32, String)>,
     /// For a lack of memory, who took it. `process` is then the victim.
     pub culprit: Option<Culprit>,
     /// What happened, with its numbers.
@@ -76,6 +82,8 @@ pub struct Finding {
     pub figures: Vec<(&'static str, f64)>,
     /// For a failure, the time of the reading that its ledger shows.
     pub moment_ns: Option<i64>,
+    /// The spans of the frames that it is about. The first is the one that its evidence describes.
+    pub frames_ns: Vec<RangeInclusive<i64>>,
 }
 
 impl Finding {
@@ -85,14 +93,28 @@ impl Finding {
         summary: String,
         advice: impl Into<String>,
     ) -> Self {
-        let (process, culprit, evidence, figures, moment_ns) = Default::default();
-        Self { kind, span_ns, process, culprit, summary, advice: advice.into(), evidence, figures, moment_ns }
+        let (process, loop_number, suspects, culprit, evidence, figures, moment_ns, frames_ns) = Default::default();
+        let advice = advice.into();
+        Self {
+            kind,
+            span_ns,
+            process,
+            loop_number,
+            suspects,
+            culprit,
+            summary,
+            advice,
+            evidence,
+            figures,
+            moment_ns,
+            frames_ns,
+        }
     }
 
     /// Returns the span to look at. For a failure, it begins well before the reading that the ledger shows, and before
     /// the growth that led to it. It ends after the failure, so that a recording of the span has the same finding.
     pub fn shown_ns(&self) -> RangeInclusive<i64> {
-        let Some(moment_ns) = self.moment_ns else { return self.span_ns.clone() };
+        let Some(moment_ns) = self.moment_ns else { return self.frames_ns.first().unwrap_or(&self.span_ns).clone() };
         let from_ns = self.culprit.as_ref().map_or(moment_ns, |culprit| culprit.from_ns.min(moment_ns));
         from_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS
     }
@@ -104,6 +126,10 @@ impl Finding {
 
     pub(super) fn about(self, pid: Option<u32>, name: &str) -> Self {
         Self { process: pid.map(|pid| (pid, name.to_owned())), ..self }
+    }
+
+    pub(super) fn about_loop(self, program: &TracedProgram, of: &Loop) -> Self {
+        Self { loop_number: Some(of.number), ..self.about(program.pid, &program.name) }
     }
 
     pub(super) fn with_fact(mut self, label: &'static str, text: impl Into<Option<String>>) -> Self {

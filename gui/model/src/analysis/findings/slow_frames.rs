@@ -1,139 +1,142 @@
-//! Reports how each of the slowest frames differs from the median frame around it.
+//! Reports a loop's slow frames: one finding for each cause, with a count, a pattern and the worst of them.
 
-use std::ops::RangeInclusive;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use tegralens_common::text::{grouped, quantity};
+use tegralens_common::text::{grouped, length, quantity};
 use tegralens_protocol::metric::{self, HERTZ};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{length_ns, listed, percent, time};
-use crate::analysis::evidence::{Evidence, TracedProgram};
-use crate::store::loops::{OwnAndUsual, SlowFrame};
+use super::frame_differences::{self, against, details_of};
+use super::wording::{listed, time};
+use crate::analysis::evidence::Evidence;
+use crate::analysis::loops::{Delay, DelayKind, Loop, describe_pattern, evenly_spaced};
 
 pub(crate) const SLOW_FRAME: FindingKind =
-    FindingKind { name: "slow_frame", title: "Slow frame", severity: Severity::Warning, subject: Subject::Kernels };
+    FindingKind { name: "slow_frame", title: "Slow frames", severity: Severity::Warning, subject: Subject::Kernels };
 
-const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. The mode `full` shows its calls and NVTX ranges there.";
+/// Requests differ, so a server's long frame need not be a fault.
+const UNEVEN_FRAME: FindingKind = FindingKind { severity: Severity::Hint, ..SLOW_FRAME };
 
-/// Finds the slow frames, the slowest first.
+const FRAMES_LISTED: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    BeganLate,
+    GpuIdled,
+    MoreWork,
+    LongerKernels,
+}
+
+/// Finds the slow frames, the cause that cost the most first.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let mut found = Vec::new();
-    for program in &evidence.programs {
-        let Some(frames) = program.loop_detector.frames() else { continue };
-        for frame in frames.slow.iter().filter(|frame| !evidence.has_hole_in(program, &frame.span_ns)) {
-            let how_many = format!("{} of {}", grouped(frames.slow_count), grouped(frames.count()));
-            found.push((frame.delay.excess_ns(), finding(evidence, program, frame).with_fact("Slow frames", how_many)));
-        }
-    }
-    found.sort_by_key(|(excess_ns, _)| std::cmp::Reverse(*excess_ns));
-    found.into_iter().map(|(_, finding)| finding).collect()
+    let mut groups: Vec<_> =
+        evidence.loops.iter().flat_map(|of| by_cause(of).into_iter().map(move |it| (of, it))).collect();
+    groups.sort_by_cached_key(|(of, delays)| (kind(evidence, of) != SLOW_FRAME, Reverse(cost_ns(of, delays))));
+    groups.iter().filter_map(|(of, delays)| finding(evidence, of, delays)).collect()
 }
 
-fn against(time_ns: OwnAndUsual) -> String {
-    format!("{} instead of {}", time(time_ns.own), time(time_ns.usual))
+fn kind(evidence: &Evidence, of: &Loop) -> FindingKind {
+    let is_held_to_time = evidence.deadline_ns.is_some() || of.has_beat();
+    if of.serves_requests && !is_held_to_time { UNEVEN_FRAME } else { SLOW_FRAME }
 }
 
-fn finding(evidence: &Evidence, program: &TracedProgram, frame: &SlowFrame) -> Finding {
-    let (excess_ns, time_ns) = (frame.delay.excess_ns(), frame.delay.time_ns);
-    let (mut differences, mut advice) = (Vec::new(), CPU_ADVICE);
-    let opening = if frame.delay.is_wait {
-        differences.push(format!("the gap since the frame before was {}", against(time_ns)));
-        format!("began {} late", time(excess_ns))
-    } else {
-        advice = own_differences(evidence, frame, &mut differences);
-        format!("took {}, against {} for the median frame around it", time(time_ns.own), time(time_ns.usual))
-    };
-    let clocks = [&frame.span_ns, &frame.usual_span_ns].map(|span_ns| evidence.mean(metric::GPU_CLOCK, span_ns));
-    let has_longer_kernels = !frame.delay.is_wait && frame.busy_ns.excess() >= excess_ns / 3;
-    if let [Some(own), Some(usual)] = clocks
-        && has_longer_kernels
-        && own < 0.9 * usual
-    {
-        differences.push(format!("the GPU clock read {} instead of {}", quantity(own, HERTZ), quantity(usual, HERTZ)));
-        advice =
-            "If the board was not throttled then, its governor lowered the clock; `sudo jetson_clocks` holds it up.";
-    }
-    if let Some((other, busy_ns)) = competing_program(evidence, program, frame) {
-        differences.push(format!("{} had work on the GPU for about {} of it", other.label, time(busy_ns)));
-        advice = "Processes take turns on the GPU. Move the other one's work out of this time, or run both in one process on streams of different priority.";
-    }
-    let differences = listed(differences).unwrap_or_else(|| "no one difference stands out".to_owned());
-    let summary = format!("Frame {} of {} {opening}: {differences}.", grouped(frame.number), program.label);
-    let gap_ns = if frame.delay.is_wait { time_ns } else { frame.gap.length_ns };
-    let if_traced = |text: String| (frame.executions.usual > 0).then_some(text);
-    Finding::new(SLOW_FRAME, frame.span_ns.clone(), summary, advice)
-        .about(program.pid, &program.name)
-        .with_fact("GPU busy", if_traced(against(frame.busy_ns)))
-        .with_fact("Longest gap within it", if_traced(against(frame.gap.length_ns)))
-        .with_fact(
-            "Kernels and copies",
-            if_traced(format!("{}, and {} in the median frame", frame.executions.own, frame.executions.usual)),
-        )
-        .with_fact("GPU clock", clocks[0].map(|hertz| format!("{} at the nearest readings", quantity(hertz, HERTZ))))
-        .with_figure("frame_number", frame.number as f64)
-        .with_figure("excess_ns", excess_ns as f64)
-        .with_figure("gap_ns", (frame.executions.usual > 0).then_some(gap_ns.own as f64))
+/// Returns the time that some delays cost. A beat that is missed is lost as a whole.
+fn cost_ns(of: &Loop, delays: &[&Delay]) -> i64 {
+    let beats_ns = |delay: &Delay| (delay.dropped as f64 * of.period_ns(delay.frame).unwrap_or(0.0)) as i64;
+    delays.iter().map(|delay| delay.excess_ns().max(beats_ns(delay))).fold(0, i64::saturating_add)
 }
 
-/// Adds each difference that accounts for a third of the excess or more, and returns the advice for the largest.
-fn own_differences(evidence: &Evidence, frame: &SlowFrame, differences: &mut Vec<String>) -> &'static str {
-    if frame.executions.own == 0 && frame.executions.usual == 0 {
-        differences.push("its kernels were not traced".to_owned());
-        return "Trace in the mode `kernels` or `full` to see where the time went.";
-    }
-    let (excess_ns, busy_ns, gap) = (frame.delay.excess_ns(), frame.busy_ns, frame.gap);
-    let idle_ns = excess_ns - busy_ns.excess();
-    if gap.length_ns.excess() >= excess_ns / 3 {
-        let place = match gap.between.map(|totals| Some(evidence.short_name(totals?))) {
-            [Some(before), Some(after)] => format!(" between {before} and {after}"),
-            [None, Some(after)] => format!(" before its first work, {after}"),
-            [Some(before), None] => format!(" after its last work, {before}"),
-            [None, None] => String::new(),
+fn by_cause(of: &Loop) -> Vec<Vec<&Delay>> {
+    let cause = |delay: &Delay| {
+        let frame = &of.frames[delay.frame];
+        let is_usual_work = || {
+            of.frames
+                .iter()
+                .step_by(of.frames.len() / 16 + 1)
+                .any(|it| it.shape == frame.shape && it.busy_ns < frame.busy_ns * 0.8)
         };
-        differences.push(format!("a gap of {} on the GPU{place}", time(gap.length_ns.own)));
-    } else if idle_ns >= excess_ns / 3 {
-        differences.push(format!(
-            "the GPU idled {} longer, in gaps of up to {}",
-            time(idle_ns),
-            time(gap.length_ns.own)
-        ));
-    }
-    if busy_ns.excess() < excess_ns / 3 {
-        return CPU_ADVICE;
-    }
-    let has_more = percent(frame.executions.excess() as f64, frame.executions.usual as f64) >= 10.0;
-    let grown = frame.grown.filter(|(_, time_ns)| time_ns.excess() >= busy_ns.excess() / 2);
-    let grown =
-        grown.map(|(totals, time_ns)| format!(", above all {} with {}", evidence.short_name(totals), against(time_ns)));
-    let what = if has_more {
-        format!("{} kernels and copies instead of {}, for", frame.executions.own, frame.executions.usual)
-    } else {
-        "longer kernels,".to_owned()
-    };
-    differences.push(format!("{what} {}{}", against(busy_ns), grown.unwrap_or_default()));
-    match (idle_ns > busy_ns.excess(), has_more) {
-        (true, _) => CPU_ADVICE,
-        (_, true) => "The frame did more work. Select it to list its kernels, and spread or bound what it adds.",
-        _ => {
-            "See whether the input was larger. A kernel's time also includes turns of other processes on the GPU, traced or not."
+        match frame.busy_ns as i64 - of.usual.busy_ns {
+            _ if delay.is_wait => Cause::BeganLate,
+            more_ns if more_ns <= delay.excess_ns() / 3 => Cause::GpuIdled,
+            _ if is_usual_work() => Cause::LongerKernels,
+            _ => Cause::MoreWork,
         }
+    };
+    let mut causes = BTreeMap::<Cause, Vec<&Delay>>::new();
+    for delay in of.delays.iter().filter(|delay| delay.kind == DelayKind::Slow) {
+        causes.entry(cause(delay)).or_default().push(delay);
     }
+    causes.into_values().flat_map(|delays| split_off_series(of, delays)).collect()
 }
 
-/// Returns another program that had notably more on the GPU in this frame than in the median one, and its time there.
-fn competing_program<'a>(
-    evidence: &'a Evidence,
-    program: &TracedProgram,
-    frame: &SlowFrame,
-) -> Option<(&'a TracedProgram, i64)> {
-    let busy = |other: &TracedProgram, span_ns: &RangeInclusive<i64>| {
-        if length_ns(span_ns) > 0 { other.busy.percent_between(*span_ns.start(), *span_ns.end()) / 100.0 } else { 0.0 }
+/// Separates delays that come every so many frames from the others, which then have another cause. One that begins at
+/// the same place in its frame and is about as long stays with them.
+fn split_off_series<'a>(of: &Loop, delays: Vec<&'a Delay>) -> Vec<Vec<&'a Delay>> {
+    let indexes: Vec<_> = delays.iter().map(|delay| delay.frame).collect();
+    let Some((_, members)) = evenly_spaced(&indexes, of.frames.len(), 0) else { return vec![delays] };
+    let example = delays[indexes.partition_point(|index| *index < members[1])];
+    let is_alike = |delay: &Delay| {
+        let is_at_same_place = delay.is_wait || of.frames[delay.frame].gap_place == of.frames[example.frame].gap_place;
+        is_at_same_place && delay.excess_ns().abs_diff(example.excess_ns()) <= example.excess_ns() as u64 / 4
     };
-    let others = evidence.programs.iter().filter(|other| other.index != program.index && !other.is_sampled);
-    let others = others.filter_map(|other| {
-        let (own, usual) = (busy(other, &frame.span_ns), busy(other, &frame.usual_span_ns));
-        let [busy_ns, more_ns] = [own, own - usual].map(|share| (share * length_ns(&frame.span_ns) as f64) as i64);
-        (more_ns >= frame.delay.excess_ns() / 3).then_some((other, busy_ns))
-    });
-    others.max_by_key(|(_, busy_ns)| *busy_ns)
+    let (series, others) = delays.into_iter().partition(|it| members.binary_search(&it.frame).is_ok() || is_alike(it));
+    vec![series, others]
+}
+
+fn finding(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> Option<Finding> {
+    let (first, last) = delays.first().zip(delays.last())?;
+    let (program, worst) = (evidence.program_of(of), *delays.iter().max_by_key(|delay| delay.time_ns.own)?);
+    let differences = frame_differences::of(evidence, of, worst);
+    let what = match evidence.deadline_ns {
+        _ if worst.is_wait => format!("began {} late", time(worst.excess_ns())),
+        Some(deadline_ns) => format!("took {}, against a deadline of {}", time(worst.time_ns.own), time(deadline_ns)),
+        None => format!("took {}, against {} for the median frame", time(worst.time_ns.own), time(worst.time_ns.usual)),
+    };
+    let why = listed(differences.phrases).unwrap_or_else(|| "no one difference stands out".to_owned());
+    let (number, dropped) = (of.frame_number(worst.frame), delays.iter().map(|delay| delay.dropped).sum::<u64>());
+    let period_ns = of.period_ns(worst.frame);
+    let cost = match (dropped, period_ns) {
+        (1.., Some(period_ns)) => format!("{} of its {:.1} Hz", beats(dropped), 1e9 / period_ns),
+        _ => length(cost_ns(of, delays)),
+    };
+    let indexes: Vec<_> = delays.iter().map(|delay| delay.frame).collect();
+    let summary = if delays.len() == 1 {
+        format!("Frame {} of {} {what}: {why}. That cost {cost}.", grouped(number), of.label)
+    } else {
+        let pattern = describe_pattern(of, &indexes).map(|pattern| format!(", {pattern}")).unwrap_or_default();
+        let count = grouped(delays.len() as u64);
+        let opening = format!("{count} frames of {} were slow{pattern}, which cost {cost}", of.label);
+        format!("{opening}. The worst, frame {}, {what}: {why}.", grouped(number))
+    };
+
+    // A late frame is shown with the wait before it.
+    let with_frame = |delay: &Delay| *delay.span_ns.start()..=of.frames[delay.frame].end_ns;
+    let span_ns = *first.span_ns.start()..=*with_frame(last).end();
+    let numbers = indexes.iter().take(FRAMES_LISTED).map(|index| of.frame_number(*index).to_string());
+    let numbers =
+        numbers.chain((indexes.len() > FRAMES_LISTED).then(|| format!("{} more", indexes.len() - FRAMES_LISTED)));
+    let details = details_of(program, of, worst).filter(|details| details.executions.usual > 0);
+    let executions =
+        details.map(|it| format!("{}, and {} in the median frame", it.executions.own, it.executions.usual));
+    let clock = evidence.mean(metric::GPU_CLOCK, &worst.span_ns);
+    let gap_ns = if worst.is_wait { Some(worst.time_ns.own) } else { details.map(|details| details.gap.length_ns.own) };
+    let finding = Finding::new(kind(evidence, of), span_ns, summary, differences.advice)
+        .about_loop(program, of)
+        .with_fact("Frames", listed(numbers).filter(|_| delays.len() > 1))
+        .with_fact("GPU busy", details.map(|details| against(details.busy_ns)))
+        .with_fact("Longest gap within it", details.map(|details| against(details.gap.length_ns)))
+        .with_fact("Kernels and copies", executions)
+        .with_fact("GPU clock", clock.map(|hertz| format!("{} at the nearest readings", quantity(hertz, HERTZ))))
+        .with_figure("frame_number", number as f64)
+        .with_figure("excess_ns", worst.excess_ns() as f64)
+        .with_figure("gap_ns", gap_ns.map(|gap_ns| gap_ns as f64))
+        .with_figure("frames_count", delays.len() as f64)
+        .with_figure("dropped_count", period_ns.map(|_| dropped as f64))
+        .with_figure("cost_ns", cost_ns(of, delays) as f64);
+    Some(Finding { frames_ns: [worst].iter().chain(delays).map(|delay| with_frame(delay)).collect(), ..finding })
+}
+
+fn beats(count: u64) -> String {
+    if count == 1 { "1 beat".to_owned() } else { format!("{} beats", grouped(count)) }
 }

@@ -1,5 +1,7 @@
-//! Finds a GPU that waits on the CPU. Time between frames may be a wait for a camera, so it counts only while the CPU
-//! works.
+//! Finds a GPU that waits on the CPU. Time between frames may be a wait for input, so it counts only while the CPU
+//! works. A loop that keeps its beat is as fast as it needs to be.
+
+use std::ops::RangeInclusive;
 
 use tegralens_common::text::{grouped, length};
 use tegralens_protocol::metric;
@@ -7,8 +9,9 @@ use tegralens_protocol::metric;
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::wording::{percent, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::loops::{DelayKind, Loop};
 use crate::analysis::units::SECOND_NS;
-use crate::store::loops::{TINY_KERNEL_NS, TimeSlice};
+use crate::store::loops::{FrameRecord, Gaps, INPUT_GAP_NS, LAUNCH_GAP_NS, PAUSE_NS, TINY_KERNEL_NS, TimeSlice};
 
 pub(crate) const GPU_STARVED: FindingKind = FindingKind {
     name: "gpu_starved",
@@ -16,6 +19,15 @@ pub(crate) const GPU_STARVED: FindingKind = FindingKind {
     severity: Severity::Warning,
     subject: Subject::Kernels,
 };
+
+/// Eager frameworks launch small kernels one by one, and a server is as fast as its requests. Neither is a fault.
+pub(crate) const LAUNCH_BOUND: FindingKind = FindingKind { severity: Severity::Hint, ..GPU_STARVED };
+
+/// A loop keeps its beat if fewer of its frames than one in this many are slow.
+const FRAMES_PER_SLOW_ONE: usize = 5;
+
+/// Once a slice's gaps are sorted for this finding, those between frames have this index.
+const BETWEEN_FRAMES: usize = 3;
 
 const STARVED_PERCENT: f64 = 40.0;
 
@@ -29,7 +41,7 @@ const WORKING_PERMILLE: f64 = 900.0;
 const LEAST_NS: i64 = 2 * SECOND_NS;
 const SURELY_LONG_NS: i64 = 30 * SECOND_NS;
 
-/// For each sort of gap in [`TimeSlice::gaps`]: where such gaps lie, and what to try.
+/// For each sort of gap: where such gaps lie, and what to try.
 const SORTS: [(&str, &str); 4] = [
     (
         "between launches",
@@ -61,9 +73,52 @@ fn idle_percent(slice: &TimeSlice) -> f64 {
     percent(idle_ns(slice), idle_ns(slice) + slice.busy_ns as f64)
 }
 
+/// Sorts a slice's gaps into those within frames and those between them. Without frames, a long gap may be a wait for
+/// input.
+fn sort_gaps(slice: &mut TimeSlice, of: Option<&Loop>) {
+    let indexes = of.map_or(0..0, |of| of.indexes_within(&(slice.start_ns..=slice.end_ns)));
+    let frames = of.map_or(&[][..], |of| &of.frames[indexes.start.saturating_sub(1)..indexes.end]);
+    let (gaps, mut between) = (&mut slice.gaps, Gaps::default());
+    let waits_ns = frames.windows(2).map(|pair: &[FrameRecord]| pair[1].start_ns - pair[0].end_ns);
+    for wait_ns in waits_ns.filter(|wait_ns| (LAUNCH_GAP_NS..=PAUSE_NS).contains(wait_ns)) {
+        let sorts = match wait_ns {
+            INPUT_GAP_NS.. => [TimeSlice::LONG_SYNCHRONISING, TimeSlice::LONG_STALLING],
+            _ => [TimeSlice::SYNCHRONISING, TimeSlice::STALLING],
+        };
+        // A range can begin before its first kernel, so the GPU's gap may be longer than the wait, but not shorter.
+        let sort = if gaps[sorts[0]].total_ns >= wait_ns { sorts[0] } else { sorts[1] };
+        let taken_ns = wait_ns.min(gaps[sort].total_ns);
+        gaps[sort] = Gaps { count: gaps[sort].count.saturating_sub(1), total_ns: gaps[sort].total_ns - taken_ns };
+        between = Gaps { count: between.count + 1, total_ns: between.total_ns + taken_ns };
+    }
+    for (long, short) in
+        [(TimeSlice::LONG_SYNCHRONISING, TimeSlice::SYNCHRONISING), (TimeSlice::LONG_STALLING, TimeSlice::STALLING)]
+    {
+        let long = std::mem::take(&mut gaps[long]);
+        if !indexes.is_empty() {
+            gaps[short] =
+                Gaps { count: gaps[short].count + long.count, total_ns: gaps[short].total_ns + long.total_ns };
+        }
+    }
+    gaps[BETWEEN_FRAMES] = between;
+}
+
+/// Whether the beat or the user's deadline says how fast a loop must be.
+fn is_held_to_time(evidence: &Evidence, of: &Loop) -> bool {
+    of.has_beat() || evidence.deadline_ns.is_some()
+}
+
+/// Whether a loop's idle time in a span needs no explaining: it starts up or is on time.
+fn is_accounted_for(evidence: &Evidence, of: &Loop, span_ns: &RangeInclusive<i64>) -> bool {
+    let indexes = of.indexes_within(span_ns);
+    let later = &of.delays[of.delays.partition_point(|delay| delay.frame < indexes.start)..];
+    let slow = later.iter().take_while(|delay| delay.frame < indexes.end).filter(|delay| delay.kind == DelayKind::Slow);
+    let is_on_time = is_held_to_time(evidence, of) && slow.count() * FRAMES_PER_SLOW_ONE <= indexes.len();
+    is_on_time || *span_ns.start() < of.steady()[0].start_ns && of.startup > 0
+}
+
 fn of_program(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
-    let (cpu_load, frames) =
-        (evidence.process_of(program).map(|process| &process.load_permille), program.loop_detector.frames());
+    let (cpu_load, mut starved_loop) = (evidence.process_of(program).map(|process| &process.load_permille), None);
     let (mut starved, mut starved_ns, mut all_ns) = (None::<TimeSlice>, 0_i64, 0_i64);
     for slice in
         program.loop_detector.slices().iter().filter(|slice| slice.kernels > 0 && slice.start_ns < slice.end_ns)
@@ -72,9 +127,15 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
         all_ns = all_ns.saturating_add(slice.end_ns - slice.start_ns);
         // A load reading covers the second before it.
         let load = cpu_load.and_then(|load| load.value_at(slice.end_ns + SECOND_NS / 2));
-        let has_frames = frames.is_some_and(|frames| frames.times.count_within(&span_ns) > 0);
-        if load < Some(WORKING_PERMILLE) || !has_frames {
-            slice.gaps[TimeSlice::BETWEEN_FRAMES] = Default::default();
+        let of = evidence.loops_of(program).find(|of| !of.indexes_within(&span_ns).is_empty());
+        // Beside a program's loops, other work is its loading and its other phases.
+        let has_loops = evidence.loops_of(program).next().is_some();
+        if of.map_or(has_loops, |of| is_accounted_for(evidence, of, &span_ns)) {
+            continue;
+        }
+        sort_gaps(&mut slice, of);
+        if load < Some(WORKING_PERMILLE) {
+            slice.gaps[BETWEEN_FRAMES] = Gaps::default();
         }
         let is_shared = || {
             let others = evidence.programs.iter().filter(|other| other.index != program.index);
@@ -88,26 +149,37 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
             && !evidence.has_hole_in(program, &span_ns)
             && !is_shared()
         {
+            starved_loop = starved_loop.or(of);
             starved_ns = starved_ns.saturating_add(slice.end_ns - slice.start_ns);
             starved.get_or_insert_with(|| TimeSlice { start_ns: slice.start_ns, ..TimeSlice::default() }).join(&slice);
         }
     }
     let is_lasting = starved_ns >= LEAST_NS.max(all_ns / 3).min(SURELY_LONG_NS);
-    starved.filter(|_| is_lasting).map(|starved| finding(program, &starved, starved_ns))
+    let starved = starved.filter(|_| is_lasting)?;
+    let most = starved.gaps.iter().max_by_key(|gaps| gaps.total_ns)?;
+    let has_brief_gaps = most.total_ns < INPUT_GAP_NS.saturating_mul(most.count as i64);
+    let is_no_fault = has_brief_gaps || starved_loop.is_some_and(|of| of.serves_requests);
+    let kind = if is_no_fault && !starved_loop.is_some_and(|of| is_held_to_time(evidence, of)) { LAUNCH_BOUND } else { GPU_STARVED };
+    Some(Finding {
+        kind,
+        loop_number: starved_loop.map(|of| of.number),
+        ..finding(program, &starved, starved_ns, starved_loop.is_some())
+    })
 }
 
-fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64) -> Finding {
-    let mut sorts: Vec<_> = starved.gaps.iter().zip(SORTS).filter(|(gaps, _)| gaps.count > 0).collect();
+fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64, has_frames: bool) -> Finding {
+    let mut sorts: Vec<_> = starved.gaps.iter().zip(SORTS).filter(|(gaps, _)| gaps.total_ns > 0).collect();
     sorts.sort_by_key(|(gaps, _)| std::cmp::Reverse(gaps.total_ns));
     let words = sorts.iter().map(|(gaps, (place, _))| {
-        let (share, mean) = (percent(gaps.total_ns as f64, idle_ns(starved)), time(gaps.total_ns / gaps.count as i64));
+        let (share, mean) =
+            (percent(gaps.total_ns as f64, idle_ns(starved)), time(gaps.total_ns / gaps.count.max(1) as i64));
         format!("{share:.0}% of it in {} gaps {place}, {mean} on average", grouped(gaps.count))
     });
     let words: Vec<_> = words.collect();
     let tiny_percent = percent(starved.tiny_kernels as f64, starved.kernels as f64);
     let tiny =
         format!("{tiny_percent:.0}% of {} kernels ran for under {}", grouped(starved.kernels), time(TINY_KERNEL_NS));
-    let is_within = starved.gaps[TimeSlice::BETWEEN_FRAMES].count == 0 && program.loop_detector.frames().is_some();
+    let is_within = starved.gaps[BETWEEN_FRAMES].count == 0 && has_frames;
     let summary = format!(
         "For {}, the GPU was idle {:.0}% of the time {} {}: {}{}.",
         length(starved_ns),

@@ -64,7 +64,7 @@ pub(crate) fn steady_growth(
     program: Option<&TracedProgram>,
 ) -> Option<Growth> {
     let (earliest_ns, end_ns) = (*within_ns.start(), *within_ns.end());
-    let frames = program.and_then(|program| program.loop_detector.frames());
+    let frames = program.and_then(|program| evidence.loops_of(program).next());
     let shortest = if frames.is_some() { WHILE_FRAMES_RUN } else { least };
     let last_bytes = curve.value_at(end_ns)?;
     let mut width_ns = (end_ns - earliest_ns) / PARTS;
@@ -73,7 +73,7 @@ pub(crate) fn steady_growth(
         // Most memory does not grow at all, and this one query shows that for all shorter spans too.
         curve.lowest(&(*part_ns(0).start()..=end_ns)).filter(|(_, lowest)| last_bytes - lowest >= shortest.bytes)?;
         let has_frames =
-            frames.is_some_and(|it| (0..PARTS - 1).all(|index| it.times.count_within(&part_ns(index)) > 0));
+            frames.is_some_and(|it| (0..PARTS - 1).all(|index| !it.indexes_within(&part_ns(index)).is_empty()));
         let least = if has_frames { WHILE_FRAMES_RUN } else { least };
         let floor = |index| curve.lowest(&part_ns(index)).map(|(_, lowest)| lowest);
         let floors = across_holes((0..PARTS).map(floor).collect()).filter(|_| width_ns * PARTS >= least.length_ns);

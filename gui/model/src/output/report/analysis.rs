@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use tegralens_common::text::{JOULES, duration, grouped, printable, quantity};
+use tegralens_common::text::{JOULES, duration, printable, quantity};
 use tegralens_protocol::event::UNKNOWN_PID;
 use tegralens_protocol::metric::WATTS;
 
 use super::wrap::paragraph;
 use crate::analysis::findings::{Culprit, Finding, Severity};
-use crate::analysis::{Analysis, Energy};
+use crate::analysis::{Analysis, Energy, FrameStatistics};
 use crate::store::Store;
-use crate::store::loops::FrameStatistics;
 
 /// Only this many findings of a kind get their evidence and advice. The rest get one sentence each.
 const EXPLAINED_OF_A_KIND: usize = 3;
@@ -30,6 +29,8 @@ pub(super) struct AnalysisRows {
 struct FramesRow {
     pid: Option<u32>,
     name: String,
+    r#loop: usize,
+    streams: Vec<u32>,
     source: &'static str,
     range: Option<String>,
     #[serde(flatten)]
@@ -37,6 +38,7 @@ struct FramesRow {
     worst_at_s: f64,
     energy_j: Option<f64>,
     energy: Option<Energy>,
+    notes: Vec<String>,
     #[serde(skip)]
     heading: String,
 }
@@ -49,7 +51,9 @@ struct FindingRow {
     to_s: f64,
     pid: Option<u32>,
     name: Option<String>,
+    r#loop: Option<usize>,
     culprit: Option<CulpritRow>,
+    suspects: Vec<SuspectRow>,
     summary: String,
     advice: String,
     evidence: Vec<Fact>,
@@ -62,6 +66,12 @@ struct CulpritRow {
     name: Option<String>,
     from_s: f64,
     grown_bytes: f64,
+}
+
+#[derive(Debug, Serialize)]
+struct SuspectRow {
+    pid: u32,
+    name: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -78,13 +88,16 @@ impl AnalysisRows {
     pub(super) fn of(store: &Store, analysis: Analysis) -> Self {
         let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)).max(0) as f64 / 1e9;
         let frames = analysis.whole.frames.into_iter().map(|frames| {
-            let program = &store.activity().programs()[frames.program];
+            let program = &store.activity().programs()[frames.of.program];
             FramesRow {
-                heading: format!("Frames of {}, from {}", frames.label, frames.origin()),
+                heading: format!("Frames of {}, from {}", frames.of.label, frames.of.origin()),
                 pid: program.pid,
                 name: program.status.program.clone(),
-                source: frames.source,
-                range: frames.range,
+                r#loop: frames.of.number,
+                streams: frames.of.streams.clone(),
+                source: frames.of.source,
+                range: frames.of.range.clone(),
+                notes: frames.of.notes.clone(),
                 statistics: frames.statistics,
                 worst_at_s: seconds(frames.statistics.worst_start_ns),
                 energy_j: total_joules(frames.energy.as_ref()),
@@ -95,7 +108,19 @@ impl AnalysisRows {
             let (pid, name) = process.unzip();
             CulpritRow { pid, name, from_s: seconds(from_ns), grown_bytes }
         };
-        let finding = |Finding { kind, span_ns, process, culprit, summary, advice, evidence, figures, .. }| {
+        let finding = |Finding {
+                           kind,
+                           span_ns,
+                           process,
+                           loop_number,
+                           suspects,
+                           culprit,
+                           summary,
+                           advice,
+                           evidence,
+                           figures,
+                           ..
+                       }| {
             let (pid, name) = process.unzip();
             FindingRow {
                 kind: kind.name,
@@ -104,7 +129,9 @@ impl AnalysisRows {
                 to_s: seconds(*span_ns.end()),
                 pid: pid.filter(|&pid| pid != UNKNOWN_PID),
                 name: name.filter(|name| !name.is_empty()),
+                r#loop: loop_number,
                 culprit: culprit.map(culprit_row),
+                suspects: suspects.into_iter().map(|(pid, name)| SuspectRow { pid, name }).collect(),
                 summary,
                 advice,
                 evidence: evidence.into_iter().map(|(label, text)| Fact { label, text }).collect(),
@@ -126,7 +153,8 @@ impl AnalysisRows {
             for (index, row) in kind.iter().enumerate() {
                 let FindingRow { kind, from_s, to_s, .. } = row;
                 let until = if to_s - from_s >= 0.001 { format!(" to {to_s:.3} s") } else { String::new() };
-                writeln!(out, "  {kind}, {from_s:.3} s{until}")?;
+                let hint = if row.severity == Severity::Hint { " (a hint)" } else { "" };
+                writeln!(out, "  {kind}, {from_s:.3} s{until}{hint}")?;
                 paragraph(out, "    ", &row.summary)?;
                 if index < EXPLAINED_OF_A_KIND {
                     row.evidence
@@ -141,6 +169,11 @@ impl AnalysisRows {
             omitted => writeln!(out, "  and {omitted} more of those kinds; --from and --to narrow the report"),
         }
     }
+}
+
+fn times(times_ns: [i64; 3]) -> String {
+    let [p50, p99, worst] = times_ns.map(|time_ns| duration(time_ns as f64));
+    format!("p50 {p50}, p99 {p99}, worst {worst}")
 }
 
 fn write_energy(out: &mut fmt::Formatter<'_>, title: &str, energy: &Energy) -> fmt::Result {
@@ -163,16 +196,13 @@ impl fmt::Display for AnalysisRows {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_findings(out)?;
         for row in &self.frames {
-            let FrameStatistics { count, rate_hz, p50_ns, p99_ns, worst_ns, .. } = row.statistics;
-            let [p50, p99, worst] = [p50_ns, p99_ns, worst_ns].map(|time_ns| duration(time_ns as f64));
-            let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} a second")).unwrap_or_default();
             writeln!(out, "\n{}", row.heading)?;
-            writeln!(
-                out,
-                "  {}{rate}: p50 {p50}, p99 {p99}, worst {worst} at {:.3} s",
-                grouped(count),
-                row.worst_at_s
-            )?;
+            writeln!(out, "  {}", row.statistics.pace())?;
+            writeln!(out, "  Within a frame: {} at {:.3} s", times(row.statistics.times_ns()), row.worst_at_s)?;
+            if let Some(intervals_ns) = row.statistics.intervals_ns() {
+                writeln!(out, "  From start to start: {}", times(intervals_ns))?;
+            }
+            row.notes.iter().try_for_each(|note| paragraph(out, "  ", note))?;
             row.energy.iter().try_for_each(|energy| write_energy(out, "  Energy a frame", energy))?;
         }
         self.energy.iter().try_for_each(|energy| writeln!(out).and(write_energy(out, "Energy", energy)))

@@ -17,15 +17,15 @@ const FULL_WINDOWS: usize = 32;
 pub(super) struct LoopRole {
     role: Role,
     variant: u32,
-    graph: u16,
-    is_tuning: bool,
+    place: u32,
+    graph: u8,
 }
 
 impl LoopRole {
     #[inline(always)]
     pub(super) fn execution(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Execution {
-        let Self { role, variant, graph, is_tuning } = self;
-        Execution { start_ns, end_ns, totals, correlation, role, variant, graph, is_tuning }
+        let Self { role, variant, place, graph } = self;
+        Execution { start_ns, end_ns, totals, variant, place, launch: correlation as u16, graph, role }
     }
 }
 
@@ -42,7 +42,10 @@ impl Activity {
         const UPLOADS: [u8; 2] = [1, 3];
         const DOWNLOADS: [u8; 2] = [2, 4];
 
+        let label = &self.totals()[totals].label;
         let (role, variant) = match operation.work {
+            Work::Kernel { .. } if label.class() == Class::Tuning => (Role::TuningKernel, detail_index),
+            Work::Kernel { .. } if trains(&label.full) => (Role::TrainingKernel, detail_index),
             Work::Kernel { .. } | Work::Graph => (Role::Kernel, detail_index),
             Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
             Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),
@@ -50,7 +53,7 @@ impl Activity {
             Work::Call { name, .. } => (waits(&names[name.0 as usize]).then_some(Role::Wait)?, 0),
             Work::Range { name, .. } => {
                 let name = &names[name.0 as usize];
-                let role = match &self.frame_range {
+                let role = match &self.frame_options.range {
                     Some(chosen) => name.starts_with(chosen).then_some(Role::FrameRange)?,
                     None if is_called_frame(name) => Role::FrameRange,
                     None => Role::Range,
@@ -58,13 +61,20 @@ impl Activity {
                 (role, foldhash::fast::FixedState::default().hash_one(without_numbers(name)) as u32)
             }
         };
-        let graph = if operation.graph == 0 { 0 } else { (operation.graph % u32::from(u16::MAX)) as u16 + 1 };
-        Some(LoopRole { role, variant, graph, is_tuning: self.totals()[totals].label.class() == Class::Tuning })
+        let graph = if operation.graph == 0 { 0 } else { (operation.graph % u32::from(u8::MAX)) as u8 + 1 };
+        let place = if let Work::Range { thread, .. } = operation.work { thread } else { operation.queue.stream };
+        Some(LoopRole { role, variant, place, graph })
     }
 
     pub(super) fn window_executions(&self) -> usize {
         loops::WINDOW_EXECUTIONS * FULL_WINDOWS / self.sources.len().max(FULL_WINDOWS)
     }
+}
+
+/// Whether a kernel belongs to a backward pass or an optimiser. cuDNN's `dgrad` does not tell, since inference uses it
+/// for transposed convolutions.
+fn trains(kernel: &str) -> bool {
+    ["backward", "Backward", "wgrad", "_bw_", "multi_tensor_apply"].iter().any(|word| kernel.contains(word))
 }
 
 fn waits(call: &str) -> bool {

@@ -26,6 +26,7 @@ pub use cells::{Cell, LaneCells};
 use foldhash::HashMap;
 use tegralens_protocol::{ActivityBatch, CudaMemory, Frame, Operation, Source, TraceMode, Work};
 
+use super::loops::FrameOptions;
 use super::timeline::Timeline;
 use crate::index::{Evictable, GpuWork, LodIndex, Series};
 use correlation::CallCorrelator;
@@ -91,8 +92,7 @@ pub struct Activity {
     details: Table<Detail, Detail>,
     sources: HashMap<u32, OpenSource>,
     keeps_bars: bool,
-    /// The prefix of the names of the NVTX ranges that the user wants as frames.
-    pub(crate) frame_range: Option<String>,
+    pub(crate) frame_options: FrameOptions,
     /// What calls and ranges launched, as bars that end where the call ends. They are only added up, and never drawn.
     launched: LodIndex<Bar>,
     periods: Periods,
@@ -173,12 +173,12 @@ impl Activity {
         memories.flat_map(|memory| memory.all_series())
     }
 
-    pub(crate) fn frame_times(&mut self) -> Vec<&mut dyn Evictable> {
+    pub(crate) fn frame_logs(&mut self) -> Vec<&mut dyn Evictable> {
         self.programs
             .entries
             .iter_mut()
-            .flat_map(|program| program.loop_detector.all_series())
-            .map(Series::index_mut)
+            .flat_map(|program| program.loop_detector.frame_logs())
+            .map(|log| log as &mut dyn Evictable)
             .collect()
     }
 

@@ -72,12 +72,16 @@ pub struct Program {
     pub modes: BTreeSet<TraceMode>,
     /// Whether its probe is still connected.
     pub is_running: bool,
+    /// When the agent last told of it, which for a program that has ended is its end.
+    pub(crate) announced_ns: Option<i64>,
     /// When it had work on the GPU.
     pub busy: Busy,
     /// Whether any of its work is scaled up from a sample.
     pub is_sampled: bool,
     /// What it has allocated, unless that was never traced.
     pub memory: Option<Box<HeldMemory>>,
+    /// When its probe's connection was seen to end. That is unknown if the agent stopped first.
+    pub(crate) ended_ns: Option<i64>,
     pub(crate) loop_detector: LoopDetector,
     pub(super) untraced: UntracedSpans,
     contexts: BTreeMap<u32, ContextUse>,
@@ -137,6 +141,7 @@ impl Program {
 
     /// Takes a status of its probe. `is_kept` is false for a status from before the part that the store keeps.
     pub(crate) fn note_status(&mut self, Source { mut status, ended, .. }: Source, time_ns: i64, is_kept: bool) {
+        self.announced_ns = Some(time_ns);
         if !is_kept {
             self.modes.clear();
             self.untraced = UntracedSpans::default();

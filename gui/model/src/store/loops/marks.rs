@@ -1,84 +1,170 @@
-//! Finds frames from NVTX ranges: those that are named as frames, or else the repeating ones that cover the most time.
+//! Finds frames from NVTX ranges: those that are named as frames, or else each thread's repeating ones that cover the
+//! most time.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::window::{Execution, ExecutionWindow, FrameBounds, FrameRun, FrameSource, PAUSE_NS, Role, median};
+use super::parts::{FrameRun, LoopPart, LoopParts, Origin};
+use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, PAUSE_NS, Role, median};
 
 const MIN_REPEATS: usize = 4;
 
-/// This many names are tried, since each phase of a program may have its own.
+/// This many names are tried on a thread, since each phase of a program may have its own.
 const MAX_NAMES: usize = 16;
 
-/// Finds the runs of frames in a window. `known` is the name that marked the last window's frames, and is updated.
-pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<u64>) -> Vec<FrameRun> {
-    let is_named = window.ranges.iter().any(|range| range.role == Role::FrameRange);
-    let mut names: Vec<_> = by_name(window, is_named).into_iter().collect();
-    names.retain(|(key, ranges)| is_named || ranges.len() >= MIN_REPEATS || Some(*key) == *known);
-    let cover_ns =
-        |ranges: &[Execution]| ranges.iter().fold(0_i64, |sum, range| sum.saturating_add(range.duration_ns()));
-    names.sort_by_cached_key(|(key, ranges)| (Reverse(cover_ns(ranges)), *key));
+/// Threads that come and go count as this one. So do all threads beyond the limit.
+const BRIEF_THREADS: u32 = u32::MAX;
+const MAX_THREADS: usize = 32;
 
-    let mut runs: Vec<FrameRun> = Vec::new();
-    for (rank, (_, ranges)) in names.iter().enumerate().take(MAX_NAMES) {
-        let has_numbers = ranges.iter().any(|range| range.totals != ranges[0].totals);
-        let marker = FrameSource::Range { totals: ranges[0].totals, has_numbers, is_named };
-        let taken = runs.len();
-        for stretch in stretches(ranges).filter(|stretch| rank == 0 || stretch.len() >= MIN_REPEATS) {
-            let (from_ns, to_ns) = (stretch[0].start_ns, stretch[stretch.len() - 1].end_ns);
-            let is_apart =
-                |run: &FrameRun| to_ns <= run.frames[0].start_ns || run.frames[run.frames.len() - 1].end_ns <= from_ns;
-            if runs[..taken].iter().all(is_apart) {
-                runs.push(FrameRun { marker, frames: frames(window, stretch) });
-            }
+/// The ranges of a window that are the frames of one part.
+pub(super) struct MarkedLoop {
+    origin: Origin,
+    pub(super) is_named: bool,
+    /// Whether an earlier window had frames of it.
+    pub(super) is_known: bool,
+    /// There is at least one, and they are in order of start.
+    pub(super) ranges: Vec<Execution>,
+    /// The streams that do its work, or `None` for all.
+    pub(super) streams: Option<Vec<u32>>,
+    /// Whether another loop has work on those streams too.
+    pub(super) shares_streams: bool,
+}
+
+/// Finds the marked loops among a window's ranges. `known` are the parts that earlier windows had.
+pub(super) fn loops(ranges: &[Execution], known: &[LoopPart]) -> Vec<MarkedLoop> {
+    let is_named = ranges.iter().any(|range| range.role == Role::FrameRange);
+    let wanted = ranges.iter().filter(|it| if is_named { it.role == Role::FrameRange } else { it.duration_ns() > 0 });
+    let mut by_thread = BTreeMap::<u32, Vec<Execution>>::new();
+    wanted.for_each(|range| by_thread.entry(range.place).or_default().push(*range));
+
+    let is_known = |id: u32| known.iter().any(|it| matches!(it.origin, Origin::Marks { thread, .. } if thread == id));
+    let is_alone = by_thread.len() == 1;
+    let (mut loops, mut brief) = (Vec::new(), Vec::new());
+    for (thread, ranges) in by_thread {
+        if (is_alone || ranges.len() >= MIN_REPEATS || is_known(thread)) && loops.len() < MAX_THREADS {
+            loops.extend(of_thread(thread, &ranges, is_named, known));
+        } else {
+            brief.extend(ranges);
         }
     }
-    let covered: usize = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.executions.len()).sum();
-    if !is_named && covered * 4 < window.executions.len() {
-        return Vec::new();
+    brief.sort_by_key(|range| range.start_ns);
+    loops.extend(of_thread(BRIEF_THREADS, &brief, is_named, known));
+    loops
+}
+
+fn of_thread(thread: u32, ranges: &[Execution], is_named: bool, known: &[LoopPart]) -> Vec<MarkedLoop> {
+    let is_known = |name: u64| known.iter().any(|part| part.origin == Origin::Marks { thread, name });
+    let mut names: Vec<_> = by_name(ranges, is_named, is_known).into_iter().collect();
+    names.retain(|(name, ranges)| is_named || ranges.len() >= MIN_REPEATS || is_known(*name));
+    let cover_ns = |ranges: &[Execution]| ranges.iter().map(Execution::duration_ns).fold(0, i64::saturating_add);
+    names.sort_by_cached_key(|(name, ranges)| (Reverse(cover_ns(ranges)), *name));
+
+    let mut loops: Vec<MarkedLoop> = Vec::new();
+    let mut taken_ns: Vec<RangeInclusive<i64>> = Vec::new();
+    for (name, mut ranges) in names.into_iter().take(MAX_NAMES) {
+        if is_named {
+            // One thread may serve several cameras, each under a name of its own.
+            ranges.retain(|range| !loops.iter().any(|outer| lies_within(range, &outer.ranges)));
+        } else if !loops.is_empty() {
+            // Another name takes over only where the first one pauses.
+            let is_apart = |stretch: &&[Execution]| {
+                let span_ns = span_of(stretch);
+                taken_ns.iter().all(|taken| span_ns.end() <= taken.start() || taken.end() <= span_ns.start())
+            };
+            let apart = stretches(&ranges).filter(|stretch| stretch.len() >= MIN_REPEATS).filter(is_apart);
+            ranges = apart.flatten().copied().collect();
+        }
+        if !ranges.is_empty() {
+            taken_ns.extend(stretches(&ranges).map(span_of));
+            let (origin, is_known) = (Origin::Marks { thread, name }, is_known(name));
+            loops.push(MarkedLoop { origin, is_named, is_known, ranges, streams: None, shares_streams: false });
+        }
     }
-    *known = names.first().map(|(key, _)| *key);
-    runs
+    loops
+}
+
+fn span_of(stretch: &[Execution]) -> RangeInclusive<i64> {
+    stretch[0].start_ns..=stretch[stretch.len() - 1].end_ns
+}
+
+fn lies_within(range: &Execution, outer: &[Execution]) -> bool {
+    let begun = &outer[..outer.partition_point(|outer| outer.start_ns <= range.start_ns)];
+    begun.last().is_some_and(|outer| range.start_ns < outer.end_ns)
 }
 
 /// Groups the ranges by name. Names that differ only in a number are one, unless each repeats, as `layer1` and `layer2`
-/// do.
-fn by_name(window: &ExecutionWindow, is_named: bool) -> HashMap<u64, Vec<Execution>> {
-    let is_wanted =
-        |range: &&Execution| if is_named { range.role == Role::FrameRange } else { range.duration_ns() > 0 };
-    let (mut counts, mut names) = (HashMap::<u32, usize>::default(), HashMap::<u64, Vec<Execution>>::default());
-    window.ranges.iter().for_each(|range| *counts.entry(range.totals).or_default() += 1);
-    for range in window.ranges.iter().filter(is_wanted) {
-        let key = if is_named || counts[&range.totals] == 1 { range.variant.into() } else { 1 << 63 | range.key() };
-        names.entry(key).or_default().push(*range);
-    }
-    names
+/// do. Frames' numbers repeat with each epoch, so there it takes a few names that repeat often, as those of cameras do.
+fn by_name(ranges: &[Execution], is_named: bool, is_known: impl Fn(u64) -> bool) -> HashMap<u64, Vec<Execution>> {
+    let mut counts = HashMap::<u64, usize>::default();
+    ranges.iter().for_each(|range| *counts.entry(range.key()).or_default() += 1);
+    let least = if is_named { 8 * counts.len() } else { 2 };
+    let name = |(&key, &count): (&u64, &usize)| {
+        let (exact, without_numbers) = (1 << 63 | key, u64::from(key as u32));
+        let is_exact = is_known(exact) || count >= least && !is_known(without_numbers);
+        (key, if is_exact { exact } else { without_numbers })
+    };
+    let names: HashMap<_, _> = counts.iter().map(name).collect();
+    let mut groups = HashMap::<u64, Vec<Execution>>::default();
+    ranges.iter().for_each(|range| groups.entry(names[&range.key()]).or_default().push(*range));
+    groups
 }
 
 /// Splits the ranges where they pause.
 fn stretches(ranges: &[Execution]) -> impl Iterator<Item = &[Execution]> {
-    let mut periods_ns: Vec<_> = ranges.windows(2).map(|pair| pair[1].start_ns - pair[0].start_ns).collect();
-    let pause_ns = median(&mut periods_ns).unwrap_or(0).saturating_mul(10).max(PAUSE_NS);
+    let pause_ns = period_ns(ranges).saturating_mul(10).max(PAUSE_NS);
     ranges.chunk_by(move |one, next| next.start_ns - one.end_ns <= pause_ns)
 }
 
-/// Makes a frame of each range. The GPU may run a range's work after its end, so a frame has all that starts before the
-/// next.
-fn frames(window: &ExecutionWindow, ranges: &[Execution]) -> Vec<FrameBounds> {
-    let frame = |(index, range): (usize, &Execution)| {
-        let last_period_ns = || range.start_ns - ranges[index.saturating_sub(1)].start_ns;
-        let next_ns = ranges.get(index + 1).map(|next| next.start_ns);
-        let until_ns = next_ns.unwrap_or_else(|| range.end_ns.max(range.start_ns + last_period_ns()));
-        let executions = window.executions_before(range.start_ns)..window.executions_before(until_ns);
-        // A mark has no end of its own.
-        let work_end_ns =
-            || window.executions[executions.clone()].iter().map(|execution| execution.end_ns).max().unwrap_or(until_ns);
-        FrameBounds {
-            start_ns: range.start_ns,
-            end_ns: if range.duration_ns() > 0 { range.end_ns } else { work_end_ns() },
-            executions,
-        }
-    };
-    ranges.iter().enumerate().map(frame).collect()
+fn period_ns(ranges: &[Execution]) -> i64 {
+    median(ranges.windows(2).map(|pair| pair[1].start_ns - pair[0].start_ns)).unwrap_or(0)
+}
+
+impl MarkedLoop {
+    /// Returns the spans in which it runs, each with a period after it for work that outlasts its range.
+    pub(super) fn spans_ns(&self) -> Vec<RangeInclusive<i64>> {
+        let period_ns = period_ns(&self.ranges);
+        let span_ns = |(index, stretch): (usize, &[Execution])| {
+            // The window may begin within a frame that an earlier one has counted.
+            let lead_ns = if index == 0 && self.is_known { period_ns } else { 0 };
+            let last = &stretch[stretch.len() - 1];
+            stretch[0].start_ns.saturating_sub(lead_ns)..=last.end_ns.max(last.start_ns.saturating_add(period_ns))
+        };
+        stretches(&self.ranges).enumerate().map(span_ns).collect()
+    }
+
+    pub(super) fn add_to(&self, parts: &mut LoopParts, all: &ExecutionWindow, until_ns: i64) {
+        let own = self.streams.as_ref().map(|streams| {
+            ExecutionWindow::of(all.executions.iter().filter(|it| streams.contains(&it.place)).copied().collect())
+        });
+        let (window, totals) = (own.as_ref().unwrap_or(all), self.ranges[0].totals);
+        let has_numbers = self.ranges.iter().any(|range| range.totals != totals);
+        let frames = stretches(&self.ranges).flat_map(|stretch| self.frames(window, stretch)).collect();
+        let source = FrameSource::Range { totals, has_numbers, is_named: self.is_named };
+        parts.add(self.origin, window, &FrameRun { source, frames }, until_ns);
+    }
+
+    /// Makes a frame of each range. The GPU may run a range's work after its end, so a frame has all that starts before
+    /// the next, unless that may be another loop's.
+    fn frames(&self, window: &ExecutionWindow, ranges: &[Execution]) -> Vec<FrameBounds> {
+        let frame = |(index, range): (usize, &Execution)| {
+            let last_period_ns = || range.start_ns - ranges[index.saturating_sub(1)].start_ns;
+            let until_ns = match ranges.get(index + 1) {
+                _ if self.shares_streams && range.duration_ns() > 0 => range.end_ns,
+                Some(next) => next.start_ns,
+                None => range.end_ns.max(range.start_ns.saturating_add(last_period_ns())),
+            };
+            let executions = window.executions_before(range.start_ns)..window.executions_before(until_ns);
+            // A mark has no end of its own.
+            let end_ns = match range.duration_ns() {
+                0 if executions.is_empty() => until_ns,
+                0 => window.frame(executions.clone()).end_ns,
+                _ => range.end_ns,
+            };
+            FrameBounds { start_ns: range.start_ns, end_ns, executions }
+        };
+        ranges.iter().enumerate().map(frame).collect()
+    }
 }

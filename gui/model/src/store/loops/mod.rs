@@ -1,46 +1,73 @@
-//! Finds a program's loop: its frames, the slow ones among them, and where each second went.
+//! Cuts a program's work into frames, for each stream and for each thread that marks them, and notes where each second
+//! went.
 //!
-//! Executions are worked through in windows as they arrive, and only the results stay. That is why this is part of the
-//! store and not of the analysis: a report needs no single kernels, a live board costs no more after a day, and frames
-//! outlast the detail that the memory budget evicts.
+//! Executions are worked through in windows as they arrive, and only a few bytes for each frame stay. That is why this
+//! is part of the store and not of the analysis: a report needs no single kernels, and frames outlast the detail that
+//! the memory budget evicts. The analysis joins the parts into loops, and judges their frames.
 
+mod anchors;
 mod cycles;
-mod frames;
+mod frame_log;
+mod marked_streams;
 mod marks;
+mod parts;
+mod rests;
+mod shared_stream;
 mod slices;
 mod slow;
+mod streams;
 mod window;
 
 use std::sync::Arc;
 
-use self::window::{ExecutionWindow, PAUSE_NS};
-use crate::index::Series;
-use cycles::FrameAnchor;
-use slices::TimeSlices;
+use self::marks::MarkedLoop;
+use self::parts::LoopParts;
+use self::slices::TimeSlices;
+use self::streams::StreamQueues;
+use self::window::ExecutionWindow;
 
-pub(crate) use self::window::{Execution, FrameSource, Role};
-pub(crate) use frames::active_spans;
-pub use frames::{FrameStatistics, Frames};
-pub(crate) use slices::{TINY_KERNEL_NS, TimeSlice};
-pub(crate) use slow::{OwnAndUsual, SlowFrame};
+pub(crate) use self::frame_log::{FrameLog, FrameRecord};
+pub(crate) use self::parts::{Contents, LoopPart, Origin};
+pub(crate) use self::slices::{Gaps, INPUT_GAP_NS, LAUNCH_GAP_NS, TINY_KERNEL_NS, TimeSlice};
+pub(crate) use self::slow::{Gap, OwnAndUsual, SlowFrame};
+pub(crate) use self::window::{Execution, FrameSource, PAUSE_NS, Role, median};
 
 /// A window of this many executions takes 2 MiB, and holds five frames of 10,000 kernels.
 pub(crate) const WINDOW_EXECUTIONS: usize = 1 << 16;
+
+/// CUPTI's records are at most a flush period out of order.
+const DISORDER_NS: i64 = 300_000_000;
+
+/// What the user says of a program's frames.
+#[derive(Clone, Debug, Default)]
+pub struct FrameOptions {
+    /// The prefix of the names of the NVTX ranges that are the frames.
+    pub range: Option<String>,
+    /// The time that a frame may take, in place of the beat.
+    pub deadline: Option<std::time::Duration>,
+}
 
 /// The loop detector of one program. A clone shares nearly all of its memory.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LoopDetector {
     pending: Vec<Arc<Vec<Execution>>>,
     pending_executions: usize,
-    /// An execution that starts before this time has come too late, and is left out.
+    window_executions: usize,
+    /// Work that starts before this time has come too late, and is left out.
     settled_ns: Option<i64>,
     newest_ns: Option<i64>,
-    marked: Frames,
-    unmarked: Frames,
-    /// What marked the last frames, so that the next window is split in the same way.
-    range: Option<u64>,
-    anchor: Option<FrameAnchor>,
+    streams: StreamQueues,
+    parts: LoopParts,
     slices: TimeSlices,
+}
+
+/// What has arrived since the last window, by its sort.
+#[derive(Default)]
+struct Arrivals {
+    window: ExecutionWindow,
+    ranges: Vec<Execution>,
+    wait_ends_ns: Vec<i64>,
+    waits: Vec<Execution>,
 }
 
 impl LoopDetector {
@@ -48,6 +75,7 @@ impl LoopDetector {
         self.newest_ns = self.newest_ns.max(executions.iter().map(|execution| execution.end_ns).max());
         self.pending_executions += executions.len();
         self.pending.extend((!executions.is_empty()).then(|| executions.into()));
+        self.window_executions = window_executions;
         if self.pending_executions >= window_executions {
             self.work_through(false);
         }
@@ -58,59 +86,104 @@ impl LoopDetector {
         self.newest_ns.is_some_and(|newest_ns| time_ns - newest_ns > PAUSE_NS)
     }
 
-    /// Ends the window where the trace ends or has a hole, so that no frame and no gap spans that.
+    /// Notes that the trace ends or has a hole, so that no frame and no gap spans that.
     pub(crate) fn interrupt(&mut self) {
+        self.finish();
+        self.parts.holes += 1;
+    }
+
+    /// Cuts all that has arrived into frames.
+    pub(crate) fn finish(&mut self) {
         if self.pending_executions > 0 {
             self.work_through(true);
         }
+        self.streams.finish(&mut self.parts);
+    }
+
+    fn take_arrivals(&mut self) -> Arrivals {
+        let from_ns = self.settled_ns.unwrap_or(i64::MIN);
+        let (mut arrivals, mut work) = (Arrivals::default(), Vec::with_capacity(self.pending_executions));
+        for execution in std::mem::take(&mut self.pending).iter().flat_map(|batch| batch.iter()) {
+            match execution.role {
+                // A range arrives when it ends, which for a frame that stands still is long after its start.
+                Role::Range | Role::FrameRange => arrivals.ranges.push(*execution),
+                _ if execution.start_ns < from_ns => {}
+                Role::Wait => arrivals.waits.push(*execution),
+                _ => work.push(*execution),
+            }
+        }
+        arrivals.ranges.sort_by_key(|range| range.start_ns);
+        arrivals.wait_ends_ns = arrivals.waits.iter().map(|wait| wait.end_ns).collect();
+        arrivals.wait_ends_ns.sort_unstable();
+        Arrivals { window: ExecutionWindow::of(work), ..arrivals }
     }
 
     fn work_through(&mut self, is_last: bool) {
-        let batches = std::mem::take(&mut self.pending);
-        let window = ExecutionWindow::of(&batches, self.settled_ns.unwrap_or(i64::MIN));
-        let mut runs = marks::runs(&window, &mut self.range);
-        let is_marked = !runs.is_empty();
-        if !is_marked {
-            runs = cycles::runs(&window, &mut self.anchor);
-        }
-        runs.sort_by_key(|run| run.frames[0].start_ns);
+        let arrivals = self.take_arrivals();
+        let Arrivals { window, ranges, waits, wait_ends_ns } = &arrivals;
+        let mut marked = marks::loops(ranges, &self.parts.all);
+        marked_streams::assign(window, &mut marked);
 
-        let later = |from_ns| {
-            let mut executions = Vec::with_capacity(self.pending_executions / 4);
-            batches
-                .iter()
-                .for_each(|batch| executions.extend(batch.iter().filter(|execution| execution.start_ns >= from_ns)));
+        let later = |from_ns: i64| {
+            let others = ranges.iter().chain(waits).filter(|execution| execution.start_ns >= from_ns);
+            let mut executions = window.executions[window.executions_before(from_ns)..].to_vec();
+            executions.extend(others);
             Arc::new(executions)
         };
-        let settled = window.settled_ns(&runs).filter(|_| !is_last);
-        let rest = settled.map(|settled_ns| (settled_ns, later(settled_ns)));
+        let rest = arrivals.settled_ns(&marked).filter(|_| !is_last).map(|settled_ns| (settled_ns, later(settled_ns)));
         // If too little was settled, as when all executions start at once, nothing is carried over. Else they would
         // stay for ever.
         let rest = rest.filter(|(_, rest)| rest.len() <= self.pending_executions / 4 * 3);
         let until_ns = rest.as_ref().map_or(i64::MAX, |(settled_ns, _)| *settled_ns);
 
-        let frames = if is_marked { &mut self.marked } else { &mut self.unmarked };
-        for run in &runs {
-            frames.add(&window, run, Some(run.frames[0].start_ns) == self.settled_ns, until_ns);
+        marked.iter().for_each(|marked| marked.add_to(&mut self.parts, window, until_ns));
+        self.slices.add(window, wait_ends_ns, until_ns);
+        let settled = &window.executions[..window.executions_before(until_ns)];
+        if marked.is_empty() {
+            self.streams.add(settled);
+        } else {
+            self.streams.add(&marked_streams::unclaimed(settled, &marked));
         }
-        self.slices.add(&window, &runs, until_ns);
+        self.streams.cut_full_queues(&mut self.parts, self.window_executions);
+
         self.pending_executions = rest.as_ref().map_or(0, |(_, rest)| rest.len());
         self.settled_ns = rest.as_ref().map(|(settled_ns, _)| *settled_ns);
         self.pending.extend(rest.map(|(_, rest)| rest));
     }
 
-    /// Returns the frames that NVTX ranges mark, unless those cover only a little of the work, as ranges around loading
-    /// do.
-    pub(crate) fn frames(&self) -> Option<&Frames> {
-        let is_marked = self.marked.is_named || self.marked.executions.saturating_mul(4) >= self.unmarked.executions;
-        Some(if is_marked { &self.marked } else { &self.unmarked }).filter(|frames| frames.count() > 0)
+    pub(crate) fn parts(&self) -> &[LoopPart] {
+        &self.parts.all
+    }
+
+    /// How many frames are no longer known, for lack of room.
+    pub(crate) fn forgotten_frames(&self) -> u64 {
+        self.parts.left_out + self.parts().iter().map(|part| part.frames.forgotten).sum::<u64>()
+    }
+
+    /// The end of the newest execution that it has seen.
+    pub(crate) fn newest_ns(&self) -> Option<i64> {
+        self.newest_ns
     }
 
     pub(crate) fn slices(&self) -> &[TimeSlice] {
         &self.slices.all
     }
 
-    pub(crate) fn all_series(&mut self) -> [&mut Series; 2] {
-        [&mut self.marked.times, &mut self.unmarked.times]
+    pub(crate) fn frame_logs(&mut self) -> impl Iterator<Item = &mut FrameLog> {
+        self.parts.all.iter_mut().map(|part| &mut part.frames)
+    }
+}
+
+impl Arrivals {
+    /// Returns the time up to which the window is taken to be whole. That is the start of a marked frame if possible,
+    /// and covers at least half of the window.
+    fn settled_ns(&self, marked: &[MarkedLoop]) -> Option<i64> {
+        let work = &self.window.executions;
+        let most = if work.len() >= self.ranges.len() { work } else { &self.ranges };
+        let at = |eighths: usize| Some(most.get(most.len() * eighths / 8)?.start_ns);
+        let horizon_ns = (most.last()?.start_ns - DISORDER_NS).clamp(at(6)?, at(7)?);
+        let starts_ns = marked.iter().flat_map(|marked| &marked.ranges).map(|range| range.start_ns);
+        let frame_ns = starts_ns.filter(|&start_ns| start_ns <= horizon_ns).max();
+        frame_ns.filter(|&start_ns| Some(start_ns) >= at(4)).or(Some(horizon_ns))
     }
 }

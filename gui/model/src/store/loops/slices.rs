@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::window::{ExecutionWindow, FrameRun, PAUSE_NS, Role};
+use super::window::{ExecutionWindow, PAUSE_NS, Role};
 use crate::index::GpuWork;
 
 const SLICE_NS: i64 = 1_000_000_000;
@@ -15,10 +15,10 @@ const MAX_SLICES: usize = 1 << 14;
 pub(crate) const TINY_KERNEL_NS: i64 = 10_000;
 
 /// A shorter gap is the time from one launch to the next.
-const LAUNCH_GAP_NS: i64 = 100_000;
+pub(crate) const LAUNCH_GAP_NS: i64 = 100_000;
 
-/// Where there are no frames, a longer gap may be a wait for input.
-const INPUT_GAP_NS: i64 = 1_000_000;
+/// A longer gap may be a wait for input.
+pub(crate) const INPUT_GAP_NS: i64 = 1_000_000;
 
 /// This many kernels stand for a slice's speed.
 const HEAVIEST: usize = 8;
@@ -39,17 +39,20 @@ pub(crate) struct TimeSlice {
     pub(crate) tiny_kernels: u64,
     /// The copies between the host and the GPU.
     pub(crate) copies: GpuWork,
-    /// The gaps by their sort: between launches, after the CPU has waited for the GPU, longer ones, and between frames.
-    pub(crate) gaps: [Gaps; 4],
+    /// The gaps by their sort, whose indexes are the constants below.
+    pub(crate) gaps: [Gaps; 5],
     /// The heaviest kernels, by the key of the kernel and its shape.
     pub(crate) heaviest: Vec<(u64, GpuWork)>,
 }
 
 impl TimeSlice {
     pub(crate) const LAUNCHING: usize = 0;
+    /// Gaps after the CPU has waited for the GPU.
     pub(crate) const SYNCHRONISING: usize = 1;
     pub(crate) const STALLING: usize = 2;
-    pub(crate) const BETWEEN_FRAMES: usize = 3;
+    /// The last two sorts again, for gaps of [`INPUT_GAP_NS`] or more.
+    pub(crate) const LONG_SYNCHRONISING: usize = 3;
+    pub(crate) const LONG_STALLING: usize = 4;
 
     /// Adds a later slice to this one, which keeps its own heaviest kernels.
     pub(crate) fn join(&mut self, later: &Self) {
@@ -69,9 +72,8 @@ pub(super) struct TimeSlices {
 
 impl TimeSlices {
     /// Adds the executions that start before `until_ns`.
-    pub(super) fn add(&mut self, window: &ExecutionWindow, runs: &[FrameRun], until_ns: i64) {
-        let mut frames = runs.iter().flat_map(|run| &run.frames).peekable();
-        let (mut waits_ns, mut sums) = (&window.wait_ends_ns[..], vec![GpuWork::default(); window.keys.len()]);
+    pub(super) fn add(&mut self, window: &ExecutionWindow, wait_ends_ns: &[i64], until_ns: i64) {
+        let (mut waits_ns, mut sums) = (wait_ends_ns, vec![GpuWork::default(); window.keys.len()]);
         let (mut index, mut before) = (0, None::<(i64, Role)>);
         let settled = &window.executions[..window.executions_before(until_ns)];
         while let Some(first) = settled.get(index) {
@@ -80,16 +82,14 @@ impl TimeSlices {
             while let Some(execution) = settled.get(index).filter(|execution| execution.start_ns < slice_end_ns) {
                 let (reached_ns, last_role) = before.unwrap_or((execution.start_ns, execution.role));
                 if let gap_ns @ 1..=PAUSE_NS = execution.start_ns - reached_ns {
-                    while frames.next_if(|frame| frame.end_ns < execution.start_ns).is_some() {}
                     while let [passed_ns, later @ ..] = waits_ns
                         && *passed_ns < reached_ns
                     {
                         waits_ns = later;
                     }
-                    let is_in_frame = frames.peek().is_some_and(|frame| frame.start_ns <= reached_ns);
                     let has_waited =
                         last_role == Role::Download || waits_ns.first().is_some_and(|&it| it <= execution.start_ns);
-                    let gaps = &mut slice.gaps[sort_of_gap(gap_ns, is_in_frame, !runs.is_empty(), has_waited)];
+                    let gaps = &mut slice.gaps[sort_of_gap(gap_ns, has_waited)];
                     (gaps.count, gaps.total_ns) = (gaps.count + 1, gaps.total_ns + gap_ns);
                 }
                 if execution.end_ns >= reached_ns {
@@ -98,7 +98,7 @@ impl TimeSlices {
                 }
                 let (work, symbol) =
                     (GpuWork { count: 1, total_ns: execution.duration_ns() as u64 }, window.symbols[index]);
-                if execution.role == Role::Kernel {
+                if execution.role.is_kernel() {
                     slice.kernels += 1;
                     slice.tiny_kernels += u64::from(execution.duration_ns() < TINY_KERNEL_NS);
                     if sums[symbol as usize].count == 0 {
@@ -139,14 +139,12 @@ impl TimeSlices {
     }
 }
 
-fn sort_of_gap(gap_ns: i64, is_in_frame: bool, has_frames: bool, has_waited: bool) -> usize {
-    if !is_in_frame && gap_ns >= if has_frames { LAUNCH_GAP_NS } else { INPUT_GAP_NS } {
-        TimeSlice::BETWEEN_FRAMES
-    } else if has_waited {
-        TimeSlice::SYNCHRONISING
-    } else if gap_ns < LAUNCH_GAP_NS {
-        TimeSlice::LAUNCHING
-    } else {
-        TimeSlice::STALLING
+fn sort_of_gap(gap_ns: i64, has_waited: bool) -> usize {
+    match (gap_ns, has_waited) {
+        (INPUT_GAP_NS.., true) => TimeSlice::LONG_SYNCHRONISING,
+        (INPUT_GAP_NS.., false) => TimeSlice::LONG_STALLING,
+        (_, true) => TimeSlice::SYNCHRONISING,
+        (LAUNCH_GAP_NS.., false) => TimeSlice::STALLING,
+        (_, false) => TimeSlice::LAUNCHING,
     }
 }

@@ -1,18 +1,21 @@
-//! Which frames are slow, and how each differs from the median one among its neighbours.
+//! How each of a part's longest frames differs from the median one among its neighbours. That can only be told while
+//! their executions are at hand, so it is kept before the analysis has said which frames were slow.
 
-use std::ops::{Range, RangeInclusive};
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::window::{Execution, ExecutionWindow, FrameBounds, PAUSE_NS, median};
+use super::window::{Execution, ExecutionWindow, FrameBounds, median};
 
-/// A frame is compared with this many on either side. It must stand out from both sides, so that a change of rate makes
-/// none slow.
-pub(super) const NEIGHBOURS: usize = 15;
-const MIN_NEIGHBOURS: usize = 4;
+/// A frame is compared with this many on either side.
+const NEIGHBOURS: usize = 15;
+
+const MAX_SLOW_FRAMES: usize = 48;
 
 /// Linux's scheduler causes shorter delays all the time.
-const MIN_EXCESS_NS: i64 = 2_000_000;
+const MIN_EXCESS_NS: i64 = 1_000_000;
 
 /// A figure of one frame, and that of the median one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,57 +30,28 @@ impl OwnAndUsual {
     }
 }
 
-/// A delay: either of a frame's own time, or of the wait before it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Delay {
-    pub(crate) is_wait: bool,
-    pub(crate) time_ns: OwnAndUsual,
-}
-
-impl Delay {
-    pub(crate) fn excess_ns(&self) -> i64 {
-        self.time_ns.excess()
+/// Adds those of the first `settled` frames that are among the slowest so far.
+pub(super) fn keep_slowest(
+    slowest: &mut Arc<Vec<SlowFrame>>,
+    window: &ExecutionWindow,
+    frames: &[FrameBounds],
+    settled: usize,
+) {
+    let usual_ns = median(frames.iter().map(time_ns)).unwrap_or(0);
+    let least_ns = slowest.get(MAX_SLOW_FRAMES - 1).map_or(0, |frame| frame.time_ns.excess()).max(MIN_EXCESS_NS);
+    let mut long: Vec<_> = (0..settled).filter(|&index| time_ns(&frames[index]) - usual_ns > least_ns).collect();
+    if long.is_empty() {
+        return;
     }
+    long.sort_by_key(|&index| Reverse(time_ns(&frames[index])));
+    let slowest = Arc::make_mut(slowest);
+    slowest.extend(long.into_iter().take(MAX_SLOW_FRAMES).map(|index| SlowFrame::of(window, frames, index)));
+    slowest.sort_by_key(|frame| Reverse(frame.time_ns.excess()));
+    slowest.truncate(MAX_SLOW_FRAMES);
 }
 
-/// Returns the slow frames among `tested`. `times_ns` are the starts and ends of all frames.
-pub(super) fn find(times_ns: &[(i64, i64)], tested: Range<usize>) -> Vec<(usize, Delay)> {
-    let durations_ns: Vec<_> = times_ns.iter().map(|(start_ns, end_ns)| end_ns - start_ns).collect();
-    let waits_ns: Vec<_> = times_ns.windows(2).map(|pair| (pair[1].0 - pair[0].1).max(0)).collect();
-    let [least_ns, least_wait_ns] = [&durations_ns, &waits_ns].map(|all| all.iter().copied().min().unwrap_or(0));
-    let delay = |index: usize| {
-        let own = outlier(&durations_ns, index, least_ns, 0).map(|time_ns| Delay { is_wait: false, time_ns });
-        let wait = outlier(&waits_ns, index - 1, least_wait_ns, durations_ns[index - 1]);
-        let wait = wait.filter(|wait_ns| wait_ns.excess() <= PAUSE_NS).map(|time_ns| Delay { is_wait: true, time_ns });
-        own.into_iter().chain(wait).max_by_key(Delay::excess_ns).map(|delay| (index, delay))
-    };
-    // The first frame of all is left out, since it loads code and fills caches.
-    tested.filter(|&index| index > 0).filter_map(delay).collect()
-}
-
-/// Tests whether a time stands out. It must be far beyond the jitter, and add either half of the whole or both 10 ms
-/// and a tenth. `rest_ns` is the other part of the whole.
-fn outlier(all_ns: &[i64], index: usize, least_ns: i64, rest_ns: i64) -> Option<OwnAndUsual> {
-    let own = Some(all_ns[index]).filter(|own| own - least_ns >= MIN_EXCESS_NS)?;
-    let sides = [
-        &all_ns[index.saturating_sub(NEIGHBOURS)..index],
-        &all_ns[index + 1..all_ns.len().min(index + 1 + NEIGHBOURS)],
-    ];
-    let mut usual = None;
-    for side in sides.into_iter().filter(|side| side.len() >= MIN_NEIGHBOURS) {
-        let mut side = side.to_vec();
-        let middle_ns = median(&mut side)?;
-        // The jitter is the upper quartile, so that a second sort of frame that comes regularly counts as jitter.
-        side.iter_mut().for_each(|time_ns| *time_ns = (*time_ns - middle_ns).abs());
-        let quartile = side.len() * 3 / 4;
-        let (jitter_ns, whole_ns) = (*side.select_nth_unstable(quartile).1, middle_ns.saturating_add(rest_ns));
-        let needed_ns = (whole_ns / 2).min(10_000_000).max(whole_ns / 10).max(jitter_ns.saturating_mul(5));
-        if own - middle_ns < needed_ns.max(MIN_EXCESS_NS) {
-            return None;
-        }
-        usual = usual.max(Some(middle_ns));
-    }
-    Some(OwnAndUsual { own, usual: usual? })
+fn time_ns(frame: &FrameBounds) -> i64 {
+    frame.end_ns - frame.start_ns
 }
 
 /// The longest time in a frame without work on the GPU.
@@ -90,12 +64,8 @@ pub(crate) struct Gap {
 
 #[derive(Clone, Debug)]
 pub(crate) struct SlowFrame {
-    /// The frame's number, from 1.
-    pub(crate) number: u64,
-    pub(crate) delay: Delay,
-    /// The frame's span. It includes the wait before the frame, if that is what was long.
     pub(crate) span_ns: RangeInclusive<i64>,
-    pub(crate) usual_span_ns: RangeInclusive<i64>,
+    pub(crate) time_ns: OwnAndUsual,
     pub(crate) executions: OwnAndUsual,
     pub(crate) busy_ns: OwnAndUsual,
     pub(crate) gap: Gap,
@@ -104,18 +74,11 @@ pub(crate) struct SlowFrame {
 }
 
 impl SlowFrame {
-    pub(super) fn of(
-        window: &ExecutionWindow,
-        frames: &[FrameBounds],
-        index: usize,
-        number: u64,
-        delay: Delay,
-    ) -> Self {
+    fn of(window: &ExecutionWindow, frames: &[FrameBounds], index: usize) -> Self {
         let own = &frames[index];
-        let near = index.saturating_sub(NEIGHBOURS)..frames.len().min(index + 1 + NEIGHBOURS);
-        let distance_ns = |frame: &&FrameBounds| (frame.end_ns - frame.start_ns).abs_diff(delay.time_ns.usual);
-        let usual =
-            near.filter(|&other| other != index).map(|other| &frames[other]).min_by_key(distance_ns).unwrap_or(own);
+        let mut near: Vec<_> = frames[index.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS + 1).collect();
+        let middle = (near.len() - 1) / 2;
+        let usual = *near.select_nth_unstable_by_key(middle, |frame| time_ns(frame)).1;
         let [(busy_ns, gap), (usual_busy_ns, usual_gap)] = [own, usual].map(|frame| busy_and_gap(window, frame));
 
         let mut times_ns = HashMap::<u32, OwnAndUsual>::default();
@@ -127,10 +90,8 @@ impl SlowFrame {
             }
         }
         Self {
-            number,
-            delay,
-            span_ns: own.start_ns - if delay.is_wait { delay.time_ns.own } else { 0 }..=own.end_ns,
-            usual_span_ns: usual.start_ns..=usual.end_ns,
+            span_ns: own.start_ns..=own.end_ns,
+            time_ns: OwnAndUsual { own: time_ns(own), usual: time_ns(usual) },
             executions: OwnAndUsual { own: own.executions.len() as i64, usual: usual.executions.len() as i64 },
             busy_ns: OwnAndUsual { own: busy_ns, usual: usual_busy_ns },
             gap: Gap { length_ns: OwnAndUsual { usual: usual_gap.length_ns.own, ..gap.length_ns }, ..gap },

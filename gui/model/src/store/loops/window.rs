@@ -1,21 +1,23 @@
 //! The executions that the loop detector works on at one time, and the frames that it finds among them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use foldhash::HashMap;
-
-/// CUPTI's records are at most a flush period out of order.
-const DISORDER_NS: i64 = 300_000_000;
+use foldhash::{HashMap, HashSet};
 
 /// A program that does nothing for longer has paused, and is not slow.
 pub(crate) const PAUSE_NS: i64 = 1_000_000_000;
 
+/// A rest is longer than any gap between the launches of a busy thread.
+pub(super) const REST_NS: i64 = 500_000;
+
 /// What an execution means for the loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     /// A kernel, or a whole graph.
     Kernel,
+    TuningKernel,
+    /// A kernel of a backward pass or of an optimiser.
+    TrainingKernel,
     Upload,
     Download,
     OtherTransfer,
@@ -26,6 +28,12 @@ pub(crate) enum Role {
     FrameRange,
 }
 
+impl Role {
+    pub(super) fn is_kernel(self) -> bool {
+        matches!(self, Self::Kernel | Self::TuningKernel | Self::TrainingKernel)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Execution {
     pub(crate) start_ns: i64,
@@ -33,11 +41,13 @@ pub(crate) struct Execution {
     pub(crate) totals: u32,
     /// This tells launch shapes and sizes apart. For a range, it is a hash of the name without its numbers.
     pub(crate) variant: u32,
-    pub(crate) correlation: u32,
+    /// The stream that it ran on, or a range's thread.
+    pub(crate) place: u32,
+    /// The low bits of its correlation id, which the nodes of one graph launch share.
+    pub(crate) launch: u16,
     /// The graph that it ran in, or 0 outside a graph.
-    pub(crate) graph: u16,
+    pub(crate) graph: u8,
     pub(crate) role: Role,
-    pub(crate) is_tuning: bool,
 }
 
 impl Execution {
@@ -63,67 +73,67 @@ pub(super) struct FrameBounds {
     pub(super) executions: Range<usize>,
 }
 
-/// Frames that follow each other.
-pub(super) struct FrameRun {
-    pub(super) marker: FrameSource,
-    pub(super) frames: Vec<FrameBounds>,
-}
-
-/// The GPU's work in one window, in order of start.
+/// Some of the GPU's work, in order of start.
 #[derive(Default)]
 pub(super) struct ExecutionWindow {
     pub(super) executions: Vec<Execution>,
     /// For each execution, the index of its key in `keys`.
     pub(super) symbols: Vec<u32>,
     pub(super) keys: Vec<u64>,
-    pub(super) ranges: Vec<Execution>,
-    pub(super) wait_ends_ns: Vec<i64>,
+    /// The keys that another loop on the stream has too. Some of their executions may be that loop's.
+    pub(super) shared_keys: HashSet<u64>,
 }
 
 impl ExecutionWindow {
-    pub(super) fn of(batches: &[Arc<Vec<Execution>>], from_ns: i64) -> Self {
-        let mut window = Self::default();
-        window.executions.reserve(batches.iter().map(|batch| batch.len()).sum());
-        for execution in batches.iter().flat_map(|batch| batch.iter()).filter(|execution| execution.start_ns >= from_ns)
-        {
-            match execution.role {
-                Role::Wait => window.wait_ends_ns.push(execution.end_ns),
-                Role::Range | Role::FrameRange => window.ranges.push(*execution),
-                _ => window.executions.push(*execution),
-            }
+    pub(super) fn of(mut executions: Vec<Execution>) -> Self {
+        if !executions.is_sorted_by_key(|execution| execution.start_ns) {
+            executions.sort_by_key(|execution| execution.start_ns);
         }
-        window.executions.sort_by_key(|execution| execution.start_ns);
-        window.ranges.sort_by_key(|range| range.start_ns);
-        window.wait_ends_ns.sort_unstable();
-        let mut symbols = HashMap::default();
-        let symbol = |execution: &Execution| {
-            *symbols.entry(execution.key()).or_insert_with(|| {
-                window.keys.push(execution.key());
-                window.keys.len() as u32 - 1
-            })
-        };
-        window.symbols = window.executions.iter().map(symbol).collect();
-        window
+        let (symbols, keys) = numbered(executions.iter().map(Execution::key));
+        Self { executions, symbols, keys, shared_keys: HashSet::default() }
     }
 
     pub(super) fn executions_before(&self, time_ns: i64) -> usize {
         self.executions.partition_point(|execution| execution.start_ns < time_ns)
     }
 
-    /// Returns the time up to which the window is taken to be whole. That is a frame's start if possible, and covers at
-    /// least half of the window.
-    pub(super) fn settled_ns(&self, runs: &[FrameRun]) -> Option<i64> {
-        let most = if self.executions.len() >= self.ranges.len() { &self.executions } else { &self.ranges };
-        let at = |eighths: usize| Some(most.get(most.len() * eighths / 8)?.start_ns);
-        let horizon_ns = (most.last()?.start_ns - DISORDER_NS).clamp(at(6)?, at(7)?);
-        let starts_ns = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.start_ns);
-        let frame_ns = starts_ns.filter(|&start_ns| start_ns <= horizon_ns).max();
-        frame_ns.filter(|&start_ns| Some(start_ns) >= at(4)).or(Some(horizon_ns))
+    /// Makes a frame that lasts from the start of its first execution to the end of its last.
+    pub(super) fn frame(&self, executions: Range<usize>) -> FrameBounds {
+        let start_ns = self.executions[executions.start].start_ns;
+        let ends_ns = self.executions[executions.clone()].iter().map(|execution| execution.end_ns);
+        FrameBounds { start_ns, end_ns: ends_ns.fold(start_ns, i64::max), executions }
+    }
+
+    /// Returns the idle time between an execution and the one before it.
+    pub(super) fn gap_before_ns(&self, index: usize) -> i64 {
+        let earlier = index.checked_sub(1).map(|earlier| &self.executions[earlier]);
+        earlier.map_or(0, |earlier| (self.executions[index].start_ns - earlier.end_ns).max(0))
     }
 }
 
-pub(super) fn median(values: &mut [i64]) -> Option<i64> {
-    (!values.is_empty()).then(|| *values.select_nth_unstable(values.len() / 2).1)
+/// Numbers keys in the order of their first appearance. Returns each key's number, and each number's key.
+pub(super) fn numbered(all: impl Iterator<Item = u64>) -> (Vec<u32>, Vec<u64>) {
+    let (mut numbers, mut keys) = (HashMap::default(), Vec::new());
+    let number = |key: u64| {
+        *numbers.entry(key).or_insert_with(|| {
+            keys.push(key);
+            keys.len() as u32 - 1
+        })
+    };
+    (all.map(number).collect(), keys)
+}
+
+/// Spreads a key over all bits, so that sums of keys seldom agree by chance.
+pub(super) fn spread(key: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    (key + 1).wrapping_mul(ODD).rotate_left(29).wrapping_mul(ODD)
+}
+
+pub(crate) fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    let middle = values.len() / 2;
+    (!values.is_empty()).then(|| *values.select_nth_unstable(middle).1)
 }
 
 /// What tells one frame from the next.

@@ -1,0 +1,126 @@
+//! Puts into words how one slow frame differs from the median frame around it.
+
+use tegralens_common::text::quantity;
+use tegralens_protocol::metric::{self, HERTZ};
+
+use super::wording::{length_ns, percent, time};
+use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::loops::{Delay, Loop};
+use crate::store::loops::{Gap, OwnAndUsual, SlowFrame};
+
+const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. The mode `full` shows its calls and NVTX ranges there.";
+
+/// What sets a frame apart, and what to try.
+pub(super) struct Differences {
+    pub(super) phrases: Vec<String>,
+    pub(super) advice: &'static str,
+}
+
+pub(super) fn against(time_ns: OwnAndUsual) -> String {
+    format!("{} instead of {}", time(time_ns.own), time(time_ns.usual))
+}
+
+/// Returns what the store has kept of a long frame. Of a loop's stages, that is the one that was most delayed.
+pub(super) fn details_of<'a>(program: &'a TracedProgram, of: &'a Loop, delay: &Delay) -> Option<&'a SlowFrame> {
+    let all = of.parts(program).flat_map(|part| part.slow.iter());
+    let within =
+        all.filter(|it| delay.span_ns.contains(it.span_ns.start()) && delay.span_ns.contains(it.span_ns.end()));
+    let longest = within.max_by_key(|details| details.time_ns.excess());
+    longest.filter(|details| !delay.is_wait && details.time_ns.excess() >= delay.excess_ns() / 2)
+}
+
+/// Says where a gap lies, in words that begin with a space.
+pub(super) fn gap_place(evidence: &Evidence, gap: Gap) -> String {
+    match gap.between.map(|totals| Some(evidence.short_name(totals?))) {
+        [Some(before), Some(after)] => format!(" between {before} and {after}"),
+        [None, Some(after)] => format!(" before its first work, {after}"),
+        [Some(before), None] => format!(" after its last work, {before}"),
+        [None, None] => String::new(),
+    }
+}
+
+/// Finds each difference that accounts for a third of the delay or more.
+pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences {
+    let (program, frame) = (evidence.program_of(own), &own.frames[delay.frame]);
+    let busy_ns = OwnAndUsual { own: frame.busy_ns as i64, usual: own.usual.busy_ns };
+    let mut found = Differences { phrases: Vec::new(), advice: CPU_ADVICE };
+    if delay.is_wait {
+        found.phrases.push(format!("the gap since the frame before was {}", against(delay.time_ns)));
+    } else if busy_ns.own == 0 && busy_ns.usual == 0 {
+        found.phrases.push("its kernels were not traced".to_owned());
+        found.advice = "Trace in the mode `kernels` or `full` to see where the time went.";
+    } else if let Some(details) = details_of(program, own, delay) {
+        found.add_details(evidence, details);
+    } else {
+        found.phrases.push(format!("its kernels and copies ran for {}", time(busy_ns.own)));
+        if busy_ns.own > frame.time_ns() / 2 {
+            found.advice = "Select a frame to list its kernels, and make the heaviest faster.";
+        }
+    }
+
+    let before = &own.frames[delay.frame.saturating_sub(16)..delay.frame];
+    let Some(usual) = before.iter().min_by_key(|other| other.time_ns().abs_diff(own.usual.time_ns)) else {
+        return found;
+    };
+    let spans_ns = [delay.span_ns.clone(), usual.start_ns..=usual.end_ns];
+    if let [Some(own), Some(usual)] = spans_ns.each_ref().map(|span_ns| evidence.mean(metric::GPU_CLOCK, span_ns))
+        && !delay.is_wait
+        && busy_ns.excess() >= delay.excess_ns() / 3
+        && own < 0.9 * usual
+    {
+        found.phrases.push(format!(
+            "the GPU clock read {} instead of {}",
+            quantity(own, HERTZ),
+            quantity(usual, HERTZ)
+        ));
+        found.advice =
+            "If the board was not throttled then, its governor lowered the clock; `sudo jetson_clocks` holds it up.";
+    }
+    let others = evidence.programs.iter().filter(|other| other.index != program.index && !other.is_sampled);
+    let others = others.filter_map(|other| {
+        let [own, usual] = spans_ns.each_ref().map(|span_ns| other.busy_percent(span_ns) / 100.0);
+        let [busy_ns, more_ns] = [own, own - usual].map(|share| (share * length_ns(&delay.span_ns) as f64) as i64);
+        (more_ns > delay.excess_ns() / 3).then_some((other, busy_ns))
+    });
+    if let Some((other, busy_ns)) = others.max_by_key(|(_, busy_ns)| *busy_ns) {
+        found.phrases.push(format!("{} had work on the GPU for about {} of it", other.label, time(busy_ns)));
+        found.advice = super::contention::ADVICE;
+    }
+    found
+}
+
+impl Differences {
+    fn add_details(&mut self, evidence: &Evidence, frame: &SlowFrame) {
+        let (excess_ns, busy_ns, gap) = (frame.time_ns.excess(), frame.busy_ns, frame.gap);
+        let idle_ns = excess_ns - busy_ns.excess();
+        if gap.length_ns.excess() >= excess_ns / 3 {
+            self.phrases.push(format!("a gap of {} on the GPU{}", time(gap.length_ns.own), gap_place(evidence, gap)));
+        } else if idle_ns >= excess_ns / 3 {
+            self.phrases.push(format!(
+                "the GPU idled {} longer, in gaps of up to {}",
+                time(idle_ns),
+                time(gap.length_ns.own)
+            ));
+        }
+        if busy_ns.excess() < excess_ns / 3 {
+            return;
+        }
+        let has_more = percent(frame.executions.excess() as f64, frame.executions.usual as f64) >= 10.0;
+        let grown = frame.grown.filter(|(_, time_ns)| time_ns.excess() >= busy_ns.excess() / 2);
+        let grown = grown
+            .map(|(totals, time_ns)| format!(", above all {} with {}", evidence.short_name(totals), against(time_ns)));
+        let what = if has_more {
+            format!("{} kernels and copies instead of {}, for", frame.executions.own, frame.executions.usual)
+        } else {
+            "longer kernels,".to_owned()
+        };
+        self.phrases.push(format!("{what} {}{}", against(busy_ns), grown.unwrap_or_default()));
+        self.advice = match (idle_ns > busy_ns.excess(), has_more) {
+            (true, _) => CPU_ADVICE,
+            (_, true) => "The frame did more work. Select it to list its kernels, and spread or bound what it adds.",
+            _ => {
+                "See whether the input was larger. A kernel's time also includes turns of other processes on the GPU, traced or not."
+            }
+        };
+    }
+}

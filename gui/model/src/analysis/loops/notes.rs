@@ -1,0 +1,54 @@
+//! Names what a loop does that looks like a fault and is none.
+
+use tegralens_common::text::{grouped, length};
+
+use super::{Delay, DelayKind, Loop, describe_pattern};
+
+pub(super) fn of(own: &Loop) -> Vec<String> {
+    [startup(own), changes_of_beat(own), recurring(own), pauses(own)].into_iter().flatten().collect()
+}
+
+fn startup(own: &Loop) -> Option<String> {
+    let frames = match own.startup {
+        0 => return None,
+        1 => "the first frame".to_owned(),
+        count => format!("the first {} frames", grouped(count as u64)),
+    };
+    let taken = length(own.steady()[0].start_ns - own.frames[0].start_ns);
+    Some(format!("Start-up took {taken} and {frames}, which the rate and the times leave out."))
+}
+
+fn changes_of_beat(own: &Loop) -> Option<String> {
+    const NAMED: usize = 6;
+
+    let rates: Vec<_> = own.beats.iter().take(NAMED).map(|beat| format!("{:.1}", 1e9 / beat.period_ns)).collect();
+    let more = if own.beats.len() > NAMED { ", and on" } else { "" };
+    (rates.len() > 1).then(|| format!("Its beat changed from {} Hz{more}.", rates.join(" to ")))
+}
+
+fn of_kind(own: &Loop, kind: DelayKind) -> Option<(Vec<&Delay>, String)> {
+    let mut delays: Vec<_> = own.delays.iter().filter(|delay| delay.kind == kind).collect();
+    let taken = length(delays.iter().map(|delay| delay.excess_ns()).sum());
+    delays.dedup_by(|later, kept| later.frame - kept.frame <= 1);
+    let times = match delays.len() {
+        0 => return None,
+        1 => "once".to_owned(),
+        count => format!("{} times", grouped(count as u64)),
+    };
+    Some((delays, format!("{times}, for {taken} in all")))
+}
+
+fn recurring(own: &Loop) -> Option<String> {
+    let (delays, how_often) = of_kind(own, DelayKind::Recurring)?;
+    let pattern = describe_pattern(own, &Vec::from_iter(delays.iter().map(|delay| delay.frame)));
+    let pattern = pattern.map(|pattern| format!(", {pattern}")).unwrap_or_default();
+    Some(format!("Other work recurs by design{pattern}, as at the end of an epoch: {how_often}."))
+}
+
+fn pauses(own: &Loop) -> Option<String> {
+    if own.serves_requests {
+        return Some("It waits for requests, so its pauses are no freezes.".to_owned());
+    }
+    let (_, how_often) = of_kind(own, DelayKind::Pause)?;
+    Some(format!("It paused for another phase of the program: {how_often}."))
+}

@@ -1,0 +1,194 @@
+//! The frames that one stream runs, or that one thread marks. The analysis joins such parts into loops.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::frame_log::{FrameLog, FrameRecord};
+use super::slow::{self, SlowFrame};
+use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, Role, spread};
+use crate::index::GpuWork;
+
+/// PyTorch hands out 32 streams in turn, and a program may have some phases on each.
+const MAX_PARTS: usize = 96;
+const MAX_STREAMS_NAMED: usize = 64;
+
+/// Where a part's frames were found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Stream(u32),
+    /// The ranges with one name on one thread.
+    Marks {
+        thread: u32,
+        name: u64,
+    },
+}
+
+/// What a usual frame of a part consists of.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contents {
+    /// The totals of each of its executions, sorted.
+    names: Arc<[u32]>,
+    pub(crate) has_kernels: bool,
+    pub(crate) uploads: bool,
+    pub(crate) downloads: bool,
+}
+
+impl Contents {
+    fn of(executions: &[Execution]) -> Self {
+        let mut names: Vec<_> = executions.iter().map(|execution| execution.totals).collect();
+        names.sort_unstable();
+        let has = |role: Role| executions.iter().any(|execution| execution.role == role);
+        Self {
+            names: names.into(),
+            has_kernels: executions.iter().any(|execution| execution.role.is_kernel()),
+            uploads: has(Role::Upload),
+            downloads: has(Role::Download),
+        }
+    }
+
+    /// Returns the share of the larger frame's executions that the other has too.
+    pub(crate) fn likeness(&self, other: &Self) -> f64 {
+        let (mut theirs, mut common) = (other.names.iter().peekable(), 0);
+        for name in self.names.iter() {
+            while theirs.next_if(|their| *their < name).is_some() {}
+            common += usize::from(theirs.next_if_eq(&name).is_some());
+        }
+        common as f64 / self.names.len().max(other.names.len()).max(1) as f64
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LoopPart {
+    pub(crate) origin: Origin,
+    pub(crate) source: FrameSource,
+    pub(crate) contents: Contents,
+    pub(crate) frames: FrameLog,
+    pub(crate) streams: BTreeSet<u32>,
+    /// What ran in the frames, by the index of its totals.
+    pub(crate) work: Arc<HashMap<u32, GpuWork>>,
+    /// How the longest frames differ from usual ones.
+    pub(crate) slow: Arc<Vec<SlowFrame>>,
+    /// How many holes the trace had up to its last frame.
+    holes: u64,
+}
+
+/// Frames of a window that follow each other.
+pub(super) struct FrameRun {
+    pub(super) source: FrameSource,
+    pub(super) frames: Vec<FrameBounds>,
+}
+
+/// All parts of one program.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LoopParts {
+    pub(super) all: Vec<LoopPart>,
+    /// How many holes the trace has had.
+    pub(super) holes: u64,
+    /// How many frames were found after there was no room for their part.
+    pub(super) left_out: u64,
+}
+
+impl LoopParts {
+    /// Adds the frames of `run` that start before `until_ns`.
+    pub(super) fn add(&mut self, origin: Origin, window: &ExecutionWindow, run: &FrameRun, until_ns: i64) {
+        let settled = &run.frames[..run.frames.partition_point(|frame| frame.start_ns < until_ns)];
+        let Some(first) = settled.first() else { return };
+        let usual = &window.executions[usual_frame(settled).executions.clone()];
+        let contents = Contents::of(usual);
+        let Some(index) = self.index_of(origin, run.source, &contents, first.start_ns) else {
+            return self.left_out += settled.len() as u64;
+        };
+        let part = &mut self.all[index];
+        if settled.len() as u64 >= part.frames.count().min(16) {
+            (part.contents, part.source) = (contents, run.source);
+        }
+        for execution in usual {
+            if part.streams.len() < MAX_STREAMS_NAMED {
+                part.streams.insert(execution.place);
+            }
+        }
+        part.add_frames(window, settled, self.holes);
+        slow::keep_slowest(&mut part.slow, window, &run.frames, settled.len());
+    }
+
+    /// Finds or makes the part that some frames continue. On a stream, that is the part whose frames are most like them.
+    fn index_of(&mut self, origin: Origin, source: FrameSource, contents: &Contents, from_ns: i64) -> Option<usize> {
+        let is_marked = matches!(origin, Origin::Marks { .. });
+        let is_earlier = |part: &LoopPart| part.frames.last().is_none_or(|last| last.start_ns < from_ns);
+        let known = self.all.iter().enumerate().filter(|(_, it)| it.origin == origin && (is_marked || is_earlier(it)));
+        let likeness =
+            known.map(|(index, part)| (index, if is_marked { 1.0 } else { part.contents.likeness(contents) }));
+        let best = likeness.filter(|(_, likeness)| *likeness >= 0.5).max_by(|one, other| one.1.total_cmp(&other.1));
+        if let Some((index, _)) = best {
+            return Some(index);
+        }
+        let (contents, frames, streams, work, slow) = Default::default();
+        let part = LoopPart { origin, source, contents, frames, streams, work, slow, holes: self.holes };
+        if self.all.len() >= MAX_PARTS {
+            // A part that has stopped makes room, the one with the fewest frames first.
+            let stopped = self.all.iter().enumerate().filter(|(_, part)| is_earlier(part));
+            let (smallest, _) = stopped.min_by_key(|(_, part)| part.frames.count())?;
+            self.left_out += self.all.remove(smallest).frames.count();
+        }
+        self.all.push(part);
+        Some(self.all.len() - 1)
+    }
+}
+
+/// Returns a frame with the median number of executions.
+fn usual_frame(frames: &[FrameBounds]) -> &FrameBounds {
+    let mut sample: Vec<_> = frames.iter().step_by(frames.len() / 32 + 1).collect();
+    let middle = sample.len() / 2;
+    sample.select_nth_unstable_by_key(middle, |frame| frame.executions.len()).1
+}
+
+impl LoopPart {
+    fn add_frames(&mut self, window: &ExecutionWindow, frames: &[FrameBounds], holes: u64) {
+        let (mut sums, mut done) = (vec![GpuWork::default(); window.keys.len()], 0);
+        for frame in frames {
+            if self.frames.last().is_some_and(|last| last.start_ns >= frame.start_ns) {
+                continue;
+            }
+            let mut record = record_of(window, frame, &mut sums);
+            if std::mem::replace(&mut self.holes, holes) != holes {
+                record.flags |= FrameRecord::FOLLOWS_HOLE;
+            }
+            if std::mem::replace(&mut done, frame.executions.end) < frame.executions.start {
+                record.flags |= FrameRecord::FOLLOWS_OTHER_WORK;
+            }
+            self.frames.push(record);
+        }
+        let work = Arc::make_mut(&mut self.work);
+        for (key, sum) in window.keys.iter().zip(sums).filter(|(_, sum)| sum.count > 0) {
+            work.entry(Execution::totals_of(*key)).or_default().add(sum);
+        }
+    }
+}
+
+/// Sums a frame up, and adds its executions to `sums`, which are by symbol.
+fn record_of(window: &ExecutionWindow, frame: &FrameBounds, sums: &mut [GpuWork]) -> FrameRecord {
+    let (mut busy_ns, mut shape, mut trains) = (0_i64, 0_u64, false);
+    let (mut reached_ns, mut last_totals, mut longest_gap) = (frame.start_ns, u32::MAX, (0, u32::MAX));
+    let symbols = &window.symbols[frame.executions.clone()];
+    for (execution, &symbol) in window.executions[frame.executions.clone()].iter().zip(symbols) {
+        sums[symbol as usize].add(GpuWork { count: 1, total_ns: execution.duration_ns() as u64 });
+        busy_ns = busy_ns.saturating_add(execution.duration_ns());
+        // A sum does not depend on the order, which varies between streams.
+        shape = shape.wrapping_add(spread(execution.key()));
+        trains |= execution.role == Role::TrainingKernel;
+        if execution.start_ns - reached_ns > longest_gap.0 {
+            longest_gap = (execution.start_ns - reached_ns, last_totals);
+        }
+        (reached_ns, last_totals) = (reached_ns.max(execution.end_ns), execution.totals);
+    }
+    FrameRecord {
+        start_ns: frame.start_ns,
+        end_ns: frame.end_ns,
+        busy_ns: busy_ns as f32,
+        shape: (shape >> 48) as u16,
+        gap_place: longest_gap.1 as u8,
+        flags: if trains { FrameRecord::TRAINS } else { 0 },
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds frames from the rests between them, where nothing comes just once in a frame or a part of it repeats: a
+//! camera that runs one kernel twenty times, or a classifier on each crop.
+
+use std::ops::Range;
+
+use super::window::{ExecutionWindow, REST_NS, median};
+
+const MIN_FRAMES: usize = 8;
+
+/// Bursts that come more slowly are requests or batches, whose steps are the frames.
+const MAX_PERIOD_NS: i64 = 260_000_000;
+
+/// The bursts of work that are a loop's frames.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bursts {
+    /// A gap of this length ends a frame.
+    rest_ns: i64,
+    /// How many executions a usual frame has.
+    pub(super) length: usize,
+    /// Whether nearly all frames have that many, so that counting tells where a frame ends if the rests do not.
+    is_fixed: bool,
+}
+
+impl Bursts {
+    /// Finds bursts that come on a beat.
+    pub(super) fn find(window: &ExecutionWindow) -> Option<Self> {
+        let gaps_ns = (1..window.executions.len()).map(|index| window.gap_before_ns(index));
+        let mut gaps_ns: Vec<_> = gaps_ns.filter(|gap_ns| (REST_NS..MAX_PERIOD_NS).contains(gap_ns)).collect();
+        gaps_ns.sort_unstable();
+        // Half of the idle time is in gaps that are at least as long as the usual rest.
+        let mut left_ns = gaps_ns.iter().sum::<i64>() / 2;
+        let usual_rest_ns = *gaps_ns.iter().find(|&&gap_ns| {
+            left_ns -= gap_ns;
+            left_ns <= 0
+        })?;
+
+        let rest_ns = (usual_rest_ns / 3).max(REST_NS);
+        let firsts: Vec<_> = (1..window.executions.len()).filter(|&it| window.gap_before_ns(it) >= rest_ns).collect();
+        let start_ns = |index: usize| window.executions[index].start_ns;
+        let periods_ns = || firsts.windows(2).map(|pair| start_ns(pair[1]) - start_ns(pair[0]));
+        let lengths = || firsts.windows(2).map(|pair| (pair[1] - pair[0]) as i64);
+        let (period_ns, length) = median(periods_ns()).zip(median(lengths()))?;
+        let on_beat = periods_ns().filter(|it| it.abs_diff(period_ns) <= period_ns as u64 / 8).count();
+        let is_fixed = lengths().filter(|it| *it == length).count() * 10 >= firsts.len() * 7;
+        let is_beat = on_beat >= MIN_FRAMES && on_beat * 10 >= firsts.len() * 6 && period_ns <= MAX_PERIOD_NS;
+        (is_beat && usual_rest_ns * 7 >= period_ns).then_some(Self { rest_ns, length: length as usize, is_fixed })
+    }
+
+    /// Returns the executions of each frame.
+    pub(super) fn split(&self, window: &ExecutionWindow) -> Vec<Range<usize>> {
+        let count = window.executions.len();
+        let follows_rest = |index: usize| index == count || window.gap_before_ns(index) >= self.rest_ns;
+        let next_rest = |first: usize| (first + 1..count).find(|&index| follows_rest(index)).unwrap_or(count);
+        let is_whole = |first: usize| first + self.length <= count && follows_rest(first + self.length);
+        let usual_first = (1..count).filter(|&index| follows_rest(index) && is_whole(index)).nth(MIN_FRAMES / 2);
+        let usual = usual_first.map(|first| &window.symbols[first..first + self.length]);
+
+        let (mut frames, mut first) = (Vec::new(), 0);
+        while first < count {
+            let is_usual = self.is_fixed && usual.is_some_and(|usual| window.symbols[first..].starts_with(usual));
+            let end = if is_usual { first + self.length } else { next_rest(first) };
+            let has_kernels = window.executions[first..end].iter().any(|execution| execution.role.is_kernel());
+            // Before a loop of fixed frames has begun, other work is loading.
+            let is_frame = is_usual || !self.is_fixed || !frames.is_empty() && (end - first) * 2 > self.length;
+            frames.extend((is_frame && has_kernels).then_some(first..end));
+            first = end;
+        }
+        frames
+    }
+}

@@ -1,0 +1,46 @@
+"""Records programs of this folder on a GPU, each as NAME.mcap beside its right answer in NAME.json.
+
+Usage: record.py BINARIES OUTPUT NAME...    A name may end in a dash and a number, for repeated runs.
+"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+BINARIES, OUTPUT = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
+
+
+def descendants(pid: int) -> list[int]:
+    listed = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, text=True, check=False).stdout
+    return [each for child in map(int, listed.split()) for each in [child, *descendants(child)]]
+
+
+def record(name: str) -> None:
+    with tempfile.TemporaryDirectory() as state, (OUTPUT / f"{name}.json").open("w") as answer:
+        # The agent sees the machine's memory and the workload, but no host name, boot id or other process.
+        proc = Path(state, "root/proc")
+        proc.mkdir(parents=True)
+        (proc / "meminfo").symlink_to("/proc/meminfo")
+        agent = [BINARIES / "tegralens-agent", "--state-dir", state, "--root", proc.parent]
+        flags = ["--nvtx", "--force", "--output", OUTPUT / f"{name}.mcap"]
+        program = ["python3", "program.py", name.split("-")[0], OUTPUT / "lock"]
+        pipes = {"stdout": answer, "stderr": subprocess.PIPE, "text": True}
+        run = subprocess.Popen([*agent, "run", *flags, "--", *program], cwd=Path(__file__).parent, **pipes)
+        while run.poll() is None:
+            for pid in descendants(run.pid):
+                with contextlib.suppress(FileExistsError):
+                    (proc / str(pid)).mkdir()
+                    for file in ["stat", "status", "cmdline"]:
+                        (proc / str(pid) / file).symlink_to(f"/proc/{pid}/{file}")
+            time.sleep(0.5)
+        print(name, run.stderr.read()[:1500] if run.returncode else "is recorded", flush=True)
+
+
+OUTPUT.mkdir(parents=True, exist_ok=True)
+with ThreadPoolExecutor(2) as pool:
+    list(pool.map(record, sys.argv[3:]))
+(OUTPUT / "lock").unlink()
