@@ -1,5 +1,8 @@
 """Programs with a planted fault. A report on them must have their loops, and that warning alone."""
 
+import json
+import os
+import signal
 import time
 
 import torch
@@ -12,10 +15,12 @@ from parts import (
     delayed,
     free,
     image,
+    marked,
     paced,
     products,
     program,
     rival,
+    sleep_until,
     truth,
     vision,
 )
@@ -74,3 +79,121 @@ def free_freeze() -> Json:
         result.cpu()
 
     return truth(free(step, 600), freeze=1)
+
+
+@program
+def queued_camera() -> Json:
+    """A camera keeps its frames during a stall, so that the loop catches up and drops none."""
+    step = classifier("resnet18")
+    step(0)
+    start = time.perf_counter()
+    for index in range(200):
+        sleep_until(start + index / 40)
+        time.sleep(0.25 if index == 111 else 0)
+        step(index)
+    return truth({"frames": 200, "beat_hz": 40, "dropped": 0}, slow_frame=1)
+
+
+@program
+def overloaded() -> Json:
+    """For a time, the work takes longer than the beat."""
+    usual, heavy = products(40), products(130)
+    usual(0)
+    return truth(camera(lambda index: (heavy if 100 <= index < 140 else usual)(index), 50, 260), slow_frame=1)
+
+
+@program
+def marked_hang() -> Json:
+    """A marked loop hangs for good, until its watchdog kills it."""
+    step = marked("infer", classifier("googlenet"))
+    step(0)
+    print(json.dumps(truth(camera(step, 15, 60) | {"dropped": "any"}, freeze=1)), flush=True)
+    time.sleep(4)
+    os.kill(os.getpid(), signal.SIGKILL)
+    return {}
+
+
+@program
+def twin_freeze() -> Json:
+    """Of three cameras with one model, one goes dark for a time."""
+    dark = delayed(classifier("squeezenet1_1"), {70: 1.5})
+    plans = [(classifier("squeezenet1_1"), 25, 175), (dark, 24, 132), (classifier("squeezenet1_1"), 25, 175)]
+    return truth(*cameras(*plans), freeze=1)
+
+
+@program
+def saturated_victim() -> Json:
+    """A loop that keeps the GPU full shares it with a process that is not traced."""
+    take, step = rival(), products(60)
+    step(0)
+    take(2.5, 2)
+    return truth(free(step, 450), gpu_contention=1)
+
+
+@program
+def copy_streams_stall() -> Json:
+    """Uploads, kernels and downloads have a stream each, and the results are once fetched late."""
+    model, pixels, results = vision("resnet18"), image(batch=4).pin_memory(), torch.empty(4, 1000).half().pin_memory()
+    up, run, down = (torch.cuda.Stream() for _ in range(3))
+
+    def step(index: int) -> None:
+        with torch.cuda.stream(up):
+            on_gpu = pixels.cuda(non_blocking=True)
+        run.wait_stream(up)
+        with torch.cuda.stream(run):
+            result = model(on_gpu)
+        time.sleep(0.12 if index == 77 else 0)
+        down.wait_stream(run)
+        with torch.cuda.stream(down):
+            results.copy_(result, non_blocking=True)
+        down.synchronize()
+
+    step(0)
+    return truth(camera(step, 30, 170), slow_frame=1)
+
+
+@program
+def random_hitches() -> Json:
+    """Marks cover only the launches, and the program sleeps at random."""
+    model, pixels = vision("resnet34"), image(batch=8).pin_memory()
+    launch = marked("frame", lambda _: model(pixels.cuda(non_blocking=True)))
+    step = delayed(lambda index: (launch(index), torch.cuda.synchronize()), {31: 0.07, 44: 0.2, 120: 0.11, 157: 0.09})
+    step(0)
+    return truth(camera(step, 30, 190), slow_frame=1)
+
+
+@program
+def stuck_training() -> Json:
+    """A training stands still once, in the middle of its only epoch."""
+    model, pixels = vision("mobilenet_v2").float().train(), torch.randn(32, 3, 128, 128).pin_memory()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step(_: int) -> None:
+        with torch.enable_grad():
+            optimizer.zero_grad()
+            model(pixels.cuda()).square().mean().backward()
+            optimizer.step()
+
+    return truth(free(delayed(step, {131: 2.5}), 220), freeze=1)
+
+
+@program
+def stream_for_each_frame() -> Json:
+    """Each frame takes a new stream, and the camera is dark for a while."""
+    infer = classifier("resnet18")
+
+    def step(index: int) -> None:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            infer(index)
+
+    free(step, 32)
+    return truth(camera(delayed(step, {100: 1.2}), 30, 200) | {"frames": 232}, freeze=1)
+
+
+@program
+def two_causes() -> Json:
+    """Every 40th frame begins late, and one has far more work."""
+    infer, heavy = classifier("efficientnet_b0"), products(500)
+    step = delayed(lambda index: (infer(index), heavy(index) if index == 63 else None), dict.fromkeys(range(10, 170, 40), 0.06))
+    infer(0), products(1)(0)
+    return truth(camera(step, 25, 170), slow_frame=2)

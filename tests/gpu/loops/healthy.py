@@ -1,10 +1,13 @@
 """Programs with nothing wrong. A report on them must have their loops, and no warning."""
 
+import io
 import queue
 import random
+import threading
 import time
 
 import torch
+import torchvision
 from parts import (
     Json,
     camera,
@@ -48,7 +51,12 @@ def pipeline() -> Json:
         inferred.get().float().softmax(1)
         work(index)
 
-    loop, *_ = threads(lambda: camera(prepare, 25, 200), lambda: free(infer, 200), lambda: free(publish, 200))
+    warm = threading.Barrier(3)
+    loop, *_ = threads(
+        lambda: (prepare(0), warm.wait(), camera(prepare, 25, 200))[-1],
+        lambda: (infer(0), warm.wait(), free(infer, 200)),
+        lambda: (publish(0), warm.wait(), free(publish, 200)),
+    )
     return truth(loop)
 
 
@@ -90,3 +98,140 @@ def marked_cameras() -> Json:
     """Two threads give their frames the same name."""
     front, rear = (marked("frame {}", classifier(name)) for name in ["resnet18", "squeezenet1_1"])
     return truth(*cameras((front, 20, 120), (rear, 15, 90)))
+
+
+@program
+def double_buffered() -> Json:
+    """One camera alternates between two streams."""
+    step, streams = classifier("resnet34"), [torch.cuda.Stream(), torch.cuda.Stream()]
+
+    def alternate(index: int) -> None:
+        with torch.cuda.stream(streams[index % 2]):
+            step(index)
+
+    alternate(0), alternate(1)
+    return truth(camera(alternate, 30, 180))
+
+
+@program
+def train_and_validate() -> Json:
+    """Validation has the batch size of the training, and each epoch ends with a checkpoint."""
+    model, pixels = vision("resnet18").float().train(), torch.randn(48, 3, 160, 160).pin_memory()
+    optimizer, labels = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9), torch.zeros(48).long().cuda()
+    for _ in range(5):
+        with torch.enable_grad():
+            for _ in range(60):
+                optimizer.zero_grad()
+                loss = torch.nn.functional.cross_entropy(model.train()(pixels.cuda()), labels)
+                loss.backward()
+                optimizer.step()
+                loss.item()
+        for _ in range(8):
+            model.eval()(pixels.cuda()).argmax(1).cpu()
+        torch.save(model.state_dict(), io.BytesIO())
+        time.sleep(0.3)
+    return truth({"frames": 300, "beat_hz": None, "dropped": None})
+
+
+@program
+def one_kernel() -> Json:
+    """A frame is one kernel, thirty times, and no copy."""
+    values = torch.randn(1 << 26, device="cuda")
+    return truth(camera(lambda _: ([values.sin_() for _ in range(30)], torch.cuda.synchronize()), 50, 250))
+
+
+@program
+def varying_sizes() -> Json:
+    """Each input has one of six sizes."""
+    model, chance = vision("resnet18"), random.Random(3)
+    images = [image(size) for size in [160, 224, 288, 352, 448, 640]]
+    for pixels in images:
+        model(pixels.cuda()).cpu()
+    return truth(camera(lambda _: model(chance.choice(images).cuda()).cpu(), 24, 150) | {"frames": 156})
+
+
+@program
+def changing_rate() -> Json:
+    """A camera goes from 30 to 20 Hz, and the program works on for a moment after it."""
+    step = classifier("shufflenet_v2_x1_0")
+    step(0)
+    first, second = camera(step, 30, 120), camera(step, 20, 60)
+    time.sleep(1.2)
+    return truth(first | {"frames": 180, "dropped": first["dropped"] + second["dropped"]})
+
+
+@program
+def unharmed() -> Json:
+    """Another process takes the GPU, but this loop's kernels are too short to lose by it."""
+    take, step = rival(), classifier("resnet50")
+    step(0)
+    take(2, 2)
+    return truth(camera(step, 10, 60))
+
+
+@program
+def loader_fed() -> Json:
+    """Offline inference waits for two workers that decode images."""
+    model = vision("resnet18")
+    data = torchvision.datasets.FakeData(16 * 250, (3, 192, 192), 10, torchvision.transforms.ToTensor())
+    for pixels, _ in torch.utils.data.DataLoader(data, 16, num_workers=2):
+        model(pixels.cuda().half()).argmax(1).cpu()
+    return truth({"frames": 250, "beat_hz": None, "dropped": None})
+
+
+@program
+def crops() -> Json:
+    """A detector, and then a classifier on each of up to seven crops."""
+    detect, classify, chance = classifier("resnet18", 320), classifier("alexnet", 96), random.Random(4)
+    detect(0), classify(0)
+    return truth(camera(lambda index: (detect(index), free(classify, chance.randrange(8))), 20, 120))
+
+
+@program
+def slow_beside_fast() -> Json:
+    """A map is updated twice a second, beside a loop that runs free."""
+    fast, slow = classifier("resnet18"), products(20)
+    fast(0), slow(0)
+    done = threading.Event()
+
+    def track() -> Json:
+        count = 0
+        while not done.is_set():
+            fast(count)
+            count += 1
+        return {"frames": count, "beat_hz": None, "dropped": None}
+
+    return truth(*threads(track, lambda: (camera(slow, 2, 16), done.set())[0]))
+
+
+@program
+def chat_server() -> Json:
+    """A prompt, then a graph for each token, and seconds between requests."""
+    layer = torch.nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 12).cuda().half().eval()
+    token, graph = torch.randn(1, 1, 2048, device="cuda").half(), torch.cuda.CUDAGraph()
+    model(token)
+    with torch.cuda.graph(graph):
+        result = model(token)
+    for prompt, tokens, wait_s in [(300, 900, 2.5), (40, 1200, 2)]:
+        model(torch.randn(1, prompt, 2048, device="cuda").half())
+        free(lambda _: (graph.replay(), result.argmax().item()), tokens)
+        time.sleep(wait_s)
+    return truth({"frames": 2100, "beat_hz": None, "dropped": None})
+
+
+@program
+def worker_pool() -> Json:
+    """Whichever of three workers is free takes a camera's next frame."""
+    step, frames = classifier("resnet50"), queue.Queue()
+    step(0)
+
+    def work() -> None:
+        step(0)
+        warm.wait()
+        for index in iter(frames.get, None):
+            step(index)
+
+    warm = threading.Barrier(4)
+    feed = lambda: (warm.wait(), camera(frames.put, 30, 180), [frames.put(None) for _ in range(3)])[1]  # noqa: E731
+    return truth(threads(feed, work, work, work)[0] | {"frames": 183})

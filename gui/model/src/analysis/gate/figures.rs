@@ -16,6 +16,9 @@ use crate::store::loops::FrameRecord;
 /// With fewer frames after its start-up, a loop is too short to be judged.
 pub(super) const MIN_FRAMES: usize = 2 * BLOCKS;
 
+/// The first frames after the start-up may still find the clocks low, which says nothing of a run's tail.
+const COLD_FRAMES: usize = 3;
+
 /// How a figure can fail a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -165,7 +168,7 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     };
     let tail = |figure: Figure, value: Option<i64>, all_ns: Vec<i64>| {
         let steady_noise = among_blocks(figure, Some(whole.p50_ns as f64), &|it| Some(it.statistics.p50_ns as f64));
-        let noise = steady_noise.and_then(|it| it.noise).map(|noise| noise + noise::of_tail(all_ns));
+        let noise = steady_noise.and_then(|it| it.noise).map(|noise| noise + noise::of_tail(all_ns[COLD_FRAMES..].to_vec()));
         figure.read(value.map(|value| value as f64), noise)
     };
     let counted = |figure: Figure, count: Option<u64>, noise: f64| {
@@ -184,9 +187,14 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     let joules = measures.energy.as_ref().and_then(|energy| Some(energy.total()?.joules));
     let power_readings = evidence.series(metric::POWER_TOTAL).map_or(0, |power| power.count_within(&of.span_ns()));
     let energy = if power_readings as usize >= BLOCKS { ENERGY } else { Figure { role: Role::Shown, ..ENERGY } };
+    let rate = among_blocks(of_pace(FRAME_RATE), whole.rate_hz, &|block| Some(1.0 / block.statistics.rate_hz?));
+    let blocks_watts: Vec<_> = blocks.iter().filter_map(|block| watts(evidence, &block.span_ns)).collect();
+    let energy_noise = joules.zip(rate).and_then(|(joules, rate)| {
+        Some(noise::of_power(joules, &blocks_watts)? + joules * rate.noise? / rate.value)
+    });
     let readings = [
         FRAMES.read(Some(whole.count as f64), None),
-        among_blocks(of_pace(FRAME_RATE), whole.rate_hz, &|block| Some(1.0 / block.statistics.rate_hz?)),
+        rate,
         among_blocks(TIME_P50, Some(whole.p50_ns as f64), &|block| Some(block.statistics.p50_ns as f64)),
         tail(TIME_P99, Some(whole.p99_ns), of.steady().iter().map(FrameRecord::time_ns).collect()),
         TIME_WORST.read(Some(whole.worst_ns as f64), None),
@@ -197,9 +205,7 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
         among_blocks(GPU_TIME.of(program), busy_ns, &|block| {
             Some(if program.is_sampled { 1.0 } else { block.busy_ns })
         }),
-        among_blocks(of_pace(energy), joules, &|block| {
-            Some(watts(evidence, &block.span_ns)? / block.statistics.rate_hz?)
-        }),
+        of_pace(energy).read(joules, energy_noise),
     ];
     readings.into_iter().flatten().collect()
 }
@@ -237,7 +243,7 @@ pub(super) fn of_board(evidence: &Evidence) -> Vec<Reading> {
     let hottest = evidence.family("temperature.").filter_map(|(_, series)| peak(Some(series))).reduce(f64::max);
     let readings = [
         BOARD_MEMORY.read(peak(evidence.series(metric::MEMORY_USED)), Some(0.0)),
-        POWER.read(mean_watts, mean_watts.and_then(|watts| noise::of_blocks(watts, blocks.collect()))),
+        POWER.read(mean_watts, mean_watts.and_then(|watts| noise::of_power(watts, &blocks.collect::<Vec<_>>()))),
         TEMPERATURE.read(hottest, Some(0.0)),
     ];
     readings.into_iter().flatten().collect()

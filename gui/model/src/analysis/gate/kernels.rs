@@ -70,6 +70,11 @@ impl<'a> Kernels<'a> {
         self.0.values().map(|share| share.count).sum()
     }
 
+    /// How many different names there are.
+    pub(super) fn kinds(&self) -> usize {
+        self.0.len()
+    }
+
     /// Returns how alike two programs' or loops' kernels are, from 0 to 1, or `None` if one has none. It goes by
     /// launches, since the time of one kernel is what a change may alter.
     pub(super) fn likeness(&self, other: &Self) -> Option<f64> {

@@ -8,8 +8,11 @@ use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::summary::{Analysis, LoopMeasures};
 
 /// Programs of one name are the same if this share of their launches is, and programs of two names if nearly all are.
-const SAME_UNDER_ONE_NAME: f64 = 0.5;
+const SAME_UNDER_ONE_NAME: f64 = 0.6;
 const SAME_UNDER_TWO_NAMES: f64 = 0.9;
+
+/// If they also have equally many kinds of kernels, some were renamed, and this share is enough.
+const SAME_BUT_RENAMED: f64 = 0.05;
 
 /// A program or a loop with less of the GPU time need not be in each run.
 const NEGLIGIBLE_SHARE: f64 = 0.02;
@@ -74,7 +77,11 @@ pub(super) fn programs<'a>(baseline: &Evidence, other: &'a Evidence, pairs: &[Pa
             .map(|(run, program)| run.process_of(program).and_then(|process| process.last.details.command.as_deref()));
         let has_same_name = own.name == theirs.name;
         let is_asked_for = pairs.iter().any(|pair| is_called(own, &pair.before) && is_called(theirs, &pair.after));
-        let needed = if has_same_name { SAME_UNDER_ONE_NAME } else { SAME_UNDER_TWO_NAMES };
+        let needed = match (has_same_name, kernels[0][own_index].kinds() == kernels[1][other_index].kinds()) {
+            (true, true) => SAME_BUT_RENAMED,
+            (true, false) => SAME_UNDER_ONE_NAME,
+            (false, _) => SAME_UNDER_TWO_NAMES,
+        };
         let is_sure = is_asked_for || likeness.map_or(has_same_name, |likeness| likeness >= needed);
         let signs = [is_asked_for, is_asked_for, has_same_name, own_command.is_some() && own_command == their_command];
         // Of equal programs, the busiest goes with the busiest.

@@ -52,8 +52,18 @@ pub(super) fn of_blocks(value: f64, mut blocks: Vec<f64>) -> Option<f64> {
     Some(value * deviation.max(2.0 * usual_deviation) / mean(&blocks)).filter(|noise| noise.is_finite())
 }
 
+/// Returns the noise of a `value` that is in proportion to the power, from the blocks' watts in their order. Power rises
+/// while a sensor's mean catches up and while the chip warms. Each run does that alike, so only the usual step from
+/// block to block counts.
+pub(super) fn of_power(value: f64, blocks: &[f64]) -> Option<f64> {
+    let mut steps: Vec<_> = blocks.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    steps.sort_by(f64::total_cmp);
+    let usual_step = steps.get(steps.len() / 2).filter(|_| blocks.len() >= BLOCKS - 2)?;
+    Some(value * 2.0 * usual_step / mean(blocks)).filter(|noise| noise.is_finite())
+}
+
 /// Returns the noise of a 99th percentile. Another run's may lie as high as the top of this one's confidence interval,
-/// and beyond that by as much as the tail is long.
+/// and beyond that by half of the tail's length.
 pub(super) fn of_tail(mut values: Vec<i64>) -> f64 {
     let count = values.len() as f64;
     let mut at = |share: f64| {
@@ -61,7 +71,7 @@ pub(super) fn of_tail(mut values: Vec<i64>) -> f64 {
         *values.select_nth_unstable(rank).1 as f64
     };
     let (top, p99, p50) = (at(0.99 + 4.0 * (0.01 / count).sqrt()), at(0.99), at(0.5));
-    (top - p99) + (top - p50)
+    (top - p99) + (p99 - p50) / 2.0
 }
 
 /// Returns the noise of a count of things that come at random, in bursts of the given sizes. A run that had none does

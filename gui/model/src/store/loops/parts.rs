@@ -72,6 +72,8 @@ pub(crate) struct LoopPart {
     pub(crate) slow: Arc<Vec<SlowFrame>>,
     /// How many holes the trace had up to its last frame.
     holes: u64,
+    /// What one of its newest frames consists of, since that may have changed.
+    latest: Contents,
 }
 
 /// Frames of a window that follow each other.
@@ -109,6 +111,8 @@ impl LoopParts {
                 part.streams.insert(execution.place);
             }
         }
+        let newest = usual_frame(&settled[settled.len().saturating_sub(5)..]);
+        part.latest = Contents::of(&window.executions[newest.executions.clone()]);
         part.add_frames(window, settled, self.holes);
         slow::keep_slowest(&mut part.slow, window, &run.frames, settled.len());
     }
@@ -119,13 +123,13 @@ impl LoopParts {
         let is_earlier = |part: &LoopPart| part.frames.last().is_none_or(|last| last.start_ns < from_ns);
         let known = self.all.iter().enumerate().filter(|(_, it)| it.origin == origin && (is_marked || is_earlier(it)));
         let likeness =
-            known.map(|(index, part)| (index, if is_marked { 1.0 } else { part.contents.likeness(contents) }));
+            known.map(|(index, part)| (index, if is_marked { 1.0 } else { part.likeness(contents) }));
         let best = likeness.filter(|(_, likeness)| *likeness >= 0.5).max_by(|one, other| one.1.total_cmp(&other.1));
         if let Some((index, _)) = best {
             return Some(index);
         }
-        let (contents, frames, streams, work, slow) = Default::default();
-        let part = LoopPart { origin, source, contents, frames, streams, work, slow, holes: self.holes };
+        let (contents, frames, streams, work, slow, latest) = Default::default();
+        let part = LoopPart { origin, source, contents, frames, streams, work, slow, holes: self.holes, latest };
         if self.all.len() >= MAX_PARTS {
             // A part that has stopped makes room, the one with the fewest frames first.
             let stopped = self.all.iter().enumerate().filter(|(_, part)| is_earlier(part));
@@ -145,6 +149,10 @@ fn usual_frame(frames: &[FrameBounds]) -> &FrameBounds {
 }
 
 impl LoopPart {
+    fn likeness(&self, contents: &Contents) -> f64 {
+        self.contents.likeness(contents).max(self.latest.likeness(contents))
+    }
+
     fn add_frames(&mut self, window: &ExecutionWindow, frames: &[FrameBounds], holes: u64) {
         let (mut sums, mut done) = (vec![GpuWork::default(); window.keys.len()], 0);
         for frame in frames {
