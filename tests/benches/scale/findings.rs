@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use tegralens_model::analysis::{Analysis, Comparison, Evidence};
-use tegralens_model::store::Store;
+use tegralens_model::analysis::{Analysis, Comparison, Evidence, Gate};
+use tegralens_model::store::{FrameOptions, Store};
 use tegralens_protocol::Decoder;
 use tegralens_tests::MadeUpBoard;
 
@@ -39,14 +39,17 @@ pub(crate) fn measure() {
     };
     for (label, range) in [("from NVTX ranges", None), ("from the sequence of kernels", Some("no such range"))] {
         let store = time(&format!("decode, add up, and cut frames {label}"), || {
-            fill(Store::for_totals(i64::MIN..=i64::MAX).with_frame_range(range.map(Into::into)))
+            fill(
+                Store::for_totals(i64::MIN..=i64::MAX)
+                    .with_frame_options(FrameOptions { range: range.map(Into::into), deadline: None }),
+            )
         });
         time("then findings, frame statistics and energy", || Analysis::of(Evidence::of(&store)));
     }
     let store = fill(Store::default());
     time("in the window: the copy for the analyst, which a frame waits for", || Evidence::of(&store));
     let analysis = time("and the analyst's work, on another thread", || Analysis::of(Evidence::of(&store)));
-    time("a comparison of two such runs", || Comparison::of(&analysis, &analysis, None));
+    time("a comparison of two such runs", || Comparison::of(&[&analysis], &[&analysis], &Gate::default()));
     let counted: u64 = analysis.whole.frames.iter().map(|frames| frames.statistics.count).sum();
     println!("  {counted} frames, {} findings", analysis.findings.len() + analysis.omitted_findings);
 }

@@ -2,7 +2,9 @@
 
 import json
 import os
+import queue
 import signal
+import threading
 import time
 
 import torch
@@ -21,6 +23,7 @@ from parts import (
     program,
     rival,
     sleep_until,
+    threads,
     truth,
     vision,
 )
@@ -197,3 +200,56 @@ def two_causes() -> Json:
     step = delayed(lambda index: (infer(index), heavy(index) if index == 63 else None), dict.fromkeys(range(10, 170, 40), 0.06))
     infer(0), products(1)(0)
     return truth(camera(step, 25, 170), slow_frame=2)
+
+
+@program
+def twin_on_one_stream_dark() -> Json:
+    """Two cameras have one model and one stream, and one of them goes dark."""
+    dark = delayed(classifier("alexnet"), {60: 1.6})
+    return truth(*cameras((classifier("alexnet"), 25, 190), (dark, 20, 120), has_streams=False), freeze=1)
+
+
+@program
+def graph_victim() -> Json:
+    """A camera's graph has long kernels, and loses the GPU twice to a traced process and to one that is not."""
+    first, second = rival(is_traced=True), rival()
+    model, pixels, graph = vision("vit_b_16"), image(batch=48).cuda(), torch.cuda.CUDAGraph()
+    model(pixels)
+    with torch.cuda.graph(graph):
+        result = model(pixels)
+    first(1.5, 1), second(4.5, 1.2)
+    return truth(camera(lambda _: (graph.replay(), result.cpu()), 20, 150), gpu_contention=2)
+
+
+@program
+def stage_stall() -> Json:
+    """The second of two stages stalls, and its queue fills and drains."""
+    detect, track, detections = classifier("resnet18"), classifier("squeezenet1_1", 128), queue.Queue()
+    warm, follow = threading.Barrier(2), lambda index: (detections.get(), time.sleep(0.3 * (index == 90)), track(index))
+    loop, _ = threads(
+        lambda: (detect(0), warm.wait(), camera(lambda index: detections.put(detect(index)), 30, 190))[-1],
+        lambda: (track(0), warm.wait(), free(follow, 190)),
+    )
+    return truth(loop, slow_frame=1)
+
+
+@program
+def free_hitches() -> Json:
+    """A marked loop that runs free stops for 150 ms once a second."""
+    step, last = marked("step {}", classifier("regnet_y_400mf", batch=4)), [time.perf_counter() + 1.5]
+
+    def hitching(index: int) -> None:
+        if time.perf_counter() - last[0] > 1:
+            last[0] = time.perf_counter()
+            burn(0.15)
+        step(index)
+
+    return truth(free(hitching, 520), slow_frame=1)
+
+
+@program
+def slow_sensor() -> Json:
+    """A sensor at 4 Hz misses one beat, and later ten."""
+    step = delayed(classifier("densenet121"), {9: 0.26, 20: 2.5})
+    step(0)
+    return truth(camera(step, 4, 32), slow_frame=1, freeze=1)

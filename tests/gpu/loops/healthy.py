@@ -233,5 +233,68 @@ def worker_pool() -> Json:
             step(index)
 
     warm = threading.Barrier(4)
-    feed = lambda: (warm.wait(), camera(frames.put, 30, 180), [frames.put(None) for _ in range(3)])[1]  # noqa: E731
-    return truth(threads(feed, work, work, work)[0] | {"frames": 183})
+
+    def feed() -> Json:
+        warm.wait()
+        loop = camera(frames.put, 30, 180)
+        for _ in range(3):
+            frames.put(None)
+        return loop | {"frames": 183}
+
+    return truth(threads(feed, work, work, work)[0])
+
+
+@program
+def twins_on_one_stream() -> Json:
+    """The same model at nearly the same rate, on the default stream."""
+    return truth(*cameras((classifier("resnet18"), 30, 210), (classifier("resnet18"), 27, 189), has_streams=False))
+
+
+@program
+def late_camera() -> Json:
+    """A second camera joins after three seconds, and only the first has marks."""
+    first, second = marked("frame", classifier("mnasnet1_0")), classifier("vgg11", 160)
+    warm = threading.Barrier(2)
+    loops = threads(
+        lambda: (first(0), warm.wait(), camera(first, 30, 210))[-1],
+        lambda: (second(0), warm.wait(), time.sleep(3), camera(second, 12.5, 50))[-1],
+    )
+    return truth(*loops)
+
+
+@program
+def keyframes() -> Json:
+    """Every fifth frame also runs a larger model, and still keeps the beat."""
+    light, heavy = classifier("squeezenet1_0"), classifier("resnet50", 320)
+    light(0), heavy(0)
+    return truth(camera(lambda index: (light(index), heavy(index) if index % 5 == 0 else None), 25, 150))
+
+
+@program
+def batch_jobs() -> Json:
+    """Jobs of different lengths come from a queue that is often empty."""
+    step = products(12)
+    step(0)
+    for frames, wait_s in [(150, 1.4), (400, 2.1), (60, 1.2), (250, 1.6), (90, 0)]:
+        free(step, frames)
+        time.sleep(wait_s)
+    return truth({"frames": 950, "beat_hz": None, "dropped": None})
+
+
+@program
+def stereo() -> Json:
+    """One thread runs two branches on streams of their own, and joins their results."""
+    model, pixels, branches = vision("resnet18"), image(batch=2), [torch.cuda.Stream(), torch.cuda.Stream()]
+
+    def step(_: int) -> None:
+        on_gpu, results = pixels.cuda(), []
+        for eye, branch in zip(on_gpu, branches, strict=True):
+            branch.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(branch):
+                results.append(model(eye[None]))
+        for branch in branches:
+            torch.cuda.current_stream().wait_stream(branch)
+        (results[0] - results[1]).abs().cpu()
+
+    step(0)
+    return truth(camera(step, 20, 130))

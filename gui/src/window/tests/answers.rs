@@ -13,7 +13,7 @@ fn a_click_on_a_finding_goes_to_its_evidence() {
     let mut window = Window::on_copy_of(STALL, directory.path());
     window.wait_for("Findings (");
     window.press(Key::Num5);
-    window.click("Finding: Slow frame");
+    window.click("Finding: Slow frames");
     window.wait_for("A frame of python3");
     let (span_ns, range_ns) = (window.view().focus.span_ns.clone().unwrap(), window.range_ns());
     assert_eq!(page(&window), Page::Kernels);
@@ -30,7 +30,7 @@ fn a_click_on_the_frame_track_opens_that_frame() {
     window.wait_for("Track Frame time");
     let analysis =
         window.store(|store| tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(store)));
-    let (frame_ns, range_ns) = (analysis.slow_frames().next().unwrap().span_ns.clone(), window.range_ns());
+    let (frame_ns, range_ns) = (analysis.findings[0].span_ns.clone(), window.range_ns());
     let share = (frame_ns.start().midpoint(*frame_ns.end()) - range_ns.start()) as f32
         / (range_ns.end() - range_ns.start()) as f32;
     let at = window.beside("Track Frame time", share);
@@ -46,7 +46,7 @@ fn two_open_runs_are_compared_either_way() {
     window.press(Key::Num6);
     assert!(window.shows("Open the other run…"));
     window.0.state_mut().open(Source::Recording(copy_of("fixtures/slowed.mcap", directory.path()))).unwrap();
-    window.wait_for("Kernels and copies, per frame");
+    window.wait_for("Kernels and copies of python3 (882), per frame");
     let count = |window: &Window, verdict| window.0.query_all_by_label(verdict).count();
     assert!(count(&window, "worse") > count(&window, "better"));
     window.click("Swap");

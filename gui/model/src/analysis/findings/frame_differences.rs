@@ -6,7 +6,7 @@ use tegralens_protocol::metric::{self, HERTZ};
 use super::wording::{length_ns, percent, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, Loop};
-use crate::store::loops::{Gap, OwnAndUsual, SlowFrame};
+use crate::store::loops::{FrameRecord, Gap, OwnAndUsual, SlowFrame};
 
 const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. The mode `full` shows its calls and NVTX ranges there.";
 
@@ -39,6 +39,13 @@ pub(super) fn gap_place(evidence: &Evidence, gap: Gap) -> String {
     }
 }
 
+/// Returns for how long the loop's stream did other work in a long wait, if that explains much of it.
+pub(super) fn other_work_ns(program: &TracedProgram, of: &Loop, delay: &Delay) -> Option<i64> {
+    let follows_other_work = delay.is_wait && of.frames[delay.frame].has(FrameRecord::FOLLOWS_OTHER_WORK);
+    let busy_ns = || (program.busy_percent(&delay.span_ns) / 100.0 * length_ns(&delay.span_ns) as f64) as i64;
+    follows_other_work.then(busy_ns).filter(|busy_ns| *busy_ns >= delay.excess_ns() / 10)
+}
+
 /// Finds each difference that accounts for a third of the delay or more.
 pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences {
     let (program, frame) = (evidence.program_of(own), &own.frames[delay.frame]);
@@ -46,15 +53,26 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
     let mut found = Differences { phrases: Vec::new(), advice: CPU_ADVICE };
     if delay.is_wait {
         found.phrases.push(format!("the gap since the frame before was {}", against(delay.time_ns)));
+        if let Some(other_ns) = other_work_ns(program, own, delay) {
+            found.phrases.push(format!("in it the GPU ran work of no such frame for {}", time(other_ns)));
+            found.advice = "Select the gap to list its kernels. Spread that work over several frames, or give it a thread and a stream of its own.";
+        }
     } else if busy_ns.own == 0 && busy_ns.usual == 0 {
         found.phrases.push("its kernels were not traced".to_owned());
         found.advice = "Trace in the mode `kernels` or `full` to see where the time went.";
     } else if let Some(details) = details_of(program, own, delay) {
         found.add_details(evidence, details);
     } else {
-        found.phrases.push(format!("its kernels and copies ran for {}", time(busy_ns.own)));
-        if busy_ns.own > frame.time_ns() / 2 {
-            found.advice = "Select a frame to list its kernels, and make the heaviest faster.";
+        let (excess_ns, idle_ns) =
+            (delay.time_ns.own - own.usual.time_ns, delay.time_ns.own - own.usual.time_ns - busy_ns.excess());
+        found.phrases.extend(
+            (idle_ns > excess_ns / 3 && idle_ns > 0).then(|| format!("the GPU idled {} longer", time(idle_ns))),
+        );
+        if busy_ns.excess() > excess_ns / 3 || found.phrases.is_empty() {
+            found.phrases.push(format!("its kernels and copies ran for {}", against(busy_ns)));
+        }
+        if busy_ns.excess() > idle_ns.max(0) || excess_ns <= 0 && busy_ns.own > frame.time_ns() / 2 {
+            found.advice = "Select a frame to list its kernels, and see which are heavy or new.";
         }
     }
 

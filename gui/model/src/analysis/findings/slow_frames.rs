@@ -7,9 +7,9 @@ use tegralens_common::text::{grouped, length, quantity};
 use tegralens_protocol::metric::{self, HERTZ};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::frame_differences::{self, against, details_of};
+use super::frame_differences::{self, against, details_of, other_work_ns};
 use super::wording::{listed, time};
-use crate::analysis::evidence::Evidence;
+use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, DelayKind, Loop, describe_pattern, evenly_spaced};
 
 pub(crate) const SLOW_FRAME: FindingKind =
@@ -30,8 +30,11 @@ enum Cause {
 
 /// Finds the slow frames, the cause that cost the most first.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let mut groups: Vec<_> =
-        evidence.loops.iter().flat_map(|of| by_cause(of).into_iter().map(move |it| (of, it))).collect();
+    let mut groups: Vec<_> = evidence
+        .loops
+        .iter()
+        .flat_map(|of| by_cause(evidence.program_of(of), of).into_iter().map(move |it| (of, it)))
+        .collect();
     groups.sort_by_cached_key(|(of, delays)| (kind(evidence, of) != SLOW_FRAME, Reverse(cost_ns(of, delays))));
     groups.iter().filter_map(|(of, delays)| finding(evidence, of, delays)).collect()
 }
@@ -47,7 +50,7 @@ fn cost_ns(of: &Loop, delays: &[&Delay]) -> i64 {
     delays.iter().map(|delay| delay.excess_ns().max(beats_ns(delay))).fold(0, i64::saturating_add)
 }
 
-fn by_cause(of: &Loop) -> Vec<Vec<&Delay>> {
+fn by_cause<'a>(program: &TracedProgram, of: &'a Loop) -> Vec<Vec<&'a Delay>> {
     let cause = |delay: &Delay| {
         let frame = &of.frames[delay.frame];
         let is_usual_work = || {
@@ -57,6 +60,7 @@ fn by_cause(of: &Loop) -> Vec<Vec<&Delay>> {
                 .any(|it| it.shape == frame.shape && it.busy_ns < frame.busy_ns * 0.8)
         };
         match frame.busy_ns as i64 - of.usual.busy_ns {
+            _ if other_work_ns(program, of, delay).is_some() => Cause::MoreWork,
             _ if delay.is_wait => Cause::BeganLate,
             more_ns if more_ns <= delay.excess_ns() / 3 => Cause::GpuIdled,
             _ if is_usual_work() => Cause::LongerKernels,

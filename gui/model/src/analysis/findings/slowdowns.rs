@@ -8,7 +8,7 @@ use super::wording::length_ns;
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
-use crate::store::loops::FrameRecord;
+use crate::store::loops::{FrameRecord, sampled};
 
 /// Kernels vary by less than this without a cause.
 pub(super) const SLOWER_KERNELS: f64 = 1.2;
@@ -72,9 +72,9 @@ fn of_frames(of: &Loop) -> Option<Vec<Slowdown<'_>>> {
     const SAMPLED_FRAMES: usize = 1 << 14;
 
     let (frames, mut by_shape) = (of.steady(), HashMap::<u16, Vec<&FrameRecord>>::default());
-    let sampled = frames.iter().step_by((frames.len() / SAMPLED_FRAMES) | 1);
-    let sampled_count = sampled.len();
-    sampled.for_each(|frame| by_shape.entry(frame.shape).or_default().push(frame));
+    let sample = sampled(frames.len(), SAMPLED_FRAMES).map(|index| &frames[index]);
+    let sampled_count = sample.len();
+    sample.for_each(|frame| by_shape.entry(frame.shape).or_default().push(frame));
     by_shape.retain(|_, frames| frames.len() >= 2 * MIN_FRAMES && frames[0].busy_ns > 0.0);
     if by_shape.values().map(Vec::len).sum::<usize>() * 2 < sampled_count {
         return None;

@@ -159,7 +159,11 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
     let most = starved.gaps.iter().max_by_key(|gaps| gaps.total_ns)?;
     let has_brief_gaps = most.total_ns < INPUT_GAP_NS.saturating_mul(most.count as i64);
     let is_no_fault = has_brief_gaps || starved_loop.is_some_and(|of| of.serves_requests);
-    let kind = if is_no_fault && !starved_loop.is_some_and(|of| is_held_to_time(evidence, of)) { LAUNCH_BOUND } else { GPU_STARVED };
+    let kind = if is_no_fault && !starved_loop.is_some_and(|of| is_held_to_time(evidence, of)) {
+        LAUNCH_BOUND
+    } else {
+        GPU_STARVED
+    };
     Some(Finding {
         kind,
         loop_number: starved_loop.map(|of| of.number),

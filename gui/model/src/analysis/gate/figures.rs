@@ -168,7 +168,8 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     };
     let tail = |figure: Figure, value: Option<i64>, all_ns: Vec<i64>| {
         let steady_noise = among_blocks(figure, Some(whole.p50_ns as f64), &|it| Some(it.statistics.p50_ns as f64));
-        let noise = steady_noise.and_then(|it| it.noise).map(|noise| noise + noise::of_tail(all_ns[COLD_FRAMES..].to_vec()));
+        let noise =
+            steady_noise.and_then(|it| it.noise).map(|noise| noise + noise::of_tail(all_ns[COLD_FRAMES..].to_vec()));
         figure.read(value.map(|value| value as f64), noise)
     };
     let counted = |figure: Figure, count: Option<u64>, noise: f64| {
@@ -189,9 +190,9 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     let energy = if power_readings as usize >= BLOCKS { ENERGY } else { Figure { role: Role::Shown, ..ENERGY } };
     let rate = among_blocks(of_pace(FRAME_RATE), whole.rate_hz, &|block| Some(1.0 / block.statistics.rate_hz?));
     let blocks_watts: Vec<_> = blocks.iter().filter_map(|block| watts(evidence, &block.span_ns)).collect();
-    let energy_noise = joules.zip(rate).and_then(|(joules, rate)| {
-        Some(noise::of_power(joules, &blocks_watts)? + joules * rate.noise? / rate.value)
-    });
+    let energy_noise = joules
+        .zip(rate)
+        .and_then(|(joules, rate)| Some(noise::of_power(joules, &blocks_watts)? + joules * rate.noise? / rate.value));
     let readings = [
         FRAMES.read(Some(whole.count as f64), None),
         rate,

@@ -6,7 +6,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::free_running::trains;
-use super::{Usual, interval_ns, median_and_spread, sample};
+use super::{Usual, interval_ns, median_and_spread, sample, sample_pairs};
 use crate::store::loops::{FrameRecord, median};
 
 const MIN_INTERVALS: usize = 8;
@@ -121,7 +121,7 @@ fn change_point(frames: &[FrameRecord], earlier: &Beat, later: &Beat, near: usiz
 
 /// Finds the one beat of some frames.
 fn of_stretch(frames: &[FrameRecord], is_marked: bool) -> Option<Beat> {
-    let mut intervals_ns: Vec<_> = sample(frames.windows(2)).map(interval_ns).collect();
+    let mut intervals_ns: Vec<_> = sample_pairs(frames).map(interval_ns).collect();
     intervals_ns.sort_unstable();
     let middle_ns = *intervals_ns.get(intervals_ns.len() / 2).filter(|_| intervals_ns.len() >= MIN_INTERVALS)? as f64;
     // A loop may miss so many beats that its median interval is two or three of them.
@@ -162,12 +162,14 @@ fn with_period(frames: &[FrameRecord], intervals_ns: &[i64], guess_ns: f64, is_m
     }
 
     let is_on_grid = drift_ns(frames, |interval_ns| remainder_ns(interval_ns, period_ns))? <= 2 * jitter_ns + 1000;
-    let (_, time_jitter_ns) = median_and_spread(&Vec::from_iter(sample(frames.iter()).map(FrameRecord::time_ns)))?;
+    let (_, time_jitter_ns) = median_and_spread(&Vec::from_iter(sample(frames).map(FrameRecord::time_ns)))?;
     // A rate limiter drifts, but takes what a frame varies out of the wait. If frames hardly vary, its round rate tells.
-    let is_limited =
-        waits && (2 * jitter_ns < time_jitter_ns || jitter_ns as f64 <= period_ns / 200.0 && is_round(period_ns, -20_000.0..=OVERSLEEP_NS));
+    let is_limited = waits
+        && (2 * jitter_ns < time_jitter_ns
+            || jitter_ns as f64 <= period_ns / 200.0 && is_round(period_ns, -20_000.0..=OVERSLEEP_NS));
     // A loop that is fed by workers who run free is near a grid too, but not at a rate that a camera has.
-    let is_credible = jitter_ns as f64 <= period_ns / 50.0 || is_round(period_ns, -period_ns / 200.0..=period_ns / 200.0);
+    let is_credible =
+        jitter_ns as f64 <= period_ns / 50.0 || is_round(period_ns, -period_ns / 200.0..=period_ns / 200.0);
     (is_on_grid && is_credible || is_limited).then_some(Beat { first: 0, period_ns, tolerance_ns })
 }
 

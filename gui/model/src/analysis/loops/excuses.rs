@@ -3,7 +3,7 @@
 use super::delays::{Delay, DelayKind};
 use super::free_running::{pause_ns, trains};
 use super::patterns::evenly_spaced;
-use super::{Loop, Usual, sample, wait_ns};
+use super::{Loop, Usual, sample_pairs, wait_ns};
 use crate::store::loops::{FrameRecord, PAUSE_NS};
 
 /// A loop has been running if it has made this many frames since it last paused.
@@ -25,7 +25,7 @@ pub(super) fn serves_requests(frames: &[FrameRecord], usual: Usual, has_beat: bo
         return false;
     }
 
-    let mut waits_ns: Vec<_> = sample(frames.windows(2)).map(wait_ns).collect();
+    let mut waits_ns: Vec<_> = sample_pairs(frames).map(wait_ns).collect();
     waits_ns.sort_unstable();
     let [short_ns, long_ns] = [1, 3].map(|quarter| waits_ns.get(waits_ns.len() * quarter / 4).copied().unwrap_or(0));
     let comes_at_random = long_ns > 2 * short_ns.max(0) && long_ns - short_ns > usual.time_ns / 2;

@@ -3,8 +3,8 @@
 //! They do if they take turns at the same work, or if one's frames follow or lie within the other's, as the stages of a
 //! pipeline do. Two cameras do neither, even with the same model at the same rate.
 
-use super::{Usual, beat, interval_ns, median_and_spread, sample, wait_ns};
-use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, median};
+use super::{Usual, beat, interval_ns, median_and_spread, sample_pairs, wait_ns};
+use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, median, sampled};
 
 /// Frames with this share of their kernels in common do the same work.
 const SAME_WORK: f64 = 0.8;
@@ -13,6 +13,7 @@ const SAME_WORK: f64 = 0.8;
 const HANDOVER_NS: i64 = 1_000_000;
 
 const MIN_FRAMES: usize = 4;
+const SAMPLED_PAIRS: usize = 256;
 
 /// The parts of one loop, and its frames.
 pub(super) struct JoinedParts {
@@ -92,7 +93,7 @@ fn join_turns(mut group: Vec<JoinedParts>) -> Vec<JoinedParts> {
 
 fn take_turns(group: &[JoinedParts], together: &[FrameRecord]) -> bool {
     let share = |holds: &dyn Fn(&[FrameRecord]) -> bool| {
-        let pairs = sample(together.windows(2));
+        let pairs = sample_pairs(together);
         let count = pairs.len().max(1);
         pairs.filter(|pair| holds(pair)).count() as f64 / count as f64
     };
@@ -151,9 +152,8 @@ impl JoinedParts {
 
     /// Returns some of `other`'s frames, each after the frame of this loop that it would belong to.
     fn pairs<'a>(&'a self, other: &'a Self, relation: Relation) -> Vec<[FrameRecord; 2]> {
-        let step = (other.frames.len() / 256) | 1;
         let pair = |frame: &FrameRecord| Some([self.frames[self.index_for(frame, relation)?], *frame]);
-        other.frames.iter().step_by(step).filter_map(pair).collect()
+        sampled(other.frames.len(), SAMPLED_PAIRS).map(|index| &other.frames[index]).filter_map(pair).collect()
     }
 
     fn relation_of(&self, other: &Self) -> Option<Relation> {
@@ -237,7 +237,7 @@ impl JoinedParts {
             }
         }
         // Copies that come long before a frame load something else.
-        let reach_ns = median(sample(self.frames.windows(2)).map(interval_ns)).unwrap_or(0);
+        let reach_ns = median(sample_pairs(&self.frames).map(interval_ns)).unwrap_or(0);
         let own_starts_ns: Vec<_> = self.frames.iter().map(|frame| frame.start_ns).collect();
         for (theirs, index) in other.frames.iter().zip(indexes).filter_map(|(frame, index)| Some((frame, index?))) {
             let own = &mut self.frames[index];

@@ -21,7 +21,7 @@ use self::beat::Beat;
 use self::joining::JoinedParts;
 use super::evidence::{Evidence, TracedProgram};
 use super::units::SECOND_NS;
-use crate::store::loops::{FrameRecord, FrameSource, LoopPart, Origin, median};
+use crate::store::loops::{FrameRecord, FrameSource, LoopPart, Origin, median, sampled};
 
 pub(crate) use self::delays::{Delay, DelayKind};
 pub(crate) use self::patterns::{describe_pattern, evenly_spaced};
@@ -41,17 +41,21 @@ pub(crate) struct Usual {
 impl Usual {
     pub(crate) fn of(frames: &[FrameRecord]) -> Self {
         Self {
-            time_ns: median(sample(frames.iter()).map(FrameRecord::time_ns)).unwrap_or(0),
-            interval_ns: median(sample(frames.windows(2)).map(interval_ns)).unwrap_or(0),
-            busy_ns: median(sample(frames.iter()).map(|frame| frame.busy_ns as i64)).unwrap_or(0),
+            time_ns: median(sample(frames).map(FrameRecord::time_ns)).unwrap_or(0),
+            interval_ns: median(sample_pairs(frames).map(interval_ns)).unwrap_or(0),
+            busy_ns: median(sample(frames).map(|frame| frame.busy_ns as i64)).unwrap_or(0),
         }
     }
 }
 
-/// Returns some items from all over a list. The step is odd, so that frames that alternate are both seen.
-fn sample<I: ExactSizeIterator>(items: I) -> std::iter::StepBy<I> {
-    let step = (items.len() / SAMPLED_FRAMES) | 1;
-    items.step_by(step)
+/// Returns some frames from all over a loop.
+fn sample(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &FrameRecord> {
+    sampled(frames.len(), SAMPLED_FRAMES).map(|index| &frames[index])
+}
+
+/// Returns some pairs of frames that follow each other.
+fn sample_pairs(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &[FrameRecord]> {
+    sampled(frames.len().saturating_sub(1), SAMPLED_FRAMES).map(|index| &frames[index..index + 2])
 }
 
 /// The time from one frame's start to that of the next.
@@ -112,7 +116,31 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Loop> {
 }
 
 fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
-    if std::env::var("DBG").is_ok() { for p in program.loop_detector.parts() { eprintln!("PART {:?} {:?} n={} k={} u={} d={}", p.origin, p.source, p.frames.count(), p.contents.has_kernels, p.contents.uploads, p.contents.downloads); if std::env::var("DBG").unwrap()=="2" { for (i,f) in p.frames.to_vec().iter().enumerate() { eprintln!("  {i} {:.4} t={:.2} b={:.2} s={} f={}", (f.start_ns-evidence.span_ns.start()) as f64/1e9, f.time_ns() as f64/1e6, f.busy_ns/1e6, f.shape, f.flags); } } } } //DBG
+    if std::env::var("DBG").is_ok() {
+        for p in program.loop_detector.parts() {
+            eprintln!(
+                "PART {:?} {:?} n={} k={} u={} d={}",
+                p.origin,
+                p.source,
+                p.frames.count(),
+                p.contents.has_kernels,
+                p.contents.uploads,
+                p.contents.downloads
+            );
+            if std::env::var("DBG").unwrap() == "2" {
+                for (i, f) in p.frames.to_vec().iter().enumerate() {
+                    eprintln!(
+                        "  {i} {:.4} t={:.2} b={:.2} s={} f={}",
+                        (f.start_ns - evidence.span_ns.start()) as f64 / 1e9,
+                        f.time_ns() as f64 / 1e6,
+                        f.busy_ns / 1e6,
+                        f.shape,
+                        f.flags
+                    );
+                }
+            }
+        }
+    }
     let joined = joining::join(program.loop_detector.parts());
     let mut loops: Vec<_> = joined.into_iter().map(|joined| Loop::new(evidence, program, joined)).collect();
     let judged: Vec<_> = loops.iter().map(|it| delays::find(evidence, program, it, &loops)).collect();

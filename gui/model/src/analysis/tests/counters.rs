@@ -25,12 +25,12 @@ fn figures(store: &Store, name: &str) -> (u64, Vec<f64>) {
 fn only_samples_wholly_inside_a_kernel_count_whichever_comes_first() {
     for delay_ns in [0, SECOND] {
         let script = Script::new().program(7, "infer", |gpu| {
+            gpu.batch_operations = 2;
             for _ in 0..20 {
                 gpu.rest(500 * US);
                 gpu.kernel("long", 5 * MS);
                 gpu.kernel("short", 900 * US);
                 gpu.rest(3600 * US);
-                gpu.flush();
             }
             gpu.rest(500 * US);
             gpu.kernel("rare", 3 * MS);

@@ -3,16 +3,12 @@ use super::*;
 /// The source, the count and the median time.
 fn frames(script: Script) -> Option<(&'static str, u64, u64)> {
     let whole = script.analysis().whole;
-    whole.frames.first().map(|it| (it.source, it.statistics.count, it.statistics.p50_ns as u64))
-}
-
-fn of(run: impl FnOnce(&mut Gpu)) -> Script {
-    Script::new().program(7, "app", run)
+    whole.frames.first().map(|it| (it.of.source, it.statistics.count, it.statistics.p50_ns as u64))
 }
 
 #[test]
 fn ranges_that_are_called_frames_win_over_those_within_and_around_them() {
-    let script = of(|gpu| {
+    let script = app(|gpu| {
         for _ in 0..5 {
             gpu.range("epoch", |gpu| {
                 gpu.camera(20, |gpu, index| {
@@ -22,14 +18,14 @@ fn ranges_that_are_called_frames_win_over_those_within_and_around_them() {
         }
     });
     let frames = script.analysis().whole.frames.remove(0);
-    assert_eq!((frames.range.as_deref(), frames.statistics.count), (Some("frame #"), 100));
+    assert_eq!((frames.of.range.as_deref(), frames.statistics.count), (Some("frame #"), 100));
     assert_eq!(frames.statistics.rate_hz, Some(50.0));
 }
 
 #[test]
 fn other_ranges_count_if_they_repeat_and_the_user_can_name_one() {
     let script = || {
-        of(|gpu| {
+        app(|gpu| {
             gpu.camera(50, |gpu, _| {
                 gpu.range("step", |gpu| (0..2).for_each(|_| gpu.range("half", |gpu| gpu.network(0.4))));
                 gpu.now_ns += 1;
@@ -37,15 +33,14 @@ fn other_ranges_count_if_they_repeat_and_the_user_can_name_one() {
         })
     };
     assert_eq!(frames(script()).map(|(source, ..)| source), Some("nvtx"));
-    let named =
-        |name: &str| Analysis::of(Evidence::of(&script().fill(Store::default().with_frame_range(Some(name.into())))));
+    let named = |name: &str| script().analysis_with(FrameOptions { range: Some(name.into()), deadline: None });
     assert_eq!(["st", "half"].map(|name| named(name).whole.frames[0].statistics.count), [50, 100]);
     assert!(named("nothing").remarks[0].contains("No NVTX range begins with \"nothing\""));
 }
 
 #[test]
 fn a_range_around_loading_marks_no_frames() {
-    let script = of(|gpu| {
+    let script = app(|gpu| {
         (0..6).for_each(|_| gpu.range("load", |gpu| gpu.copy(1, MS)));
         gpu.rest(SECOND);
         gpu.camera(100, |gpu, _| gpu.network(1.0));
@@ -55,7 +50,7 @@ fn a_range_around_loading_marks_no_frames() {
 
 #[test]
 fn a_graph_launch_is_a_frame() {
-    let script = of(|gpu| {
+    let script = app(|gpu| {
         gpu.camera(100, |gpu, _| {
             (gpu.graph, gpu.launches) = (3, gpu.launches + 1);
             gpu.network(1.0);
@@ -67,7 +62,7 @@ fn a_graph_launch_is_a_frame() {
 #[test]
 fn without_marks_the_count_is_exact_across_windows_whether_or_not_the_gpu_rests_or_copies() {
     for (rests, copies) in [(true, true), (true, false), (false, true), (false, false)] {
-        let script = of(|gpu| {
+        let script = app(|gpu| {
             for _ in 0..9000 {
                 (0..u8::from(copies)).for_each(|_| gpu.copy(1, 0));
                 gpu.network(0.1);
@@ -81,7 +76,7 @@ fn without_marks_the_count_is_exact_across_windows_whether_or_not_the_gpu_rests_
 #[test]
 fn neither_a_job_in_every_tenth_frame_nor_a_varying_number_of_kernels_changes_the_count() {
     let mut random = fastrand::Rng::with_seed(1);
-    let script = of(|gpu| {
+    let script = app(|gpu| {
         gpu.camera(500, |gpu, index| {
             gpu.copy(1, 50 * US);
             gpu.network(1.0);
@@ -96,30 +91,15 @@ fn neither_a_job_in_every_tenth_frame_nor_a_varying_number_of_kernels_changes_th
 #[test]
 fn kernels_in_no_order_and_a_single_pass_have_no_frames() {
     let mut random = fastrand::Rng::with_seed(1);
-    let disorder = of(|gpu| (0..20_000).for_each(|_| gpu.kernel(&format!("k{}", random.u8(..50)), random.u64(..MS))));
-    assert_eq!([frames(disorder), frames(of(|gpu| gpu.network(1.0)))], [None; 2]);
-}
-
-#[test]
-fn neither_a_pause_nor_warming_up_lowers_the_rate_or_makes_a_frame_slow() {
-    let script = of(|gpu| {
-        gpu.camera(1, |gpu, _| gpu.network(50.0));
-        for _ in 0..2 {
-            gpu.camera(100, |gpu, _| gpu.network(1.0));
-            gpu.rest(30 * SECOND);
-        }
-    });
-    let analysis = script.analysis();
-    let statistics = analysis.whole.frames[0].statistics;
-    assert_eq!((statistics.count, statistics.rate_hz, statistics.worst_ns), (201, Some(50.0), 500_000_000));
-    assert_eq!(analysis.findings, []);
+    let disorder = app(|gpu| (0..20_000).for_each(|_| gpu.kernel(&format!("k{}", random.u8(..50)), random.u64(..MS))));
+    assert_eq!([frames(disorder), frames(app(|gpu| gpu.network(1.0)))], [None; 2]);
 }
 
 #[test]
 fn percentiles_are_exact_and_follow_the_selection() {
     let run =
         |gpu: &mut Gpu| gpu.camera(200, |gpu, index| gpu.range("frame", |gpu| gpu.kernel("k", (index + 1) * 10 * US)));
-    let analysis = of(run).analysis();
+    let analysis = app(run).analysis();
     let times_us = |measures: &crate::analysis::Measures| {
         let it = measures.frames[0].statistics;
         (it.count, [it.p50_ns, it.p99_ns, it.worst_ns].map(|time_ns| time_ns / 1000))
@@ -130,7 +110,7 @@ fn percentiles_are_exact_and_follow_the_selection() {
 
 #[test]
 fn the_window_and_the_report_find_the_same() {
-    let script = || of(|gpu| gpu.camera(5000, |gpu, index| gpu.network(if index == 4321 { 3.0 } else { 1.0 })));
+    let script = || app(|gpu| gpu.camera(5000, |gpu, index| gpu.network(if index == 4321 { 3.0 } else { 1.0 })));
     let live = Analysis::of(Evidence::of(&script().fill(Store::with_budget(400_000))));
     assert_eq!(figure(&live.findings[0], "frame_number"), 4322.0);
     assert_eq!(live.findings, script().analysis().findings);

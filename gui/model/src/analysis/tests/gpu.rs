@@ -2,7 +2,7 @@ use tegralens_protocol::{Context, Device};
 
 use super::*;
 use crate::analysis::findings::slow_frames::SLOW_FRAME;
-use crate::analysis::findings::starvation::GPU_STARVED;
+use crate::analysis::findings::starvation::{GPU_STARVED, LAUNCH_BOUND};
 use crate::analysis::findings::waste::{AVOIDABLE_COPIES, STACK_RESERVATION, TUNING_KERNELS};
 
 /// 200 frames, of which the 101st is `odd`. It starts at 2 s.
@@ -45,11 +45,11 @@ fn a_frame_that_starts_late_is_told_from_one_that_runs_long() {
 #[test]
 fn longer_kernels_are_put_down_to_a_clock_or_another_process_only_if_the_data_shows_one() {
     let slow = || camera(|gpu| gpu.network(20.0));
-    let plain = slow().metric(metric::GPU_CLOCK, 5, |_| 1e9).only(SLOW_FRAME);
+    let plain = slow().metric(metric::GPU_CLOCK, 4, |_| 1e9).only(SLOW_FRAME);
     assert_says(&plain, &["longer kernels", "above all conv"]);
     assert!(!plain.summary.contains("clock") && !plain.summary.contains("had work"), "{plain:?}");
 
-    let dipping = slow().metric(metric::GPU_CLOCK, 5, |time_s| if (1.95..2.25).contains(&time_s) { 3e8 } else { 1e9 });
+    let dipping = slow().metric(metric::GPU_CLOCK, 4, |time_s| if (1.95..2.25).contains(&time_s) { 3e8 } else { 1e9 });
     assert_says(&dipping.only(SLOW_FRAME), &["the GPU clock read 300 MHz"]);
     let shared = slow().program(8, "mapper", |gpu| {
         gpu.rest(2010 * MS);
@@ -84,14 +84,14 @@ fn tiny(gpu: &mut Gpu) {
 
 #[test]
 fn tiny_launches_and_synchronisations_starve_the_gpu_and_long_kernels_do_not() {
-    let finding = launches(tiny).only(GPU_STARVED);
+    let finding = launches(tiny).only(LAUNCH_BOUND);
     assert_says(&finding, &["idle 86%", "between launches", "100% of", "CUDA graph"]);
     let synchronising = launches(|gpu| {
         gpu.kernel("gemm", 100 * US);
         gpu.copy(2, US);
         gpu.rest(200 * US);
     });
-    assert_says(&synchronising.only(GPU_STARVED), &["idle 66%", "after a synchronisation"]);
+    assert_says(&synchronising.only(LAUNCH_BOUND), &["idle 66%", "after a synchronisation"]);
     launches(|gpu| {
         gpu.rest(3 * US);
         gpu.kernel("gemm", 100 * US);
@@ -101,18 +101,24 @@ fn tiny_launches_and_synchronisations_starve_the_gpu_and_long_kernels_do_not() {
 
 #[test]
 fn a_wait_for_the_camera_or_for_another_process_is_no_starvation_but_work_on_the_cpu_is() {
-    let with_load = |permille| {
+    let with_load = |permille, run: fn(&mut Gpu)| {
         let mut process = process(7, "app", 1.0, 1.0);
         process.usage.cpu_load_permille = Some(permille);
-        let script = Script::new().program(7, "app", |gpu| gpu.camera(250, |gpu, _| gpu.network(0.3)));
-        script.processes(6, |_| vec![process.clone()])
+        app(run).processes(5, |_| vec![process.clone()])
     };
-    with_load(200).assert_silent();
+    let prepares = |gpu: &mut Gpu| {
+        gpu.free(250, |gpu, _| {
+            gpu.rest_about(17 * MS);
+            gpu.network(0.3);
+        });
+    };
+    with_load(200, prepares).assert_silent();
+    with_load(1000, |gpu| gpu.beat(50.0, 250, |gpu, _| gpu.network(0.3))).assert_silent();
     assert_says(
-        &with_load(1000).only(GPU_STARVED),
+        &with_load(1000, prepares).only(GPU_STARVED),
         &["idle 85%", "between frames, while the process kept a core busy"],
     );
-    launches(tiny).metric(metric::GPU_LOAD, 5, |_| 99.0).assert_silent();
+    launches(tiny).metric(metric::GPU_LOAD, 4, |_| 99.0).assert_silent();
 }
 
 #[test]
@@ -146,7 +152,7 @@ fn a_stack_that_no_kernel_needs_is_worth_its_memory() {
             gpu.source.status.devices = vec![Device { multiprocessors: 16, max_threads: 1536, ..Device::default() }];
             gpu.source.status.contexts = vec![Context { id: 0, device: 0, stack_limit_bytes: 4096 }];
             let launch = Launch { local_bytes, ..Launch::default() };
-            let name = gpu.encoder.name("deep");
+            let name = gpu.name("deep");
             gpu.work(Work::Kernel { name, launch }, MS);
         })
     };

@@ -1,26 +1,32 @@
 //! Made-up boards with a planted cause, each beside a healthy twin.
 
+mod check;
 mod compare;
+mod contention;
 mod counters;
+mod delays;
 mod energy;
 mod frames;
 mod gpu;
 mod heat;
 mod incidents;
+mod loops;
 mod memory;
 mod retries;
+mod simulated_gpu;
 
 use tegralens_protocol::metric::{self, Band};
 use tegralens_protocol::{
-    ActivityEncoder, Board, Event, Events, Frame, Launch, Log, Metric, Operation, Payload, Position, ProbeStatus,
-    Process, ProcessTable, ProcessesEncoder, Queue, ReadingsEncoder, Source, TraceMode, Work,
+    Board, Event, Events, Frame, Launch, Log, Metric, Payload, Position, Process, ProcessTable, ProcessesEncoder,
+    ReadingsEncoder, TraceMode, Work,
 };
 
-use super::findings::{Finding, FindingKind};
+use self::simulated_gpu::Gpu;
+use super::findings::{Finding, FindingKind, Severity};
 use super::{Analysis, Evidence};
 use crate::analysis::findings::allocations::ALLOCATION_FAILED;
 use crate::analysis::findings::kills::OOM_KILL;
-use crate::store::Store;
+use crate::store::{FrameOptions, Store};
 
 const US: u64 = 1000;
 const MS: u64 = 1_000_000;
@@ -84,13 +90,9 @@ impl Script {
     }
 
     fn program(mut self, pid: u32, name: &str, run: impl FnOnce(&mut Gpu)) -> Self {
-        let mut source =
-            Source { pid, status: ProbeStatus { program: name.into(), ..Default::default() }, ended: false };
-        source.status.tracing.mode = TraceMode::Kernels;
-        let mut gpu = Gpu { source, encoder: Default::default(), frames: Vec::new(), now_ns: 0, graph: 0, launches: 0 };
+        let mut gpu = Gpu::new(pid, name);
         run(&mut gpu);
-        gpu.flush();
-        self.frames.extend(gpu.frames.into_iter().map(|it| it.stamped(Log::Activity, pid, Position::default())));
+        self.frames.extend(gpu.into_frames().map(|it| it.stamped(Log::Activity, pid, Position::default())));
         self
     }
 
@@ -102,7 +104,11 @@ impl Script {
     }
 
     fn analysis(self) -> Analysis {
-        Analysis::of(Evidence::of(&self.fill(Store::for_totals(i64::MIN..=i64::MAX))))
+        self.analysis_with(FrameOptions::default())
+    }
+
+    fn analysis_with(self, options: FrameOptions) -> Analysis {
+        Analysis::of(Evidence::of(&self.fill(Store::for_totals(i64::MIN..=i64::MAX).with_frame_options(options))))
     }
 
     fn findings(self, kind: FindingKind) -> Vec<Finding> {
@@ -122,78 +128,23 @@ impl Script {
     }
 }
 
-/// One stream of a program, with a clock that its work moves on.
-struct Gpu {
-    source: Source,
-    encoder: ActivityEncoder,
-    frames: Vec<Frame>,
-    now_ns: u64,
-    graph: u32,
-    launches: u32,
+/// Makes a board with one traced program.
+fn app(run: impl FnOnce(&mut Gpu)) -> Script {
+    Script::new().program(7, "app", run)
 }
 
-impl Gpu {
-    fn push(&mut self, work: Work, start_ns: u64) {
-        self.launches += u32::from(self.graph == 0);
-        let operation = Operation { queue: Queue::default(), graph: self.graph, work };
-        // A time of 0 would mean that there is none.
-        self.encoder.push(&operation, start_ns + 1, self.now_ns + 1, self.launches);
-        if self.encoder.pending_operations() >= 1000 {
-            self.flush();
-        }
-    }
+/// Returns the kinds of the warnings and failures.
+fn warnings(analysis: &Analysis) -> Vec<&'static str> {
+    analysis.findings.iter().filter(|it| it.kind.severity != Severity::Hint).map(|it| it.kind.name).collect()
+}
 
-    fn flush(&mut self) {
-        let Some(frame) = self.encoder.finish(self.now_ns).unwrap() else { return };
-        self.frames.extend(frame.starts_segment().then(|| self.source.to_frame(self.now_ns).unwrap()));
-        self.frames.push(frame);
-    }
-
-    fn work(&mut self, work: Work, duration_ns: u64) {
-        self.now_ns += duration_ns;
-        self.push(work, self.now_ns - duration_ns);
-    }
-
-    fn kernel(&mut self, name: &str, duration_ns: u64) {
-        let name = self.encoder.name(name);
-        self.work(Work::Kernel { name, launch: Launch::default() }, duration_ns);
-    }
-
-    /// Adds a copy. The direction 1 goes to the device, and 2 comes from it.
-    fn copy(&mut self, direction: u8, duration_ns: u64) {
-        self.work(Work::Copy { direction, from_memory: 1, to_memory: 3, bytes: 1 << 20 }, duration_ns);
-    }
-
-    fn rest(&mut self, duration_ns: u64) {
-        self.now_ns += duration_ns;
-    }
-
-    fn range(&mut self, name: &str, run: impl FnOnce(&mut Self)) {
-        let start_ns = self.now_ns;
-        run(self);
-        let name = self.encoder.name(name);
-        self.push(Work::Range { name, thread: 1, depth: Some(0) }, start_ns);
-    }
-
-    /// A network of 10 ms at a `scale` of 1, whose layers repeat.
-    fn network(&mut self, scale: f64) {
-        let scaled = |duration_us: u64| (scale * (duration_us * US) as f64) as u64;
-        self.kernel("stem", scaled(1000));
-        for _ in 0..8 {
-            self.kernel("conv", scaled(800));
-            self.kernel("relu", scaled(200));
-        }
-        self.kernel("head", scaled(1000));
-    }
-
-    /// One frame every 20 ms, or as soon after as it can.
-    fn camera(&mut self, frames: u64, mut frame: impl FnMut(&mut Self, u64)) {
-        for index in 0..frames {
-            let due_ns = self.now_ns + 20 * MS;
-            frame(self, index);
-            self.now_ns = due_ns.max(self.now_ns + MS);
-        }
-    }
+/// Returns each loop's count, its beat in tenths of a hertz, and how many frames it dropped. The longest comes first.
+fn loops(analysis: &Analysis) -> Vec<(u64, Option<(u64, u64)>)> {
+    let all = analysis.whole.frames.iter().map(|it| it.statistics);
+    let mut all: Vec<_> =
+        all.map(|it| (it.count, it.beat_hz.map(|hz| (hz * 10.0).round() as u64).zip(it.dropped))).collect();
+    all.sort_by_key(|it| std::cmp::Reverse(*it));
+    all
 }
 
 /// Makes a process whose sizes are given in MiB.

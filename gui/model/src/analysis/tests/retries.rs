@@ -18,8 +18,7 @@ fn severities(after: &[(u64, u64)], working_s: u64, drivers_line: Option<&str>) 
     };
     let script = Script::new().ledger(30, |_| vec![(Band::Free, 3000.0)]).event(5, failure).program(7, "app", |gpu| {
         gpu.camera(50 * working_s, |gpu, _| gpu.network(1.5));
-        gpu.flush();
-        gpu.frames.push(CudaMemory { levels, ..CudaMemory::default() }.to_frame(30 * SECOND).unwrap());
+        gpu.last_frames.push(CudaMemory { levels, ..CudaMemory::default() }.to_frame(30 * SECOND).unwrap());
     });
     let script = drivers_line
         .into_iter()

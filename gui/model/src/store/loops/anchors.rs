@@ -7,14 +7,14 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::window::{Execution, ExecutionWindow, REST_NS, Role, median, numbered, spread};
+use super::window::{Execution, ExecutionWindow, REST_NS, Role, median, numbered, sampled, spread};
 
 pub(super) const MIN_EVEN_CYCLES: usize = 3;
 
 /// What repeats faster is a burst of launches.
 const MIN_PERIOD_NS: i64 = 100_000;
 
-const SAMPLED_CYCLES: usize = 16;
+const SAMPLED_CYCLES: usize = 24;
 const MAX_SYMBOLS_TRIED: usize = 12;
 
 /// Where frames start: about `lead` items before each item with this key.
@@ -146,7 +146,8 @@ impl Phase<'_> {
             *recurrence = Recurrence {
                 count: recurrence.count + 1,
                 even: recurrence.even + usize::from(is_even),
-                covered: recurrence.covered + if is_even { (item.execution - self.items[recurrence.last].execution) as usize } else { 0 },
+                covered: recurrence.covered
+                    + if is_even { (item.execution - self.items[recurrence.last].execution) as usize } else { 0 },
                 last: index,
                 last_distance: distance,
                 last_ns: time_ns,
@@ -183,7 +184,8 @@ impl Phase<'_> {
         let frames = 1 + places.windows(2).filter(|pair| (pair[1] - pair[0]) * 2 >= length).count();
         let miscount = |symbol: u32| {
             let (own, chosen) = (&recurrences[symbol as usize], &recurrences[chosen as usize]);
-            let keeps_rate = are_alike(own.count, frames) || are_alike(own.count, chosen.count) && are_alike(own.even, chosen.even);
+            let keeps_rate =
+                are_alike(own.count, frames) || are_alike(own.count, chosen.count) && are_alike(own.even, chosen.even);
             // The ends of a window can cut a frame.
             keeps_rate.then(|| own.count.abs_diff(frames) / (2 + frames / 200))
         };
@@ -195,7 +197,8 @@ impl Phase<'_> {
     /// on a stream that has some.
     fn sample_cycles(&self, symbol: u32) -> Option<CycleSample> {
         let places = self.places(symbol);
-        let pairs: Vec<_> = places.windows(3).step_by(places.len() / SAMPLED_CYCLES + 1).collect();
+        let pairs: Vec<_> =
+            sampled(places.len().saturating_sub(2), SAMPLED_CYCLES).map(|it| &places[it..it + 3]).collect();
         let (mut seen_in, mut periods_ns) = (vec![usize::MAX; self.keys.len()], Vec::new());
         let [mut alike, mut working, mut crossing, mut resting] = [0; 4];
         for (index, pair) in pairs.iter().enumerate() {
@@ -214,7 +217,7 @@ impl Phase<'_> {
         }
         let is_usual = |count: usize| count * 4 >= pairs.len() * 3;
         let works = is_usual(working) || !self.window.executions.iter().any(|execution| execution.role.is_kernel());
-        (alike * 2 > pairs.len() && works && median(periods_ns)? >= MIN_PERIOD_NS).then(|| CycleSample {
+        (alike * 2 >= pairs.len() && works && median(periods_ns)? >= MIN_PERIOD_NS).then(|| CycleSample {
             symbol,
             crosses_to_host: is_usual(crossing),
             rests: is_usual(resting),
@@ -223,9 +226,14 @@ impl Phase<'_> {
 
     /// Finds where in a cycle the frame starts: after the longest gap, and by preference between a download and an
     /// upload. The anchor is the first symbol from there on whose count is nearest to that of the frames.
-    fn first_of_frame(&self, places: &[usize], length: usize, miscount: impl Fn(u32) -> Option<usize>) -> Option<FrameAnchor> {
+    fn first_of_frame(
+        &self,
+        places: &[usize],
+        length: usize,
+        miscount: impl Fn(u32) -> Option<usize>,
+    ) -> Option<FrameAnchor> {
         let usual: Vec<_> = places.windows(2).filter(|pair| pair[1] - pair[0] == length).map(|pair| pair[0]).collect();
-        let sample: Vec<_> = usual.iter().copied().step_by(usual.len() / SAMPLED_CYCLES + 1).collect();
+        let sample: Vec<_> = sampled(usual.len(), SAMPLED_CYCLES).map(|index| usual[index]).collect();
         let at = |offset: usize| sample[sample.len() / 2] + offset % length;
         let weight = |&offset: &usize| {
             let gaps_ns = sample.iter().map(|first| self.gap_before_ns(first + offset));
@@ -234,7 +242,8 @@ impl Phase<'_> {
             (median(gaps_ns).unwrap_or(0).saturating_mul(1 << (2 * signs)), Reverse(offset))
         };
         let first = (0..length).max_by_key(weight)?;
-        let (_, lead) = (0..length).filter_map(|lead| Some((miscount(self.items[at(first + lead)].symbol)?, lead))).min()?;
+        let (_, lead) =
+            (0..length).filter_map(|lead| Some((miscount(self.items[at(first + lead)].symbol)?, lead))).min()?;
         let key = self.keys[self.items[at(first + lead)].symbol as usize];
         let [first, last] = [first, first + length - 1].map(|offset| self.execution(at(offset)).totals);
         Some(FrameAnchor { key, lead, length, first, last })

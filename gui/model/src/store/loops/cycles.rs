@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::anchors::{FrameAnchor, MIN_EVEN_CYCLES, Phase, Sequence, usual_distance};
 use super::parts::FrameRun;
 use super::rests::Bursts;
-use super::window::{ExecutionWindow, FrameBounds, FrameSource, Role};
+use super::window::{ExecutionWindow, FrameBounds, FrameSource, Role, median};
 
 /// What repeats for a shorter time is the layers of one pass.
 const MIN_RUN_NS: i64 = 200_000_000;
@@ -49,8 +49,16 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     }
 
     let known_bursts = if let Some(Cut::AtRests(bursts)) = *known { Some(bursts) } else { None };
-    let usual_length = covered(&runs) / runs.iter().map(|run| run.frames.len()).sum::<usize>().max(1);
-    let bursts = if is_settled { None } else { Bursts::find(window).or(known_bursts) };
+    let lengths = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.executions.len() as i64);
+    let usual_length = median(lengths).unwrap_or(0) as usize;
+    // A loader's workers hand over whole frames in bursts too, but less evenly than a camera would.
+    let is_whole = |frame: &FrameBounds| {
+        let has = |role: Role| window.executions[frame.executions.clone()].iter().any(|it| it.role == role);
+        has(Role::Upload) && has(Role::Download) && frame.executions.len() == usual_length
+    };
+    let whole = runs.iter().flat_map(|run| &run.frames).filter(|frame| !is_settled && is_whole(frame));
+    let exactness = if whole.count() * usual_length * 10 >= window.executions.len() * 9 { 100 } else { 8 };
+    let bursts = if is_settled { None } else { Bursts::find(window, exactness).or(known_bursts) };
     // An anchor is the surer sign, unless each burst has several of its cycles.
     if let Some(bursts) = bursts.filter(|bursts| bursts.length * 5 >= usual_length * 9) {
         let frames: Vec<_> = bursts.split(window).into_iter().map(|executions| window.frame(executions)).collect();
@@ -106,8 +114,11 @@ fn split(phase: &Phase<'_>, anchor: FrameAnchor, is_known: bool) -> Vec<(Range<u
     // A short cycle is loading if it has no kernel, and a trial of autotuning if all other frames are of one length.
     let is_fixed = cycles().filter(|cycle| cycle.len() == length).count() * 5 >= starts.len() * 3;
     let works = |item: usize| phase.execution(item).role.is_kernel() || phase.execution(item).graph != 0;
-    let may_be_frame = |cycle: &Range<usize>| cycle.len() * 2 >= length || cycle.clone().any(works) && !(is_fixed && cycle.len() * 4 < length);
-    let frames: Vec<_> = cycles().filter(may_be_frame).filter_map(|cycle| items_of(phase, anchor, length, cycle)).collect();
+    let may_be_frame = |cycle: &Range<usize>| {
+        cycle.len() * 2 >= length || cycle.clone().any(works) && !(is_fixed && cycle.len() * 4 < length)
+    };
+    let frames: Vec<_> =
+        cycles().filter(may_be_frame).filter_map(|cycle| items_of(phase, anchor, length, cycle)).collect();
 
     let executions = |items: &Range<usize>| phase.execution_index(items.start)..phase.execution_index(items.end);
     let bounds = |items: &[Range<usize>]| items.iter().map(|items| phase.window.frame(executions(items))).collect();

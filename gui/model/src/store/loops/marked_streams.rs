@@ -2,7 +2,7 @@
 //! goes by time.
 
 use super::marks::MarkedLoop;
-use super::window::{Execution, ExecutionWindow, numbered};
+use super::window::{Execution, ExecutionWindow, numbered, sampled};
 
 /// This many of a loop's frames are looked at.
 const SAMPLED_FRAMES: usize = 48;
@@ -108,8 +108,7 @@ fn sampled_frames<'a>(window: &'a ExecutionWindow, marked: &'a MarkedLoop) -> Ve
         let until_ns = marked.ranges.get(index + 1).map_or(range.end_ns, |next| next.start_ns);
         (range, &window.executions[window.executions_before(range.start_ns)..window.executions_before(until_ns)])
     };
-    // An odd step sees both streams of a loop that alternates between two.
-    (0..marked.ranges.len()).step_by((marked.ranges.len() / SAMPLED_FRAMES) | 1).map(frame).collect()
+    sampled(marked.ranges.len(), SAMPLED_FRAMES).map(frame).collect()
 }
 
 /// Whether a loop runs during a quarter of its streams' work, which ranges around loading do not.

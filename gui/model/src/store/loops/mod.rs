@@ -12,6 +12,7 @@ mod marked_streams;
 mod marks;
 mod parts;
 mod rests;
+mod same_model;
 mod shared_stream;
 mod slices;
 mod slow;
@@ -30,7 +31,7 @@ pub(crate) use self::frame_log::{FrameLog, FrameRecord};
 pub(crate) use self::parts::{Contents, LoopPart, Origin};
 pub(crate) use self::slices::{Gaps, INPUT_GAP_NS, LAUNCH_GAP_NS, TINY_KERNEL_NS, TimeSlice};
 pub(crate) use self::slow::{Gap, OwnAndUsual, SlowFrame};
-pub(crate) use self::window::{Execution, FrameSource, PAUSE_NS, Role, median};
+pub(crate) use self::window::{Execution, FrameSource, PAUSE_NS, Role, median, sampled};
 
 /// A window of this many executions takes 2 MiB, and holds five frames of 10,000 kernels.
 pub(crate) const WINDOW_EXECUTIONS: usize = 1 << 16;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::frame_log::{FrameLog, FrameRecord};
 use super::slow::{self, SlowFrame};
-use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, Role, spread};
+use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, Role, sampled, spread};
 use crate::index::GpuWork;
 
 /// PyTorch hands out 32 streams in turn, and a program may have some phases on each.
@@ -17,12 +17,10 @@ const MAX_STREAMS_NAMED: usize = 64;
 /// Where a part's frames were found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
-    Stream(u32),
+    /// One of the loops on a stream.
+    Stream { stream: u32, index: usize },
     /// The ranges with one name on one thread.
-    Marks {
-        thread: u32,
-        name: u64,
-    },
+    Marks { thread: u32, name: u64 },
 }
 
 /// What a usual frame of a part consists of.
@@ -122,8 +120,7 @@ impl LoopParts {
         let is_marked = matches!(origin, Origin::Marks { .. });
         let is_earlier = |part: &LoopPart| part.frames.last().is_none_or(|last| last.start_ns < from_ns);
         let known = self.all.iter().enumerate().filter(|(_, it)| it.origin == origin && (is_marked || is_earlier(it)));
-        let likeness =
-            known.map(|(index, part)| (index, if is_marked { 1.0 } else { part.likeness(contents) }));
+        let likeness = known.map(|(index, part)| (index, if is_marked { 1.0 } else { part.likeness(contents) }));
         let best = likeness.filter(|(_, likeness)| *likeness >= 0.5).max_by(|one, other| one.1.total_cmp(&other.1));
         if let Some((index, _)) = best {
             return Some(index);
@@ -143,7 +140,7 @@ impl LoopParts {
 
 /// Returns a frame with the median number of executions.
 fn usual_frame(frames: &[FrameBounds]) -> &FrameBounds {
-    let mut sample: Vec<_> = frames.iter().step_by(frames.len() / 32 + 1).collect();
+    let mut sample: Vec<_> = sampled(frames.len(), 32).map(|index| &frames[index]).collect();
     let middle = sample.len() / 2;
     sample.select_nth_unstable_by_key(middle, |frame| frame.executions.len()).1
 }

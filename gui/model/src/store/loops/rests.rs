@@ -10,6 +10,18 @@ const MIN_FRAMES: usize = 8;
 /// Bursts that come more slowly are requests or batches, whose steps are the frames.
 const MAX_PERIOD_NS: i64 = 260_000_000;
 
+/// Returns the length of a window's usual rest. Half of its idle time is in gaps that are at least as long.
+pub(super) fn usual_rest_ns(window: &ExecutionWindow) -> Option<i64> {
+    let gaps_ns = (1..window.executions.len()).map(|index| window.gap_before_ns(index));
+    let mut gaps_ns: Vec<_> = gaps_ns.filter(|gap_ns| (REST_NS..MAX_PERIOD_NS).contains(gap_ns)).collect();
+    gaps_ns.sort_unstable();
+    let mut left_ns = gaps_ns.iter().sum::<i64>() / 2;
+    gaps_ns.into_iter().find(|gap_ns| {
+        left_ns -= gap_ns;
+        left_ns <= 0
+    })
+}
+
 /// The bursts of work that are a loop's frames.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bursts {
@@ -22,25 +34,16 @@ pub(super) struct Bursts {
 }
 
 impl Bursts {
-    /// Finds bursts that come on a beat.
-    pub(super) fn find(window: &ExecutionWindow) -> Option<Self> {
-        let gaps_ns = (1..window.executions.len()).map(|index| window.gap_before_ns(index));
-        let mut gaps_ns: Vec<_> = gaps_ns.filter(|gap_ns| (REST_NS..MAX_PERIOD_NS).contains(gap_ns)).collect();
-        gaps_ns.sort_unstable();
-        // Half of the idle time is in gaps that are at least as long as the usual rest.
-        let mut left_ns = gaps_ns.iter().sum::<i64>() / 2;
-        let usual_rest_ns = *gaps_ns.iter().find(|&&gap_ns| {
-            left_ns -= gap_ns;
-            left_ns <= 0
-        })?;
-
+    /// Finds bursts that come on a beat, give or take one part in `exactness`.
+    pub(super) fn find(window: &ExecutionWindow, exactness: u64) -> Option<Self> {
+        let usual_rest_ns = usual_rest_ns(window)?;
         let rest_ns = (usual_rest_ns / 3).max(REST_NS);
         let firsts: Vec<_> = (1..window.executions.len()).filter(|&it| window.gap_before_ns(it) >= rest_ns).collect();
         let start_ns = |index: usize| window.executions[index].start_ns;
         let periods_ns = || firsts.windows(2).map(|pair| start_ns(pair[1]) - start_ns(pair[0]));
         let lengths = || firsts.windows(2).map(|pair| (pair[1] - pair[0]) as i64);
         let (period_ns, length) = median(periods_ns()).zip(median(lengths()))?;
-        let on_beat = periods_ns().filter(|it| it.abs_diff(period_ns) <= period_ns as u64 / 8).count();
+        let on_beat = periods_ns().filter(|it| it.abs_diff(period_ns) <= period_ns as u64 / exactness).count();
         let is_fixed = lengths().filter(|it| *it == length).count() * 10 >= firsts.len() * 7;
         let is_beat = on_beat >= MIN_FRAMES && on_beat * 10 >= firsts.len() * 6 && period_ns <= MAX_PERIOD_NS;
         (is_beat && usual_rest_ns * 7 >= period_ns).then_some(Self { rest_ns, length: length as usize, is_fixed })

@@ -8,6 +8,7 @@ use std::f64::consts::TAU;
 use foldhash::HashSet;
 
 use super::cycles::Cut;
+use super::same_model;
 use super::window::{ExecutionWindow, Role};
 
 const MAX_LOOPS: usize = 4;
@@ -33,7 +34,7 @@ enum Owner {
     Both,
 }
 
-/// Returns a window for each loop, the fastest first. `known` is how the stream's last window was cut.
+/// Returns a window for each loop. `known` is how the stream's last window was cut.
 pub(super) fn separate(mut window: ExecutionWindow, known: &[Option<Cut>]) -> Vec<ExecutionWindow> {
     if matches!(known, [Some(cut)] if cut.fits(&window)) {
         return vec![window];
@@ -41,18 +42,29 @@ pub(super) fn separate(mut window: ExecutionWindow, known: &[Option<Cut>]) -> Ve
     let mut windows = Vec::new();
     while let Some(owners) = owners_if_shared(&window).filter(|_| windows.len() + 1 < MAX_LOOPS) {
         let is_faster = sides(&window, &owners);
-        let shared_keys = window.keys.iter().zip(&owners).filter(|(_, owner)| **owner == Owner::Both).map(|(key, _)| key);
+        let shared_keys =
+            window.keys.iter().zip(&owners).filter(|(_, owner)| **owner == Owner::Both).map(|(key, _)| key);
         let shared_keys: HashSet<_> = shared_keys.chain(&window.shared_keys).copied().collect();
-        let side = |wanted: bool| {
-            let own = window.executions.iter().zip(&is_faster).filter(|(_, is_faster)| **is_faster == wanted);
-            let own = ExecutionWindow::of(own.map(|(execution, _)| *execution).collect());
-            ExecutionWindow { shared_keys: shared_keys.clone(), ..own }
-        };
-        windows.push(side(true));
-        window = side(false);
+        let [faster, others] = halves(&window, &is_faster, &shared_keys);
+        windows.push(faster);
+        window = others;
     }
-    windows.push(window);
+    match same_model::sides(&window) {
+        Some((is_first, certain)) => {
+            let shared_keys = window.keys.iter().copied().filter(|key| *key != window.keys[certain as usize]);
+            windows.extend(halves(&window, &is_first, &shared_keys.collect()));
+        }
+        None => windows.push(window),
+    }
     windows
+}
+
+fn halves(window: &ExecutionWindow, is_first: &[bool], shared_keys: &HashSet<u64>) -> [ExecutionWindow; 2] {
+    [true, false].map(|wanted| {
+        let own = window.executions.iter().zip(is_first).filter(|(_, is_first)| **is_first == wanted);
+        let half = ExecutionWindow::of(own.map(|(execution, _)| *execution).collect());
+        ExecutionWindow { shared_keys: shared_keys.clone(), ..half }
+    })
 }
 
 /// Tells for each symbol whether it is the fastest loop's, if there are several.

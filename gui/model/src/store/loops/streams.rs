@@ -20,12 +20,17 @@ const BRIEF_STREAMS_REMEMBERED: usize = 64;
 /// This many frames are carried over to the next window, which may be the last, so that it has enough of them.
 const CARRIED_FRAMES: usize = 10;
 
+/// It takes more frames to tell the loops on one stream apart.
+const CARRIED_SHARED_FRAMES: usize = 48;
+
 #[derive(Clone, Debug, Default)]
 struct Queue {
     chunks: Vec<Arc<Vec<Execution>>>,
     executions: usize,
     /// How its last window was cut, so that the next is cut in the same way. Loops that share it have one each.
     cuts: Vec<Option<Cut>>,
+    /// Where the executions begin that the first of those loops has carried over.
+    carried_ns: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,16 +119,27 @@ impl Queue {
         let chunks = std::mem::take(&mut self.chunks);
         let executions = chunks.iter().map(|chunk| &chunk[..]).collect::<Vec<_>>().concat();
         self.executions = 0;
-        let windows = shared_stream::separate(ExecutionWindow::of(executions), &self.cuts);
+        let mut windows = shared_stream::separate(ExecutionWindow::of(executions), &self.cuts);
+        // Two loops with one model at one rate have nothing else that tells which was which.
+        let has_carried = |it: &ExecutionWindow| it.executions.first().map(|first| first.start_ns) == self.carried_ns;
+        if let Some(first) = windows.iter().position(has_carried) {
+            windows.swap(0, first);
+        }
         self.cuts.resize(windows.len(), None);
         for (index, window) in windows.iter().enumerate() {
             let runs = cycles::runs(window, &mut self.cuts[index]);
             let count = window.executions.len();
             let firsts = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.executions.start).rev();
-            let carried_from = firsts.take(CARRIED_FRAMES).filter(|&first| 2 * first >= count).last();
+            let carried_from = firsts
+                .take(if windows.len() > 1 { CARRIED_SHARED_FRAMES } else { CARRIED_FRAMES })
+                .filter(|&first| 2 * first >= count)
+                .last();
             let carried_from = if is_last { count } else { carried_from.unwrap_or(count - count / 4) };
             let until_ns = window.executions.get(carried_from).map_or(i64::MAX, |execution| execution.start_ns);
-            runs.iter().for_each(|run| parts.add(Origin::Stream(stream), window, run, until_ns));
+            runs.iter().for_each(|run| parts.add(Origin::Stream { stream, index }, window, run, until_ns));
+            if index == 0 {
+                self.carried_ns = Some(until_ns);
+            }
             if carried_from < count {
                 self.push(window.executions[carried_from..].to_vec());
             }

@@ -130,6 +130,16 @@ pub(super) fn spread(key: u64) -> u64 {
     (key + 1).wrapping_mul(ODD).rotate_left(29).wrapping_mul(ODD)
 }
 
+/// Returns up to `wanted` indexes from all over a list. Their distances vary, so that they cannot all hit a job that
+/// comes every few frames.
+pub(crate) fn sampled(count: usize, wanted: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
+    let wanted = wanted.min(count);
+    (0..wanted).map(move |index| {
+        let (from, to) = (index * count / wanted, (index + 1) * count / wanted);
+        from + (spread(index as u64) >> 32) as usize % (to - from)
+    })
+}
+
 pub(crate) fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
     let mut values: Vec<_> = values.into_iter().collect();
     let middle = values.len() / 2;

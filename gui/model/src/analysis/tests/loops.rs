@@ -1,0 +1,151 @@
+//! Which streams and threads make one loop, and which make several.
+
+use super::*;
+
+/// Runs two cameras for 8 s. Each is a stream, a model and a rate.
+fn two_cameras(plans: [(u32, &str, f64); 2], offset_ns: u64, is_marked: bool) -> Analysis {
+    let script = app(|gpu| {
+        for (stream, model, hz) in plans {
+            gpu.on_stream(stream, |gpu| {
+                gpu.beat(hz, (8.0 * hz) as u64, |gpu, index| match is_marked {
+                    true => gpu.range(&format!("frame {index}"), |gpu| gpu.infer(model, 0.4)),
+                    false => gpu.infer(model, 0.4),
+                });
+            });
+            gpu.rest(offset_ns);
+        }
+    });
+    script.analysis()
+}
+
+#[test]
+fn two_cameras_are_two_loops_whatever_their_models_rates_phases_and_marks() {
+    for (second_model, second_hz) in [("b", 10.0), ("b", 30.0), ("a", 29.0), ("a", 29.875), ("a", 30.0), ("a", 15.0)] {
+        for (offset_ms, is_marked) in [0, 2, 7, 11, 24].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let analysis = two_cameras([(1, "a", 30.0), (2, second_model, second_hz)], offset_ms * MS, is_marked);
+            let second = ((8.0 * second_hz) as u64, Some(((10.0_f64 * second_hz).round() as u64, 0)));
+            let case = format!("{second_model} at {second_hz} Hz and {offset_ms} ms, marked: {is_marked}");
+            assert_eq!(
+                (loops(&analysis), warnings(&analysis)),
+                (vec![(240, Some((300, 0))), second], vec![]),
+                "{case}"
+            );
+            let mut streams: Vec<_> = analysis.loops().iter().map(|it| it.streams.clone()).collect();
+            streams.sort();
+            assert_eq!(streams, [[1], [2]], "{case}");
+        }
+    }
+}
+
+#[test]
+fn two_cameras_on_one_stream_are_two_loops() {
+    for (second_model, second_hz) in [("b", 11.0), ("b", 29.0), ("a", 27.0), ("a", 11.0)] {
+        let analysis = two_cameras([(7, "a", 30.0), (7, second_model, second_hz)], 9 * MS, false);
+        let second = ((8.0 * second_hz) as u64, Some(((10.0 * second_hz) as u64, 0)));
+        let case = format!("{second_model} at {second_hz} Hz");
+        assert_eq!((loops(&analysis), warnings(&analysis)), (vec![(240, Some((300, 0))), second], vec![]), "{case}");
+    }
+}
+
+#[test]
+fn a_pipeline_is_one_loop_whose_frames_last_from_its_first_stage_to_its_last() {
+    for is_marked in [false, true] {
+        let stage = |gpu: &mut Gpu, stream: u32, name: &str, work: &dyn Fn(&mut Gpu)| {
+            gpu.stream = stream;
+            if is_marked {
+                gpu.range(name, |gpu| work(gpu))
+            } else {
+                work(gpu)
+            }
+            gpu.rest_about(200 * US);
+        };
+        let script = app(|gpu| {
+            gpu.beat(50.0, 300, |gpu, _| {
+                gpu.on_stream(0, |gpu| {
+                    stage(gpu, 1, "prepare", &|gpu| {
+                        gpu.copy(1, MS);
+                        gpu.kernel("resize", 4 * MS);
+                    });
+                    stage(gpu, 2, "infer", &|gpu| gpu.network(1.5));
+                    stage(gpu, 3, "publish", &|gpu| {
+                        gpu.kernel("draw", 9 * MS);
+                        gpu.copy(2, MS);
+                    });
+                });
+            });
+        });
+        let analysis = Script { board: Board::default(), ..script }.analysis();
+        assert_eq!((loops(&analysis), warnings(&analysis)), (vec![(300, Some((500, 0)))], vec![]), "{is_marked}");
+        let frames = &analysis.whole.frames[0];
+        assert_eq!(frames.of.streams, [1, 2, 3]);
+        assert_near(frames.statistics.p50_ns as f64, 30.4e6, 1.0);
+        assert_near(frames.statistics.interval_p50_ns.unwrap() as f64, 20e6, 1.0);
+    }
+}
+
+#[test]
+fn streams_that_take_turns_are_one_loop() {
+    for streams in [2, 3, 32, 1000] {
+        let script = app(|gpu| {
+            gpu.beat(30.0, 300, |gpu, index| {
+                gpu.stream = 1 + index as u32 % streams;
+                gpu.infer("a", 1.0);
+            });
+        });
+        assert_eq!(loops(&script.analysis()), [(300, Some((300, 0)))], "{streams} streams");
+    }
+}
+
+#[test]
+fn a_frame_may_be_one_kernel_many_times_or_have_a_job_now_and_then() {
+    let repeating = app(|gpu| gpu.beat(25.0, 200, |gpu, _| (0..20).for_each(|_| gpu.kernel("blur", 300 * US))));
+    assert_eq!(loops(&repeating.analysis()), [(200, Some((250, 0)))]);
+    for every in 2..=12 {
+        let script = app(|gpu| {
+            gpu.beat(25.0, 240, |gpu, index| {
+                gpu.infer("light", 0.3);
+                (0..2 * u8::from(index % every == 0)).for_each(|_| gpu.network(0.8));
+            });
+        });
+        let analysis = script.analysis();
+        assert_eq!((loops(&analysis), warnings(&analysis)), (vec![(240, Some((250, 0)))], vec![]), "every {every}");
+    }
+}
+
+#[test]
+fn loops_are_whole_across_windows_and_a_slow_one_beside_a_fast_one_too() {
+    for is_marked in [false, true] {
+        let frame = |gpu: &mut Gpu, model: &str, scale: f64| match is_marked {
+            true => gpu.range("frame", |gpu| gpu.infer(model, scale)),
+            false => gpu.infer(model, scale),
+        };
+        let script = app(|gpu| {
+            gpu.on_stream(1, |gpu| gpu.beat(1000.0, 16_000, |gpu, _| frame(gpu, "fast", 0.03)));
+            gpu.on_stream(2, |gpu| gpu.beat(1.0, 16, |gpu, _| frame(gpu, "slow", 3.0)));
+        });
+        let analysis = script.analysis();
+        let counts: Vec<_> = loops(&analysis).iter().map(|(count, _)| *count).collect();
+        assert_eq!((counts, warnings(&analysis)), (vec![16_000, 16], vec![]), "marked: {is_marked}");
+    }
+}
+
+#[test]
+fn loops_share_the_energy_by_their_time_on_the_gpu() {
+    let script = app(|gpu| {
+        gpu.on_stream(1, |gpu| gpu.beat(30.0, 240, |gpu, _| gpu.infer("a", 1.0)));
+        gpu.on_stream(2, |gpu| gpu.beat(10.0, 80, |gpu, _| gpu.infer("b", 1.0)));
+    });
+    let whole = script.metric(metric::POWER_TOTAL, 8, |_| 12.0).analysis().whole;
+    for frames in &whole.frames {
+        assert_near(frames.energy.as_ref().unwrap().total().unwrap().joules, 12.0 / 40.0, 2.0);
+    }
+    assert_eq!(whole.frames.len(), 2);
+}
+
+#[test]
+fn the_oldest_frames_leave_a_small_budget_and_are_counted() {
+    let script = app(|gpu| gpu.beat(500.0, 40_000, |gpu, _| gpu.range("frame", |gpu| gpu.kernel("k", MS))));
+    let analysis = Analysis::of(Evidence::of(&script.fill(Store::with_budget(1 << 20))));
+    let kept = analysis.whole.frames[0].statistics.count;
+    assert!(kept < 30_000 && analysis.remarks[0].contains(&format!("oldest {} frames", 40_000 - kept)), "{kept}");
+}
