@@ -1,5 +1,6 @@
 """Programs with a planted fault. A report on them must have their loops, and that warning alone."""
 
+import gc
 import json
 import os
 import queue
@@ -10,12 +11,14 @@ import time
 import torch
 from parts import (
     Json,
+    Step,
     burn,
     camera,
     cameras,
     classifier,
     delayed,
     free,
+    graphed,
     image,
     marked,
     paced,
@@ -39,13 +42,7 @@ def one_stream_stall() -> Json:
 @program
 def two_freezes() -> Json:
     """A rate limiter around a CUDA graph."""
-    model, pixels, graph = vision("resnet50"), image().pin_memory(), torch.cuda.CUDAGraph()
-    on_gpu = pixels.cuda()
-    model(on_gpu)
-    with torch.cuda.graph(graph):
-        result = model(on_gpu)
-    step = delayed(lambda _: (on_gpu.copy_(pixels, non_blocking=True), graph.replay(), result.cpu()), {80: 1.3, 210: 2})
-    return truth(paced(step, 50, 300), freeze=2)
+    return truth(paced(delayed(graphed("resnet50"), {80: 1.3, 210: 2}), 50, 300), freeze=2)
 
 
 @program
@@ -253,3 +250,84 @@ def slow_sensor() -> Json:
     step = delayed(classifier("densenet121"), {9: 0.26, 20: 2.5})
     step(0)
     return truth(camera(step, 4, 32), slow_frame=1, freeze=1)
+
+
+@program
+def garbage_collection() -> Json:
+    """Python's collector goes through a large heap every 45th frame."""
+    heap, step = [[index] for index in range(3_000_000)], classifier("resnet18")
+    step(len(heap))
+    return truth(camera(lambda index: (step(index), index % 45 == 20 and gc.collect()), 30, 190), slow_frame=1)
+
+
+@program
+def held_lock() -> Json:
+    """Two cameras wait for a lock that a third thread holds."""
+    lock = threading.Lock()
+
+    def guarded(step: Step) -> Step:
+        return lambda index: (lock.acquire(), lock.release(), step(index))
+
+    def hold(index: int) -> None:
+        if index == 70:
+            lock.acquire()
+            threading.Timer(1.6, lock.release).start()
+
+    first, second = guarded(classifier("resnet18")), guarded(classifier("mobilenet_v3_small"))
+    return truth(*cameras((lambda index: (first(index), hold(index)), 25, 140), (second, 10, 55)), freeze=2)
+
+
+@program
+def victim_beside_another() -> Json:
+    """Of two cameras, only one has kernels that are long enough to lose by a rival."""
+    take, heavy = rival(), products(8, 8192)
+    step = lambda index: (index == 50 and take(0, 2), heavy(index))  # noqa: E731
+    return truth(*cameras((step, 20, 140), (products(1, 512), 8, 56)), gpu_contention=1)
+
+
+@program
+def burst_of_hitches() -> Json:
+    """A graph's loop with a rate limiter stumbles five times within a second."""
+    return truth(paced(delayed(graphed("resnet18"), dict.fromkeys([120, 123, 131, 133, 140], 0.05)), 40, 250), slow_frame=1)
+
+
+@program
+def marked_stages_freeze() -> Json:
+    """Only the stages of a frame have marks, and the last one stands still once."""
+    model, pixels, kept = vision("resnet18"), image(), {}
+    stages = [
+        marked("preprocess", lambda _: kept.update(pixels=pixels.cuda() * 0.5)),
+        marked("inference", lambda _: kept.update(result=model(kept["pixels"]))),
+        marked("postprocess", delayed(lambda _: kept["result"].topk(5)[1].cpu(), {83: 1.7})),
+    ]
+    step = lambda index: [stage(index) for stage in stages]  # noqa: E731
+    step(0)
+    return truth(camera(step, 30, 160), freeze=1)
+
+
+@program
+def fast_control() -> Json:
+    """A controller at 200 Hz is held up three times."""
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(3))).cuda()
+    state = torch.randn(256)
+    step = delayed(lambda _: model(state.cuda()).tanh().cpu(), {200: 0.032, 610: 0.052, 850: 0.042})
+    step(0)
+    return truth(camera(step, 200, 1100), slow_frame=1)
+
+
+@program
+def snapshots() -> Json:
+    """One of two cameras downloads and saves a picture every 20th frame."""
+    infer, picture = classifier("resnet18"), torch.rand(3, 1080, 1920, device="cuda")
+    save = lambda: ((picture * 255).byte().cpu(), time.sleep(0.11))  # noqa: E731
+    saving = lambda index: (infer(index), index % 20 == 19 and save())  # noqa: E731
+    return truth(*cameras((classifier("resnet34"), 30, 200), (saving, 15, 95)), slow_frame=1)
+
+
+@program
+def stuck_batch_job() -> Json:
+    """A loop that runs free hangs for good, until it is killed."""
+    print(json.dumps(truth(free(classifier("resnet34", batch=16), 700), freeze=1)), flush=True)
+    time.sleep(4)
+    os.kill(os.getpid(), signal.SIGTERM)
+    return {}

@@ -10,10 +10,12 @@ import torch
 import torchvision
 from parts import (
     Json,
+    burn,
     camera,
     cameras,
     classifier,
     free,
+    graphed,
     image,
     marked,
     products,
@@ -298,3 +300,98 @@ def stereo() -> Json:
 
     step(0)
     return truth(camera(step, 20, 130))
+
+
+@program
+def audio_chunks() -> Json:
+    """A recurrent network takes 20 ms of sound at a time, and keeps its state on the GPU."""
+    model, sound = torch.nn.GRU(161, 512, 3).cuda(), torch.randn(320).pin_memory()
+    state = [torch.zeros(3, 1, 512, device="cuda")]
+
+    def step(_: int) -> None:
+        spectrum = torch.fft.rfft(sound.cuda(non_blocking=True)).abs().log1p()
+        result, state[0] = model(spectrum[None, None], state[0])
+        result.argmax().item()
+
+    step(0)
+    return truth(camera(step, 50, 300))
+
+
+@program
+def boxes() -> Json:
+    """The kernels after the model depend on how many boxes it finds, and are left out if it finds none."""
+    model, pixels, chance = vision("mobilenet_v2"), image(320), random.Random(5)
+    corners = torch.rand(900, 4, device="cuda").cumsum(1)
+
+    def step(index: int) -> None:
+        scores = model(pixels.cuda())[0, : chance.choice([0, 0, 5, 70, 900]) if index else 900].float()
+        if len(scores):
+            corners[torchvision.ops.nms(corners[: len(scores)], scores, 0.5)].cpu()
+        torch.cuda.synchronize()
+
+    step(0)
+    return truth(camera(step, 15, 100))
+
+
+@program
+def batched_cameras() -> Json:
+    """Four images are uploaded and scaled one by one, go through the model together, and are downloaded one by one."""
+    model, images = vision("resnet18"), [image(480).pin_memory() for _ in range(4)]
+
+    def step(_: int) -> None:
+        scaled = [torch.nn.functional.interpolate(pixels.cuda(non_blocking=True), 224) for pixels in images]
+        for result in model(torch.cat(scaled)):
+            result.softmax(0).cpu()
+
+    step(0)
+    return truth(camera(step, 29.97, 180))
+
+
+@program
+def three_rates() -> Json:
+    return truth(*cameras((products(5), 60, 360), (classifier("alexnet"), 20, 120), (classifier("resnet34"), 5, 30)))
+
+
+@program
+def optical_flow() -> Json:
+    """Each frame refines its estimate eight times, with the same kernels."""
+    pixels, previous = image(256).float(), torch.randn(1, 3, 256, 256, device="cuda")
+    refine = torch.nn.Sequential(torch.nn.Conv2d(6, 32, 3, 1, 1), torch.nn.ReLU(), torch.nn.Conv2d(32, 2, 3, 1, 1))
+    refine.cuda()
+
+    def step(_: int) -> None:
+        current, flow = pixels.cuda(), torch.zeros(1, 256, 256, 2, device="cuda")
+        for _ in range(8):
+            warped = torch.nn.functional.grid_sample(previous, flow, align_corners=False)
+            flow += refine(torch.cat([current, warped], 1)).permute(0, 2, 3, 1)
+        previous.copy_(current)
+        flow.cpu()
+
+    step(0)
+    return truth(camera(step, 45, 270))
+
+
+@program
+def text_embeddings() -> Json:
+    """Each batch of a file has another length."""
+    layer, chance = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True), random.Random(6)
+    model = torch.nn.Sequential(torch.nn.Embedding(30000, 768), torch.nn.TransformerEncoder(layer, 6))
+    model.cuda().half().eval()
+    batches = [torch.randint(30000, (64, length)) for length in range(32, 257, 32)]
+    for batch in batches:
+        model(batch.cuda()).mean(1).cpu()
+    return truth(free(lambda _: model(chance.choice(batches).cuda()).mean(1).cpu(), 900) | {"frames": 908})
+
+
+@program
+def two_graphs() -> Json:
+    """A frame launches one graph, does something on the CPU, and launches another."""
+    detect, describe = graphed("resnet34"), graphed("squeezenet1_1")
+    return truth(camera(lambda index: (detect(index), burn(0.004), describe(index)), 30, 190))
+
+
+@program
+def video_file() -> Json:
+    """A file is decoded as fast as it can be, and every twelfth picture takes longer to decode."""
+    step, chance = classifier("resnet18"), random.Random(7)
+    return truth(free(lambda index: (burn(chance.uniform(0.003, 0.005) * (1 if index % 12 else 3)), step(index)), 600))

@@ -50,6 +50,17 @@ def classifier(name: str, size: int = 224, batch: int = 1) -> Step:
     return lambda _: model(pixels.cuda()).cpu()
 
 
+def graphed(name: str) -> Step:
+    """The same, with the model in a CUDA graph."""
+    model, pixels, graph = vision(name), image().pin_memory(), torch.cuda.CUDAGraph()
+    on_gpu = pixels.cuda()
+    model(on_gpu)
+    with torch.cuda.graph(graph):
+        result = model(on_gpu)
+    # The graph needs the model's weights to stay.
+    return lambda _: (model, on_gpu.copy_(pixels, non_blocking=True), graph.replay(), result.cpu())
+
+
 def products(count: int, size: int = 4096) -> Step:
     """Work that the GPU bounds: about 0.2 ms for each product on an H100."""
     matrix = torch.randn(size, size, device="cuda").half()

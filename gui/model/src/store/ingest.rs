@@ -125,8 +125,8 @@ impl Store {
     fn add_source(&mut self, id: u32, source: Source, time_ns: i64) {
         let is_kept = self.timeline.keeps(time_ns);
         let is_too_late = !is_kept && !self.timeline.is_too_early(time_ns);
-        if source.status.problem.is_some() {
-            // A problem that comes after all other data must still lie within the span.
+        if source.status.problem.is_some() || source.ended {
+            // A problem or an end that comes after all other data must still lie within the span.
             self.timeline.admit(time_ns);
         }
         let Some(program) = self.activity.note_source(id, &source) else { return };

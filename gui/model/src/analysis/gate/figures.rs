@@ -116,13 +116,15 @@ pub(super) struct Reading {
     pub(super) value: f64,
     /// By how much an equal run may differ, as far as this one tells. It is `None` if the run is too short for that.
     pub(super) noise: Option<f64>,
+    /// How much of the value may be due to a few unlucky frames.
+    pub(super) chance_excess: f64,
     /// For a count of what happens now and then, the number of frames that it is out of.
     pub(super) out_of: Option<f64>,
 }
 
 impl Figure {
     pub(super) fn read(self, value: Option<f64>, noise: Option<f64>) -> Option<Reading> {
-        Some(Reading { figure: self, value: value?, noise, out_of: None })
+        Some(Reading { figure: self, value: value?, noise, chance_excess: 0.0, out_of: None })
     }
 
     /// Sampled totals are estimates, good to about a fifth.
@@ -167,10 +169,11 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
             .read(value, value.and_then(|value| noise::of_blocks(value, blocks.iter().filter_map(of_block).collect())))
     };
     let tail = |figure: Figure, value: Option<i64>, all_ns: Vec<i64>| {
+        let value = value.map(|value| value as f64);
         let steady_noise = among_blocks(figure, Some(whole.p50_ns as f64), &|it| Some(it.statistics.p50_ns as f64));
-        let noise =
-            steady_noise.and_then(|it| it.noise).map(|noise| noise + noise::of_tail(all_ns[COLD_FRAMES..].to_vec()));
-        figure.read(value.map(|value| value as f64), noise)
+        let Some(steady_noise) = steady_noise.and_then(|it| it.noise) else { return figure.read(value, None) };
+        let (chance_excess, noise) = noise::of_tail(all_ns[COLD_FRAMES..].to_vec());
+        Some(Reading { chance_excess, ..figure.read(value, Some(steady_noise + noise))? })
     };
     let counted = |figure: Figure, count: Option<u64>, noise: f64| {
         let out_of = Some((whole.count + whole.dropped.unwrap_or(0)) as f64);

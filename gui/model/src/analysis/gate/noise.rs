@@ -1,7 +1,7 @@
 //! By how much equal runs may differ, and what a change means beside that.
 //!
-//! Noise is about two standard deviations of the difference. What the second run does within itself never counts, since
-//! that may be the regression.
+//! Noise is about two standard deviations of the difference. How the second run strays within itself does not count,
+//! since that may be the regression.
 
 use serde::Serialize;
 
@@ -9,6 +9,9 @@ use super::figures::{FRAME_RATE, FREEZES, Figure, Reading, Role};
 
 /// A run is split into this many blocks.
 pub(super) const BLOCKS: usize = 10;
+
+/// A pass must hold with this many times the noise, since the noise is itself an estimate.
+const PASS_MARGIN: f64 = 1.3;
 
 /// What a change means, given the noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -62,22 +65,23 @@ pub(super) fn of_power(value: f64, blocks: &[f64]) -> Option<f64> {
     Some(value * 2.0 * usual_step / mean(blocks)).filter(|noise| noise.is_finite())
 }
 
-/// Returns the noise of a 99th percentile. Another run's may lie as high as the top of this one's confidence interval,
-/// and beyond that by half of the tail's length.
-pub(super) fn of_tail(mut values: Vec<i64>) -> f64 {
+/// Returns by how much an equal run's 99th percentile may be lower than that of these values, and by how much higher.
+/// Those are the ends of its confidence interval, and upwards half of the tail's length comes on top.
+pub(super) fn of_tail(mut values: Vec<i64>) -> (f64, f64) {
     let count = values.len() as f64;
     let mut at = |share: f64| {
         let rank = ((count * share).ceil() as usize).clamp(1, values.len()) - 1;
         *values.select_nth_unstable(rank).1 as f64
     };
-    let (top, p99, p50) = (at(0.99 + 4.0 * (0.01 / count).sqrt()), at(0.99), at(0.5));
-    (top - p99) + (p99 - p50) / 2.0
+    let deviation = (0.01 / count).sqrt();
+    let (top, p99, bottom, p50) = (at(0.99 + 4.0 * deviation), at(0.99), at(0.99 - 2.5 * deviation), at(0.5));
+    (p99 - bottom, (top - p99) + (p99 - p50) / 2.0)
 }
 
 /// Returns the noise of a count of things that come at random, in bursts of the given sizes. A run that had none does
 /// not show that the next will not have a few.
 pub(super) fn of_count(bursts: impl Iterator<Item = u64>) -> f64 {
-    3.0 + 3.0 * (2.0 * bursts.map(|size| (size as f64).powi(2)).sum::<f64>()).sqrt()
+    4.0 + 3.0 * (2.0 * bursts.map(|size| (size as f64).powi(2)).sum::<f64>()).sqrt()
 }
 
 /// One figure in the runs of both sides.
@@ -102,7 +106,8 @@ impl Difference {
         let growth = (lengths[1] / lengths[0]).max(1.0);
         let within = sides[0].iter().map(|reading| reading.noise).collect::<Option<Vec<_>>>();
         let is_long_enough = sides[1].iter().all(|reading| reading.noise.is_some());
-        let noise = within.filter(|_| is_long_enough).map(|within| combined(figure, mean(&within) * growth, &values));
+        let chance = mean(&Vec::from_iter(sides[1].iter().map(|reading| reading.chance_excess)));
+        let noise = within.filter(|_| is_long_enough).map(|it| combined(figure, mean(&it) * growth, &values) + chance);
         let least_noise = figure.least_noise.0.max(before.abs() * figure.least_noise.1 / 100.0);
         Self {
             figure,
@@ -120,7 +125,8 @@ impl Difference {
         let is_rate = self.figure.name == FRAME_RATE.name;
         let loss = if is_rate { self.before * (self.before / self.after - 1.0) } else { self.after - self.expected };
         let limit = limit_percent.filter(|_| role != Role::Shown).map(|percent| self.expected.abs() * percent / 100.0);
-        let may_hide = |limit: f64| role == Role::Gated && noise > self.least_noise && loss + noise > 2.0 * limit;
+        let most_loss = loss + PASS_MARGIN * noise;
+        let may_hide = |limit: f64| role == Role::Gated && noise > self.least_noise && most_loss > 2.0 * limit;
         Some(match limit {
             Some(limit) if loss > limit + noise => Verdict::Regression,
             Some(limit) if may_hide(limit) => Verdict::TooNoisy,

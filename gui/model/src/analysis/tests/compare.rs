@@ -49,7 +49,7 @@ fn passed_and_failed(machine: Machine, runs_a_side: usize, scale: f64) -> (f64, 
     let pools = [1.0, scale].map(|scale| Vec::from_iter((0..RUNS).map(|_| simulated(machine, &mut random, scale))));
     let outcome = |_| {
         let [before, after] = pools.each_ref().map(|pool| random.choose_multiple(pool.iter(), runs_a_side));
-        Comparison::of(&before, &after, &GATE).outcome
+        let c = Comparison::of(&before, &after, &GATE); if scale == 1.0 && c.outcome == Some(Outcome::Failed) { println!("DBG {:?}", c.regressions); } c.outcome
     };
     let outcomes: Vec<_> = (0..PAIRS).map(outcome).collect();
     let percent = |wanted| 100.0 * outcomes.iter().filter(|it| **it == Some(wanted)).count() as f64 / PAIRS as f64;

@@ -128,7 +128,7 @@ fn a_silence_up_to_the_end_is_a_freeze_only_while_the_program_lives() {
         });
         script.metric(metric::CPU_LOAD, 9, |_| 1.0)
     };
-    assert_says(&with(None).only(FREEZE), &["from frame 150 to the end of the data", "dropped 121 frames"]);
+    assert_says(&with(None).only(FREEZE), &["from frame 150 to the end of the data", "dropped 120 frames"]);
     assert_says(&with(Some(4000)).only(FREEZE), &["4.00 s"]);
     with(Some(800)).assert_silent();
 }
