@@ -169,11 +169,10 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
             .read(value, value.and_then(|value| noise::of_blocks(value, blocks.iter().filter_map(of_block).collect())))
     };
     let tail = |figure: Figure, value: Option<i64>, all_ns: Vec<i64>| {
-        let value = value.map(|value| value as f64);
-        let steady_noise = among_blocks(figure, Some(whole.p50_ns as f64), &|it| Some(it.statistics.p50_ns as f64));
-        let Some(steady_noise) = steady_noise.and_then(|it| it.noise) else { return figure.read(value, None) };
-        let (chance_excess, noise) = noise::of_tail(all_ns[COLD_FRAMES..].to_vec());
-        Some(Reading { chance_excess, ..figure.read(value, Some(steady_noise + noise))? })
+        let paced = among_blocks(figure, value.map(|it| it as f64), &|it| Some(it.statistics.p50_ns as f64))?;
+        let Some(pace_noise) = paced.noise else { return Some(paced) };
+        let (chance_excess, tail_noise) = noise::of_tail(all_ns[COLD_FRAMES..].to_vec());
+        Some(Reading { chance_excess, noise: Some(pace_noise + tail_noise), ..paced })
     };
     let counted = |figure: Figure, count: Option<u64>, noise: f64| {
         let out_of = Some((whole.count + whole.dropped.unwrap_or(0)) as f64);

@@ -11,7 +11,7 @@ use super::figures::{FRAME_RATE, FREEZES, Figure, Reading, Role};
 pub(super) const BLOCKS: usize = 10;
 
 /// A pass must hold with this many times the noise, since the noise is itself an estimate.
-const PASS_MARGIN: f64 = 1.3;
+const PASS_MARGIN: f64 = 1.4;
 
 /// What a change means, given the noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -81,7 +81,7 @@ pub(super) fn of_tail(mut values: Vec<i64>) -> (f64, f64) {
 /// Returns the noise of a count of things that come at random, in bursts of the given sizes. A run that had none does
 /// not show that the next will not have a few.
 pub(super) fn of_count(bursts: impl Iterator<Item = u64>) -> f64 {
-    4.0 + 3.0 * (2.0 * bursts.map(|size| (size as f64).powi(2)).sum::<f64>()).sqrt()
+    5.0 + 3.0 * (2.0 * bursts.map(|size| (size as f64).powi(2)).sum::<f64>()).sqrt()
 }
 
 /// One figure in the runs of both sides.

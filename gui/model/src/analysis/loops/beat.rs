@@ -30,6 +30,15 @@ pub(super) struct Beat {
     pub(super) tolerance_ns: f64,
 }
 
+/// Where a loop may wait for its camera though its frames follow each other without a gap.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct UnseenWaits {
+    /// It is marked, and a range may have the wait in it.
+    pub(super) within_range: bool,
+    /// Each of its streams and threads rests, while the frames may overlap.
+    pub(super) in_each_stage: bool,
+}
+
 impl Beat {
     pub(super) fn is_kept_by(&self, pair: &[FrameRecord]) -> bool {
         (interval_ns(pair) as f64 - self.period_ns).abs() <= self.tolerance_ns
@@ -37,7 +46,7 @@ impl Beat {
 }
 
 /// Returns a loop's beat and each change of it, or nothing if it runs free.
-pub(super) fn find(frames: &[FrameRecord], is_marked: bool, deadline_ns: Option<i64>) -> Vec<Beat> {
+pub(super) fn find(frames: &[FrameRecord], unseen: UnseenWaits, deadline_ns: Option<i64>) -> Vec<Beat> {
     // A training that waits for its loader looks as if it had a beat.
     if trains(frames) {
         return Vec::new();
@@ -46,7 +55,7 @@ pub(super) fn find(frames: &[FrameRecord], is_marked: bool, deadline_ns: Option<
     let stretches = even_stretches(frames);
     let has_one_pace = stretches.iter().all(|(_, period_ns)| are_same(*period_ns, stretches[0].1));
     for (indexes, _) in stretches.into_iter().filter(|_| !has_one_pace) {
-        let Some(beat) = of_stretch(&frames[indexes.clone()], is_marked) else { continue };
+        let Some(beat) = of_stretch(&frames[indexes.clone()], unseen) else { continue };
         covered += indexes.len();
         let has_room = beats.len() < MAX_BEATS;
         match beats.last_mut() {
@@ -64,7 +73,7 @@ pub(super) fn find(frames: &[FrameRecord], is_marked: bool, deadline_ns: Option<
     }
     if beats.len() < 2 {
         let of_parts = beats.first().copied().filter(|_| covered * 10 >= frames.len() * 3);
-        let of_all = of_stretch(frames, is_marked);
+        let of_all = of_stretch(frames, unseen);
         let agrees = |of_all: &Beat| of_parts.is_none_or(|it| are_same(it.period_ns, of_all.period_ns));
         beats = of_all.filter(agrees).or(of_parts).into_iter().collect();
     }
@@ -120,7 +129,7 @@ fn change_point(frames: &[FrameRecord], earlier: &Beat, later: &Beat, near: usiz
 }
 
 /// Finds the one beat of some frames.
-fn of_stretch(frames: &[FrameRecord], is_marked: bool) -> Option<Beat> {
+fn of_stretch(frames: &[FrameRecord], unseen: UnseenWaits) -> Option<Beat> {
     let mut intervals_ns: Vec<_> = sample_pairs(frames).map(interval_ns).collect();
     intervals_ns.sort_unstable();
     let middle_ns = *intervals_ns.get(intervals_ns.len() / 2).filter(|_| intervals_ns.len() >= MIN_INTERVALS)? as f64;
@@ -129,11 +138,11 @@ fn of_stretch(frames: &[FrameRecord], is_marked: bool) -> Option<Beat> {
     let divisor = (middle_ns / short_ns.max(1.0)).round();
     let shorter_ns =
         (divisor >= 2.0 && divisor <= 3.0 && is_multiple(middle_ns, short_ns)).then_some(middle_ns / divisor);
-    let beat = |guess_ns: f64| with_period(frames, &intervals_ns, guess_ns, is_marked);
+    let beat = |guess_ns: f64| with_period(frames, &intervals_ns, guess_ns, unseen);
     shorter_ns.and_then(beat).or_else(|| beat(middle_ns))
 }
 
-fn with_period(frames: &[FrameRecord], intervals_ns: &[i64], guess_ns: f64, is_marked: bool) -> Option<Beat> {
+fn with_period(frames: &[FrameRecord], intervals_ns: &[i64], guess_ns: f64, unseen: UnseenWaits) -> Option<Beat> {
     let remainder_ns = |interval_ns: i64, period_ns: f64| {
         let beats = (interval_ns as f64 / period_ns).round().max(1.0);
         interval_ns - (beats * period_ns) as i64
@@ -154,9 +163,10 @@ fn with_period(frames: &[FrameRecord], intervals_ns: &[i64], guess_ns: f64, is_m
     let usual = Usual::of(frames);
     let fitting = remainders_ns.iter().filter(|it| it.abs() as f64 <= tolerance_ns).count();
     let idle_ns = (usual.interval_ns - usual.time_ns) as f64;
-    let waits = idle_ns >= (0.02 * period_ns).max(100_000.0);
-    // A range may have the wait for the camera in it.
-    let may_wait_within = is_marked && jitter_ns > 0 && (usual.busy_ns as f64) < 0.85 * period_ns;
+    let least_idle_ns = (0.02 * period_ns).max(100_000.0);
+    let waits = idle_ns >= least_idle_ns;
+    let may_wait_within = unseen.within_range && jitter_ns > 0 && (usual.busy_ns as f64) < 0.85 * period_ns
+        || unseen.in_each_stage && idle_ns <= -least_idle_ns;
     if jitter_ns as f64 > 0.17 * period_ns || fitting * 10 < intervals_ns.len() * 6 || !(waits || may_wait_within) {
         return None;
     }

@@ -11,6 +11,9 @@ const RUNNING_FRAMES: usize = 8;
 
 /// Whether a loop works only when it is asked to.
 pub(super) fn serves_requests(frames: &[FrameRecord], usual: Usual, has_beat: bool) -> bool {
+    if trains(frames) {
+        return false;
+    }
     let least_ns = if has_beat { PAUSE_NS.max(pause_ns(usual)) } else { pause_ns(usual) };
     let is_pause = |pair: &&[FrameRecord]| wait_ns(pair) > least_ns && !pair[1].has(FrameRecord::FOLLOWS_HOLE);
     // The first frames may be a warm-up.
@@ -21,7 +24,7 @@ pub(super) fn serves_requests(frames: &[FrameRecord], usual: Usual, has_beat: bo
     if pauses.len() >= 3 && paused_ns >= all_ns / 2 {
         return true;
     }
-    if has_beat || trains(frames) {
+    if has_beat {
         return false;
     }
 

@@ -3,7 +3,8 @@
 //! They do if they take turns at the same work, or if one's frames follow or lie within the other's, as the stages of a
 //! pipeline do. Two cameras do neither, even with the same model at the same rate.
 
-use super::{Usual, beat, interval_ns, median_and_spread, sample_pairs, wait_ns};
+use super::beat::{self, UnseenWaits};
+use super::{Usual, interval_ns, median_and_spread, sample_pairs, wait_ns};
 use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, median, sampled};
 
 /// Frames with this share of their kernels in common do the same work.
@@ -23,14 +24,21 @@ pub(super) struct JoinedParts {
     contents: Contents,
     /// The name of its ranges, if it is marked.
     name: Option<u64>,
+    /// Whether each of its parts has time to spare between its frames.
+    each_part_rests: bool,
 }
 
 pub(super) fn join(parts: &[LoopPart]) -> Vec<JoinedParts> {
-    let single = |(index, part): (usize, &LoopPart)| JoinedParts {
-        parts: vec![index],
-        frames: part.frames.to_vec(),
-        contents: part.contents.clone(),
-        name: if let Origin::Marks { name, .. } = part.origin { Some(name) } else { None },
+    let single = |(index, part): (usize, &LoopPart)| {
+        let frames = part.frames.to_vec();
+        let usual = Usual::of(&frames);
+        JoinedParts {
+            parts: vec![index],
+            frames,
+            contents: part.contents.clone(),
+            name: if let Origin::Marks { name, .. } = part.origin { Some(name) } else { None },
+            each_part_rests: usual.time_ns < usual.interval_ns / 20 * 19,
+        }
     };
     let mut groups: Vec<Vec<JoinedParts>> = Vec::new();
     for part in parts.iter().enumerate().map(single).filter(|part| !part.frames.is_empty()) {
@@ -74,6 +82,7 @@ fn join_turns(mut group: Vec<JoinedParts>) -> Vec<JoinedParts> {
             Some(earlier) => {
                 earlier.parts.extend(part.parts);
                 earlier.frames.extend(part.frames);
+                earlier.each_part_rests &= part.each_part_rests;
             }
             None => joined.push(part),
         }
@@ -98,8 +107,8 @@ fn take_turns(group: &[JoinedParts], together: &[FrameRecord]) -> bool {
         pairs.filter(|pair| holds(pair)).count() as f64 / count as f64
     };
     let usual_ns = Usual::of(together).interval_ns;
-    let is_marked = group[0].name.is_some();
-    let keeps_beat = |frames: &[FrameRecord]| beat::find(frames, is_marked, None).first().map(|beat| beat.period_ns);
+    let unseen = group[0].unseen_waits();
+    let keeps_beat = |frames: &[FrameRecord]| beat::find(frames, unseen, None).first().map(|beat| beat.period_ns);
     let mean_ns = (together[together.len() - 1].start_ns - together[0].start_ns) as f64 / together.len() as f64;
     if share(&|pair| interval_ns(pair).abs_diff(usual_ns) <= usual_ns as u64 / 12) >= 0.85
         || keeps_beat(together).is_some_and(|period_ns| (period_ns / mean_ns - 1.0).abs() < 0.05)
@@ -127,6 +136,10 @@ fn next_stage(loops: &[JoinedParts]) -> Option<(usize, usize, Relation)> {
 }
 
 impl JoinedParts {
+    pub(super) fn unseen_waits(&self) -> UnseenWaits {
+        UnseenWaits { within_range: self.name.is_some(), in_each_stage: self.each_part_rests }
+    }
+
     fn does_the_same_as(&self, other: &Self) -> bool {
         self.name == other.name && (self.name.is_some() || self.contents.likeness(&other.contents) >= SAME_WORK)
     }
@@ -253,6 +266,7 @@ impl JoinedParts {
             own.flags |= theirs.flags & FrameRecord::TRAINS;
         }
         self.parts.extend(other.parts);
+        self.each_part_rests &= other.each_part_rests;
         self.contents.has_kernels |= other.contents.has_kernels;
         self.contents.uploads |= other.contents.uploads;
         self.contents.downloads |= other.contents.downloads;

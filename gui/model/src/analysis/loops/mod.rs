@@ -147,6 +147,7 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
     for (it, delays) in loops.iter_mut().zip(judged) {
         it.delays = delays;
         it.notes = notes::of(it);
+        if std::env::var("DBG").is_ok() { for d in &it.delays { eprintln!("DELAY {d:?}"); } } // DBG
     }
     let is_incidental: Vec<_> = loops.iter().map(|it| it.is_incidental(program, &loops)).collect();
     let mut loops: Vec<_> = loops.into_iter().zip(is_incidental).filter(|(_, is)| !is).map(|(it, _)| it).collect();
@@ -162,7 +163,8 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
 }
 
 impl Loop {
-    fn new(evidence: &Evidence, program: &TracedProgram, JoinedParts { parts, mut frames, .. }: JoinedParts) -> Self {
+    fn new(evidence: &Evidence, program: &TracedProgram, joined: JoinedParts) -> Self {
+        let (unseen_waits, JoinedParts { parts, mut frames, .. }) = (joined.unseen_waits(), joined);
         let all = program.loop_detector.parts();
         let main = &all[parts[0]];
         let (source, range) = match main.source {
@@ -177,7 +179,7 @@ impl Loop {
         streams.sort_unstable();
         streams.dedup();
 
-        let mut beats = beat::find(&frames, range.is_some(), evidence.deadline_ns);
+        let mut beats = beat::find(&frames, unseen_waits, evidence.deadline_ns);
         if beats.is_empty() {
             free_running::drop_evaluation(&mut frames);
         }

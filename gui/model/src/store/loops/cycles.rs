@@ -117,8 +117,13 @@ fn split(phase: &Phase<'_>, anchor: FrameAnchor, is_known: bool) -> Vec<(Range<u
     let may_be_frame = |cycle: &Range<usize>| {
         cycle.len() * 2 >= length || cycle.clone().any(works) && !(is_fixed && cycle.len() * 4 < length)
     };
-    let frames: Vec<_> =
-        cycles().filter(may_be_frame).filter_map(|cycle| items_of(phase, anchor, length, cycle)).collect();
+    // A loop may have two sorts of frames, and the last one is whole if it is as long as many others.
+    let is_common = |cycle: &Range<usize>| cycles().filter(|it| it.len() == cycle.len()).count() * 4 > starts.len() + 4;
+    let frame_of = |cycle: Range<usize>| match cycle.end == phase.items.len() && is_common(&cycle) {
+        true => Some(cycle),
+        false => items_of(phase, anchor, length, cycle),
+    };
+    let frames: Vec<_> = cycles().filter(may_be_frame).filter_map(frame_of).collect();
 
     let executions = |items: &Range<usize>| phase.execution_index(items.start)..phase.execution_index(items.end);
     let bounds = |items: &[Range<usize>]| items.iter().map(|items| phase.window.frame(executions(items))).collect();

@@ -61,7 +61,10 @@ fn two_beats(starts_ns: &[i64]) -> Option<Vec<bool>> {
         last_ns[usize::from(!is_first)] = *start_ns;
         is_first
     };
-    Some(starts_ns.iter().map(side).collect())
+    let sides: Vec<_> = starts_ns.iter().map(side).collect();
+    // One beat after the other is a single loop that has changed its pace.
+    let turns = sides.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    (turns >= second_ns.len()).then_some(sides)
 }
 
 /// Returns the starts on the beat that has the most of them.

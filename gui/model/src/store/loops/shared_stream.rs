@@ -27,9 +27,10 @@ struct Timing {
     last_interval_ns: i64,
 }
 
+/// Whose a symbol is, as seen from one loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
-    Faster,
+    Own,
     Other,
     Both,
 }
@@ -71,12 +72,19 @@ fn halves(window: &ExecutionWindow, is_first: &[bool], shared_keys: &HashSet<u64
 fn owners_if_shared(window: &ExecutionWindow) -> Option<Vec<Owner>> {
     let beats = beats(window);
     let (&(faster, period_ns), slower) = beats.split_first().filter(|(_, slower)| !slower.is_empty())?;
-    let owners = owners(window, faster);
-    let is_loop = |&(other, _): &(u32, i64)| {
-        owners[other as usize] == Owner::Other
-            && (drifts(window, faster, other, period_ns) || interleaves(window, &owners, other))
+    let from_faster = owners(window, faster);
+    let with_other = |&(other, _): &(u32, i64)| {
+        let from_other = owners(window, other);
+        let is_loop = drifts(window, faster, other, period_ns) || interleaves(window, [&from_faster, &from_other], other);
+        // At nearly equal rates, a kernel of the other loop comes in each cycle of the faster one too.
+        let owner = |(seen, seen_by_other): (&Owner, &Owner)| match (seen, seen_by_other) {
+            (Owner::Both, Owner::Own) => Owner::Other,
+            _ => *seen,
+        };
+        is_loop.then(|| from_faster.iter().zip(&from_other).map(owner).collect())
     };
-    slower.iter().take(MAX_BEATS_TRIED).any(is_loop).then_some(owners)
+    let tried = slower.iter().take(MAX_BEATS_TRIED);
+    tried.filter(|(other, _)| from_faster[*other as usize] == Owner::Other).find_map(with_other)
 }
 
 /// Returns a symbol and the period of each beat, the fastest first.
@@ -100,8 +108,8 @@ fn beats(window: &ExecutionWindow) -> Vec<(u32, i64)> {
     alike.filter_map(|alike| alike.iter().max_by_key(|(symbol, _)| timings[*symbol as usize].even).copied()).collect()
 }
 
-/// Tells whose each symbol is, by how often it comes from one `faster` to the next.
-fn owners(window: &ExecutionWindow, faster: u32) -> Vec<Owner> {
+/// Tells whose each symbol is, by how often it comes from one `own` to the next.
+fn owners(window: &ExecutionWindow, own: u32) -> Vec<Owner> {
     #[derive(Clone, Copy, Default)]
     struct Presence {
         cycles: usize,
@@ -111,10 +119,10 @@ fn owners(window: &ExecutionWindow, faster: u32) -> Vec<Owner> {
         changes: usize,
     }
 
-    let all_cycles = window.symbols.iter().filter(|symbol| **symbol == faster).count();
+    let all_cycles = window.symbols.iter().filter(|symbol| **symbol == own).count();
     let (mut presences, mut cycle) = (vec![Presence::default(); window.keys.len()], 0);
     for &symbol in &window.symbols {
-        cycle += usize::from(symbol == faster);
+        cycle += usize::from(symbol == own);
         let it = &mut presences[symbol as usize];
         if cycle > 0 && cycle < all_cycles && it.last_cycle != cycle {
             it.changes += usize::from(it.count != it.count_before);
@@ -125,7 +133,7 @@ fn owners(window: &ExecutionWindow, faster: u32) -> Vec<Owner> {
     let owner = |it: &Presence| match it.cycles {
         ..MIN_BEATS => Owner::Both,
         cycles if cycles + 2 < all_cycles => Owner::Other,
-        _ if it.changes <= 4 + all_cycles / 50 => Owner::Faster,
+        _ if it.changes <= 4 + all_cycles / 50 => Owner::Own,
         _ => Owner::Both,
     };
     presences.iter().map(owner).collect()
@@ -146,9 +154,15 @@ fn drifts(window: &ExecutionWindow, faster: u32, other: u32, period_ns: i64) -> 
 }
 
 /// Whether the two loops' kernels come mixed, and in another order each time. One thread's come in the same order.
-fn interleaves(window: &ExecutionWindow, owners: &[Owner], other: u32) -> bool {
+fn interleaves(window: &ExecutionWindow, [owners, from_other]: [&[Owner]; 2], other: u32) -> bool {
+    // A kernel that comes in only some frames of the faster loop is the other's only if each of its frames has it.
+    let is_certain = |symbol: &usize| match owners[*symbol] {
+        Owner::Own => true,
+        Owner::Other => from_other[*symbol] == Owner::Own,
+        Owner::Both => false,
+    };
     let switches_in = |cycle: &[u32]| {
-        let mut owners: Vec<_> = cycle.iter().map(|it| owners[*it as usize]).filter(|it| *it != Owner::Both).collect();
+        let mut owners: Vec<_> = cycle.iter().map(|it| *it as usize).filter(is_certain).map(|it| owners[it]).collect();
         owners.dedup();
         owners.len()
     };
@@ -171,9 +185,9 @@ fn sides(window: &ExecutionWindow, owners: &[Owner]) -> Vec<bool> {
                 Role::Download => before.or(after),
                 _ => before.into_iter().chain(after).min_by_key(distance_ns),
             };
-            is_faster.push(nearest.is_some_and(|index| owner(index) == Owner::Faster));
+            is_faster.push(nearest.is_some_and(|index| owner(index) == Owner::Own));
         }
-        is_faster.extend(after.map(|index| owner(index) == Owner::Faster));
+        is_faster.extend(after.map(|index| owner(index) == Owner::Own));
         before = after;
     }
     is_faster
