@@ -2,7 +2,8 @@
 
 use tegralens_common::text::{grouped, length};
 
-use super::{Delay, DelayKind, Loop, describe_pattern};
+use super::{Delay, DelayKind, Loop};
+use crate::store::loops::median;
 
 pub(super) fn of(own: &Loop) -> Vec<String> {
     [startup(own), changes_of_beat(own), recurring(own), pauses(own)].into_iter().flatten().collect()
@@ -27,9 +28,11 @@ fn changes_of_beat(own: &Loop) -> Option<String> {
 }
 
 fn of_kind(own: &Loop, kind: DelayKind) -> Option<(Vec<&Delay>, String)> {
-    let mut delays: Vec<_> = own.delays.iter().filter(|delay| delay.kind == kind).collect();
-    let taken = length(delays.iter().map(|delay| delay.excess_ns()).sum());
-    delays.dedup_by(|later, kept| later.frame - kept.frame <= 1);
+    let all: Vec<_> = own.delays.iter().filter(|delay| delay.kind == kind).collect();
+    let taken = length(all.iter().map(|delay| delay.excess_ns()).sum());
+    // A long frame and the wait after it are one occasion.
+    let occasions = all.chunk_by(|one, next| next.frame - one.frame <= 1);
+    let delays: Vec<_> = occasions.filter_map(|delays| delays.last().copied()).collect();
     let times = match delays.len() {
         0 => return None,
         1 => "once".to_owned(),
@@ -40,8 +43,8 @@ fn of_kind(own: &Loop, kind: DelayKind) -> Option<(Vec<&Delay>, String)> {
 
 fn recurring(own: &Loop) -> Option<String> {
     let (delays, how_often) = of_kind(own, DelayKind::Recurring)?;
-    let pattern = describe_pattern(own, &Vec::from_iter(delays.iter().map(|delay| delay.frame)));
-    let pattern = pattern.map(|pattern| format!(", {pattern}")).unwrap_or_default();
+    let spacing = median(delays.windows(2).map(|pair| (pair[1].frame - pair[0].frame) as i64));
+    let pattern = spacing.map(|frames| format!(", about every {} frames", grouped(frames as u64))).unwrap_or_default();
     Some(format!("Other work recurs by design{pattern}, as at the end of an epoch: {how_often}."))
 }
 

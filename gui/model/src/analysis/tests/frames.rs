@@ -49,6 +49,23 @@ fn a_range_around_loading_marks_no_frames() {
 }
 
 #[test]
+fn a_range_around_a_detail_or_a_librarys_operation_marks_no_frames() {
+    let detail = app(|gpu| {
+        gpu.camera(100, |gpu, _| {
+            gpu.network(1.0);
+            gpu.range("boxes", |gpu| gpu.kernel("select", MS));
+        });
+    });
+    let library = app(|gpu| {
+        gpu.camera(100, |gpu, _| {
+            gpu.copy(1, MS);
+            (0..2).for_each(|_| gpu.range("CCCL:thrust::sort", |gpu| gpu.network(0.5)));
+        });
+    });
+    assert_eq!([frames(detail), frames(library)], [Some(("sequence", 100, 11 * MS)); 2]);
+}
+
+#[test]
 fn a_graph_launch_is_a_frame() {
     let script = app(|gpu| {
         gpu.camera(100, |gpu, _| {

@@ -149,3 +149,25 @@ fn the_oldest_frames_leave_a_small_budget_and_are_counted() {
     let kept = analysis.whole.frames[0].statistics.count;
     assert!(kept < 30_000 && analysis.remarks[0].contains(&format!("oldest {} frames", 40_000 - kept)), "{kept}");
 }
+
+#[test]
+fn a_fast_camera_is_no_stage_of_a_slow_one_on_the_same_clock() {
+    let script = app(|gpu| {
+        gpu.on_stream(1, |gpu| gpu.beat(5.0, 40, |gpu, _| gpu.infer("slow", 1.3)));
+        gpu.on_stream(2, |gpu| gpu.beat(60.0, 480, |gpu, _| gpu.network(0.1)));
+    });
+    assert_eq!(loops(&script.analysis()), [(480, Some((600, 0))), (40, Some((50, 0)))]);
+}
+
+#[test]
+fn loops_on_one_stream_stay_whole_across_windows() {
+    for (second_model, second_hz) in [("a", 27.0), ("a", 29.0), ("b", 11.0)] {
+        let script = app(|gpu| {
+            for (model, hz) in [("a", 30.0), (second_model, second_hz)] {
+                gpu.on_stream(7, |gpu| gpu.beat(hz, (200.0 * hz) as u64, |gpu, _| gpu.infer(model, 0.4)));
+            }
+        });
+        let second = ((200.0 * second_hz) as u64, Some(((10.0 * second_hz) as u64, 0)));
+        assert_eq!(loops(&script.analysis()), [(6000, Some((300, 0))), second], "{second_model} at {second_hz} Hz");
+    }
+}

@@ -56,7 +56,7 @@ impl Activity {
                 let role = match &self.frame_options.range {
                     Some(chosen) => name.starts_with(chosen).then_some(Role::FrameRange)?,
                     None if is_called_frame(name) => Role::FrameRange,
-                    None => Role::Range,
+                    None => (!is_library_call(name)).then_some(Role::Range)?,
                 };
                 (role, foldhash::fast::FixedState::default().hash_one(without_numbers(name)) as u32)
             }
@@ -79,6 +79,11 @@ fn trains(kernel: &str) -> bool {
 
 fn waits(call: &str) -> bool {
     call.ends_with("Synchronize") || ["clFinish", "clWaitForEvents"].contains(&call)
+}
+
+/// Whether a range is one that a library puts around each of its own operations, with or without a domain before it.
+fn is_library_call(name: &str) -> bool {
+    ["cub::", "thrust::", "aten::", "NCCL:"].iter().any(|prefix| name.contains(prefix))
 }
 
 /// Whether a range's name says that it is a frame. `frame 7` and `camera:Frame` do; `framework` and `decode_frame` do

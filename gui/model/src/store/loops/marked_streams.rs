@@ -111,15 +111,26 @@ fn sampled_frames<'a>(window: &'a ExecutionWindow, marked: &'a MarkedLoop) -> Ve
     sampled(marked.ranges.len(), SAMPLED_FRAMES).map(frame).collect()
 }
 
-/// Whether a loop runs during a quarter of its streams' work, which ranges around loading do not.
+/// Whether a loop's ranges launch a quarter of its streams' work, which those around loading or around a detail do not.
+///
+/// Work that starts within a range counts, and so does what follows it without a break, since that was queued.
 fn covers_its_streams(window: &ExecutionWindow, marked: &MarkedLoop) -> bool {
+    const LAUNCH_NS: i64 = 1_000_000;
+    const QUEUED_GAP_NS: i64 = 30_000;
+
     let is_own = |execution: &&Execution| marked.streams.as_ref().is_none_or(|it| it.contains(&execution.place));
-    let within = |span_ns: std::ops::RangeInclusive<i64>| {
-        let executions = window.executions_before(*span_ns.start())..window.executions_before(*span_ns.end());
-        window.executions[executions].iter().filter(is_own).count()
-    };
-    let covered: usize = marked.spans_ns().into_iter().map(within).sum();
-    covered > 0 && covered * 4 >= window.executions.iter().filter(is_own).count()
+    let (mut ranges, mut reach_ns) = (marked.ranges.iter().peekable(), i64::MIN);
+    let (mut all, mut covered) = (0, 0);
+    for execution in window.executions.iter().filter(is_own) {
+        while let Some(range) = ranges.next_if(|range| range.start_ns <= execution.start_ns) {
+            reach_ns = reach_ns.max(range.end_ns.saturating_add(LAUNCH_NS));
+        }
+        all += 1;
+        if execution.start_ns <= reach_ns {
+            (covered, reach_ns) = (covered + 1, reach_ns.max(execution.end_ns.saturating_add(QUEUED_GAP_NS)));
+        }
+    }
+    covered > 0 && covered * 4 >= all
 }
 
 /// Returns the executions that are no marked loop's work.

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::cycles::{self, Cut};
-use super::parts::{LoopParts, Origin};
+use super::parts::{FrameRun, LoopParts, Origin};
 use super::shared_stream;
-use super::window::{Execution, ExecutionWindow};
+use super::window::{Execution, ExecutionWindow, FrameBounds};
 
 /// Streams that come and go count as this one, since a program may make a stream for each frame.
 const BRIEF_STREAMS: u32 = u32::MAX;
@@ -119,30 +119,50 @@ impl Queue {
         let chunks = std::mem::take(&mut self.chunks);
         let executions = chunks.iter().map(|chunk| &chunk[..]).collect::<Vec<_>>().concat();
         self.executions = 0;
-        let mut windows = shared_stream::separate(ExecutionWindow::of(executions), &self.cuts);
+        let all = ExecutionWindow::of(executions);
+        let middle_ns = all.executions[all.executions.len() / 2].start_ns;
+        let mut windows = shared_stream::separate(all, &self.cuts);
         // Two loops with one model at one rate have nothing else that tells which was which.
         let has_carried = |it: &ExecutionWindow| it.executions.first().map(|first| first.start_ns) == self.carried_ns;
         if let Some(first) = windows.iter().position(has_carried) {
             windows.swap(0, first);
         }
         self.cuts.resize(windows.len(), None);
-        for (index, window) in windows.iter().enumerate() {
-            let runs = cycles::runs(window, &mut self.cuts[index]);
-            let count = window.executions.len();
-            let firsts = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.executions.start).rev();
-            let carried_from = firsts
-                .take(if windows.len() > 1 { CARRIED_SHARED_FRAMES } else { CARRIED_FRAMES })
-                .filter(|&first| 2 * first >= count)
-                .last();
-            let carried_from = if is_last { count } else { carried_from.unwrap_or(count - count / 4) };
-            let until_ns = window.executions.get(carried_from).map_or(i64::MAX, |execution| execution.start_ns);
-            runs.iter().for_each(|run| parts.add(Origin::Stream { stream, index }, window, run, until_ns));
+        let runs: Vec<_> = windows.iter().zip(&mut self.cuts).map(|(window, cut)| cycles::runs(window, cut)).collect();
+        let carried_ns = if is_last { i64::MAX } else { carried_ns(&windows, &runs, middle_ns + 1) };
+        for (index, (window, runs)) in windows.iter().zip(&runs).enumerate() {
+            // A frame that begins earlier is settled as a whole.
+            let last_settled = frames_of(runs).rfind(|frame| frame.start_ns < carried_ns);
+            let settled = window.executions_before(carried_ns).max(last_settled.map_or(0, |it| it.executions.end));
+            runs.iter().for_each(|run| parts.add(Origin::Stream { stream, index }, window, run, carried_ns));
             if index == 0 {
-                self.carried_ns = Some(until_ns);
+                self.carried_ns = window.executions.get(settled).map(|execution| execution.start_ns);
             }
-            if carried_from < count {
-                self.push(window.executions[carried_from..].to_vec());
+            if settled < window.executions.len() {
+                self.push(window.executions[settled..].to_vec());
             }
         }
     }
+}
+
+fn frames_of(runs: &[FrameRun]) -> impl DoubleEndedIterator<Item = &FrameBounds> {
+    runs.iter().flat_map(|run| &run.frames)
+}
+
+/// Returns the time from which the work of all loops on a stream is carried over. It is at `earliest_ns` or later.
+fn carried_ns(windows: &[ExecutionWindow], runs: &[Vec<FrameRun>], earliest_ns: i64) -> i64 {
+    let frames = if windows.len() > 1 { CARRIED_SHARED_FRAMES } else { CARRIED_FRAMES };
+    let wanted_ns = |(window, runs): (&ExecutionWindow, &Vec<FrameRun>)| {
+        let starts_ns = frames_of(runs).rev().take(frames).map(|frame| frame.start_ns);
+        let last_quarter = || Some(window.executions.get(window.executions.len() * 3 / 4)?.start_ns);
+        starts_ns.filter(|start_ns| *start_ns >= earliest_ns).last().or_else(last_quarter)
+    };
+    let wanted_ns = windows.iter().zip(runs).filter_map(wanted_ns).min().unwrap_or(i64::MAX).max(earliest_ns);
+    // The next window must tell which loop its first frame is of, so that one should run alone.
+    let is_alone = |own: &&FrameBounds| {
+        let mut others = runs[1..].iter().flat_map(|runs| frames_of(runs));
+        others.all(|other| other.end_ns < own.start_ns || own.end_ns < other.start_ns)
+    };
+    let mut later = frames_of(&runs[0]).filter(|frame| frame.start_ns >= wanted_ns).take(frames / 2);
+    later.find(is_alone).filter(|_| windows.len() > 1).map_or(wanted_ns, |frame| frame.start_ns)
 }
