@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import queue
+import random
 import signal
 import threading
 import time
@@ -331,3 +332,10 @@ def stuck_batch_job() -> Json:
     time.sleep(4)
     os.kill(os.getpid(), signal.SIGTERM)
     return {}
+
+
+@program
+def video_file() -> Json:
+    """The GPU waits while a file is decoded, and every twelfth picture takes longer to decode."""
+    step, chance = classifier("resnet18"), random.Random(7)
+    return truth(free(lambda index: (burn(chance.uniform(0.003, 0.005) * (1 if index % 12 else 3)), step(index)), 600), gpu_starved=1)

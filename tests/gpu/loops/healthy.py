@@ -388,10 +388,3 @@ def two_graphs() -> Json:
     """A frame launches one graph, does something on the CPU, and launches another."""
     detect, describe = graphed("resnet34"), graphed("squeezenet1_1")
     return truth(camera(lambda index: (detect(index), burn(0.004), describe(index)), 30, 190))
-
-
-@program
-def video_file() -> Json:
-    """A file is decoded as fast as it can be, and every twelfth picture takes longer to decode."""
-    step, chance = classifier("resnet18"), random.Random(7)
-    return truth(free(lambda index: (burn(chance.uniform(0.003, 0.005) * (1 if index % 12 else 3)), step(index)), 600))

@@ -15,8 +15,12 @@ use crate::analysis::loops::{Delay, DelayKind, Loop, describe_pattern, evenly_sp
 pub(crate) const SLOW_FRAME: FindingKind =
     FindingKind { name: "slow_frame", title: "Slow frames", severity: Severity::Warning, subject: Subject::Kernels };
 
-/// Requests differ, so a server's long frame need not be a fault.
+/// Without a beat, a long frame need not be a fault: requests differ, and a busy host holds any program up a little.
 const UNEVEN_FRAME: FindingKind = FindingKind { severity: Severity::Hint, ..SLOW_FRAME };
+
+/// A loop that runs free may lose this share of its time, in delays that are each shorter than this.
+const SLIGHT_SHARE: f64 = 0.005;
+const SLIGHT_DELAY_NS: i64 = 50_000_000;
 
 const FRAMES_LISTED: usize = 12;
 
@@ -35,13 +39,16 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         .iter()
         .flat_map(|of| by_cause(evidence.program_of(of), of).into_iter().map(move |it| (of, it)))
         .collect();
-    groups.sort_by_cached_key(|(of, delays)| (kind(evidence, of) != SLOW_FRAME, Reverse(cost_ns(of, delays))));
+    groups.sort_by_cached_key(|(of, delays)| (kind(evidence, of, delays) != SLOW_FRAME, Reverse(cost_ns(of, delays))));
     groups.iter().filter_map(|(of, delays)| finding(evidence, of, delays)).collect()
 }
 
-fn kind(evidence: &Evidence, of: &Loop) -> FindingKind {
+fn kind(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> FindingKind {
     let is_held_to_time = evidence.deadline_ns.is_some() || of.has_beat();
-    if of.serves_requests && !is_held_to_time { UNEVEN_FRAME } else { SLOW_FRAME }
+    let running_ns = of.span_ns().end() - of.steady()[0].start_ns;
+    let is_slight = delays.iter().all(|delay| delay.excess_ns() < SLIGHT_DELAY_NS)
+        && (cost_ns(of, delays) as f64) < SLIGHT_SHARE * running_ns as f64;
+    if (of.serves_requests || is_slight) && !is_held_to_time { UNEVEN_FRAME } else { SLOW_FRAME }
 }
 
 /// Returns the time that some delays cost. A beat that is missed is lost as a whole.
@@ -125,7 +132,7 @@ fn finding(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> Option<Finding>
         details.map(|it| format!("{}, and {} in the median frame", it.executions.own, it.executions.usual));
     let clock = evidence.mean(metric::GPU_CLOCK, &worst.span_ns);
     let gap_ns = if worst.is_wait { Some(worst.time_ns.own) } else { details.map(|details| details.gap.length_ns.own) };
-    let finding = Finding::new(kind(evidence, of), span_ns, summary, differences.advice)
+    let finding = Finding::new(kind(evidence, of, delays), span_ns, summary, differences.advice)
         .about_loop(program, of)
         .with_fact("Frames", listed(numbers).filter(|_| delays.len() > 1))
         .with_fact("GPU busy", details.map(|details| against(details.busy_ns)))

@@ -76,6 +76,18 @@ fn random_loops_that_run_free_have_no_beat_and_no_warning() {
 }
 
 #[test]
+fn a_delay_that_costs_a_loop_without_a_beat_next_to_nothing_is_only_a_hint() {
+    let severity = |frames: u64, stall_ms: u64| {
+        let stalling = |gpu: &mut Gpu, index| {
+            gpu.rest(if index == 77 { stall_ms * MS } else { 0 });
+            gpu.infer("a", 1.0);
+        };
+        app(|gpu| gpu.free(frames, stalling)).analysis().findings[0].kind.severity
+    };
+    assert_eq!([severity(900, 25), severity(200, 25), severity(3000, 80)], [Severity::Hint, Severity::Warning, Severity::Warning]);
+}
+
+#[test]
 fn a_long_frame_that_keeps_its_beat_is_not_slow_unless_it_misses_the_deadline() {
     let script = || stalling(|index| (0, if index % 100 == 50 { 20 } else { 0 }));
     script().assert_silent();

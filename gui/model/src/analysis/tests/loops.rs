@@ -171,3 +171,37 @@ fn loops_on_one_stream_stay_whole_across_windows() {
         assert_eq!(loops(&script.analysis()), [(6000, Some((300, 0))), second], "{second_model} at {second_hz} Hz");
     }
 }
+
+#[test]
+fn two_graphs_in_a_row_are_one_frame() {
+    for frames in [190, 191, 2600] {
+        let script = app(|gpu| {
+            gpu.beat(30.0, frames, |gpu, _| {
+                for (graph, networks) in [(1, 3), (2, 1)] {
+                    gpu.copy(1, 20 * US);
+                    (gpu.graph, gpu.launches) = (graph, gpu.launches + 1);
+                    (0..networks).for_each(|_| gpu.network(0.1));
+                    gpu.graph = 0;
+                    gpu.copy(2, 5 * US);
+                    gpu.rest(4 * MS);
+                }
+            });
+        });
+        assert_eq!(loops(&script.analysis()), [(frames, Some((300, 0)))]);
+    }
+}
+
+#[test]
+fn layers_are_no_frames_where_each_input_has_another_size() {
+    let script = app(|gpu| {
+        gpu.free(600, |gpu, _| {
+            let blocks = gpu.random.u32(1..9);
+            gpu.work(Work::Copy { direction: 1, from_memory: 1, to_memory: 3, bytes: blocks.into() }, 20 * US);
+            for _ in 0..6 {
+                gpu.kernel("norm", 50 * US);
+                ["attention", "linear"].iter().for_each(|it| gpu.kernel_of_size(it, blocks, u64::from(blocks) * 50 * US));
+            }
+        });
+    });
+    assert_eq!(loops(&script.analysis()), [(600, None)]);
+}

@@ -210,8 +210,7 @@ impl Phase<'_> {
             let period_ns = self.execution(cycle.end).start_ns - self.execution(cycle.start).start_ns;
             alike += usize::from(repeated * 5 >= cycle.len() * 3);
             working += has(|execution| execution.role.is_kernel() || execution.graph != 0);
-            crossing +=
-                has(|execution| matches!(execution.role, Role::Upload | Role::Download) || execution.graph != 0);
+            crossing += has(Execution::crosses_to_host);
             resting += usize::from(cycle.clone().any(|item| self.gap_before_ns(item) >= REST_NS.max(period_ns / 10)));
             periods_ns.push(period_ns);
         }

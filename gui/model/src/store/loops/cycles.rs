@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::anchors::{FrameAnchor, MIN_EVEN_CYCLES, Phase, Sequence, usual_distance};
 use super::parts::FrameRun;
 use super::rests::Bursts;
-use super::window::{ExecutionWindow, FrameBounds, FrameSource, Role, median};
+use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, Role, median};
 
 /// What repeats for a shorter time is the layers of one pass.
 const MIN_RUN_NS: i64 = 200_000_000;
@@ -41,9 +41,13 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
         |runs: &[FrameRun]| runs.iter().flat_map(|run| &run.frames).map(|it| it.executions.len()).sum::<usize>();
     let is_settled = known.is_some_and(|cut| cut.fits(window));
     let (mut runs, mut cut) = at_anchors(window, *known, false, is_settled);
-    if covered(&runs) * 5 < window.executions.len() * 3 {
+    // Where each input has another size, only the layers repeat exactly, and the copies are between them.
+    let may_be_layers =
+        !is_settled && !crosses_to_host(window, &runs) && window.executions.iter().any(Execution::crosses_to_host);
+    if may_be_layers || covered(&runs) * 5 < window.executions.len() * 3 {
         let by_name = at_anchors(window, *known, true, false);
-        if covered(&by_name.0) > covered(&runs) * 5 / 4 {
+        let has_whole_frames = may_be_layers && crosses_to_host(window, &by_name.0);
+        if covered(&by_name.0) > if has_whole_frames { covered(&runs) * 4 / 5 } else { covered(&runs) * 5 / 4 } {
             (runs, cut) = by_name;
         }
     }
@@ -60,7 +64,8 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     let exactness = if whole.count() * usual_length * 10 >= window.executions.len() * 9 { 100 } else { 8 };
     let bursts = if is_settled { None } else { Bursts::find(window, exactness).or(known_bursts) };
     // An anchor is the surer sign, unless each burst has several of its cycles.
-    if let Some(bursts) = bursts.filter(|bursts| bursts.length * 5 >= usual_length * 9) {
+    let mean_length = covered(&runs) / runs.iter().map(|run| run.frames.len()).sum::<usize>().max(1);
+    if let Some(bursts) = bursts.filter(|bursts| bursts.length * 5 >= usual_length.min(mean_length) * 9) {
         let frames: Vec<_> = bursts.split(window).into_iter().map(|executions| window.frame(executions)).collect();
         if let Some(run) = run_of(window, frames, known_bursts.is_some()) {
             (runs, cut) = (vec![run], Some(Cut::AtRests(bursts)));
@@ -68,6 +73,12 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     }
     *known = cut.or(*known);
     runs
+}
+
+/// Whether most frames cross to the host.
+fn crosses_to_host(window: &ExecutionWindow, runs: &[FrameRun]) -> bool {
+    let frames = || runs.iter().flat_map(|run| &run.frames).map(|frame| &window.executions[frame.executions.clone()]);
+    frames().filter(|frame| frame.iter().any(Execution::crosses_to_host)).count() * 3 > frames().count() * 2
 }
 
 /// Cuts each phase of a window at its own anchor. Returns the runs, and the cut of the newest.

@@ -55,6 +55,11 @@ impl Execution {
         self.end_ns - self.start_ns
     }
 
+    /// Whether it is a copy to or from the host, or part of a graph, which the host launches as a whole.
+    pub(super) fn crosses_to_host(&self) -> bool {
+        matches!(self.role, Role::Upload | Role::Download) || self.graph != 0
+    }
+
     /// Returns a key that is equal for the same kernel in the same shape.
     pub(super) fn key(&self) -> u64 {
         u64::from(self.totals) << 32 | u64::from(self.variant)
