@@ -1,19 +1,10 @@
-//! Findings, frames and comparisons of what real programs did on a real GPU. `gpu/answers.py` made the recordings.
+//! Findings and frames of what real programs did on a real GPU. `gpu/answers.py` made the recordings.
 
-use std::path::PathBuf;
+use serde_json::json;
+use tegralens_tests::{Rig, asset, output_of};
 
-use serde_json::{Value, json};
-use tegralens_tests::{Rig, asset, error_of, output_of};
-
+use super::{findings, fixture};
 use crate::ORIN;
-
-fn fixture(name: &str) -> PathBuf {
-    asset(&format!("data/fixtures/{name}.mcap"))
-}
-
-fn findings(report: &Value, kind: &str) -> Vec<Value> {
-    report["findings"].as_array().unwrap().iter().filter(|finding| finding["kind"] == kind).cloned().collect()
-}
 
 #[test]
 fn resnet_without_marks_has_its_120_frames_and_the_stall_in_the_80th() {
@@ -51,30 +42,6 @@ fn pytorch_that_freed_its_cache_and_tried_again_has_not_failed() {
 fn the_trials_of_autotuning_are_no_frames() {
     let report = Rig::new(ORIN).report(fixture("jax"));
     assert_eq!((&report["frames"], findings(&report, "tuning_kernels").len()), (&json!([]), 1));
-}
-
-#[test]
-fn the_gate_tells_a_pass_a_regression_wrong_usage_and_runs_that_it_cannot_judge_apart() {
-    let rig = Rig::new(ORIN);
-    let compare = |before: &str, after: &str, flags: &[&str]| {
-        let output = rig.laptop(&["compare"]).args([before, after].map(fixture)).args(flags).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-    };
-    let gate = ["--fail-over", "5%"];
-    for (before, after, flags, code, words) in [
-        ("stall", "stall", &gate[..], 0, "Passed"),
-        ("stall", "slowed", &gate, 3, "Failed, worse by more than 5%"),
-        ("slowed", "stall", &gate, 0, "better"),
-        ("stall", "slowed", &[], 0, "worse"),
-        ("slowed", "memory", &gate, 1, "the gate cannot judge"),
-        ("stall", "slowed", &["--fail-over", "0.05"], 2, "with a percent sign"),
-    ] {
-        let (found, text) = compare(before, after, flags);
-        assert!(found == code && text.contains(words), "{before} and {after} gave {found}: {text}");
-    }
-    let json: Value = serde_json::from_str(&compare("stall", "slowed", &["--json", "--fail-over", "5%"]).1).unwrap();
-    assert!(json["per"] == "frame" && json["regressions"].as_array().unwrap().contains(&json!("frame_time_p50")));
-    assert!(error_of(rig.laptop(&["compare", "absent.mcap"]).arg(fixture("stall"))).contains("absent.mcap"));
 }
 
 #[test]

@@ -4,7 +4,22 @@ pub(crate) mod bad_files;
 pub(crate) mod bad_input;
 pub(crate) mod export;
 pub(crate) mod findings;
+mod gates;
+mod loops;
 pub(crate) mod recordings;
 pub(crate) mod stored;
 pub(crate) mod tegrastats;
 mod troubled_logs;
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tegralens_tests::asset;
+
+fn fixture(name: &str) -> PathBuf {
+    asset(&format!("data/fixtures/{name}.mcap"))
+}
+
+fn findings(report: &Value, kind: &str) -> Vec<Value> {
+    report["findings"].as_array().unwrap().iter().filter(|finding| finding["kind"] == kind).cloned().collect()
+}

@@ -38,6 +38,17 @@ fn run_passes_on_arguments_signals_and_failures() {
 }
 
 #[test]
+fn a_recording_tells_whether_its_program_failed_or_was_stopped() {
+    let rig = rig_with_program();
+    for (script, kinds) in
+        [("true", json!([])), ("exit 4", json!([["program_failed"]])), ("kill -INT $$", json!([["program_stopped"]]))]
+    {
+        run(&rig, "--force --output run.mcap -- sh -c").arg(script).output().unwrap();
+        assert_eq!(columns(&rig.report("run.mcap")["events"], &["kind"]), kinds, "{script}");
+    }
+}
+
+#[test]
 fn the_program_inherits_ignored_and_blocked_signals_as_if_run_were_not_there() {
     let rig = rig_with_program();
     let traced = run(&rig, "--");

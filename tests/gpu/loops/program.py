@@ -9,7 +9,7 @@ import sys
 import torch
 from parts import PROGRAMS
 
-for module in ["healthy", "faulty", "runs"]:
+for module in ["healthy", "faulty", "perception", "offline", "runs"]:
     importlib.import_module(module)
 
 # The lock lets the next program import its libraries while this one has the GPU.

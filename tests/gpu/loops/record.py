@@ -41,6 +41,6 @@ def record(name: str) -> None:
 
 
 OUTPUT.mkdir(parents=True, exist_ok=True)
-with ThreadPoolExecutor(2) as pool:
+with ThreadPoolExecutor(3) as pool:
     list(pool.map(record, sys.argv[3:]))
 (OUTPUT / "lock").unlink()

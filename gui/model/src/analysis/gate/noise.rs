@@ -11,7 +11,7 @@ use super::figures::{FRAME_RATE, FREEZES, Figure, Reading, Role};
 pub(super) const BLOCKS: usize = 10;
 
 /// A pass must hold with this many times the noise, since the noise is itself an estimate.
-const PASS_MARGIN: f64 = 1.4;
+const PASS_MARGIN: f64 = 1.25;
 
 /// What a change means, given the noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -153,8 +153,8 @@ fn combined(figure: Figure, within: f64, values: &[Vec<f64>; 2]) -> f64 {
     if degrees == 0.0 || figure.name == FREEZES.name && squares == 0.0 {
         return within * share;
     }
-    // This is close to Student's t for 97.5%, with the run's own blocks as a few more degrees of freedom.
-    let student = 2.0 + 2.5 / (degrees + 1.0);
+    // This is close to Student's t for 99%, with the run's own blocks as a few more degrees of freedom.
+    let student = 2.3 + 2.5 / (degrees + 1.0);
     let between = student * (2.0 * squares / degrees).sqrt();
     let blended = ((WEIGHT_WITHIN * within.powi(2) + degrees * between.powi(2)) / (WEIGHT_WITHIN + degrees)).sqrt();
     between.max(if figure.role == Role::Tail { within } else { blended }) * share

@@ -184,7 +184,8 @@ impl JoinedParts {
             return Some(Relation::Within);
         }
         // A faster loop that runs all the time has a frame soon after anything.
-        let runs_throughout = ratio > 1.5 && ratio * Usual::of(&other.frames).interval_ns as f64 >= 0.7 * period_ns as f64;
+        let runs_throughout =
+            ratio > 1.5 && ratio * Usual::of(&other.frames).interval_ns as f64 >= 0.7 * period_ns as f64;
         let is_own_loop = runs_throughout || is_same_work && is_marked_apart;
         let follows = !is_own_loop && self.is_followed_by(other, period_ns, is_one_to_one);
         follows.then_some(Relation::After)

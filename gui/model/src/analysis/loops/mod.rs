@@ -116,38 +116,12 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Loop> {
 }
 
 fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
-    if std::env::var("DBG").is_ok() {
-        for p in program.loop_detector.parts() {
-            eprintln!(
-                "PART {:?} {:?} n={} k={} u={} d={}",
-                p.origin,
-                p.source,
-                p.frames.count(),
-                p.contents.has_kernels,
-                p.contents.uploads,
-                p.contents.downloads
-            );
-            if std::env::var("DBG").unwrap() == "2" {
-                for (i, f) in p.frames.to_vec().iter().enumerate() {
-                    eprintln!(
-                        "  {i} {:.4} t={:.2} b={:.2} s={} f={}",
-                        (f.start_ns - evidence.span_ns.start()) as f64 / 1e9,
-                        f.time_ns() as f64 / 1e6,
-                        f.busy_ns / 1e6,
-                        f.shape,
-                        f.flags
-                    );
-                }
-            }
-        }
-    }
     let joined = joining::join(program.loop_detector.parts());
     let mut loops: Vec<_> = joined.into_iter().map(|joined| Loop::new(evidence, program, joined)).collect();
     let judged: Vec<_> = loops.iter().map(|it| delays::find(evidence, program, it, &loops)).collect();
     for (it, delays) in loops.iter_mut().zip(judged) {
         it.delays = delays;
         it.notes = notes::of(it);
-        if std::env::var("DBG").is_ok() { for d in &it.delays { eprintln!("DELAY {d:?}"); } } // DBG
     }
     let is_incidental: Vec<_> = loops.iter().map(|it| it.is_incidental(program, &loops)).collect();
     let mut loops: Vec<_> = loops.into_iter().zip(is_incidental).filter(|(_, is)| !is).map(|(it, _)| it).collect();

@@ -76,10 +76,7 @@ fn under_2_percent_of_equal_pairs_fail_and_under_2_percent_of_those_worse_by_twi
             "{machine:?} × {runs_a_side}: equal {passed:.1} {failed:.1}, worse {worse_passed:.1} {worse_failed:.1}"
         );
         // A gate that never judges would meet the first two.
-        assert!(
-            failed < 2.0 && worse_passed < 2.0 && passed >= least_passed,
-            "{machine:?} × {runs_a_side}"
-        );
+        assert!(failed < 2.0 && worse_passed < 2.0 && passed >= least_passed, "{machine:?} × {runs_a_side}");
     }
 }
 

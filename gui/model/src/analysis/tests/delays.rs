@@ -84,7 +84,10 @@ fn a_delay_that_costs_a_loop_without_a_beat_next_to_nothing_is_only_a_hint() {
         };
         app(|gpu| gpu.free(frames, stalling)).analysis().findings[0].kind.severity
     };
-    assert_eq!([severity(900, 25), severity(200, 25), severity(3000, 80)], [Severity::Hint, Severity::Warning, Severity::Warning]);
+    assert_eq!(
+        [severity(900, 25), severity(200, 25), severity(3000, 80)],
+        [Severity::Hint, Severity::Warning, Severity::Warning]
+    );
 }
 
 #[test]

@@ -66,6 +66,18 @@ fn a_range_around_a_detail_or_a_librarys_operation_marks_no_frames() {
 }
 
 #[test]
+fn a_range_that_only_launches_the_work_marks_frames() {
+    let script = app(|gpu| {
+        gpu.camera(100, |gpu, _| {
+            gpu.range("enqueue", |gpu| gpu.rest(100 * US));
+            gpu.rest(200 * US);
+            gpu.network(1.0);
+        });
+    });
+    assert_eq!(frames(script).map(|(source, count, _)| (source, count)), Some(("nvtx", 100)));
+}
+
+#[test]
 fn a_graph_launch_is_a_frame() {
     let script = app(|gpu| {
         gpu.camera(100, |gpu, _| {

@@ -199,9 +199,56 @@ fn layers_are_no_frames_where_each_input_has_another_size() {
             gpu.work(Work::Copy { direction: 1, from_memory: 1, to_memory: 3, bytes: blocks.into() }, 20 * US);
             for _ in 0..6 {
                 gpu.kernel("norm", 50 * US);
-                ["attention", "linear"].iter().for_each(|it| gpu.kernel_of_size(it, blocks, u64::from(blocks) * 50 * US));
+                ["attention", "linear"]
+                    .iter()
+                    .for_each(|it| gpu.kernel_of_size(it, blocks, u64::from(blocks) * 50 * US));
             }
         });
     });
     assert_eq!(loops(&script.analysis()), [(600, None)]);
+}
+
+#[test]
+fn a_detector_and_a_tracker_that_take_turns_are_one_loop() {
+    for every in 3..=10 {
+        let script = app(|gpu| {
+            gpu.beat(30.0, 300, |gpu, index| match index % every {
+                0 => (0..3).for_each(|_| gpu.infer("detect", 0.4)),
+                _ => gpu.infer("track", 0.2),
+            });
+        });
+        let analysis = script.analysis();
+        // The first frame may be taken for loading, since it is unlike most.
+        assert!(matches!(loops(&analysis)[..], [(299..=300, Some((300, 0)))]), "every {every}");
+        assert_eq!(warnings(&analysis), [""; 0], "every {every}");
+    }
+}
+
+#[test]
+fn crops_belong_to_their_frame_also_where_it_begins_late() {
+    for (most_crops, jitter_ms) in [(2, 0), (8, 0), (2, 10), (8, 10)] {
+        let script = app(|gpu| {
+            gpu.beat(20.0, 200, |gpu, _| {
+                let late_ns = gpu.random.u64(..=jitter_ms * MS);
+                gpu.rest(late_ns);
+                gpu.infer("detect", 0.5);
+                gpu.kernel("boxes", 100 * US);
+                (0..gpu.random.u8(..most_crops)).for_each(|_| gpu.infer("classify", 0.1));
+            });
+        });
+        let analysis = script.analysis();
+        assert!(matches!(loops(&analysis)[..], [(199..=200, Some((200, 0)))]), "{:?}", loops(&analysis));
+        assert_eq!(warnings(&analysis), [""; 0]);
+    }
+}
+
+#[test]
+fn batches_that_a_loader_hands_over_in_pairs_are_frames_without_a_beat() {
+    let script = app(|gpu| {
+        gpu.free(300, |gpu, index| {
+            gpu.rest_about(if index % 2 == 0 { 40 * MS } else { MS });
+            gpu.infer("a", 0.4);
+        });
+    });
+    assert_eq!(loops(&script.analysis()), [(300, None)]);
 }

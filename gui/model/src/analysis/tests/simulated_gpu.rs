@@ -28,7 +28,18 @@ impl Gpu {
             Source { pid, status: ProbeStatus { program: name.into(), ..Default::default() }, ended: false };
         source.status.tracing.mode = TraceMode::Kernels;
         let (random, names, done) = (fastrand::Rng::with_seed(1), Vec::new(), Vec::new());
-        Self { source, now_ns: 0, stream: 0, graph: 0, launches: 0, random, batch_operations: 1000, last_frames: Vec::new(), names, done }
+        Self {
+            source,
+            now_ns: 0,
+            stream: 0,
+            graph: 0,
+            launches: 0,
+            random,
+            batch_operations: 1000,
+            last_frames: Vec::new(),
+            names,
+            done,
+        }
     }
 
     /// Encodes the operations in the order in which they end, as a probe would get them.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::anchors::{FrameAnchor, MIN_EVEN_CYCLES, Phase, Sequence, usual_distance};
-use super::parts::FrameRun;
+use super::parts::{FrameRun, frames_of};
 use super::rests::Bursts;
 use super::window::{Execution, ExecutionWindow, FrameBounds, FrameSource, Role, median};
 
@@ -37,8 +37,6 @@ impl Cut {
 
 /// Finds the runs of frames in a window, in order. `known` is how the last window was cut, and is updated.
 pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<FrameRun> {
-    let covered =
-        |runs: &[FrameRun]| runs.iter().flat_map(|run| &run.frames).map(|it| it.executions.len()).sum::<usize>();
     let is_settled = known.is_some_and(|cut| cut.fits(window));
     let (mut runs, mut cut) = at_anchors(window, *known, false, is_settled);
     // Where each input has another size, only the layers repeat exactly, and the copies are between them.
@@ -53,20 +51,19 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     }
 
     let known_bursts = if let Some(Cut::AtRests(bursts)) = *known { Some(bursts) } else { None };
-    let lengths = runs.iter().flat_map(|run| &run.frames).map(|frame| frame.executions.len() as i64);
+    let lengths = frames_of(&runs).map(|frame| frame.executions.len() as i64);
     let usual_length = median(lengths).unwrap_or(0) as usize;
     // A loader's workers hand over whole frames in bursts too, but less evenly than a camera would.
     let is_whole = |frame: &FrameBounds| {
         let has = |role: Role| window.executions[frame.executions.clone()].iter().any(|it| it.role == role);
         has(Role::Upload) && has(Role::Download) && frame.executions.len() == usual_length
     };
-    let whole = runs.iter().flat_map(|run| &run.frames).filter(|frame| !is_settled && is_whole(frame));
+    let whole = frames_of(&runs).filter(|frame| !is_settled && is_whole(frame));
     let exactness = if whole.count() * usual_length * 10 >= window.executions.len() * 9 { 100 } else { 8 };
     let bursts = if is_settled { None } else { Bursts::find(window, exactness).or(known_bursts) };
-    // An anchor is the surer sign, unless each burst has several of its cycles.
-    let mean_length = covered(&runs) / runs.iter().map(|run| run.frames.len()).sum::<usize>().max(1);
-    if let Some(bursts) = bursts.filter(|bursts| bursts.length * 5 >= usual_length.min(mean_length) * 9) {
-        let frames: Vec<_> = bursts.split(window).into_iter().map(|executions| window.frame(executions)).collect();
+    if let Some(bursts) = bursts.filter(|bursts| are_better(bursts, &runs, usual_length)) {
+        let frames: Vec<_> =
+            bursts.split(window, known.is_some()).into_iter().map(|executions| window.frame(executions)).collect();
         if let Some(run) = run_of(window, frames, known_bursts.is_some()) {
             (runs, cut) = (vec![run], Some(Cut::AtRests(bursts)));
         }
@@ -75,9 +72,25 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     runs
 }
 
+/// Returns how many executions the frames hold.
+fn covered(runs: &[FrameRun]) -> usize {
+    frames_of(runs).map(|frame| frame.executions.len()).sum()
+}
+
+/// Whether the bursts are the frames, and not an anchor's `runs`. An anchor is the surer sign, unless bursts have several
+/// of its cycles, or frames of different sorts take turns.
+fn are_better(bursts: &Bursts, runs: &[FrameRun], usual_length: usize) -> bool {
+    let count = frames_of(runs).count();
+    let intervals_ns = || runs.iter().flat_map(|run| run.frames.windows(2)).map(|it| it[1].start_ns - it[0].start_ns);
+    let some_have_several = || intervals_ns().filter(|it| *it < bursts.period_ns / 2).count() * 8 > count;
+    let take_turns = || median(intervals_ns()).is_some_and(|cycle_ns| cycle_ns / 5 >= bursts.period_ns / 2);
+    bursts.length * 5 >= usual_length.min(covered(runs) / count.max(1)) * 9
+        || bursts.is_exact && (some_have_several() || take_turns())
+}
+
 /// Whether most frames cross to the host.
 fn crosses_to_host(window: &ExecutionWindow, runs: &[FrameRun]) -> bool {
-    let frames = || runs.iter().flat_map(|run| &run.frames).map(|frame| &window.executions[frame.executions.clone()]);
+    let frames = || frames_of(runs).map(|frame| &window.executions[frame.executions.clone()]);
     frames().filter(|frame| frame.iter().any(Execution::crosses_to_host)).count() * 3 > frames().count() * 2
 }
 

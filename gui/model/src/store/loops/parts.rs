@@ -80,6 +80,10 @@ pub(super) struct FrameRun {
     pub(super) frames: Vec<FrameBounds>,
 }
 
+pub(super) fn frames_of(runs: &[FrameRun]) -> impl DoubleEndedIterator<Item = &FrameBounds> {
+    runs.iter().flat_map(|run| &run.frames)
+}
+
 /// All parts of one program.
 #[derive(Clone, Debug, Default)]
 pub(super) struct LoopParts {

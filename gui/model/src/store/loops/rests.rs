@@ -31,6 +31,9 @@ pub(super) struct Bursts {
     pub(super) length: usize,
     /// Whether nearly all frames have that many, so that counting tells where a frame ends if the rests do not.
     is_fixed: bool,
+    pub(super) period_ns: i64,
+    /// Whether nearly all keep that period closely. The parts of a frame do not.
+    pub(super) is_exact: bool,
 }
 
 impl Bursts {
@@ -43,14 +46,17 @@ impl Bursts {
         let periods_ns = || firsts.windows(2).map(|pair| start_ns(pair[1]) - start_ns(pair[0]));
         let lengths = || firsts.windows(2).map(|pair| (pair[1] - pair[0]) as i64);
         let (period_ns, length) = median(periods_ns()).zip(median(lengths()))?;
-        let on_beat = periods_ns().filter(|it| it.abs_diff(period_ns) <= period_ns as u64 / exactness).count();
+        let within = |parts: u64| periods_ns().filter(|it| it.abs_diff(period_ns) <= period_ns as u64 / parts).count();
+        let on_beat = within(exactness);
         let is_fixed = lengths().filter(|it| *it == length).count() * 10 >= firsts.len() * 7;
         let is_beat = on_beat >= MIN_FRAMES && on_beat * 10 >= firsts.len() * 6 && period_ns <= MAX_PERIOD_NS;
-        (is_beat && usual_rest_ns * 7 >= period_ns).then_some(Self { rest_ns, length: length as usize, is_fixed })
+        let is_exact = within(25) * 100 >= firsts.len() * 80;
+        let bursts = Self { rest_ns, length: length as usize, is_fixed, period_ns, is_exact };
+        (is_beat && usual_rest_ns * 7 >= period_ns).then_some(bursts)
     }
 
-    /// Returns the executions of each frame.
-    pub(super) fn split(&self, window: &ExecutionWindow) -> Vec<Range<usize>> {
+    /// Returns the executions of each frame. `has_begun` tells whether an earlier window had frames.
+    pub(super) fn split(&self, window: &ExecutionWindow, has_begun: bool) -> Vec<Range<usize>> {
         let count = window.executions.len();
         let follows_rest = |index: usize| index == count || window.gap_before_ns(index) >= self.rest_ns;
         let next_rest = |first: usize| (first + 1..count).find(|&index| follows_rest(index)).unwrap_or(count);
@@ -67,6 +73,14 @@ impl Bursts {
             let is_frame = is_usual || !self.is_fixed || !frames.is_empty() && (end - first) * 2 > self.length;
             frames.extend((is_frame && has_kernels).then_some(first..end));
             first = end;
+        }
+        if !self.is_fixed && !has_begun {
+            // Frames that vary differ from loading only in that they keep the beat.
+            let start_ns = |frame: &Range<usize>| window.executions[frame.start].start_ns;
+            let is_on_beat = |pair: &[Range<usize>]| {
+                (start_ns(&pair[1]) - start_ns(&pair[0])).abs_diff(self.period_ns) <= self.period_ns as u64 / 4
+            };
+            frames.drain(..frames.windows(4).position(|some| some.windows(2).all(is_on_beat)).unwrap_or(0));
         }
         frames
     }

@@ -36,6 +36,9 @@ pub(super) fn sides(window: &ExecutionWindow) -> Option<(Vec<bool>, u32)> {
 fn usual_frame(window: &ExecutionWindow) -> Option<&[u32]> {
     let rest_ns = rests::usual_rest_ns(window)? / 6;
     let firsts: Vec<_> = (1..window.symbols.len()).filter(|&index| window.gap_before_ns(index) >= rest_ns).collect();
+    if are_even(&Vec::from_iter(firsts.iter().map(|index| window.executions[*index].start_ns))) {
+        return None;
+    }
     let mut bursts: Vec<_> = firsts.windows(2).map(|pair| &window.symbols[pair[0]..pair[1]]).collect();
     bursts.sort_by_key(|burst| burst.len());
     let usual = bursts.chunk_by(|one, next| one == next).max_by_key(|equal| equal.len())?;
@@ -43,11 +46,16 @@ fn usual_frame(window: &ExecutionWindow) -> Option<&[u32]> {
     (usual.len() * 4 >= bursts.len() && !frame[1..].contains(&frame[0])).then_some(frame)
 }
 
+/// Whether some starts come at even intervals, as those of one loop do.
+fn are_even(starts_ns: &[i64]) -> bool {
+    let intervals_ns = || starts_ns.windows(2).map(|pair| pair[1] - pair[0]);
+    let usual_ns = median(intervals_ns()).unwrap_or(0);
+    intervals_ns().filter(|it| it.abs_diff(usual_ns) <= usual_ns as u64 / 8).count() * 10 >= starts_ns.len() * 8
+}
+
 /// Tells for each start whether it is on the first of two beats, if there are two.
 fn two_beats(starts_ns: &[i64]) -> Option<Vec<bool>> {
-    let intervals_ns = || starts_ns.windows(2).map(|pair| pair[1] - pair[0]);
-    let usual_ns = median(intervals_ns())?;
-    if intervals_ns().filter(|it| it.abs_diff(usual_ns) <= usual_ns as u64 / 8).count() * 10 >= starts_ns.len() * 8 {
+    if are_even(starts_ns) {
         return None;
     }
     let first_ns = on_one_beat(starts_ns)?;

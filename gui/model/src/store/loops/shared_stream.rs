@@ -75,7 +75,8 @@ fn owners_if_shared(window: &ExecutionWindow) -> Option<Vec<Owner>> {
     let from_faster = owners(window, faster);
     let with_other = |&(other, _): &(u32, i64)| {
         let from_other = owners(window, other);
-        let is_loop = drifts(window, faster, other, period_ns) || interleaves(window, [&from_faster, &from_other], other);
+        let is_loop =
+            drifts(window, faster, other, period_ns) || interleaves(window, [&from_faster, &from_other], other);
         // At nearly equal rates, a kernel of the other loop comes in each cycle of the faster one too.
         let owner = |(seen, seen_by_other): (&Owner, &Owner)| match (seen, seen_by_other) {
             (Owner::Both, Owner::Own) => Owner::Other,

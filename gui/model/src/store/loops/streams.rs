@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::cycles::{self, Cut};
-use super::parts::{FrameRun, LoopParts, Origin};
+use super::parts::{FrameRun, LoopParts, Origin, frames_of};
 use super::shared_stream;
 use super::window::{Execution, ExecutionWindow, FrameBounds};
 
@@ -143,10 +143,6 @@ impl Queue {
             }
         }
     }
-}
-
-fn frames_of(runs: &[FrameRun]) -> impl DoubleEndedIterator<Item = &FrameBounds> {
-    runs.iter().flat_map(|run| &run.frames)
 }
 
 /// Returns the time from which the work of all loops on a stream is carried over. It is at `earliest_ns` or later.
