@@ -18,13 +18,10 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
     for frames in all.filter(|it| only.is_none_or(|only| only == it.of.program)).take(MAX_LOOPS) {
         let FrameStatistics { count, rate_hz, beat_hz, dropped, worst_ns, worst_start_ns, .. } = frames.statistics;
         let mut opens_worst = false;
-        widgets::section_ui(
-            ui,
-            &format!("{} of {}", if count == 1 { "A frame" } else { "Frames" }, frames.of.label),
-            |ui| {
-                opens_worst = count > 1 && widgets::quiet_button(ui, "Open the worst").clicked();
-            },
-        );
+        let label = &frames.of.label;
+        widgets::section_ui(ui, &if count == 1 { format!("A frame of {label}") } else { label.clone() }, |ui| {
+            opens_worst = count > 1 && widgets::quiet_button(ui, "Open the worst").clicked();
+        });
         if count == 1 {
             let mut whole = scene.analysis.into_iter().flat_map(|analysis| &analysis.whole.frames);
             fact_ui(ui, "Frame time", &time(worst_ns));
@@ -34,7 +31,7 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
                 .for_each(|it| fact_ui(ui, "Median of all", &time(it.statistics.p50_ns)));
         } else {
             let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} a second")).unwrap_or_default();
-            fact_ui(ui, "Count", &(widgets::grouped(count) + &rate));
+            fact_ui(ui, "Frames", &(widgets::grouped(count) + &rate));
             let beat =
                 beat_hz.zip(dropped).map(|(hz, dropped)| format!("{hz:.1} Hz, {} dropped", widgets::grouped(dropped)));
             fact_ui(ui, "Beat", beat.as_deref().unwrap_or("none"));

@@ -40,6 +40,17 @@ fn a_click_on_the_frame_track_opens_that_frame() {
 }
 
 #[test]
+fn loops_that_run_side_by_side_have_a_track_each_and_phases_share_one() {
+    for (name, tracks) in [("fixtures/loops/three_rates.mcap", 3), ("fixtures/counters.mcap", 1)] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut window = Window::on_copy_of(name, directory.path());
+        window.press(Key::Num3);
+        window.wait_for("), loop 2");
+        assert_eq!(window.0.query_all_by_label("Track Frame time").count(), tracks, "{name}");
+    }
+}
+
+#[test]
 fn two_open_runs_are_compared_either_way() {
     let directory = tempfile::tempdir().unwrap();
     let mut window = Window::on_copy_of(STALL, directory.path());

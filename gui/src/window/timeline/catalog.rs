@@ -75,7 +75,9 @@ pub(super) fn log(key: &str) -> Log {
 /// Makes the tracks with a key: one for each loop's frames, none for the lanes or for want of data, and else one.
 pub(super) fn tracks<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Vec<Box<dyn Track + 'a>> {
     match key {
-        FRAMES => FrameTimes::of_loops(scene, axis).map(|track| Box::new(track) as Box<dyn Track>).collect(),
+        FRAMES => {
+            FrameTimes::of_loops(scene, axis).into_iter().map(|track| Box::new(track) as Box<dyn Track>).collect()
+        }
         _ => track(key, scene, axis).into_iter().collect(),
     }
 }

@@ -19,7 +19,8 @@ const BUCKET_POINTS: f32 = 2.0;
 const REACH_POINTS: f32 = 3.0;
 
 /// More would leave the lanes no room. The filter chooses another program's.
-const LOOPS_PLOTTED: usize = 4;
+const MAX_TRACKS: usize = 4;
+const MAX_PHASES: usize = 8;
 
 pub(super) struct FrameTimes {
     title: Option<String>,
@@ -33,30 +34,40 @@ pub(super) struct FrameTimes {
 }
 
 impl FrameTimes {
-    /// Makes a track for each loop of the programs that pass the filter, the busiest first.
-    pub(super) fn of_loops<'a>(scene: &'a Scene<'_>, axis: &'a Axis) -> impl Iterator<Item = Self> + 'a {
+    /// Makes a track for each loop of the programs that pass the filter, the busiest first. Loops that are phases of
+    /// one program share a track.
+    pub(super) fn of_loops(scene: &Scene<'_>, axis: &Axis) -> Vec<Self> {
         let (loops, only) = (scene.analysis.map_or(&[][..], |it| it.loops()), scene.focus.filter.program);
-        let shown = loops.iter().filter(move |of| only.is_none_or(|only| only == of.program)).take(LOOPS_PLOTTED);
-        shown.map(move |of| {
-            let is_one_of_several = loops.iter().any(|other| other.program == of.program && other.number != of.number);
-            Self {
-                title: is_one_of_several.then(|| format!("Frame time, loop {}", of.number)),
-                ..Self::new(scene, axis, of)
+        let mut tracks: Vec<Vec<&Loop>> = Vec::new();
+        for of in loops.iter().filter(|of| only.is_none_or(|only| only == of.program)) {
+            let has_room = tracks.len() < MAX_TRACKS;
+            let is_other_phase = |other: &&Loop| other.program == of.program && !other.runs_beside(of);
+            match tracks.iter_mut().find(|phases| phases.len() < MAX_PHASES && phases.iter().all(is_other_phase)) {
+                Some(phases) => phases.push(of),
+                None => tracks.extend(has_room.then(|| vec![&**of])),
             }
-        })
+        }
+        tracks.iter().map(|phases| Self::new(scene, axis, phases)).collect()
     }
 
-    fn new(scene: &Scene<'_>, axis: &Axis, of: &Loop) -> Self {
+    /// The legend is that of the phase with the most frames in the selection, or else in view.
+    fn new(scene: &Scene<'_>, axis: &Axis, phases: &[&Loop]) -> Self {
+        let (range_ns, bucket_ns) = (axis.range_ns(), axis.ns_in(BUCKET_POINTS));
+        let chosen_ns = scene.focus.span_ns.as_ref().unwrap_or(&range_ns);
+        let of = phases.iter().rev().max_by_key(|of| of.indexes_within(chosen_ns).len()).unwrap_or(&phases[0]);
         let mut measured = scene.measures.into_iter().flat_map(|measures| &measures.frames);
         let measured = measured.find(|it| (it.of.program, it.of.number) == (of.program, of.number));
-        let bucket_ns = axis.ns_in(BUCKET_POINTS);
+        let mut loops = scene.analysis.into_iter().flat_map(|analysis| analysis.loops());
+        let is_one_of_several = loops.any(|other| other.program == of.program && other.number != of.number);
+        let mut faults_ns: Vec<_> = phases.iter().flat_map(|of| of.faults(&range_ns, bucket_ns)).collect();
+        faults_ns.sort_by_key(|fault_ns| *fault_ns.start());
         Self {
-            title: None,
+            title: is_one_of_several.then(|| format!("Frame time, loop {}", of.number)),
             program: scene.store.activity().programs()[of.program].label(),
             statistics: measured.map(|frames| frames.statistics),
             has_beat: of.has_beat(),
-            frames_ns: of.thinned(axis.range_ns(), bucket_ns),
-            faults_ns: of.faults(&axis.range_ns(), bucket_ns),
+            frames_ns: phases.iter().flat_map(|of| of.thinned(range_ns.clone(), bucket_ns)).collect(),
+            faults_ns,
         }
     }
 }

@@ -20,7 +20,7 @@ fn or_dash(value: Option<f64>, text: impl Fn(f64) -> String) -> String {
 }
 
 fn signed(percent: f64) -> String {
-    format!("{percent:+.1}%")
+    format!("{:+.1}%", if percent.abs() < 0.05 { 0.0 } else { percent })
 }
 
 impl Change {

@@ -236,9 +236,21 @@ impl Loop {
     }
 
     /// The indexes of the frames that start in a span.
-    pub(crate) fn indexes_within(&self, range_ns: &RangeInclusive<i64>) -> std::ops::Range<usize> {
+    pub fn indexes_within(&self, range_ns: &RangeInclusive<i64>) -> std::ops::Range<usize> {
         let from = self.frames.partition_point(|frame| frame.start_ns < *range_ns.start());
         from..from + self.frames[from..].partition_point(|frame| frame.start_ns <= *range_ns.end())
+    }
+
+    /// Whether the two loops run at the same time, and not one after the other.
+    pub fn runs_beside(&self, other: &Self) -> bool {
+        let [rarer, commoner] = if self.frames.len() < other.frames.len() { [self, other] } else { [other, self] };
+        let reach_ns = commoner.usual.interval_ns.saturating_mul(2);
+        let is_accompanied = |index: &usize| {
+            let start_ns = rarer.frames[*index].start_ns;
+            let sides_ns = [start_ns.saturating_sub(reach_ns)..=start_ns, start_ns..=start_ns.saturating_add(reach_ns)];
+            sides_ns.iter().all(|side_ns| !commoner.indexes_within(side_ns).is_empty())
+        };
+        sampled(rarer.frames.len(), 16).any(|index| is_accompanied(&index))
     }
 
     /// Whether it starts its frames at a fixed rate.
