@@ -3,6 +3,7 @@
 //! bincode is unmaintained (RUSTSEC-2025-0141, informational). Its encoding is fixed by the golden wire frames.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::{self, Write};
 
 use bincode::config::Config;
@@ -100,6 +101,11 @@ pub(crate) fn decode<T: bincode::Decode<()>>(frame: &Frame) -> Result<T, DecodeE
     }
 }
 
+thread_local! {
+    /// Making one for each wire frame would take a fifth of the time of reading a recording.
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
 fn decompress(compressed: &[u8]) -> Result<Vec<u8>, DecodeError> {
     const BROKEN: DecodeError = DecodeError::Malformed("its payload does not decompress");
 
@@ -108,5 +114,5 @@ fn decompress(compressed: &[u8]) -> Result<Vec<u8>, DecodeError> {
     if plain_bytes > MAX_PAYLOAD_BYTES {
         return Err(DecodeError::Oversized(plain_bytes));
     }
-    zstd::bulk::decompress(compressed, plain_bytes).map_err(|_| BROKEN)
+    DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(compressed, plain_bytes)).map_err(|_| BROKEN)
 }

@@ -5,7 +5,7 @@
 
 use super::beat::{self, UnseenWaits};
 use super::{Usual, interval_ns, median_and_spread, sample_pairs, wait_ns};
-use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, median, sampled};
+use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, sampled};
 
 /// Frames with this share of their kernels in common do the same work.
 const SAME_WORK: f64 = 0.8;
@@ -21,6 +21,7 @@ pub(super) struct JoinedParts {
     /// The first one gives the frames their start.
     pub(super) parts: Vec<usize>,
     pub(super) frames: Vec<FrameRecord>,
+    usual: Usual,
     contents: Contents,
     /// The name of its ranges, if it is marked.
     name: Option<u64>,
@@ -35,6 +36,7 @@ pub(super) fn join(parts: &[LoopPart]) -> Vec<JoinedParts> {
         JoinedParts {
             parts: vec![index],
             frames,
+            usual,
             contents: part.contents.clone(),
             name: if let Origin::Marks { name, .. } = part.origin { Some(name) } else { None },
             each_part_rests: usual.time_ns < usual.interval_ns / 20 * 19,
@@ -97,6 +99,7 @@ fn join_turns(mut group: Vec<JoinedParts>) -> Vec<JoinedParts> {
         }
         joined[0].frames = frames;
     }
+    joined.iter_mut().for_each(|it| it.usual = Usual::of(&it.frames));
     joined
 }
 
@@ -176,7 +179,7 @@ impl JoinedParts {
         if self.frames.len().min(other.frames.len()) < MIN_FRAMES || ratio < 0.45 || !is_led_by_marks {
             return None;
         }
-        let period_ns = Usual::of(&self.frames).interval_ns;
+        let period_ns = self.usual.interval_ns;
         let is_one_to_one = (ratio - 1.0).abs() <= 0.03 + 1.0 / self.frames.len() as f64;
         let is_same_work = self.does_the_same_as(other);
         let is_apart = is_same_work || self.is_whole() && other.is_whole();
@@ -184,8 +187,7 @@ impl JoinedParts {
             return Some(Relation::Within);
         }
         // A faster loop that runs all the time has a frame soon after anything.
-        let runs_throughout =
-            ratio > 1.5 && ratio * Usual::of(&other.frames).interval_ns as f64 >= 0.7 * period_ns as f64;
+        let runs_throughout = ratio > 1.5 && ratio * other.usual.interval_ns as f64 >= 0.7 * period_ns as f64;
         let is_own_loop = runs_throughout || is_same_work && is_marked_apart;
         let follows = !is_own_loop && self.is_followed_by(other, period_ns, is_one_to_one);
         follows.then_some(Relation::After)
@@ -198,7 +200,7 @@ impl JoinedParts {
         let offsets_ns: Vec<_> = pairs.iter().map(|pair| interval_ns(pair)).collect();
         let is_locked = median_and_spread(&offsets_ns).is_some_and(|(_, spread_ns)| spread_ns * 8 <= period_ns);
         // A loop that never rests holds anything.
-        let rests = Usual::of(&self.frames).time_ns * 5 < period_ns * 4;
+        let rests = self.usual.time_ns * 5 < period_ns * 4;
         pairs.len() >= MIN_FRAMES && inside * 10 >= pairs.len() * 9 && (rests || is_one_to_one && is_locked)
     }
 
@@ -236,7 +238,7 @@ impl JoinedParts {
             _ => theirs.start_ns - own.end_ns,
         };
         let distances_ns: Vec<_> = self.pairs(copies, relation).iter().map(distance_ns).collect();
-        let period_ns = Usual::of(&self.frames).interval_ns;
+        let period_ns = self.usual.interval_ns;
         let (distance_ns, spread_ns) = median_and_spread(&distances_ns)?;
         let is_near = distance_ns <= period_ns && (spread_ns * 8 <= period_ns || distance_ns * 4 <= period_ns);
         (is_near && copies.frames.len() * 10 >= self.frames.len() * 9).then_some(distance_ns)
@@ -254,7 +256,7 @@ impl JoinedParts {
             }
         }
         // Copies that come long before a frame load something else.
-        let reach_ns = median(sample_pairs(&self.frames).map(interval_ns)).unwrap_or(0);
+        let reach_ns = self.usual.interval_ns;
         let own_starts_ns: Vec<_> = self.frames.iter().map(|frame| frame.start_ns).collect();
         for (theirs, index) in other.frames.iter().zip(indexes).filter_map(|(frame, index)| Some((frame, index?))) {
             let own = &mut self.frames[index];
@@ -269,6 +271,7 @@ impl JoinedParts {
             (own.busy_ns, own.shape) = (own.busy_ns + theirs.busy_ns, own.shape.wrapping_add(theirs.shape));
             own.flags |= theirs.flags & FrameRecord::TRAINS;
         }
+        self.usual = Usual::of(&self.frames);
         self.parts.extend(other.parts);
         self.each_part_rests &= other.each_part_rests;
         self.contents.has_kernels |= other.contents.has_kernels;

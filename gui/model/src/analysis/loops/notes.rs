@@ -28,7 +28,9 @@ fn changes_of_beat(own: &Loop) -> Option<String> {
 }
 
 fn of_kind(own: &Loop, kind: DelayKind) -> Option<(Vec<&Delay>, String)> {
-    let all: Vec<_> = own.delays.iter().filter(|delay| delay.kind == kind).collect();
+    // A loop that never goes on has ended, and not paused.
+    let all: Vec<_> =
+        own.delays.iter().filter(|it| it.kind == kind && it.span_ns.start() < own.span_ns().end()).collect();
     let taken = length(all.iter().map(|delay| delay.excess_ns()).sum());
     // A long frame and the wait after it are one occasion.
     let occasions = all.chunk_by(|one, next| next.frame - one.frame <= 1);

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use tegralens_common::kernel_names::Class;
+use tegralens_common::kernel_names::{Class, Label};
 use tegralens_common::text::without_numbers;
 use tegralens_protocol::{Operation, Work};
 
@@ -42,11 +42,8 @@ impl Activity {
         const UPLOADS: [u8; 2] = [1, 3];
         const DOWNLOADS: [u8; 2] = [2, 4];
 
-        let label = &self.totals()[totals].label;
         let (role, variant) = match operation.work {
-            Work::Kernel { .. } if label.class() == Class::Tuning => (Role::TuningKernel, detail_index),
-            Work::Kernel { .. } if trains(&label.full) => (Role::TrainingKernel, detail_index),
-            Work::Kernel { .. } | Work::Graph => (Role::Kernel, detail_index),
+            Work::Kernel { .. } | Work::Graph => (self.totals()[totals].kernel_role, detail_index),
             Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
             Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),
             Work::Copy { .. } | Work::Memset { .. } => (Role::OtherTransfer, detail_index),
@@ -71,10 +68,18 @@ impl Activity {
     }
 }
 
-/// Whether a kernel belongs to a backward pass or an optimiser. cuDNN's `dgrad` does not tell, since inference uses it
-/// for transposed convolutions.
-fn trains(kernel: &str) -> bool {
-    ["backward", "Backward", "wgrad", "_bw_", "multi_tensor_apply"].iter().any(|word| kernel.contains(word))
+/// Tells from a kernel's name what it means for the loop.
+pub(super) fn of_kernel(label: &Label) -> Role {
+    // cuDNN's `dgrad` does not tell of a training, since inference uses it for transposed convolutions.
+    const TRAINING_WORDS: [&str; 5] = ["backward", "Backward", "wgrad", "_bw_", "multi_tensor_apply"];
+
+    if label.class() == Class::Tuning {
+        Role::TuningKernel
+    } else if TRAINING_WORDS.iter().any(|word| label.full.contains(word)) {
+        Role::TrainingKernel
+    } else {
+        Role::Kernel
+    }
 }
 
 fn waits(call: &str) -> bool {

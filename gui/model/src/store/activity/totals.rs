@@ -10,6 +10,7 @@ use super::bar::{Bar, Detail, Tally};
 use super::labels::KernelLabels;
 use super::table::Table;
 use crate::index::{Durations, GpuWork};
+use crate::store::loops::Role;
 
 // These limits are far above real use.
 const MAX_TOTALS: usize = 1 << 17;
@@ -68,6 +69,8 @@ pub struct Totals {
     /// What a call launched, or what was launched directly in a range. It is known in the mode `full`.
     pub launched: GpuWork,
     pub(super) counters: CounterSums,
+    /// What it means for the loop, if it is a kernel.
+    pub(super) kernel_role: Role,
 }
 
 impl Totals {
@@ -133,6 +136,7 @@ impl AllTotals {
     fn find(&mut self, program: usize, category: Category, label: Arc<Label>, limit: usize) -> Option<usize> {
         self.table.index((program, category, Arc::clone(&label)), limit, || Totals {
             program,
+            kernel_role: super::loop_roles::of_kernel(&label),
             label,
             category,
             durations: Durations::default(),

@@ -38,17 +38,7 @@ impl Cut {
 /// Finds the runs of frames in a window, in order. `known` is how the last window was cut, and is updated.
 pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<FrameRun> {
     let is_settled = known.is_some_and(|cut| cut.fits(window));
-    let (mut runs, mut cut) = at_anchors(window, *known, false, is_settled);
-    // Where each input has another size, only the layers repeat exactly, and the copies are between them.
-    let may_be_layers =
-        !is_settled && !crosses_to_host(window, &runs) && window.executions.iter().any(Execution::crosses_to_host);
-    if may_be_layers || covered(&runs) * 5 < window.executions.len() * 3 {
-        let by_name = at_anchors(window, *known, true, false);
-        let has_whole_frames = may_be_layers && crosses_to_host(window, &by_name.0);
-        if covered(&by_name.0) > if has_whole_frames { covered(&runs) * 4 / 5 } else { covered(&runs) * 5 / 4 } {
-            (runs, cut) = by_name;
-        }
-    }
+    let (mut runs, mut cut) = at_best_anchors(window, *known, is_settled);
 
     let known_bursts = if let Some(Cut::AtRests(bursts)) = *known { Some(bursts) } else { None };
     let lengths = frames_of(&runs).map(|frame| frame.executions.len() as i64);
@@ -70,6 +60,24 @@ pub(super) fn runs(window: &ExecutionWindow, known: &mut Option<Cut>) -> Vec<Fra
     }
     *known = cut.or(*known);
     runs
+}
+
+/// Cuts a window at anchors that go by the kernels' shapes, or only by their names. The way of the last window is kept
+/// while it covers most of the work.
+fn at_best_anchors(window: &ExecutionWindow, known: Option<Cut>, is_settled: bool) -> (Vec<FrameRun>, Option<Cut>) {
+    let ignores_shapes = matches!(known, Some(Cut::AtAnchor { ignores_shapes: true, .. }));
+    let first = at_anchors(window, known, ignores_shapes, is_settled);
+    // Where each input has another size, only the layers repeat exactly, and the copies are between them.
+    let may_be_layers = !matches!(known, Some(Cut::AtAnchor { .. }))
+        && !crosses_to_host(window, &first.0)
+        && window.executions.iter().any(Execution::crosses_to_host);
+    if !may_be_layers && covered(&first.0) * 5 >= window.executions.len() * 3 {
+        return first;
+    }
+    let other = at_anchors(window, known, !ignores_shapes, false);
+    let has_whole_frames = may_be_layers && crosses_to_host(window, &other.0);
+    let needed = if has_whole_frames { covered(&first.0) * 4 / 5 } else { covered(&first.0) * 5 / 4 };
+    if covered(&other.0) > needed { other } else { first }
 }
 
 /// Returns how many executions the frames hold.

@@ -14,6 +14,9 @@ use super::window::{ExecutionWindow, Role};
 const MAX_LOOPS: usize = 4;
 const MIN_BEATS: usize = 8;
 
+/// This many of a loop's frames show whether it is mixed with another.
+const SAMPLED_CYCLES: usize = 64;
+
 /// Only this many of the slower beats are tried.
 const MAX_BEATS_TRIED: usize = 4;
 
@@ -167,7 +170,8 @@ fn interleaves(window: &ExecutionWindow, [owners, from_other]: [&[Owner]; 2], ot
         owners.dedup();
         owners.len()
     };
-    let switches: Vec<_> = window.symbols.split(|symbol| *symbol == other).map(switches_in).collect();
+    let cycles = window.symbols.split(|symbol| *symbol == other).take(SAMPLED_CYCLES);
+    let switches: Vec<_> = cycles.map(switches_in).collect();
     let mixed = switches.windows(2).filter(|pair| pair[0] > 4 && pair[0] != pair[1]);
     mixed.count() * 2 > switches.len()
 }

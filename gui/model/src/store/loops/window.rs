@@ -120,7 +120,9 @@ impl ExecutionWindow {
 pub(super) fn numbered(all: impl Iterator<Item = u64>) -> (Vec<u32>, Vec<u64>) {
     let (mut numbers, mut keys) = (HashMap::default(), Vec::new());
     let number = |key: u64| {
-        *numbers.entry(key).or_insert_with(|| {
+        // Nearly all keys are known, and a plain lookup is quicker than an entry.
+        numbers.get(&key).copied().unwrap_or_else(|| {
+            numbers.insert(key, keys.len() as u32);
             keys.push(key);
             keys.len() as u32 - 1
         })
