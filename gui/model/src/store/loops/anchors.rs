@@ -49,6 +49,7 @@ struct Recurrence {
     /// How many executions its even cycles hold.
     covered: usize,
     last: usize,
+    last_execution: u32,
     last_distance: usize,
     last_ns: i64,
     last_interval_ns: i64,
@@ -140,14 +141,16 @@ impl Phase<'_> {
             let (recurrence, time_ns) =
                 (&mut recurrences[item.symbol as usize], self.window.executions[item.execution as usize].start_ns);
             let (distance, interval_ns) = (index - recurrence.last, time_ns - recurrence.last_ns);
-            let is_even = recurrence.count >= 2
-                && (distance.abs_diff(recurrence.last_distance) * 4 <= distance
-                    || interval_ns.abs_diff(recurrence.last_interval_ns) <= interval_ns as u64 / 16);
+            // This is written without branches, which irregular work would make unpredictable.
+            let is_even = (recurrence.count >= 2)
+                & ((distance.abs_diff(recurrence.last_distance) * 4 <= distance)
+                    | (interval_ns.abs_diff(recurrence.last_interval_ns) <= interval_ns as u64 / 16));
+            let executions = (item.execution - recurrence.last_execution) as usize;
             *recurrence = Recurrence {
                 count: recurrence.count + 1,
                 even: recurrence.even + usize::from(is_even),
-                covered: recurrence.covered
-                    + if is_even { (item.execution - self.items[recurrence.last].execution) as usize } else { 0 },
+                covered: recurrence.covered + usize::from(is_even) * executions,
+                last_execution: item.execution,
                 last: index,
                 last_distance: distance,
                 last_ns: time_ns,

@@ -99,9 +99,9 @@ fn beats(window: &ExecutionWindow) -> Vec<(u32, i64)> {
     for (execution, &symbol) in window.executions.iter().zip(&window.symbols) {
         let timing = &mut timings[symbol as usize];
         let interval_ns = execution.start_ns - timing.last_ns;
-        if timing.count >= 2 && interval_ns.abs_diff(timing.last_interval_ns) <= interval_ns as u64 / 8 {
-            (timing.even, timing.even_ns) = (timing.even + 1, timing.even_ns + interval_ns);
-        }
+        let is_even = (timing.count >= 2) & (interval_ns.abs_diff(timing.last_interval_ns) <= interval_ns as u64 / 8);
+        timing.even += usize::from(is_even);
+        timing.even_ns += i64::from(is_even) * interval_ns;
         (timing.count, timing.last_ns, timing.last_interval_ns) = (timing.count + 1, execution.start_ns, interval_ns);
     }
     let steady = (0_u32..).zip(&timings).filter(|(_, it)| it.even >= MIN_BEATS && it.even * 10 >= it.count * 7);
