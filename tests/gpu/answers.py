@@ -81,7 +81,10 @@ def gate(rig: Rig) -> Claims:
             comparison = json.loads(done.stdout)
             [p50] = [change for change in comparison["changes"] if change["name"] == "frame_time_p50"]
             claim = f"batch {size} and {larger if after == 3 else size}: p50 {p50['change_percent']:+.1f}%"
-            yield f"{claim}, {comparison['regressions']}", done.returncode == (3 if after == 3 else 0)
+            # At batch 1 the CPU sets the pace, and one run a side may be too noisy to judge.
+            is_too_noisy = size == 1 and all("noise" in doubt for doubt in comparison["doubts"])
+            right = [3] if after == 3 else [0, 1] if is_too_noisy else [0]
+            yield f"{claim}, {comparison['regressions']}", done.returncode in right
 
 
 CHECKS = [frames_with_and_without_marks, planted_stall, planted_leak, energy_beside_nvml, gate]

@@ -195,7 +195,8 @@ def stream_for_each_frame() -> Json:
 def two_causes() -> Json:
     """Every 40th frame begins late, and one has far more work."""
     infer, heavy = classifier("efficientnet_b0"), products(500)
-    step = delayed(lambda index: (infer(index), heavy(index) if index == 63 else None), dict.fromkeys(range(10, 170, 40), 0.06))
+    late_s = dict.fromkeys(range(10, 170, 40), 0.06)
+    step = delayed(lambda index: (infer(index), heavy(index) if index == 63 else None), late_s)
     infer(0), products(1)(0)
     return truth(camera(step, 25, 170), slow_frame=2)
 
@@ -282,14 +283,15 @@ def held_lock() -> Json:
 def victim_beside_another() -> Json:
     """Of two cameras, only one has kernels that are long enough to lose by a rival."""
     take, heavy = rival(), products(8, 8192)
-    step = lambda index: (index == 50 and take(0, 2), heavy(index))  # noqa: E731
+    step = lambda index: (index == 50 and take(0, 2), heavy(index))
     return truth(*cameras((step, 20, 140), (products(1, 512), 8, 56)), gpu_contention=1)
 
 
 @program
 def burst_of_hitches() -> Json:
     """A graph's loop with a rate limiter stumbles five times within a second."""
-    return truth(paced(delayed(graphed("resnet18"), dict.fromkeys([120, 123, 131, 133, 140], 0.05)), 40, 250), slow_frame=1)
+    step = delayed(graphed("resnet18"), dict.fromkeys([120, 123, 131, 133, 140], 0.05))
+    return truth(paced(step, 40, 250), slow_frame=1)
 
 
 @program
@@ -301,7 +303,7 @@ def marked_stages_freeze() -> Json:
         marked("inference", lambda _: kept.update(result=model(kept["pixels"]))),
         marked("postprocess", delayed(lambda _: kept["result"].topk(5)[1].cpu(), {83: 1.7})),
     ]
-    step = lambda index: [stage(index) for stage in stages]  # noqa: E731
+    step = lambda index: [stage(index) for stage in stages]
     step(0)
     return truth(camera(step, 30, 160), freeze=1)
 
@@ -320,8 +322,8 @@ def fast_control() -> Json:
 def snapshots() -> Json:
     """One of two cameras downloads and saves a picture every 20th frame."""
     infer, picture = classifier("resnet18"), torch.rand(3, 1080, 1920, device="cuda")
-    save = lambda: ((picture * 255).byte().cpu(), time.sleep(0.11))  # noqa: E731
-    saving = lambda index: (infer(index), index % 20 == 19 and save())  # noqa: E731
+    save = lambda: ((picture * 255).byte().cpu(), time.sleep(0.11))
+    saving = lambda index: (infer(index), index % 20 == 19 and save())
     return truth(*cameras((classifier("resnet34"), 30, 200), (saving, 15, 95)), slow_frame=1)
 
 
@@ -338,4 +340,5 @@ def stuck_batch_job() -> Json:
 def video_file() -> Json:
     """The GPU waits while a file is decoded, and every twelfth picture takes longer to decode."""
     step, chance = classifier("resnet18"), random.Random(7)
-    return truth(free(lambda index: (burn(chance.uniform(0.003, 0.005) * (1 if index % 12 else 3)), step(index)), 600), gpu_starved=1)
+    decoding_s = {index: chance.uniform(0.003, 0.005) * (1 if index % 12 else 3) for index in range(600)}
+    return truth(free(delayed(step, decoding_s, burn), 600), gpu_starved=1)
