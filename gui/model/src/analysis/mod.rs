@@ -5,6 +5,7 @@ mod energy;
 mod evidence;
 pub(crate) mod findings;
 mod gate;
+mod loop_finder;
 mod loops;
 mod memory;
 mod summary;

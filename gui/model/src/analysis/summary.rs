@@ -8,7 +8,8 @@ use tegralens_common::text::printable;
 use super::energy::{self, Energy, EnergyMeter};
 use super::evidence::Evidence;
 use super::findings::{self, Finding};
-use super::loops::{self, FrameStatistics, Loop};
+use super::loop_finder;
+use super::loops::{FrameStatistics, Loop};
 
 /// What one loop's frames come to in a span of time.
 #[derive(Clone, Debug)]
@@ -50,7 +51,7 @@ impl Analysis {
     pub fn of(mut evidence: Evidence) -> Self {
         evidence.programs.iter_mut().for_each(|program| program.loop_detector.finish());
         evidence.programs.sort_by_key(|program| (std::cmp::Reverse(program.busy.total_ns()), program.index));
-        evidence.loops = loops::find(&evidence).into_iter().map(Arc::new).collect();
+        evidence.loops = loop_finder::find(&evidence).into_iter().map(Arc::new).collect();
         let (findings, omitted_findings) = findings::find(&evidence);
         let (idle_ns, whole, remarks) = (energy::quietest_ns(&evidence), Measures::default(), Vec::new());
         let mut analysis = Self { findings, omitted_findings, whole, remarks, evidence, idle_ns };

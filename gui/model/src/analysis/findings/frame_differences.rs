@@ -22,7 +22,7 @@ pub(super) fn against(time_ns: OwnAndUsual) -> String {
 
 /// Returns what the store has kept of a long frame. Of a loop's stages, that is the one that was most delayed.
 pub(super) fn details_of<'a>(program: &'a TracedProgram, of: &'a Loop, delay: &Delay) -> Option<&'a SlowFrame> {
-    let all = of.parts(program).flat_map(|part| part.slow.iter());
+    let all = of.parts(&program.loop_detector).flat_map(|part| part.slow.iter());
     let within =
         all.filter(|it| delay.span_ns.contains(it.span_ns.start()) && delay.span_ns.contains(it.span_ns.end()));
     let longest = within.max_by_key(|details| details.time_ns.excess());

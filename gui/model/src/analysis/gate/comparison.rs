@@ -3,10 +3,10 @@
 use serde::Serialize;
 use tegralens_common::text::printable;
 
+use super::difference::{Difference, Verdict};
 use super::figures::{self, BOARD_MEMORY, Figure, GPU_TIME_A_SECOND, POWER, Reading, Role, SAME_LAUNCHES};
 use super::kernels::{KernelChange, Kernels};
 use super::matching::{self, Pair};
-use super::noise::{Difference, Verdict};
 use super::{Outcome, doubts};
 use crate::analysis::evidence::TracedProgram;
 use crate::analysis::summary::{Analysis, LoopMeasures};

@@ -25,7 +25,7 @@ pub(super) struct Kernels<'a>(BTreeMap<&'a str, Share<'a>>);
 impl<'a> Kernels<'a> {
     pub(super) fn of_loop(evidence: &'a Evidence, of: &Loop) -> Self {
         let (program, frames) = (evidence.program_of(of), of.frame_number(of.frames.len() - 1) as f64);
-        let work = of.parts(program).flat_map(|part| part.work.iter());
+        let work = of.parts(&program.loop_detector).flat_map(|part| part.work.iter());
         let in_frames = Self::of(work.map(|(totals, work)| (&evidence.names[*totals as usize], *work)), frames);
         // Sampled kernels are in no frame.
         if in_frames.0.is_empty() { Self::of_all(evidence, program, frames) } else { in_frames }

@@ -4,6 +4,7 @@
 mod budgets;
 mod check;
 mod comparison;
+mod difference;
 mod doubts;
 mod figures;
 mod kernels;
@@ -14,9 +15,9 @@ mod text;
 pub use budgets::{Budget, BudgetError, Forbidden};
 pub use check::{Check, Demands};
 pub use comparison::{Change, Comparison, Gate};
+pub use difference::Verdict;
 pub use kernels::KernelChange;
 pub use matching::Pair;
-pub use noise::Verdict;
 
 /// What a gate comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

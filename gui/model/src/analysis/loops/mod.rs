@@ -1,31 +1,19 @@
-//! Joins the frames that the store has cut into loops, finds each loop's beat, and judges its frames.
-//!
-//! All of this looks at the whole run, which the store cannot while kernels arrive.
+//! A loop, with its frames, its beat and its delays, and what can be read from those.
 
-mod beat;
-mod delays;
-mod excuses;
-mod free_running;
-mod joining;
-mod missed_beats;
-mod notes;
+mod delay;
 mod patterns;
 mod statistics;
 
-use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
-use tegralens_common::text::{cut, printable, without_numbers};
+use tegralens_common::text::{cut, printable};
 
-use self::beat::Beat;
-use self::joining::JoinedParts;
-use super::evidence::{Evidence, TracedProgram};
-use super::units::SECOND_NS;
-use crate::store::loops::{FrameRecord, FrameSource, LoopPart, Origin, median, sampled};
+use crate::store::loops::{FrameRecord, LoopDetector, LoopPart, median, sampled};
 
-pub(crate) use self::delays::{Delay, DelayKind};
+pub(crate) use self::delay::{Delay, DelayKind};
 pub(crate) use self::patterns::{describe_pattern, evenly_spaced};
 pub use self::statistics::FrameStatistics;
+pub(super) use self::statistics::longest_in_blocks;
 
 /// A median of this many frames is as good as that of all.
 const SAMPLED_FRAMES: usize = 4096;
@@ -49,29 +37,45 @@ impl Usual {
 }
 
 /// Returns some frames from all over a loop.
-fn sample(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &FrameRecord> {
+pub(super) fn sample(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &FrameRecord> {
     sampled(frames.len(), SAMPLED_FRAMES).map(|index| &frames[index])
 }
 
 /// Returns some pairs of frames that follow each other.
-fn sample_pairs(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &[FrameRecord]> {
+pub(super) fn sample_pairs(frames: &[FrameRecord]) -> impl ExactSizeIterator<Item = &[FrameRecord]> {
     sampled(frames.len().saturating_sub(1), SAMPLED_FRAMES).map(|index| &frames[index..index + 2])
 }
 
 /// The time from one frame's start to that of the next.
-fn interval_ns(pair: &[FrameRecord]) -> i64 {
+pub(super) fn interval_ns(pair: &[FrameRecord]) -> i64 {
     pair[1].start_ns - pair[0].start_ns
 }
 
 /// The time from one frame's end to the start of the next. It is negative where they overlap.
-fn wait_ns(pair: &[FrameRecord]) -> i64 {
+pub(super) fn wait_ns(pair: &[FrameRecord]) -> i64 {
     pair[1].start_ns - pair[0].end_ns
 }
 
 /// Returns the median of some values, and the median of their distances from it.
-fn median_and_spread(values: &[i64]) -> Option<(i64, i64)> {
+pub(super) fn median_and_spread(values: &[i64]) -> Option<(i64, i64)> {
     let middle = median(values.iter().copied())?;
     Some((middle, median(values.iter().map(|value| (value - middle).abs()))?))
+}
+
+/// The fixed rate at which a loop starts its frames.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Beat {
+    /// The index of the first frame that has it.
+    pub(super) first: usize,
+    pub(super) period_ns: f64,
+    /// How far an interval may be from the period, for a frame that is on time.
+    pub(super) tolerance_ns: f64,
+}
+
+impl Beat {
+    pub(super) fn is_kept_by(&self, pair: &[FrameRecord]) -> bool {
+        (interval_ns(pair) as f64 - self.period_ns).abs() <= self.tolerance_ns
+    }
 }
 
 /// Work that repeats, on one stream or several.
@@ -101,120 +105,18 @@ pub struct Loop {
     /// The frames that were late, in order.
     pub(crate) delays: Vec<Delay>,
     /// The indexes of its parts among the program's.
-    parts: Vec<usize>,
+    pub(super) parts: Vec<usize>,
     /// How many of its oldest frames have left memory.
-    forgotten: u64,
+    pub(super) forgotten: u64,
     /// Its beat and each change of that, or nothing if it runs free.
-    beats: Vec<Beat>,
+    pub(super) beats: Vec<Beat>,
     /// The index of the longest frame in each block, which plots use.
-    longest_in_blocks: Vec<usize>,
-}
-
-/// Finds the loops of all programs, each program's busiest first.
-pub(super) fn find(evidence: &Evidence) -> Vec<Loop> {
-    evidence.programs.iter().flat_map(|program| of_program(evidence, program)).collect()
-}
-
-fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
-    let joined = joining::join(program.loop_detector.parts());
-    let mut loops: Vec<_> = joined.into_iter().map(|joined| Loop::new(evidence, program, joined)).collect();
-    let judged: Vec<_> = loops.iter().map(|it| delays::find(evidence, program, it, &loops)).collect();
-    for (it, delays) in loops.iter_mut().zip(judged) {
-        it.delays = delays;
-        it.notes = notes::of(it);
-    }
-    let is_incidental: Vec<_> = loops.iter().map(|it| it.is_incidental(program, &loops)).collect();
-    let mut loops: Vec<_> = loops.into_iter().zip(is_incidental).filter(|(_, is)| !is).map(|(it, _)| it).collect();
-    loops.sort_by_cached_key(|it| (Reverse(it.busy_ns() as i64), it.frames[0].start_ns));
-    let has_several = loops.len() > 1;
-    for (number, it) in loops.iter_mut().enumerate() {
-        it.number = number;
-        if has_several {
-            it.label = format!("{}, loop {number}", program.label);
-        }
-    }
-    loops
+    pub(super) longest_in_blocks: Vec<usize>,
 }
 
 impl Loop {
-    fn new(evidence: &Evidence, program: &TracedProgram, joined: JoinedParts) -> Self {
-        let (unseen_waits, JoinedParts { parts, mut frames, .. }) = (joined.unseen_waits(), joined);
-        let all = program.loop_detector.parts();
-        let main = &all[parts[0]];
-        let (source, range) = match main.source {
-            FrameSource::Range { totals, has_numbers, .. } => {
-                let name = &evidence.names[totals as usize].label.full;
-                ("nvtx", Some(if has_numbers { without_numbers(name) } else { name.clone() }))
-            }
-            _ if parts.iter().any(|&part| all[part].source == FrameSource::Graph) => ("graph", None),
-            _ => ("sequence", None),
-        };
-        let mut streams: Vec<_> = parts.iter().flat_map(|&part| &all[part].streams).copied().collect();
-        streams.sort_unstable();
-        streams.dedup();
-
-        let mut beats = beat::find(&frames, unseen_waits, evidence.deadline_ns);
-        if beats.is_empty() {
-            free_running::drop_evaluation(&mut frames);
-        }
-        let usual = Usual::of(&frames);
-        let serves_requests = excuses::serves_requests(&frames, usual, !beats.is_empty());
-        let startup = match beats.first() {
-            Some(beat) => missed_beats::startup(&frames, beat, usual),
-            None => free_running::startup(&frames, usual, serves_requests),
-        };
-        beats.iter_mut().for_each(|beat| beat.first = beat.first.max(startup));
-        beats.first_mut().into_iter().for_each(|beat| beat.first = startup);
-        Self {
-            program: program.index,
-            number: 0,
-            label: program.label.clone(),
-            streams,
-            source,
-            range,
-            notes: Vec::new(),
-            longest_in_blocks: statistics::longest_in_blocks(&frames),
-            frames,
-            startup,
-            usual,
-            serves_requests,
-            delays: Vec::new(),
-            forgotten: main.frames.forgotten,
-            parts,
-            beats,
-        }
-    }
-
-    /// Whether it is only a brief repetition beside the program's real loops, as loading, autotuning and warming up
-    /// have.
-    fn is_incidental(&self, program: &TracedProgram, loops: &[Self]) -> bool {
-        let is_named = self.parts(program).any(|it| matches!(it.source, FrameSource::Range { is_named: true, .. }));
-        if is_named {
-            return self.frames.len() < 4 && loops.iter().any(|other| other.frames.len() > 20 * self.frames.len());
-        }
-        if self.has_beat() && self.lasts() {
-            return false;
-        }
-        let executions =
-            |it: &Self| it.parts(program).flat_map(|part| part.work.values()).map(|it| it.count).sum::<u64>();
-        let outweighs = |other: &Self| {
-            let shares_streams = other.streams.iter().any(|stream| self.streams.contains(stream));
-            let is_marked = other.parts(program).any(|part| matches!(part.origin, Origin::Marks { .. }));
-            let is_before = self.span_ns().end() <= &other.steady()[0].start_ns;
-            let factor = if shares_streams && (is_before || is_marked && self.range.is_none()) { 2 } else { 20 };
-            let has_more = executions(other) > factor * executions(self);
-            has_more && (shares_streams || self.frames.len() < 20) || is_before && self.frames.len() < 4
-        };
-        loops.iter().any(|other| !std::ptr::eq(other, self) && outweighs(other))
-    }
-
-    /// Whether it runs for more than a moment.
-    fn lasts(&self) -> bool {
-        self.span_ns().end() - self.steady()[0].start_ns > SECOND_NS
-    }
-
-    pub(crate) fn parts<'a>(&'a self, program: &'a TracedProgram) -> impl Iterator<Item = &'a LoopPart> {
-        self.parts.iter().map(|&part| &program.loop_detector.parts()[part])
+    pub(crate) fn parts<'a>(&'a self, detector: &'a LoopDetector) -> impl Iterator<Item = &'a LoopPart> {
+        self.parts.iter().map(|&part| &detector.parts()[part])
     }
 
     /// Its frames after the start-up.

@@ -77,7 +77,7 @@ fn percentiles(mut values: Vec<i64>) -> Option<[i64; 3]> {
     Some([p50, p99, largest])
 }
 
-pub(super) fn longest_in_blocks(frames: &[FrameRecord]) -> Vec<usize> {
+pub(crate) fn longest_in_blocks(frames: &[FrameRecord]) -> Vec<usize> {
     let longest = |first: usize| (first..first + BLOCK_FRAMES).max_by_key(|&index| frames[index].time_ns());
     (0..frames.len() / BLOCK_FRAMES).filter_map(|block| longest(block * BLOCK_FRAMES)).collect()
 }

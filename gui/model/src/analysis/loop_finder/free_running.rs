@@ -1,8 +1,7 @@
 //! Judges the frames of a loop without a beat, each against those around it.
 
-use super::delays::{Delay, DelayKind};
-use super::missed_beats::STEADY_FRAMES;
-use super::{Usual, wait_ns};
+use super::STEADY_FRAMES;
+use crate::analysis::loops::{Delay, DelayKind, Usual, wait_ns};
 use crate::store::loops::{FrameRecord, PAUSE_NS};
 
 /// A frame is compared with this many on either side. It must stand out from both sides, so that a change of pace makes

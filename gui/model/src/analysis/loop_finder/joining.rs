@@ -4,7 +4,7 @@
 //! pipeline do. Two cameras do neither, even with the same model at the same rate.
 
 use super::beat::{self, UnseenWaits};
-use super::{Usual, interval_ns, median_and_spread, sample_pairs, wait_ns};
+use crate::analysis::loops::{Usual, interval_ns, median_and_spread, sample_pairs, wait_ns};
 use crate::store::loops::{Contents, FrameRecord, LoopPart, Origin, sampled};
 
 /// Frames with this share of their kernels in common do the same work.

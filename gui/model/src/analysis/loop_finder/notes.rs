@@ -2,7 +2,7 @@
 
 use tegralens_common::text::{grouped, length};
 
-use super::{Delay, DelayKind, Loop};
+use crate::analysis::loops::{Delay, DelayKind, Loop};
 use crate::store::loops::median;
 
 pub(super) fn of(own: &Loop) -> Vec<String> {

@@ -6,7 +6,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::free_running::trains;
-use super::{Usual, interval_ns, median_and_spread, sample, sample_pairs};
+use crate::analysis::loops::{Beat, Usual, interval_ns, median_and_spread, sample, sample_pairs};
 use crate::store::loops::{FrameRecord, median};
 
 const MIN_INTERVALS: usize = 8;
@@ -21,15 +21,6 @@ const SAME_BEAT: f64 = 0.04;
 /// A sleep lasts longer than it was asked to, by up to this.
 const OVERSLEEP_NS: f64 = 350_000.0;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Beat {
-    /// The index of the first frame that has it.
-    pub(super) first: usize,
-    pub(super) period_ns: f64,
-    /// How far an interval may be from the period, for a frame that is on time.
-    pub(super) tolerance_ns: f64,
-}
-
 /// Where a loop may wait for its camera though its frames follow each other without a gap.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct UnseenWaits {
@@ -37,12 +28,6 @@ pub(super) struct UnseenWaits {
     pub(super) within_range: bool,
     /// Each of its streams and threads rests, while the frames may overlap.
     pub(super) in_each_stage: bool,
-}
-
-impl Beat {
-    pub(super) fn is_kept_by(&self, pair: &[FrameRecord]) -> bool {
-        (interval_ns(pair) as f64 - self.period_ns).abs() <= self.tolerance_ns
-    }
 }
 
 /// Returns a loop's beat and each change of it, or nothing if it runs free.
@@ -137,7 +122,7 @@ fn of_stretch(frames: &[FrameRecord], unseen: UnseenWaits) -> Option<Beat> {
     let short_ns = intervals_ns[intervals_ns.len() / 8] as f64;
     let divisor = (middle_ns / short_ns.max(1.0)).round();
     let shorter_ns =
-        (divisor >= 2.0 && divisor <= 3.0 && is_multiple(middle_ns, short_ns)).then_some(middle_ns / divisor);
+        ((2.0..=3.0).contains(&divisor) && is_multiple(middle_ns, short_ns)).then_some(middle_ns / divisor);
     let beat = |guess_ns: f64| with_period(frames, &intervals_ns, guess_ns, unseen);
     shorter_ns.and_then(beat).or_else(|| beat(middle_ns))
 }

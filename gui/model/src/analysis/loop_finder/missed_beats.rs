@@ -1,12 +1,8 @@
 //! Judges the frames of a loop that keeps a beat: which were late, and how many beats were missed.
 
-use super::beat::Beat;
-use super::delays::{Delay, DelayKind};
-use super::{Usual, interval_ns};
+use super::STEADY_FRAMES;
+use crate::analysis::loops::{Beat, Delay, DelayKind, Usual, interval_ns};
 use crate::store::loops::FrameRecord;
-
-/// A loop has started up once this many frames in a row are on time.
-pub(super) const STEADY_FRAMES: usize = 4;
 
 /// Returns how long a frame may take. In a pipeline, a usual frame takes longer than the beat.
 fn allowed_ns(beat: &Beat, usual: Usual) -> f64 {

@@ -1,9 +1,7 @@
 //! Tells which delays are by design: a wait for a request, another phase of the program, or a job in each round.
 
-use super::delays::{Delay, DelayKind};
 use super::free_running::{pause_ns, trains};
-use super::patterns::evenly_spaced;
-use super::{Loop, Usual, sample_pairs, wait_ns};
+use crate::analysis::loops::{Delay, DelayKind, Loop, Usual, evenly_spaced, sample_pairs, wait_ns};
 use crate::store::loops::{FrameRecord, PAUSE_NS};
 
 /// A loop has been running if it has made this many frames since it last paused.
