@@ -252,3 +252,39 @@ fn batches_that_a_loader_hands_over_in_pairs_are_frames_without_a_beat() {
     });
     assert_eq!(loops(&script.analysis()), [(300, None)]);
 }
+
+#[test]
+fn any_jumble_of_work_gives_frames_in_order_and_equals_itself() {
+    for seed in 0..200 {
+        let script = app(|gpu| {
+            gpu.random = fastrand::Rng::with_seed(seed);
+            let mut random = gpu.random.fork();
+            for _ in 0..random.u8(1..6) {
+                let [work_ns, rest_ns, jump_ns] =
+                    [(); 3].map(|()| random.choice([0, 1, US, MS, 40 * MS, 1 << 46]).unwrap());
+                let (streams, kernels, mark) = (random.u32(1..5), random.u8(..5), random.choice(["", "frame", "step"]));
+                let began_ns = gpu.now_ns;
+                for _ in 0..random.choice([1, 2, 5, 30, 300]).unwrap() {
+                    (gpu.stream, gpu.graph) = (random.u32(..streams), u32::from(random.u8(..9) == 0));
+                    let mut frame = |gpu: &mut Gpu| {
+                        gpu.copy(random.u8(1..3), work_ns / 8);
+                        (0..kernels).for_each(|index| gpu.kernel(&format!("k{index}"), work_ns));
+                    };
+                    if mark == Some("") {
+                        frame(gpu)
+                    } else {
+                        gpu.range(mark.unwrap(), frame)
+                    }
+                    gpu.rest_about(rest_ns + if random.u8(..20) == 0 { jump_ns } else { 0 });
+                }
+                gpu.now_ns = if random.bool() { began_ns } else { gpu.now_ns };
+            }
+        });
+        let deadline = (seed % 3 == 0).then(|| std::time::Duration::from_millis(seed % 40));
+        let analysis = script.analysis_with(FrameOptions { range: None, deadline });
+        assert!(analysis.loops().iter().all(|it| it.frames.is_sorted_by_key(|frame| frame.start_ns)), "seed {seed}");
+        let gate = crate::analysis::Gate { fail_over_percent: Some(5.0), pairs: Vec::new() };
+        let comparison = crate::analysis::Comparison::of(&[&analysis], &[&analysis], &gate);
+        assert!(comparison.regressions.is_empty(), "seed {seed}: {comparison}");
+    }
+}

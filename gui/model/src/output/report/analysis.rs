@@ -108,19 +108,9 @@ impl AnalysisRows {
             let (pid, name) = process.unzip();
             CulpritRow { pid, name, from_s: seconds(from_ns), grown_bytes }
         };
-        let finding = |Finding {
-                           kind,
-                           span_ns,
-                           process,
-                           loop_number,
-                           suspects,
-                           culprit,
-                           summary,
-                           advice,
-                           evidence,
-                           figures,
-                           ..
-                       }| {
+        let finding = |finding: Finding| {
+            let Finding { kind, span_ns, process, loop_number, suspects, culprit, .. } = finding;
+            let Finding { summary, advice, evidence, figures, .. } = finding;
             let (pid, name) = process.unzip();
             FindingRow {
                 kind: kind.name,
