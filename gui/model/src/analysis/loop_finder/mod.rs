@@ -16,7 +16,7 @@ use tegralens_common::text::without_numbers;
 
 use self::joining::JoinedParts;
 use super::evidence::{Evidence, TracedProgram};
-use super::loops::{Loop, Usual, longest_in_blocks};
+use super::loops::{Loop, Usual, blocks_of};
 use super::units::SECOND_NS;
 use crate::store::loops::{FrameSource, Origin};
 
@@ -86,7 +86,7 @@ impl Loop {
             source,
             range,
             notes: Vec::new(),
-            longest_in_blocks: longest_in_blocks(&frames),
+            blocks: blocks_of(&frames),
             frames,
             startup,
             usual,

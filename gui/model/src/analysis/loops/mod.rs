@@ -2,6 +2,7 @@
 
 mod delay;
 mod patterns;
+mod plot;
 mod statistics;
 
 use std::ops::RangeInclusive;
@@ -12,8 +13,8 @@ use crate::store::loops::{FrameRecord, LoopDetector, LoopPart, median, sampled};
 
 pub(crate) use self::delay::{Delay, DelayKind};
 pub(crate) use self::patterns::{describe_pattern, evenly_spaced};
+pub(super) use self::plot::blocks_of;
 pub use self::statistics::FrameStatistics;
-pub(super) use self::statistics::longest_in_blocks;
 
 /// A median of this many frames is as good as that of all.
 const SAMPLED_FRAMES: usize = 4096;
@@ -78,6 +79,14 @@ impl Beat {
     }
 }
 
+/// What a plot needs of some frames in a row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FrameBlock {
+    last_start_ns: i64,
+    /// The start and the end of the longest.
+    longest_ns: (i64, i64),
+}
+
 /// Work that repeats, on one stream or several.
 #[derive(Debug)]
 pub struct Loop {
@@ -110,8 +119,7 @@ pub struct Loop {
     pub(super) forgotten: u64,
     /// Its beat and each change of that, or nothing if it runs free.
     pub(super) beats: Vec<Beat>,
-    /// The index of the longest frame in each block, which plots use.
-    pub(super) longest_in_blocks: Vec<usize>,
+    pub(super) blocks: Vec<FrameBlock>,
 }
 
 impl Loop {

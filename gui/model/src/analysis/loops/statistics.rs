@@ -4,11 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use tegralens_common::text::grouped;
 
-use super::{Delay, DelayKind, Loop, interval_ns};
+use super::{DelayKind, Loop, interval_ns};
 use crate::store::loops::FrameRecord;
-
-/// A plot looks at one frame of each block of this many.
-const BLOCK_FRAMES: usize = 64;
 
 /// The statistics of some frames. But for the count, they leave the start-up out.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -77,11 +74,6 @@ fn percentiles(mut values: Vec<i64>) -> Option<[i64; 3]> {
     Some([p50, p99, largest])
 }
 
-pub(crate) fn longest_in_blocks(frames: &[FrameRecord]) -> Vec<usize> {
-    let longest = |first: usize| (first..first + BLOCK_FRAMES).max_by_key(|&index| frames[index].time_ns());
-    (0..frames.len() / BLOCK_FRAMES).filter_map(|block| longest(block * BLOCK_FRAMES)).collect()
-}
-
 impl Loop {
     /// Returns the statistics of the frames that start in `range_ns`. `deadline_ns` stands in for a beat.
     pub(crate) fn statistics(
@@ -131,46 +123,5 @@ impl Loop {
             interval_p99_ns: intervals_ns.map(|[_, p99_ns, _]| p99_ns),
             interval_worst_ns: intervals_ns.map(|[.., worst_ns]| worst_ns),
         })
-    }
-
-    /// Returns the spans of the frames to plot in `range_ns`. Of frames that share a bucket, that is the longest.
-    pub fn thinned(&self, range_ns: RangeInclusive<i64>, bucket_ns: i64) -> Vec<RangeInclusive<i64>> {
-        let (indexes, bucket_ns) = (self.indexes_within(&range_ns), bucket_ns.max(1));
-        let (mut spans_ns, mut first) = (Vec::new(), indexes.start.saturating_sub(1));
-        while first < indexes.end {
-            let bucket = self.frames[first].start_ns.div_euclid(bucket_ns);
-            let is_in_bucket = |frame: &FrameRecord| frame.start_ns.div_euclid(bucket_ns) == bucket;
-            let end = first + self.frames[first..].partition_point(is_in_bucket);
-            let longest = &self.frames[self.longest_among(first..end)];
-            spans_ns.push(longest.start_ns..=longest.end_ns);
-            first = end;
-        }
-        spans_ns
-    }
-
-    fn longest_among(&self, indexes: Range<usize>) -> usize {
-        let blocks = indexes.start.div_ceil(BLOCK_FRAMES)..indexes.end / BLOCK_FRAMES;
-        let time_ns = |index: &usize| self.frames[*index].time_ns();
-        let longest = if blocks.is_empty() {
-            indexes.clone().max_by_key(time_ns)
-        } else {
-            let edges = (indexes.start..blocks.start * BLOCK_FRAMES).chain(blocks.end * BLOCK_FRAMES..indexes.end);
-            edges.chain(self.longest_in_blocks[blocks].iter().copied()).max_by_key(time_ns)
-        };
-        longest.unwrap_or(indexes.start)
-    }
-
-    /// Returns the spans of its slow frames, its late starts and its freezes around `range_ns`, in order. Of those that
-    /// start in one bucket, that is the longest.
-    pub fn faults(&self, range_ns: &RangeInclusive<i64>, bucket_ns: i64) -> Vec<RangeInclusive<i64>> {
-        let indexes = self.indexes_within(range_ns);
-        let later = &self.delays[self.delays.partition_point(|delay| delay.frame + 1 < indexes.start)..];
-        let near = &later[..later.partition_point(|delay| delay.frame <= indexes.end)];
-        let bucket = |delay: &Delay| delay.span_ns.start().div_euclid(bucket_ns.max(1));
-        let longest = |delays: &[Delay]| {
-            let faults = delays.iter().filter(|delay| delay.kind == DelayKind::Slow || delay.is_freeze());
-            faults.max_by_key(|delay| delay.time_ns.own).map(|delay| delay.span_ns.clone())
-        };
-        near.chunk_by(|one, next| bucket(one) == bucket(next)).filter_map(longest).collect()
     }
 }

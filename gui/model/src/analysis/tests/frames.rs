@@ -138,6 +138,18 @@ fn percentiles_are_exact_and_follow_the_selection() {
 }
 
 #[test]
+fn a_plot_has_about_a_frame_for_each_bucket_and_loses_no_spike() {
+    let scale = |index: u64| if index % 997 == 500 { 1.5 } else { 0.2 };
+    let analysis =
+        app(|gpu| gpu.camera(4000, |gpu, index| gpu.range("frame", |gpu| gpu.network(scale(index))))).analysis();
+    for (bucket_ms, buckets) in [(1, 4000), (100, 800), (1000, 80), (4000, 20)] {
+        let spans_ns = analysis.loops()[0].thinned(0..=i64::MAX, bucket_ms * MS as i64);
+        let spikes = spans_ns.iter().filter(|span_ns| span_ns.end() - span_ns.start() > 10 * MS as i64);
+        assert_eq!((spans_ns.len(), spikes.count()), (buckets, 4), "{bucket_ms} ms");
+    }
+}
+
+#[test]
 fn the_window_and_the_report_find_the_same() {
     let script = || app(|gpu| gpu.camera(5000, |gpu, index| gpu.network(if index == 4321 { 3.0 } else { 1.0 })));
     let live = Analysis::of(Evidence::of(&script().fill(Store::with_budget(400_000))));
