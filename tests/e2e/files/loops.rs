@@ -98,9 +98,9 @@ fn programs_of_other_shapes_have_their_loops_and_only_the_planted_faults() {
         ("boxes", json!([[[101, 15, 1]], ["slow_frame"]])),
         ("victim_beside_another", json!([[[141, 20, 0], [57, 8, 0]], ["gpu_contention"]])),
         ("text_embeddings", json!([[[908, null, null]], []])),
-        // The first of its 190 frames is taken for loading.
+        // These two made 190 and 180 frames, of which the first is taken for loading.
         ("two_graphs", json!([[[189, 30, 0]], []])),
-        ("tracker_between_detections", json!([[[180, 30, 0]], []])),
+        ("tracker_between_detections", json!([[[179, 30, 0]], []])),
         ("hitch_and_two_freezes", json!([[[261, 60, 153]], ["freeze", "freeze", "slow_frame"]])),
         ("speech_chunks", json!([[[37, 5, 0]], []])),
     ] {
