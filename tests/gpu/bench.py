@@ -1,6 +1,7 @@
 """What tracing costs on a real NVIDIA GPU, beside a bare CUPTI floor and the peers. Prints Markdown.
 
-Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. All variants of a workload stay
+Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. The part `tokens` also needs
+--llama, as check.py does. All variants of a workload stay
 alive and take short turns on one core, in a new order each round, so that drift meets them alike. Each set starts
 them anew, since a process keeps the luck of its memory layout. A ratio is taken within a set. Its mean over
 the sets is shown with its standard error, and a variant that runs twice shows the noise.
@@ -29,6 +30,7 @@ from rig import (
     Rig,
     Word,
     build_floor,
+    build_layers,
     build_workload,
     counts,
     cpu_s,
@@ -37,7 +39,7 @@ from rig import (
 )
 
 TURNS = (sys.executable, PROGRAMS / "turns.py")
-LIBRARY = WORK / "libworkload.so"
+LIBRARY, LAYERS = WORK / "libworkload.so", WORK / "layers"
 
 # The plain command, the one under torch.profiler, the unit, and how many rounds a set has.
 WORKLOADS: dict[str, tuple[tuple[Word, ...], tuple[Word, ...], str, int]] = {
@@ -46,13 +48,20 @@ WORKLOADS: dict[str, tuple[tuple[Word, ...], tuple[Word, ...], str, int]] = {
     "resnet50": ((*TURNS, "resnet50", 6, "plain"), (*TURNS, "resnet50", 6, "profiled"), "frame", 16),
 }
 
+# The variants whose NVTX calls go to no tool, and so take no labels.
+WITHOUT_LABELS = {"memory without labels": "memory", "kernels without labels": "kernels"}
+
 # Starting and stopping torch.profiler takes far longer than a turn, so it joins only so many rounds of a set.
 PROFILED_ROUNDS = 6
 SETS_AT_ONCE = 4
 NSYS, TORCH = "Nsight Systems", "torch.profiler"
+NSYS_GRAPHS, NSYS_NVTX = "Nsight Systems, whole graphs", "Nsight Systems, with NVTX"
 
 # What each variant of one set said of each of its turns.
 Turns = dict[str, list[Json]]
+
+# A workload's plain command, and the one under torch.profiler.
+Commands = tuple[tuple[Word, ...], tuple[Word, ...]]
 
 
 class Variant:
@@ -74,10 +83,15 @@ class Variant:
         return json.loads(self.answers.readline())
 
 
-def start_variant(rig: Rig, workload: str, name: str) -> Variant:
-    plain, profiled, *_ = WORKLOADS[workload]
+def start_variant(rig: Rig, plain: tuple[Word, ...], profiled: tuple[Word, ...], name: str) -> Variant:
     if name in MODES:
         return Variant(rig, (), plain, rig.variables("--trace", name))
+    if name in WITHOUT_LABELS:
+        return Variant(rig, (), plain, rig.variables("--trace", WITHOUT_LABELS[name]) | {"NVTX_INJECTION64_PATH": ""})
+    if name in (NSYS_GRAPHS, NSYS_NVTX):
+        nsys = (arguments.nsys, "profile", "--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none")
+        level = f"--cuda-graph-trace={'graph' if name == NSYS_GRAPHS else 'node'}"
+        return Variant(rig, (*nsys, level, "-o", rig.path / f"nsys{len(rig.started)}"), plain, {})
     if name == NSYS:
         nsys = (arguments.nsys, "profile", "--trace=cuda", "--sample=none", "--cpuctxsw=none")
         # Its default, like that of `graphs`, records a graph as one. By node it does what `kernels` does.
@@ -97,12 +111,12 @@ def take_turns(variants: dict[str, Variant], rounds: int, order: random.Random) 
     return turns
 
 
-def run_sets(workload: str, names_by_set: list[list[str]], rounds: int, order: random.Random) -> list[Turns]:
+def run_sets(commands: Commands, names_by_set: list[list[str]], rounds: int, order: random.Random) -> list[Turns]:
     """The sets start and end together, which takes as long as the turns, but take their turns one after another."""
     with Rig(arguments.binaries) as rig:
         rig.serve()
         rig.start(rig.binaries / "tegralens", "record", rig.ticket, "--output", rig.recording)
-        sets = [{name: start_variant(rig, workload, name) for name in names} for names in names_by_set]
+        sets = [{name: start_variant(rig, *commands, name) for name in names} for names in names_by_set]
         everyone = [variant for variants in sets for variant in variants.values()]
         for variant in everyone:
             variant.connect()
@@ -129,7 +143,7 @@ def times(workload: str) -> None:
     """Every mode and peer."""
     _, _, unit, rounds = WORKLOADS[workload]
     names = ["untraced", "untraced again", "floor", *MODES, NSYS]
-    sets = run_sets(workload, [[*names, TORCH], *[names] * (arguments.sets - 1)], rounds, random.Random(1))
+    sets = run_sets(WORKLOADS[workload][:2], [[*names, TORCH], *[names] * (arguments.sets - 1)], rounds, random.Random(1))
     (arguments.output / f"{workload}.json").write_text(json.dumps(sets))
     print(f"\n| {workload}: {len(sets)} sets of {rounds} | µs a {unit} | × untraced | RSS added, MiB |")
     print("| --- " * 4 + "|")
@@ -148,7 +162,7 @@ def targets() -> None:
     for workload, (*_, rounds) in WORKLOADS.items():
         deadline_s, sets = time.monotonic() + arguments.seconds, []
         while time.monotonic() < deadline_s:
-            sets += run_sets(workload, [names] * SETS_AT_ONCE, 2 * rounds, order)
+            sets += run_sets(WORKLOADS[workload][:2], [names] * SETS_AT_ONCE, 2 * rounds, order)
         (arguments.output / f"{workload}-targets.json").write_text(json.dumps(sets))
         ratios = [ratio(sets, *pair) for pair in [("kernels", "floor"), ("kernels", NSYS), ("floor again", "floor")]]
         print(f"| {workload} | {len(sets)} of {2 * rounds} | {' | '.join(ratios)} |", flush=True)
@@ -183,6 +197,33 @@ def delays() -> None:
             print(f"| {said['per_second']:.0f} | {seen['p50_ms']:.0f} ms | {seen['p99_ms']:.0f} ms |", flush=True)
 
 
+def beside(title: str, command: tuple[Word, ...], names: list[str], rounds: int) -> list[Turns]:
+    """Prints what some variants cost beside an untraced one."""
+    names = ["untraced", "untraced again", *names]
+    sets = run_sets((command, ()), [names] * arguments.sets, rounds, random.Random(3))
+    print(f"\n| {title}: {len(sets)} sets of {rounds} | µs | × untraced |\n| --- | --- | --- |")
+    for name in names:
+        mean_us = statistics.mean(turn["us"] for turns in sets for turn in turns[name])
+        print(f"| {name} | {mean_us:.2f} | {ratio(sets, name, 'untraced')} |", flush=True)
+    return sets
+
+
+def tokens() -> None:
+    if not arguments.llama:
+        return print("\nThe part `tokens` is left out: it needs --llama.")
+    output_of(sys.executable, PROGRAMS / "llama_model.py", model := WORK / "model.gguf", 2048)
+    names = ["memory", "graphs", "kernels", NSYS_GRAPHS, NSYS]
+    beside("A token of llama.cpp", (arguments.llama.resolve(), model, "turns", 100), names, 4)
+
+
+def labels() -> None:
+    names = [*WITHOUT_LABELS, *WITHOUT_LABELS.values(), NSYS_NVTX]
+    for title, workload, count in [("An eager layer", "layer-turns", 40), ("A layer in a graph", "graphed-turns", 100)]:
+        sets = beside(title, (LAYERS, workload, count), names, 40)
+        for without, mode in WITHOUT_LABELS.items():
+            print(f"Labels in `{mode}`: × {ratio(sets, mode, without)}", flush=True)
+
+
 def sizes() -> None:
     with Rig(arguments.binaries) as rig:
         rig.serve()
@@ -205,6 +246,7 @@ def main() -> None:
             pool.submit(build_workload, WORKLOAD),
             pool.submit(build_workload, LIBRARY, "-shared", "-Xcompiler=-fPIC"),
             pool.submit(build_floor),
+            pool.submit(build_layers, LAYERS),
             pool.submit(output_of, sys.executable, "-c", "import torchvision"),
         ]
     for build in builds:
@@ -213,16 +255,18 @@ def main() -> None:
         if part in WORKLOADS:
             times(part)
         else:
-            {"targets": targets, "soak": soak, "delays": delays, "sizes": sizes}[part]()
+            other_parts[part]()
 
 
 if __name__ == "__main__":
-    parts = [*WORKLOADS, "targets", "soak", "delays", "sizes"]
+    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes]}
+    parts = [*WORKLOADS, *other_parts]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
     parser.add_argument("output", type=Path, nargs="?", default=REPOSITORY / "target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
     parser.add_argument("--seconds", type=float, default=300, help="how long `targets` starts sets of a workload")
+    parser.add_argument("--llama", type=Path, help="llama_chat.cpp, built")
     parser.add_argument("--sets", type=int, default=5, help="for the table of all modes")
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     arguments = parser.parse_args()

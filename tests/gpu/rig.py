@@ -44,6 +44,10 @@ def build_workload(output: Path, *flags: str) -> None:
     output_of("nvcc", "-O2", "-arch=native", *flags, "-o", output, PROGRAMS / "workload.cu", "-lcuda")
 
 
+def build_layers(output: Path) -> None:
+    output_of("nvcc", "-O2", "-arch=native", "-o", output, PROGRAMS / "layers.cu", "-ldl")
+
+
 def build_with_cupti(output: Path, source: str, *flags: str) -> None:
     cupti = [f"-I{CUDA}/include", f"-L{CUDA}/lib64", f"-Wl,-rpath,{CUDA}/lib64", "-lcupti"]
     output_of("cc", "-O2", "-o", output, PROGRAMS / source, *cupti, *flags)

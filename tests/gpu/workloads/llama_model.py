@@ -1,4 +1,4 @@
-"""Writes a small Llama with random 8-bit weights, for llama.cpp. Usage: llama_model.py FILE"""
+"""Writes a small Llama with random 8-bit weights, for llama.cpp. Usage: llama_model.py FILE [WIDTH]"""
 
 import functools
 import sys
@@ -6,7 +6,8 @@ import sys
 import gguf
 import numpy as np
 
-LAYERS, WIDTH, WORDS, HEAD_WIDTH = 16, 512, 32000, 128
+LAYERS, WORDS, HEAD_WIDTH = 16, 32000, 128
+WIDTH = int(sys.argv[2]) if len(sys.argv) > 2 else 512
 KIND = gguf.GGMLQuantizationType.Q8_0
 
 

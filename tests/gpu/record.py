@@ -1,6 +1,7 @@
-"""Records programs of this folder on a GPU, each as NAME.mcap beside its right answer in NAME.json.
+"""Records programs of the folder `loops` or `requests` on a GPU, each as NAME.mcap beside its right answer in NAME.json.
 
-Usage: record.py BINARIES OUTPUT NAME...    A name may end in a dash and a number, for repeated runs.
+Usage: record.py BINARIES FOLDER OUTPUT NAME...
+A name may end in a dash and a tracing mode, or in a dash and a number for repeated runs.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BINARIES, OUTPUT = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
+BINARIES, FOLDER, OUTPUT = Path(sys.argv[1]).resolve(), sys.argv[2], Path(sys.argv[3]).resolve()
 
 
 def descendants(pid: int) -> list[int]:
@@ -26,10 +27,12 @@ def record(name: str) -> None:
         proc.mkdir(parents=True)
         (proc / "meminfo").symlink_to("/proc/meminfo")
         agent = [BINARIES / "tegralens-agent", "--state-dir", state, "--root", proc.parent]
-        flags = ["--nvtx", "--force", "--output", OUTPUT / f"{name}.mcap"]
-        program = ["python3", "program.py", name.split("-")[0], OUTPUT / "lock"]
+        function, _, mode = name.partition("-")
+        flags = ["--force", "--output", OUTPUT / f"{name}.mcap", "--trace", mode if mode.isalpha() else "kernels"]
+        flags += ["--nvtx"] * (FOLDER == "loops")
+        program = ["python3", "program.py", function, OUTPUT / "lock"]
         pipes = {"stdout": answer, "stderr": subprocess.PIPE, "text": True}
-        run = subprocess.Popen([*agent, "run", *flags, "--", *program], cwd=Path(__file__).parent, **pipes)
+        run = subprocess.Popen([*agent, "run", *flags, "--", *program], cwd=Path(__file__).parent / FOLDER, **pipes)
         while run.poll() is None:
             for pid in descendants(run.pid):
                 with contextlib.suppress(FileExistsError):
@@ -37,10 +40,10 @@ def record(name: str) -> None:
                     for file in ["stat", "status", "cmdline"]:
                         (proc / str(pid) / file).symlink_to(f"/proc/{pid}/{file}")
             time.sleep(0.5)
-        print(name, run.stderr.read()[:1500] if run.returncode else "is recorded", flush=True)
+        print(name, run.stderr.read()[-2500:] if run.returncode else "is recorded", flush=True)
 
 
 OUTPUT.mkdir(parents=True, exist_ok=True)
 with ThreadPoolExecutor(3) as pool:
-    list(pool.map(record, sys.argv[3:]))
+    list(pool.map(record, sys.argv[4:]))
 (OUTPUT / "lock").unlink()
