@@ -11,6 +11,7 @@ use std::sync::Arc;
 use crate::base::guard::guarded;
 use crate::base::{environment, worker_thread};
 use crate::collect::ranges::{self, MAX_NAME_BYTES};
+use crate::collect::{registered_names, thread_names};
 
 /// `NVTX_NO_PUSH_POP_TRACKING`, which is also what a program gets untraced.
 const NO_DEPTH: c_int = -2;
@@ -53,49 +54,57 @@ struct Attributes {
 
 /// What a program can give as a name: narrow text, wide text or attributes.
 trait Message: Copy {
+    /// Appends the name to `text`, if there is one.
+    ///
     /// # Safety
     /// It must be null, or valid as NVTX's documentation demands.
-    unsafe fn name(self) -> Option<Arc<str>>;
+    unsafe fn write(self, text: &mut Vec<u8>) -> Option<()>;
 }
 
 impl Message for *const c_char {
-    unsafe fn name(self) -> Option<Arc<str>> {
+    unsafe fn write(self, text: &mut Vec<u8>) -> Option<()> {
         // SAFETY: the text is read no further than its end.
-        let bytes = (!self.is_null())
-            .then(|| unsafe { std::slice::from_raw_parts(self.cast(), libc::strnlen(self, MAX_NAME_BYTES)) })?;
-        Some(String::from_utf8_lossy(bytes).into())
+        let bytes = || unsafe { std::slice::from_raw_parts(self.cast(), libc::strnlen(self, MAX_NAME_BYTES)) };
+        (!self.is_null()).then(|| text.extend_from_slice(bytes()))
     }
 }
 
 impl Message for *const u32 {
-    unsafe fn name(self) -> Option<Arc<str>> {
+    unsafe fn write(self, text: &mut Vec<u8>) -> Option<()> {
         // SAFETY: the text is read no further than its end.
         let units = (0..MAX_NAME_BYTES).map(|index| unsafe { *self.add(index) }).take_while(|&unit| unit != 0);
         let letters = units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER));
-        (!self.is_null()).then(|| letters.collect::<String>().into())
+        (!self.is_null()).then(|| text.extend_from_slice(letters.collect::<String>().as_bytes()))
     }
 }
 
 impl Message for *const Attributes {
-    unsafe fn name(self) -> Option<Arc<str>> {
+    unsafe fn write(self, text: &mut Vec<u8>) -> Option<()> {
         // SAFETY: no field is read that lies past the size that the program gave, and the type says what the message
         // is.
         unsafe {
             (!self.is_null() && usize::from((*self).size_bytes) >= size_of::<Attributes>()).then_some(())?;
             match ((*self).message_type, (*self).message) {
-                (1, text) => text.cast::<c_char>().name(),
-                (2, text) => text.cast::<u32>().name(),
-                (3, handle) => ranges::registered(handle.addr()),
+                (1, narrow) => narrow.cast::<c_char>().write(text),
+                (2, wide) => wide.cast::<u32>().write(text),
+                (3, handle) => {
+                    registered_names::registered(handle.addr()).map(|it| text.extend_from_slice(it.as_bytes()))
+                }
                 _ => None,
             }
         }
     }
 }
 
-/// Puts off reading a name, since most are not needed while ranges are not recorded.
-fn later(message: impl Message) -> impl FnOnce() -> Option<Arc<str>> {
+/// Puts off reading a name until it is known where it goes.
+fn later(message: impl Message) -> impl FnOnce(&mut Vec<u8>) -> Option<()> {
     // SAFETY: only the handlers call this, with what the program passed, and use it before they return.
-    move || unsafe { message.name() }
+    move |text| unsafe { message.write(text) }
+}
+
+fn read(message: impl Message) -> Option<Arc<str>> {
+    let mut text = Vec::new();
+    later(message)(&mut text).map(|()| String::from_utf8_lossy(&text).into())
 }
 
 extern "C" fn mark_in<M: Message>(domain: usize, message: M) {
@@ -121,7 +130,11 @@ extern "C" fn pop_in(domain: usize) -> c_int {
 }
 
 extern "C" fn register_in<M: Message>(_domain: usize, message: M) -> usize {
-    guarded(|| later(message)().map_or(0, ranges::register))
+    guarded(|| read(message).map_or(0, registered_names::register))
+}
+
+extern "C" fn name_thread<M: Message>(thread: u32, message: M) {
+    guarded(|| read(message).map(|name| thread_names::set_from_nvtx(thread, &name)));
 }
 
 extern "C" fn mark<M: Message>(message: M) {
@@ -171,6 +184,8 @@ unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C" fn
         (9, push::<A> as _),
         (10, push::<W> as _),
         (11, pop as _),
+        (14, name_thread::<A> as _),
+        (15, name_thread::<W> as _),
     ];
     let domains = [
         (1, mark_in::<Ex> as *const ()),

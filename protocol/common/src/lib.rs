@@ -12,6 +12,7 @@ pub mod logging;
 pub mod memory_text;
 pub mod probe_socket;
 pub mod rails;
+pub mod range_names;
 #[cfg(feature = "programs")]
 pub mod recording_writer;
 #[cfg(unix)]

@@ -7,6 +7,7 @@
 use bincode::{Decode, Encode};
 use foldhash::HashMap;
 
+use super::labels::{LabelEncoder, MAX_OPERATIONS_PER_SEGMENT, RangeLabel};
 use super::operation::{NameId, Operation};
 use crate::columns::{self, residual, restore};
 use crate::error::{DecodeError, EncodeError, ensure};
@@ -15,9 +16,8 @@ use crate::limits::MAX_TIME_NS;
 use crate::payload::{self, Planes};
 use crate::segment::Segment;
 
-// Together these keep a payload under `MAX_PAYLOAD_BYTES`: 23 B for a row and 100 B for an operation at the worst.
+// With the limit on operations, these keep a payload under `MAX_PAYLOAD_BYTES`: 23 B for a row and 100 B for an operation at the worst.
 const MAX_SPANS_PER_BATCH: usize = 16_384;
-const MAX_OPERATIONS_PER_SEGMENT: usize = 8192;
 const NAME_BYTES_PER_SEGMENT: usize = 256 << 10;
 
 /// CUTLASS's mangled names, the longest in common use, reach a few KiB. Longer ones are cut.
@@ -81,13 +81,16 @@ struct Guess {
 /// Collects GPU activity and encodes it as wire frames of [`Kind::ACTIVITY`].
 ///
 /// For each execution call [`name`](Self::name) for its names, then [`push`](Self::push), then
-/// [`finish`](Self::finish) if [`is_full`](Self::is_full).
+/// [`finish`](Self::finish) if [`is_full`](Self::is_full). With labels, [`finish_labels`](Self::finish_labels) comes just
+/// before each `finish`.
 #[derive(Debug, Default)]
 pub struct ActivityEncoder {
     segment: Segment,
     name_ids: HashMap<String, NameId>,
     name_bytes: usize,
-    operation_ids: HashMap<Operation, u32>,
+    /// The id of each operation with each of its labels, of which 0 is none.
+    operation_ids: HashMap<(Operation, u32), u32>,
+    labels: LabelEncoder,
     guesses: Vec<Guess>,
     wire: Wire,
     columns: [Vec<u64>; 4],
@@ -110,10 +113,26 @@ impl ActivityEncoder {
 
     /// Adds one execution. One with impossible times is counted as lost.
     pub fn push(&mut self, operation: &Operation, start_ns: u64, end_ns: u64, correlation: u32) {
+        self.push_labelled(operation, None, start_ns, end_ns, correlation);
+    }
+
+    /// Adds one execution as [`push`](Self::push) does, with the ranges that it was launched in.
+    pub fn push_labelled(
+        &mut self,
+        operation: &Operation,
+        label: Option<&RangeLabel>,
+        start_ns: u64,
+        end_ns: u64,
+        correlation: u32,
+    ) {
         if start_ns == 0 || end_ns < start_ns || end_ns > MAX_TIME_NS {
             return self.count_lost(1);
         }
-        let id = *self.operation_ids.entry(*operation).or_insert_with(|| {
+        let label_id = label.map_or(0, |label| self.labels.id(label));
+        let id = *self.operation_ids.entry((*operation, label_id)).or_insert_with(|| {
+            if let Some(label) = label {
+                self.labels.define(self.guesses.len() as u32, label);
+            }
             self.wire.new_operations.push(*operation);
             self.guesses.push(Guess::default());
             self.guesses.len() as u32 - 1
@@ -130,6 +149,11 @@ impl ActivityEncoder {
         pauses.push(residual(actual.pause_ns, guess.pause_ns));
         durations.push(residual(actual.duration_ns, guess.duration_ns));
         correlations.push(residual(correlation.into(), last_correlation.into()));
+    }
+
+    /// Names a thread that has a call or a range in the next wire frame. A name is sent once in each segment.
+    pub fn name_thread(&mut self, thread: u32, name: &str) {
+        self.labels.name_thread(thread, name);
     }
 
     /// Reports operations that ran but cannot be pushed.
@@ -153,7 +177,15 @@ impl ActivityEncoder {
     }
 
     fn dictionaries_are_full(&self) -> bool {
-        self.guesses.len() >= MAX_OPERATIONS_PER_SEGMENT || self.name_bytes >= NAME_BYTES_PER_SEGMENT
+        self.guesses.len() >= MAX_OPERATIONS_PER_SEGMENT
+            || self.name_bytes >= NAME_BYTES_PER_SEGMENT
+            || self.labels.is_full()
+    }
+
+    /// Encodes the new labels and names of threads, if there are any. That wire frame must be sent just before the one
+    /// that [`finish`](Self::finish) makes for the same `now_ns`.
+    pub fn finish_labels(&mut self, now_ns: u64) -> Result<Option<Frame>, EncodeError> {
+        if self.pending_operations() == 0 { Ok(None) } else { self.labels.finish(now_ns) }
     }
 
     /// Encodes what was added since the last call, if anything was. Call it regularly, also while the GPU idles.

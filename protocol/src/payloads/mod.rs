@@ -6,6 +6,7 @@ mod counters;
 mod cuda_memory;
 mod digest;
 pub mod event;
+mod labels;
 mod notices;
 mod operation;
 mod processes;
@@ -18,6 +19,7 @@ pub use counters::{CounterColumn, Counters};
 pub use cuda_memory::{CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
 pub use digest::{Digest, Period, Sum};
 pub use event::{Event, Events};
+pub use labels::{Labels, RangeLabel, SegmentLabels};
 pub use notices::{Begin, Board, Excerpt, Missed, MissingSpan, Note, Remark, Source};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub(crate) use processes::ProcessesSegment;
@@ -82,6 +84,8 @@ impl Kind {
     pub const CATCH_UP: Self = Self(24);
     /// A viewer asks how far the logs have come.
     pub const HEADS: Self = Self(25);
+    /// See [`Labels`](crate::Labels).
+    pub const LABELS: Self = Self(26);
 }
 
 /// What a wire frame says. Later releases add variants.
@@ -101,6 +105,8 @@ pub enum Message<'a> {
     Source(Source),
     /// Kernels, copies, memsets, calls and ranges.
     Activity(ActivityBatch<'a>),
+    /// The NVTX ranges that the next `Activity`'s new operations were launched in, and the names of its threads.
+    Labels(Labels),
     /// A program's GPU work, summed up.
     Digest(Digest),
     /// A program's allocations.
@@ -130,7 +136,7 @@ impl Message<'_> {
     pub fn is_sent_by_probes(&self) -> bool {
         match self {
             // An unknown kind comes from a later probe. A later viewer may know it, and any other counts it.
-            Self::Activity(_) | Self::CudaMemory(_) | Self::Unknown => true,
+            Self::Activity(_) | Self::Labels(_) | Self::CudaMemory(_) | Self::Unknown => true,
             Self::Board(_)
             | Self::Readings(_)
             | Self::Processes(_)
@@ -164,6 +170,7 @@ impl Message<'_> {
             Self::Processes(table) => Message::Processes(table),
             Self::Events(events) => Message::Events(events),
             Self::Source(source) => Message::Source(source),
+            Self::Labels(labels) => Message::Labels(labels),
             Self::Digest(digest) => Message::Digest(digest),
             Self::CudaMemory(memory) => Message::CudaMemory(memory),
             Self::Counters(counters) => Message::Counters(counters),
@@ -197,6 +204,7 @@ pub(crate) fn decode_standalone(frame: &Frame) -> Result<Message<'static>, Decod
         Kind::REMARK => Message::Remark(Remark::from_frame(frame)?),
         Kind::COUNTERS => Message::Counters(counters::decode(frame)?),
         Kind::MISSING_SPAN => Message::MissingSpan(MissingSpan::from_frame(frame)?),
+        Kind::LABELS => Message::Labels(labels::decode(frame)?),
         _ => Message::Unknown,
     })
 }

@@ -1,5 +1,6 @@
 """Programs that resemble a language model in some way, and have no requests."""
 
+import functools
 import random
 import time
 from collections.abc import Callable
@@ -47,19 +48,23 @@ def graphed_clips() -> Json:
     return in_bursts(step)
 
 
+def classifying_texts(model: torch.nn.Module, length: Callable[[], int]) -> Json:
+    model = model.half().cuda().eval()
+    return in_bursts(lambda _: model(torch.ones(1, length()).long().cuda()).logits.argmax().item())
+
+
 @program
 def text_classifier() -> Json:
-    model = transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=3)).half().cuda().eval()
-    lengths = random.Random(1)
-    return in_bursts(lambda _: model(torch.ones(1, lengths.choice([16, 16, 16, 90])).long().cuda()).logits.argmax().item())
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=3))
+    return classifying_texts(model, functools.partial(random.Random(1).choice, [16, 16, 16, 90]))
 
 
 @program
 def scoring() -> Json:
     """A Llama reads texts, and writes none."""
     config = transformers.LlamaConfig(**SMALL, vocab_size=WORDS, pad_token_id=0)
-    model, lengths = transformers.LlamaForSequenceClassification(config).half().cuda().eval(), random.Random(2)
-    return in_bursts(lambda _: model(torch.ones(1, lengths.randint(20, 200)).long().cuda()).logits.argmax().item())
+    length = functools.partial(random.Random(2).randint, 20, 200)
+    return classifying_texts(transformers.LlamaForSequenceClassification(config), length)
 
 
 @program

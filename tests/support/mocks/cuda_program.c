@@ -7,13 +7,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 
 void mock_run(const char *name, uint64_t duration_ns);
-void mock_graph(void);
+void mock_graph(void), mock_begin_capture(void), mock_end_capture(void), mock_replay(void);
 void mock_memory(uint64_t address, uint64_t bytes);
 void mock_reset(void);
 void mock_call(const char *name, uint64_t number);
@@ -73,6 +74,25 @@ static void *work_in_a_range(void *count) {
     return NVTX(1, 11, 0, 0), NULL;
 }
 
+static uintptr_t started;
+
+static void *end_started_range(void *unused) {
+    prctl(PR_SET_NAME, "output");
+    return NVTX(1, 2, "ending", 0), NVTX(1, 7, started, 0), NULL;
+}
+
+// Captures and launches a graph of 100 layers. No name comes twice, and none has a digit.
+static void graph_with_new_names(void) {
+    static unsigned long names;
+    mock_begin_capture();
+    for (int layer = 0; layer < 100; layer++) {
+        char name[32];
+        for (int at = sprintf(name, "%lu", names++); at-- > 0;) name[at] += 'a' - '0';
+        NVTX(1, 9, name, 0), mock_run("layer", 100), NVTX(1, 11, 0, 0);
+    }
+    mock_end_capture(), mock_replay();
+}
+
 // Seconds so far: on the clock; in which this thread neither ran nor waited for a core; and in which the others did.
 typedef struct { double wall, asleep, others_awake; } Times;
 
@@ -120,8 +140,23 @@ static int obey(const char *line) {
         while (count-- > 0) mock_graph();
     } else if (sscanf(line, "memory %lu %lu", &number, &count) == 2) {
         mock_memory(number, count);
-    } else if (sscanf(line, "push %255s", name) == 1) {
+    } else if (sscanf(line, "push %255[^\n]", name) == 1) {
         NVTX(1, 9, name, 0);
+    } else if (sscanf(line, "start %255[^\n]", name) == 1) {
+        started = NVTX(1, 5, name, 0);
+    } else if (strcmp(line, "end\n") == 0) {  // On a thread with a name of its own.
+        pthread_t thread;
+        pthread_create(&thread, NULL, end_started_range, NULL), pthread_join(thread, NULL);
+    } else if (sscanf(line, "thread %255s", name) == 1) {
+        NVTX(1, 14, getpid(), name);
+    } else if (strcmp(line, "capture\n") == 0) {
+        mock_begin_capture();
+    } else if (strcmp(line, "instantiate\n") == 0) {
+        mock_end_capture();
+    } else if (sscanf(line, "replay %lu", &count) == 1) {
+        while (count-- > 0) mock_replay();
+    } else if (sscanf(line, "endless %lu", &count) == 1) {
+        while (count-- > 0) graph_with_new_names();
     } else if (sscanf(line, "names %lu", &count) == 1) {
         while (count-- > 0) sprintf(name, "frame %lu", count), NVTX(1, 9, name, 0), NVTX(1, 11, 0, 0);
     } else if (sscanf(line, "threads %lu", &count) == 1) {

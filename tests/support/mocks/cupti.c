@@ -13,11 +13,12 @@ enum { INVALID_PARAMETER = 1, INVALID_OPERATION = 7, END_OF_BUFFER = 12, NOT_COM
 enum { MEMCPY = 1, KERNEL = 10, MEMORY = 49, GRAPH = 51, POOL_LIMIT = 2, HOST_PINNED = 8 };
 enum { DRIVER = 1, RESOURCE = 3, STATE = 6, CONTEXT_ENDS = 2, MODULE_LOADED = 6, FATAL_ERROR = 1 };
 enum { ALLOCATE = 243, FREE = 245, LAUNCH = 307, GRAPH_LAUNCH = 514 };
+enum { BEGIN_CAPTURE = 537, INSTANTIATE = 643, EXEC_DESTROY = 516, NODE_CREATED = 13, NODE_ENDS = 14, NODE_CLONED = 20 };
 
 static const char *NAMES[1024] = {
     [136] = "cuCtxSetLimit", [ALLOCATE] = "cuMemAlloc_v2", [FREE] = "cuMemFree_v2", [LAUNCH] = "cuLaunchKernel",
-    [390] = "cuGraphicsEGLRegisterImage", [GRAPH_LAUNCH] = "cuGraphLaunch", [643] = "cuGraphInstantiateWithFlags",
-    [722] = "cuGraphConditionalHandleCreate",
+    [390] = "cuGraphicsEGLRegisterImage", [GRAPH_LAUNCH] = "cuGraphLaunch", [INSTANTIATE] = "cuGraphInstantiateWithFlags",
+    [722] = "cuGraphConditionalHandleCreate", [BEGIN_CAPTURE] = "cuStreamBeginCapture_v2", [EXEC_DESTROY] = "cuGraphExecDestroy",
 };
 
 // From this version on: the sizes of a kernel, a copy, an allocation and a graph. 0 is a kind that it lacks.
@@ -85,26 +86,69 @@ static void notify(uint32_t domain, uint32_t id, const void *data) {
     if (callback && listens[domain][id]) callback(user_data, domain, id, data);
 }
 
-static uint32_t call(uint32_t id, const uint64_t *arguments, uint32_t error) {
+// `within` runs between the call's entry and its exit.
+static uint32_t call_around(uint32_t id, const uint64_t *arguments, uint32_t error, void (*within)(void)) {
     uint32_t correlation = ++last_correlation;
     for (uint64_t is_over = 0; is_over < 2; is_over++) {
+        if (is_over && within) within();
         notify(DRIVER, id, (uint64_t[]){is_over, 0, (uintptr_t)arguments, (uintptr_t)&error, 0, 1, 1, 0, correlation});
     }
     return correlation;
 }
 
+static uint32_t call(uint32_t id, const uint64_t *arguments, uint32_t error) { return call_around(id, arguments, error, NULL); }
+
 static uint64_t pair(uint64_t low, uint64_t high) { return low | high << 32; }
 
 // 48 blocks of 256 threads with 129 registers each, in context 1 of an AGX Orin.
-static void kernel(const char *name, uint64_t end_ns, uint64_t duration_ns, uint32_t correlation, uint32_t graph) {
+static void kernel(const char *name, uint64_t end_ns, uint64_t duration_ns, uint32_t correlation, uint64_t node) {
     uint64_t local_bytes = 16 * 1536 * (576 + mock_local_bytes);
     uint64_t record[32] = {129ull << 48, 0, end_ns - duration_ns, end_ns, 0, pair(0, 1), pair(7, 48), pair(1, 1), pair(256, 1), 1};
-    record[11] = pair(local_bytes, correlation), record[13] = (uintptr_t)name, record[19] = pair(0, graph), record[24] = local_bytes;
+    record[11] = pair(local_bytes, correlation), record[13] = (uintptr_t)name, record[24] = local_bytes;
+    record[18] = node, record[19] = pair(0, node >> 32);
     emit(KERNEL, record);
+}
+
+// The one graph that is being captured, or that was captured last. A node's handle is its id.
+static struct { const char *name; uint64_t duration_ns; } nodes[1024];
+static uint32_t node_count, last_graph = 100, is_capturing;
+
+static void notify_of_node(uint32_t id, uint64_t node, uint64_t original) {
+    notify(RESOURCE, id, (uint64_t[]){1, 0, (uintptr_t)(uint64_t[]){0, 0, node, original, 0}});
+}
+
+static void create_node(void) { notify_of_node(NODE_CREATED, pair(node_count++, last_graph), 0); }
+
+static void clone_nodes(void) {
+    for (uint32_t node = 0; node < node_count; node++) notify_of_node(NODE_CLONED, pair(node, last_graph), pair(node, last_graph - 1));
+}
+
+// Destroys the last graph, and makes the kernels that follow the nodes of a new one.
+void mock_begin_capture(void) {
+    call(EXEC_DESTROY, (uint64_t[]){last_graph}, 0);
+    call(BEGIN_CAPTURE, (uint64_t[2]){0}, 0), node_count = 0, last_graph++, is_capturing = 1;
+}
+
+// Instantiates what was captured and destroys the original, as programs do.
+void mock_end_capture(void) {
+    uint64_t handle = ++last_graph;
+    call_around(INSTANTIATE, (uint64_t[3]){(uintptr_t)&handle}, 0, clone_nodes), is_capturing = 0;
+    for (uint32_t node = 0; node < node_count; node++) notify_of_node(NODE_ENDS, pair(node, last_graph - 1), 0);
+}
+
+void mock_replay(void) {
+    uint32_t correlation = call(GRAPH_LAUNCH, NULL, 0);
+    for (uint32_t node = 0; node < node_count; node++) {
+        kernel(nodes[node].name, now_ns(), nodes[node].duration_ns, correlation, pair(node, last_graph));
+    }
 }
 
 // A kernel, or a copy of 4,096 bytes to the device if name is NULL. A duration of 0 leaves the record without times.
 void mock_run(const char *name, uint64_t duration_ns) {
+    if (is_capturing) {
+        nodes[node_count].name = name, nodes[node_count].duration_ns = duration_ns;
+        return (void)call_around(LAUNCH, NULL, 0, create_node);
+    }
     uint32_t correlation = call(name ? LAUNCH : 0, NULL, 0);
     uint64_t end_ns = duration_ns ? now_ns() : 0;
     if (name) return kernel(name, end_ns, duration_ns, correlation, 0);
@@ -120,7 +164,7 @@ void mock_graph(void) {
     if (enabled[GRAPH]) return emit(GRAPH, (uint64_t[32]){pair(0, correlation), end_ns - 1000, end_ns, pair(0, 5), pair(1, 7)});
     has_plain_graph = 1;
     if (enabled[KERNEL] && version() == 28 && setting("MOCK_DRIVER_VERSION", 0) >= 13000) abort();
-    for (int node = 9; node >= 0; node--) kernel("node", end_ns - 100 * node, 100, correlation, 5);
+    for (int node = 9; node >= 0; node--) kernel("node", end_ns - 100 * node, 100, correlation, pair(node, 5));
 }
 
 // Allocates, or frees if bytes is 0. More than 64 GiB is not to be had.
@@ -214,6 +258,7 @@ int cuptiFinalize(void) { return has_ended = 1, subscriber = NULL, 0; }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return id < 1024 && (*name = NAMES[id]) ? 0 : 1; }
 int cuptiGetContextId(void *context, uint32_t *id) { return *id = 1, 0; }
 int cuptiGetDeviceId(void *context, uint32_t *id) { return *id = 0, 0; }
+int cuptiGetGraphNodeId(void *node, uint64_t *id) { return *id = (uintptr_t)node, 0; }
 int cuptiGetVersion(uint32_t *out) { return *out = version(), 0; }
 int cuptiGetTimestamp(uint64_t *out) { return *out = now_ns(), 0; }
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return own_clock = clock, 0; }

@@ -2,13 +2,14 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use tegralens_protocol::{Operation, Payload, Queue, Work};
+use tegralens_protocol::{Operation, Payload, Queue, RangeLabel, Work};
 
 use super::allocations::{ALLOCATIONS, Change, RecordProgress};
 use super::execution::Execution;
 use super::graphs::GraphMerger;
 use super::inbox::{ThreadSpan, ThreadWork};
 use super::sampling::SampleWeights;
+use super::{launch_labels, open_ranges, thread_names};
 use crate::base::guard::lock;
 use crate::base::{clock, worker_thread};
 use crate::send::outbox::{Outbox, OutboxOwner};
@@ -49,6 +50,10 @@ pub(crate) fn collect<T>(take_records: impl FnOnce(&mut Collector) -> T) -> T {
     let outcome = take_records(&mut collector);
     collector.foreign_cpu_ns += cpu_before_ns.map_or(0, |before_ns| clock::thread_cpu_ns() - before_ns);
     outcome
+}
+
+fn label_of_record(execution: &Execution) -> Option<RangeLabel> {
+    open_ranges::has_had_range().then(|| launch_labels::label_of(execution)).flatten()
 }
 
 impl OutboxOwner for Collector {
@@ -114,16 +119,20 @@ impl Collector {
             _ => Some(execution),
         };
         if let Some(execution) = whole {
-            self.push(&execution);
+            self.push(&execution, label_of_record(&execution).as_ref());
         }
     }
 
-    fn push(&mut self, Execution { operation, start_ns, end_ns, correlation }: &Execution) {
-        self.outbox.encoder.push(operation, *start_ns, *end_ns, *correlation);
+    fn push(
+        &mut self,
+        Execution { operation, start_ns, end_ns, correlation, .. }: &Execution,
+        label: Option<&RangeLabel>,
+    ) {
+        self.outbox.encoder.push_labelled(operation, label, *start_ns, *end_ns, *correlation);
     }
 
-    pub(crate) fn push_and_make_room(&mut self, execution: &Execution) {
-        self.push(execution);
+    pub(crate) fn push_and_make_room(&mut self, execution: &Execution, label: Option<&RangeLabel>) {
+        self.push(execution, label);
         if self.outbox.encoder.is_full() {
             self.seal();
         }
@@ -132,6 +141,7 @@ impl Collector {
     pub(crate) fn take_thread_span(&mut self, ThreadSpan { what, thread, start_ns, end_ns }: ThreadSpan) {
         self.records += 1;
         let encoder = &mut self.outbox.encoder;
+        thread_names::with_name(thread, |name| encoder.name_thread(thread, name));
         let (work, correlation) = match what {
             ThreadWork::Call { name, range, correlation } => {
                 let range = range.map(|range| encoder.name(&range));
@@ -140,7 +150,7 @@ impl Collector {
             ThreadWork::Range { name, depth } => (Work::Range { name: encoder.name(&name), thread, depth }, 0),
         };
         let operation = Operation { queue: Queue::default(), graph: 0, work };
-        self.push_and_make_room(&Execution { operation, start_ns, end_ns, correlation });
+        self.push_and_make_room(&Execution { operation, start_ns, end_ns, correlation, node: 0 }, None);
     }
 
     /// Lets `push` add work that has no part in a burst's weight, and so needs wire frames of its own.
@@ -164,7 +174,7 @@ impl Collector {
     pub(crate) fn end_quiet_graphs(&mut self, now_ns: u64) {
         for launch in self.graph_merger.as_mut().map(|graph_merger| graph_merger.take_quiet(now_ns)).unwrap_or_default()
         {
-            self.push_and_make_room(&launch);
+            self.push_and_make_room(&launch, label_of_record(&launch).as_ref());
         }
     }
 

@@ -8,4 +8,6 @@ pub(crate) struct Execution {
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) correlation: u32,
+    /// CUPTI's id for its node, or 0 outside a graph.
+    pub(crate) node: u64,
 }

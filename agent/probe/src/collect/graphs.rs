@@ -23,7 +23,7 @@ impl GraphMerger {
             (launch.start_ns, launch.end_ns) = (launch.start_ns.min(node.start_ns), launch.end_ns.max(node.end_ns));
             return None;
         }
-        let launch = Execution { operation: Operation { work: Work::Graph, ..node.operation }, ..node };
+        let launch = Execution { operation: Operation { work: Work::Graph, ..node.operation }, node: 0, ..node };
         let over = self.0.insert(graph, launch);
         if over.is_none() && self.0.len() > MAX_GRAPHS {
             return self.0.pop_first().map(|(_, launch)| launch);

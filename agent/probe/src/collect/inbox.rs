@@ -34,6 +34,7 @@ pub(crate) fn thread_id() -> u32 {
 }
 
 pub(crate) fn post(span: ThreadSpan) {
+    super::thread_names::note_own(thread_id());
     let mut inbox = lock(&INBOX);
     let waiting = inbox.spans.len();
     if waiting < MAX_SPANS {

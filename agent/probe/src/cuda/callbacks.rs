@@ -17,10 +17,11 @@ use cudarc::driver::sys::{CUgraphInstantiate_flags, CUlimit};
 use tegralens_protocol::{FailedAllocation, MemoryKind};
 
 use super::cupti::Cupti;
+use super::label_callbacks::{self, GraphCall, GraphData, NODE_CALLBACKS};
 use super::other_profiler::{self, MAX_CALLBACK_ID};
 use super::subscription::Subscription;
 use super::unseen::{self, UntracedFeature};
-use super::{driver, errors};
+use super::{driver, errors, records};
 use crate::base::clock::monotonic_ns;
 use crate::base::guard::{guarded, lock};
 use crate::collect::allocations::{ALLOCATIONS, Action, Change};
@@ -44,14 +45,19 @@ static FUNCTIONS: OnceLock<Vec<Option<(&'static str, Role)>>> = OnceLock::new();
 static IS_LISTENING: AtomicBool = AtomicBool::new(false);
 static FOLLOWS_BLOCKS: AtomicBool = AtomicBool::new(false);
 static TIMES_CALLS: AtomicBool = AtomicBool::new(false);
+static LABELS_LAUNCHES: AtomicBool = AtomicBool::new(false);
+static ARE_LAUNCH_LABELS_PAUSED: AtomicBool = AtomicBool::new(false);
+static LABELS_NODES: AtomicBool = AtomicBool::new(false);
 
 /// What the probe wants beyond failed allocations, mappings and stack limits.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Interest {
     /// Whether allocations and frees are followed here, for a CUPTI such as 10.2 that gives no records of them.
     pub(crate) follows_blocks: bool,
     pub(crate) times_calls: bool,
     pub(crate) reads_modules: bool,
+    pub(crate) labels_launches: bool,
+    pub(crate) labels_nodes: bool,
 }
 
 thread_local! {
@@ -85,8 +91,12 @@ enum Role {
     /// It maps memory. Its arguments begin with the address and the size, as do those of `Unmap`.
     Map,
     Unmap,
-    /// It gives the GPU work, or waits for it.
-    Timed,
+    /// It gives the GPU work.
+    Launch,
+    /// It waits for the GPU, or has a stream call the program.
+    Wait,
+    /// It matters only to the labels of a graph's nodes.
+    Graph(GraphCall),
 }
 
 /// `cuMemAlloc_v2` is `cuMemAlloc` to users. The functions without `_v2` take 32-bit sizes, and are long out of use.
@@ -106,6 +116,11 @@ fn function(full_name: &'static str) -> Option<(&'static str, Role)> {
         "cuCtxGetLimit" => Role::GetLimit,
         "cuGraphInstantiateWithFlags" => Role::Instantiate { has_parameters: false },
         "cuGraphInstantiateWithParams" => Role::Instantiate { has_parameters: true },
+        "cuGraphCreate" => Role::Graph(GraphCall::Begin),
+        "cuGraphExecUpdate" | "cuGraphExecUpdate_v2" => Role::Graph(GraphCall::Update),
+        "cuGraphExecChildGraphNodeSetParams" => Role::Graph(GraphCall::UpdateChild),
+        "cuGraphExecDestroy" => Role::Graph(GraphCall::Destroy),
+        _ if starts(&["cuStreamBeginCapture"]) => Role::Graph(GraphCall::Begin),
         "cuGraphConditionalHandleCreate" => Role::Reveal(UntracedFeature::ConditionalNodes),
         _ if starts(&["cuGraphicsEGLRegister", "cuGraphicsGLRegister", "cuImportExternalMemory"])
             || starts(&["cuEGLStreamConsumerConnect", "cuEGLStreamProducerConnect"]) =>
@@ -117,9 +132,8 @@ fn function(full_name: &'static str) -> Option<(&'static str, Role)> {
         {
             Role::Prepare
         }
-        _ if starts(&["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]) || name.ends_with("Synchronize") => {
-            Role::Timed
-        }
+        _ if starts(&["cuLaunchHostFunc"]) || name.ends_with("Synchronize") => Role::Wait,
+        _ if starts(&["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset"]) => Role::Launch,
         _ => return None,
     };
     Some((name, role))
@@ -131,7 +145,11 @@ fn function(full_name: &'static str) -> Option<(&'static str, Role)> {
 /// It returns the first refusal, and still asks for the rest.
 pub(crate) fn listen(cupti: &Cupti, subscription: &Subscription, interest: Option<Interest>) -> Result<(), String> {
     let is_listening = interest.is_some();
-    let (follows_blocks, times_calls) = interest.map_or((false, false), |it| (it.follows_blocks, it.times_calls));
+    let Interest { follows_blocks, times_calls, reads_modules, labels_launches, labels_nodes } =
+        interest.unwrap_or_default();
+    let labels_nodes = labels_nodes && records::have_node_ids(cupti.release.version);
+    LABELS_LAUNCHES.store(labels_launches, Ordering::Relaxed);
+    LABELS_NODES.store(labels_nodes, Ordering::Relaxed);
     IS_LISTENING.store(is_listening, Ordering::Relaxed);
     FOLLOWS_BLOCKS.store(follows_blocks, Ordering::Relaxed);
     TIMES_CALLS.store(times_calls, Ordering::Relaxed);
@@ -141,14 +159,20 @@ pub(crate) fn listen(cupti: &Cupti, subscription: &Subscription, interest: Optio
     let of_driver = (0..).zip(functions).filter_map(|(id, function)| {
         let is_wanted = match (*function)?.1 {
             Role::Free => follows_blocks,
-            Role::Timed => times_calls,
+            Role::Launch => times_calls || labels_launches,
+            Role::Wait => times_calls,
+            Role::Graph(_) => labels_nodes,
             _ => is_listening,
         };
         Some((DRIVER, id, is_wanted))
     });
     let of_state = cupti.release.reports_fatal_errors().then_some((STATE, FATAL_ERROR));
     let others = of_state.into_iter().chain([(RESOURCE, CONTEXT_ENDS)]).map(|(domain, id)| (domain, id, is_listening));
-    let of_modules = (RESOURCE, MODULE_LOADED, interest.is_some_and(|it| it.reads_modules));
+    let of_modules = (RESOURCE, MODULE_LOADED, reads_modules);
+    for id in NODE_CALLBACKS {
+        // Older releases lack some of these, and then follow fewer changes of a graph.
+        drop(subscription.listen(RESOURCE, id, labels_nodes));
+    }
     let all = of_driver.chain(others).chain([of_modules]);
     let switch = |(domain, id, is_wanted)| {
         // A CUPTI that is newer than the driver names functions that it then refuses to watch.
@@ -156,6 +180,11 @@ pub(crate) fn listen(cupti: &Cupti, subscription: &Subscription, interest: Optio
         subscription.listen(domain, id, is_wanted).or_else(|refusal| if is_absent() { Ok(()) } else { Err(refusal) })
     };
     all.map(switch).fold(Ok(()), Result::and)
+}
+
+/// Stops or resumes the labelling of launches between the bursts of a sample, when no record would use the labels.
+pub(crate) fn pause_launch_labels(is_paused: bool) {
+    ARE_LAUNCH_LABELS_PAUSED.store(is_paused, Ordering::Relaxed);
 }
 
 pub(crate) unsafe extern "C" fn on_callback(user_data: *mut c_void, domain: u32, id: u32, data: *const c_void) {
@@ -193,14 +222,23 @@ unsafe fn take_callback(domain: u32, id: u32, data: *const c_void) -> Option<()>
             let Notification { code, message } = *data.cast();
             errors::note_fatal(code, &if message.is_null() { c"" } else { CStr::from_ptr(message) }.to_string_lossy());
         },
+        // SAFETY: the descriptor of these callbacks is a graph's.
+        (RESOURCE, _) if NODE_CALLBACKS.contains(&id) && LABELS_NODES.load(Ordering::Relaxed) => unsafe {
+            let graph = (*data.cast::<CUpti_ResourceData>()).resourceDescriptor.cast::<GraphData>();
+            label_callbacks::take_node_callback(id, graph.as_ref()?);
+        },
         (DRIVER, _) => {
             let (name, role) = (*FUNCTIONS.get()?.get(id as usize)?)?;
             // SAFETY: this domain's data has had this layout since before 10.2, and its one enum has two values.
             let call = unsafe { &*data.cast::<CUpti_CallbackData>() };
             let is_over = call.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_EXIT;
+            // SAFETY: the role is that of the call's function.
+            unsafe { label(name, role, call, is_over) };
             match role {
-                Role::Timed if TIMES_CALLS.load(Ordering::Relaxed) => time(name, call.correlationId, is_over),
-                Role::Timed => {}
+                Role::Launch | Role::Wait if TIMES_CALLS.load(Ordering::Relaxed) => {
+                    time(name, call.correlationId, is_over)
+                }
+                Role::Launch | Role::Wait | Role::Graph(_) => {}
                 // SAFETY: the call is over, and the role is that of its function.
                 _ if is_over => unsafe { follow(name, role, call) },
                 _ => {}
@@ -209,6 +247,33 @@ unsafe fn take_callback(domain: u32, id: u32, data: *const c_void) -> Option<()>
         _ => {}
     }
     Some(())
+}
+
+/// # Safety
+/// `call` must be the entry or the exit of a function that has this name and role.
+unsafe fn label(name: &str, role: Role, call: &CUpti_CallbackData, is_over: bool) {
+    // SAFETY: every driver function returns a `CUresult`, which is there at its exit.
+    let has_failed = || unsafe { call.functionReturnValue.cast::<u32>().as_ref() } != Some(&0);
+    // SAFETY: each graph call is asked only for arguments that its functions have, and those take 64 bits.
+    let argument = |index| unsafe { *call.functionParams.cast::<u64>().add(index) };
+    let graph_call = match role {
+        Role::Launch
+            if !LABELS_LAUNCHES.load(Ordering::Relaxed) || ARE_LAUNCH_LABELS_PAUSED.load(Ordering::Relaxed) =>
+        {
+            return;
+        }
+        Role::Launch if is_over => return label_callbacks::leave_launch(call.correlationId, has_failed()),
+        Role::Launch => return label_callbacks::enter_launch(call.correlationId),
+        Role::Graph(graph_call) => graph_call,
+        _ if name.starts_with("cuGraphInstantiate") => GraphCall::Instantiate,
+        _ => return,
+    };
+    if is_over {
+        // SAFETY: the arguments are those of this call.
+        unsafe { label_callbacks::leave_graph_call(graph_call, call.correlationId, has_failed(), argument) };
+    } else if LABELS_NODES.load(Ordering::Relaxed) && !call.functionParams.is_null() {
+        label_callbacks::enter_graph_call(graph_call, call.correlationId, argument);
+    }
 }
 
 fn time(name: &'static str, correlation: u32, is_over: bool) {
@@ -299,7 +364,7 @@ mod tests {
     fn functions_with_other_arguments_are_not_mistaken_for_their_namesakes() {
         assert_eq!(function("cuMemAlloc_v2"), Some(("cuMemAlloc", Role::Allocate(MemoryKind::Device))));
         assert_eq!(function("cuMemAllocAsync_ptsz"), Some(("cuMemAllocAsync", Role::Ask)));
-        assert_eq!(function("cuCtxSynchronize_v2"), Some(("cuCtxSynchronize", Role::Timed)));
+        assert_eq!(function("cuCtxSynchronize_v2"), Some(("cuCtxSynchronize", Role::Wait)));
         for name in ["cuMemAlloc", "cuMemMapArrayAsync", "cuMemFreeAsync", "cuCtxGetDevice"] {
             assert_eq!(function(name), None, "{name}");
         }

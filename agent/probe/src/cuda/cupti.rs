@@ -39,6 +39,8 @@ pub(crate) struct Cupti {
     callback_name: unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32,
     context_id: unsafe extern "C" fn(*mut c_void, *mut u32) -> u32,
     device_id: Option<unsafe extern "C" fn(*mut c_void, *mut u32) -> u32>,
+    graph_id: Option<unsafe extern "C" fn(*mut c_void, *mut u32) -> u32>,
+    node_id: Option<unsafe extern "C" fn(*mut c_void, *mut u64) -> u32>,
     get_attribute: Option<AccessAttribute>,
     set_attribute: AccessAttribute,
     register_buffers: unsafe extern "C" fn(RequestBuffer, CompleteBuffer) -> u32,
@@ -103,6 +105,8 @@ impl Cupti {
                 callback_name: function(library, "cuptiGetCallbackName")?,
                 context_id: function(library, "cuptiGetContextId")?,
                 device_id: function(library, "cuptiGetDeviceId").ok(),
+                graph_id: function(library, "cuptiGetGraphId").ok(),
+                node_id: function(library, "cuptiGetGraphNodeId").ok(),
                 get_attribute: function(library, "cuptiActivityGetAttribute").ok(),
                 set_attribute: function(library, "cuptiActivitySetAttribute")?,
                 register_buffers: function(library, "cuptiActivityRegisterCallbacks")?,
@@ -223,6 +227,22 @@ impl Cupti {
         let mut id = 0;
         // SAFETY: the caller vouches for the context, and the pointer is to a local.
         (unsafe { (LOADED.get()?.device_id?)(context, &raw mut id) } == 0).then_some(id)
+    }
+
+    /// # Safety
+    /// `graph` must be one that lives.
+    pub(crate) unsafe fn graph_id(graph: *mut c_void) -> Option<u32> {
+        let mut id = 0;
+        // SAFETY: the caller vouches for the graph, and the pointer is to a local.
+        (!graph.is_null() && unsafe { (LOADED.get()?.graph_id?)(graph, &raw mut id) } == 0).then_some(id)
+    }
+
+    /// # Safety
+    /// `node` must be null, or one that lives.
+    pub(crate) unsafe fn node_id(node: *mut c_void) -> Option<u64> {
+        let mut id = 0;
+        // SAFETY: the caller vouches for the node, and the pointer is to a local.
+        (!node.is_null() && unsafe { (LOADED.get()?.node_id?)(node, &raw mut id) } == 0).then_some(id)
     }
 
     /// Delivers the buffers whose records are all finished or, if `forced`, all buffers. Forcing loses the times of

@@ -10,6 +10,7 @@ mod delivery;
 pub(crate) mod driver;
 pub(crate) mod errors;
 pub(crate) mod interception;
+mod label_callbacks;
 pub(crate) mod other_profiler;
 pub(crate) mod program_libraries;
 mod records;

@@ -27,6 +27,9 @@ pub(crate) const GRAPH: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_GRAPH_TRACE as u
 /// A kernel that another kernel launched. It comes with `KERNEL`, and only on the Nano, the TX1 and the TX2.
 const CHILD_KERNEL: u32 = ActivityKind::CUPTI_ACTIVITY_KIND_CDP_KERNEL as u32;
 
+/// This is CUPTI 11.0.
+const FIRST_VERSION_WITH_NODE_ID: u32 = 13;
+
 /// This is CUPTI 11.1. In older releases the graph id's offset lies in the next record.
 const FIRST_VERSION_WITH_GRAPH_ID: u32 = 14;
 
@@ -36,6 +39,11 @@ const FIRST_VERSION_WITH_WIDE_LOCAL_TOTAL: u32 = 18;
 /// Whether a release's records say which graph they belong to.
 pub(crate) fn have_graph_ids(cupti_version: u32) -> bool {
     cupti_version >= FIRST_VERSION_WITH_GRAPH_ID
+}
+
+/// Whether a release's records say which node of a graph they belong to.
+pub(crate) fn have_node_ids(cupti_version: u32) -> bool {
+    cupti_version >= FIRST_VERSION_WITH_NODE_ID
 }
 
 /// What a record says. Its times are on CUPTI's clock.
@@ -83,14 +91,19 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
                 match have_graph_ids(cupti_version) {
                     true => fields.u32(offset_of!($layout, graphId))?,
                     false => 0,
+                },
+                match have_node_ids(cupti_version) {
+                    true => fields.u64(offset_of!($layout, graphNodeId))?,
+                    false => 0,
                 }
             )
         };
-        ($layout:ty, $work:expr, $graph:expr) => {
+        ($layout:ty, $work:expr, $graph:expr, $node:expr) => {
             Some(Record::Execution(Execution {
                 start_ns: fields.u64(offset_of!($layout, start))?,
                 end_ns: fields.u64(offset_of!($layout, end))?,
                 correlation: fields.u32(offset_of!($layout, correlationId))?,
+                node: $node,
                 operation: Operation {
                     queue: Queue {
                         device: fields.u32(offset_of!($layout, deviceId))?,
@@ -127,7 +140,7 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
         KERNEL => {
             record!(Kernel, kernel!(Kernel, has_wide_local_total.then_some(offset_of!(Kernel, localMemoryTotal_v2))))
         }
-        CHILD_KERNEL => record!(ChildKernel, kernel!(ChildKernel, None), 0),
+        CHILD_KERNEL => record!(ChildKernel, kernel!(ChildKernel, None), 0, 0),
         MEMCPY => record!(
             Memcpy,
             Work::Copy {
@@ -138,7 +151,7 @@ pub(crate) fn read(bytes: &[u8], cupti_version: u32, name_at: impl FnOnce(usize)
             }
         ),
         MEMSET => record!(Memset, Work::Memset { bytes: fields.u64(offset_of!(Memset, bytes))? }),
-        GRAPH => record!(GraphTrace, Work::Graph),
+        GRAPH => record!(GraphTrace, Work::Graph, fields.u32(offset_of!(GraphTrace, graphId))?, 0),
         MEMORY => allocation(&fields).map(Record::Memory),
         POOL => pool(&fields).map(Record::Memory),
         _ => None,

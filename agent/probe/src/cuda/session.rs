@@ -17,6 +17,9 @@ use crate::base::clock::monotonic_ns;
 use crate::base::guard::lock;
 use crate::collect::allocations::ALLOCATIONS;
 use crate::collect::collector::COLLECTOR;
+use crate::collect::launch_labels::LAUNCH_LABELS;
+use crate::collect::node_labels::NODE_LABELS;
+use crate::collect::open_ranges;
 use crate::collect::sampling::{Bursts, SampleWeights};
 use crate::cuda::{delivery, interception};
 
@@ -36,6 +39,7 @@ const POOL_LIMIT: Attribute = Attribute::CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_
 
 const FOLDED: &str = "Graphs are traced by node and folded, at the cost of `kernels`. CUPTI traces them whole safely \
                       only from 12.6 on, and only in a program that starts in `graphs` and stays in it.";
+const NO_LAYERS_IN_GRAPHS: &str = "The layers within its graphs show only in the mode `kernels`.";
 const NO_GRAPH_IDS: &str = "This CUPTI does not tell which kernels belong to a graph, so each is recorded.";
 const WHOLE_GRAPHS_ONLY: &str = "CUPTI 12.9 crashes on a graph's nodes under a CUDA 13 driver, so graphs are traced \
                                  whole and nothing is sampled. Use the libcupti of CUDA 13 for more.";
@@ -60,6 +64,8 @@ pub(crate) struct Session {
     has_own_clock: bool,
     has_memory_records: bool,
     reads_modules: bool,
+    /// Whether the callbacks for labels are on, which they are from the program's first range.
+    takes_labels: bool,
     traces_gpu: bool,
     traces_whole_graphs: bool,
     /// Whether the program has run without its kernels being traced.
@@ -85,6 +91,7 @@ impl Session {
             has_own_clock: false,
             has_memory_records: false,
             reads_modules: false,
+            takes_labels: false,
             traces_gpu: false,
             traces_whole_graphs: false,
             has_missed_kernels: false,
@@ -153,6 +160,9 @@ impl Session {
         }
         self.has_missed_kernels |= !is_early && !self.traces_gpu && !self.sees_kernels();
         self.trace_memory(true);
+        if !self.sees_kernels() {
+            lock(&LAUNCH_LABELS).clear();
+        }
 
         let avoids_nodes = release.crashes_on_graph_nodes() && asked.sees_kernels();
         let wants_whole_graphs = asked == TraceMode::Graphs && release.traces_whole_graphs_safely() || avoids_nodes;
@@ -183,13 +193,23 @@ impl Session {
     fn listen(&mut self) {
         let Some(subscription) = &self.subscription else { return };
         self.reads_modules = self.sees_kernels() && unseen::wants_modules();
+        self.takes_labels = open_ranges::has_had_range();
         let interest = Interest {
             follows_blocks: !self.has_memory_records,
             times_calls: self.mode == TraceMode::Full,
             reads_modules: self.reads_modules,
+            labels_launches: self.takes_labels && self.sees_kernels(),
+            labels_nodes: self.takes_labels,
         };
         if let Err(error) = callbacks::listen(self.cupti, subscription, Some(interest)) {
             self.note_refusal(format!("Some failed allocations or calls are not seen: {error}."));
+        }
+    }
+
+    /// Asks for the callbacks that labels need, if the program has opened its first range.
+    pub(crate) fn listen_for_labels(&mut self) {
+        if !self.takes_labels && open_ranges::has_had_range() {
+            self.listen();
         }
     }
 
@@ -210,11 +230,13 @@ impl Session {
 
     fn trace_gpu(&mut self, is_wanted: bool) -> Result<(), String> {
         if self.traces_gpu != is_wanted {
+            callbacks::pause_launch_labels(false);
             self.cupti.record(records::KERNEL, is_wanted)?;
             self.traces_gpu = is_wanted;
             // Kernels alone are still worth having.
             self.trace_part(records::MEMCPY, "Copies", is_wanted);
             self.trace_part(records::MEMSET, "Memsets", is_wanted);
+            callbacks::pause_launch_labels(!is_wanted);
         }
         Ok(())
     }
@@ -287,6 +309,7 @@ impl Session {
 
     /// Makes the switches that are due within a mode: a burst begins or ends, or enough modules have been read.
     pub(crate) fn advance(&mut self, now_ns: u64) -> Result<(), String> {
+        self.listen_for_labels();
         if self.reads_modules && !unseen::wants_modules() {
             self.listen();
         }
@@ -325,7 +348,11 @@ impl Session {
         let of_state = [(is_overdue, OVERDUE), (cost_stays, COST_STAYS), (comes_late, LATE_RECORDS)];
         let of_state = of_state.into_iter().filter_map(|(applies, note)| applies.then_some(note));
         let of_work = if self.sees_kernels() { unseen::notes(release, self.has_missed_kernels) } else { Vec::new() };
-        let fixed = self.mode_note.into_iter().chain(of_state).chain(of_work).map(String::from);
+        let hides_layers = self.mode == TraceMode::Graphs && lock(&NODE_LABELS).has_labels();
+        let of_nodes = lock(&NODE_LABELS).note();
+        let of_labels = [hides_layers.then_some(NO_LAYERS_IN_GRAPHS), of_nodes, lock(&LAUNCH_LABELS).note()];
+        let of_labels = of_labels.into_iter().flatten().filter(|_| self.sees_kernels());
+        let fixed = self.mode_note.into_iter().chain(of_state).chain(of_work).chain(of_labels).map(String::from);
         self.refusals.iter().cloned().chain(fixed).collect()
     }
 }

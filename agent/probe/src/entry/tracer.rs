@@ -2,7 +2,7 @@
 //! user what.
 
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, TryLockError};
+use std::sync::{LazyLock, Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use tegralens_common::{cupti_discovery, probe_socket};
@@ -24,6 +24,9 @@ use crate::opencl;
 /// The longest that another profiler waits for a worker that is stuck in CUPTI.
 const STAND_ASIDE_PATIENCE_NS: u64 = 2_000_000_000;
 
+/// The longest that the program's first range waits for the worker.
+const LABELS_PATIENCE_NS: u64 = 200_000_000;
+
 /// After an error, CUPTI is believed again once it gives a record from so much later.
 const RECOVERY_NS: u64 = 1_000_000_000;
 
@@ -36,20 +39,34 @@ const TAKEN: &str = "another profiler in the program has taken CUPTI over, and t
 /// or another profiler start.
 pub(crate) static TRACER: LazyLock<Mutex<Tracer>> = LazyLock::new(|| Mutex::new(Tracer::new()));
 
-/// Makes the probe give way. This runs on the thread of another profiler, before that one's call reaches CUPTI.
-pub(crate) fn stand_aside() {
-    // The caller may be within one of CUPTI's callbacks, and hold a lock that the worker is waiting for.
-    let deadline_ns = monotonic_ns() + STAND_ASIDE_PATIENCE_NS;
-    let mut tracer = loop {
+/// Locks the tracer on one of the program's threads. That thread may be within one of CUPTI's callbacks, and hold a
+/// lock that the worker is waiting for.
+fn lock_tracer_within(patience_ns: u64) -> Option<MutexGuard<'static, Tracer>> {
+    let deadline_ns = monotonic_ns() + patience_ns;
+    loop {
         match TRACER.try_lock() {
-            Ok(tracer) => break tracer,
-            Err(TryLockError::Poisoned(tracer)) => break tracer.into_inner(),
-            Err(TryLockError::WouldBlock) if monotonic_ns() > deadline_ns => return,
+            Ok(tracer) => return Some(tracer),
+            Err(TryLockError::Poisoned(tracer)) => return Some(tracer.into_inner()),
+            Err(TryLockError::WouldBlock) if monotonic_ns() > deadline_ns => return None,
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(200)),
         }
-    };
-    tracer.stand_aside();
-    worker_thread::wake();
+    }
+}
+
+/// Makes the probe give way. This runs on the thread of another profiler, before that one's call reaches CUPTI.
+pub(crate) fn stand_aside() {
+    if let Some(mut tracer) = lock_tracer_within(STAND_ASIDE_PATIENCE_NS) {
+        tracer.stand_aside();
+        worker_thread::wake();
+    }
+}
+
+/// Switches labels on. This runs once, on the thread with the program's first range, whose first launch may follow at
+/// once. If the tracer is busy for too long, the worker does it.
+pub(crate) fn start_labels() {
+    if let Some(session) = lock_tracer_within(LABELS_PATIENCE_NS).as_mut().and_then(|tracer| tracer.session.as_mut()) {
+        session.listen_for_labels();
+    }
 }
 
 /// Why CUDA is not traced.
@@ -135,7 +152,7 @@ impl Tracer {
             format!("CUPTI gave records that could not be read (error {code}). They count as lost, by an estimate.")
         }));
         notes.extend(self.session.iter().flat_map(Session::notes));
-        notes.extend(ranges::notes().map(String::from));
+        notes.extend(ranges::notes(self.tracing.mode.sees_kernels()).map(String::from));
         notes.extend(opencl::notes());
         (of_all.map(String::from), notes)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tegralens_common::{probe_socket, text};
 use tegralens_protocol::{Payload, ProbeCost, ProbeStatus, SEGMENT_NS, TraceMode};
 
-use super::tracer::TRACER;
+use super::tracer::{self, TRACER};
 use crate::base::clock::{monotonic_ns, thread_cpu_ns};
 use crate::base::environment;
 use crate::base::guard::{guarded, lock};
@@ -14,6 +14,7 @@ use crate::base::worker_thread::{self, EXIT_PATIENCE_NS};
 use crate::collect::allocations::ALLOCATIONS;
 use crate::collect::collector::{COLLECTOR, Collector};
 use crate::collect::inbox::{self, ThreadSpan};
+use crate::collect::{open_ranges, thread_names};
 use crate::cuda::buffers::BUFFERS;
 use crate::cuda::{driver, unseen};
 use crate::opencl::{self, CommandPoller};
@@ -55,6 +56,8 @@ impl Worker {
         let [comm, command_line] = ["/proc/self/comm", "/proc/self/cmdline"]
             .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned());
         let program = text::process_name(comm.trim_end_matches('\n'), &command_line).to_owned();
+        thread_names::ignore(comm.trim_end_matches('\n'));
+        open_ranges::on_first_range(tracer::start_labels);
         let mut tracer = lock(&TRACER);
 
         // Whoever sets `OPENCL_LAYERS` alone wants to see kernels.

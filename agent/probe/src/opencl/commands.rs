@@ -12,6 +12,7 @@ use super::pending::{self, Command, Pending};
 use crate::base::clock::monotonic_ns;
 use crate::base::guard::guarded;
 use crate::collect::inbox::{self, ThreadSpan, ThreadWork};
+use crate::collect::open_ranges::with_open_ranges;
 use crate::collect::ranges;
 
 use super::dispatch::{Dispatch, info, next, replace, text};
@@ -71,7 +72,8 @@ unsafe fn watch(
         match (event.map(|event| pending::Event::owning(event)), known, describe()) {
             (Some(event), Some(known), Some(command)) => {
                 let (queue, is_in_order) = (known.queue, known.is_in_order);
-                pending::add(Pending { event, queue, is_in_order, command, enqueued_ns, correlation });
+                let label = with_open_ranges(|open| open.launch_label().inspect(|_| open.note_launch()));
+                pending::add(Pending { event, queue, is_in_order, command, enqueued_ns, correlation, label });
             }
             _ => inbox::count_lost(),
         }

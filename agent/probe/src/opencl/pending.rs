@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use opencl_sys::*;
-use tegralens_protocol::{Launch, Operation, Queue, Work};
+use tegralens_protocol::{Launch, Operation, Queue, RangeLabel, Work};
 
 use super::dispatch::{info, next};
 use crate::base::clock::monotonic_ns;
@@ -74,6 +74,7 @@ pub(super) struct Pending {
     /// When the call began and ended.
     pub(super) enqueued_ns: [u64; 2],
     pub(super) correlation: u32,
+    pub(super) label: Option<RangeLabel>,
 }
 
 pub(super) fn add(pending: Pending) {
@@ -124,7 +125,9 @@ impl CommandPoller {
         // A command that has failed has not run, and is left out.
         for pending in self.waiting.extract_if(.., is_over).filter(|it| it.event.status() == CL_COMPLETE) {
             match times_ns(&pending, self.clocks.entry(pending.queue.device).or_default()) {
-                Some(times_ns) => done.push((pending.queue, pending.command, pending.correlation, times_ns)),
+                Some(times_ns) => {
+                    done.push((pending.queue, pending.command, pending.correlation, pending.label, times_ns))
+                }
                 None => lost += 1,
             }
         }
@@ -135,7 +138,7 @@ impl CommandPoller {
         }
         lock(&COLLECTOR).take_unsampled(lost, |collector| {
             collector.records += done.len() as u64;
-            for (queue, command, correlation, [start_ns, end_ns]) in done {
+            for (queue, command, correlation, label, [start_ns, end_ns]) in done {
                 let work = match command {
                     Command::Kernel(name, launch) => {
                         Work::Kernel { name: collector.outbox.encoder.name(&name), launch }
@@ -143,7 +146,10 @@ impl CommandPoller {
                     Command::Transfer(work) => work,
                 };
                 let operation = Operation { queue, graph: 0, work };
-                collector.push_and_make_room(&Execution { operation, start_ns, end_ns, correlation });
+                collector.push_and_make_room(
+                    &Execution { operation, start_ns, end_ns, correlation, node: 0 },
+                    label.as_ref(),
+                );
             }
         });
     }

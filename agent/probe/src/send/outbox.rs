@@ -86,6 +86,8 @@ impl Outbox {
     /// Turns what the encoder holds into a wire frame, and queues it or counts it as lost.
     pub(crate) fn seal(&mut self, now_ns: u64) {
         let operations = self.encoder.pending_operations();
+        let labels = self.encoder.finish_labels(now_ns).ok().flatten();
+        let labels = labels.map(|labels| labels.stamped(Log::Activity, 0, Position { sequence: 1, tally: 0 }));
         let frame = finish(&mut self.encoder, now_ns);
         for route_queue in &mut self.route_queues {
             if route_queue.waits_for_segment() {
@@ -94,8 +96,9 @@ impl Outbox {
             if operations > 0 {
                 let may_follow =
                     |frame: &&Frame| route_queue.is_in_step || frame.starts_segment() && route_queue.lost == 0;
-                route_queue.is_in_step =
-                    frame.as_ref().filter(may_follow).is_some_and(|frame| route_queue.offer(frame, operations));
+                route_queue.is_in_step = frame.as_ref().filter(may_follow).is_some_and(|frame| {
+                    labels.iter().all(|labels| route_queue.offer(labels, 0)) && route_queue.offer(frame, operations)
+                });
                 route_queue.lost += if route_queue.is_in_step { 0 } else { operations };
             }
         }

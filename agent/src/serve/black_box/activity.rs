@@ -168,7 +168,8 @@ impl ActivitySelector {
                 joined.clear();
             }
             joined.extend(frame.starts_segment().then_some(frame.source()));
-            if [Kind::SOURCE, Kind::COUNTERS].contains(&frame.kind())
+            // Labels come before the wire frame that starts their segment.
+            if [Kind::SOURCE, Kind::COUNTERS, Kind::LABELS].contains(&frame.kind())
                 || frame.kind() == Kind::ACTIVITY && joined.contains(&frame.source())
             {
                 spent_bytes += bytes;

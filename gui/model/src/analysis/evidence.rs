@@ -12,6 +12,7 @@ use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 use super::loops::Loop;
 use crate::index::{GpuWork, Series};
 use crate::store::Store;
+use crate::store::activity::layers::{LayerTotals, OwnWork};
 use crate::store::activity::{Busy, Category, HeldMemory, Stack};
 use crate::store::events::TimedEvent;
 use crate::store::holes::Hole;
@@ -106,6 +107,11 @@ pub struct Evidence {
     pub(crate) programs: Vec<TracedProgram>,
     /// The totals of each name, with the same indexes as in the store.
     pub(crate) names: Vec<NameTotals>,
+    /// The layers in the order of their totals, and what ran directly in each.
+    pub(crate) layers: Vec<LayerTotals>,
+    pub(crate) layer_work: Vec<OwnWork>,
+    /// Whether a black box has summed some work up, which leaves its layers unknown.
+    pub(crate) has_digests: bool,
     pub(crate) frame_range: Option<String>,
     /// The time that the user allows a frame.
     pub(crate) deadline_ns: Option<i64>,
@@ -155,7 +161,11 @@ impl Evidence {
             is_estimate: totals.is_estimate,
             span_ns: totals.span_ns,
         });
+        let (layers, layer_work) = activity.layer_totals();
         Self {
+            layers,
+            layer_work,
+            has_digests: activity.has_digests(),
             zero_ns: store.zero_ns().unwrap_or(0),
             board: store.board().cloned().unwrap_or_default(),
             events: events.drain(early_events..).cloned().collect(),
@@ -246,6 +256,12 @@ impl Evidence {
     /// Returns the short name of some totals, safe to print.
     pub(crate) fn short_name(&self, totals: u32) -> String {
         printable(tegralens_common::text::cut(&self.names[totals as usize].label.short, 80))
+    }
+
+    /// Returns a layer and those around it, the innermost first.
+    pub(crate) fn layers_around(&self, totals: u32) -> impl Iterator<Item = u32> {
+        let parent = |totals: &u32| self.layers[self.layers.binary_search_by_key(totals, |it| it.totals).ok()?].parent;
+        std::iter::successors(Some(totals), parent)
     }
 
     /// Returns a program's loops, the busiest first.

@@ -5,6 +5,7 @@ mod energy;
 mod evidence;
 pub(crate) mod findings;
 mod gate;
+mod layers;
 mod loop_finder;
 mod loops;
 mod memory;
@@ -19,5 +20,6 @@ pub use findings::{Culprit, Finding, FindingKind, Severity, Subject};
 pub use gate::{
     Budget, BudgetError, Change, Check, Comparison, Demands, Forbidden, Gate, KernelChange, Outcome, Pair, Verdict,
 };
+pub use layers::{LayerRow, LayerSpan, LayerTable};
 pub use loops::{FrameStatistics, Loop};
 pub use summary::{Analysis, LoopMeasures, Measures};

@@ -8,6 +8,7 @@ use tegralens_common::text::printable;
 use super::energy::{self, Energy, EnergyMeter};
 use super::evidence::Evidence;
 use super::findings::{self, Finding};
+use super::layers::LayerTable;
 use super::loop_finder;
 use super::loops::{FrameStatistics, Loop};
 
@@ -40,6 +41,8 @@ pub struct Analysis {
     pub omitted_findings: usize,
     /// The frames and the energy of all the data.
     pub whole: Measures,
+    /// The layers of each program that has any, in the order of [`Measures::frames`].
+    pub layers: Vec<LayerTable>,
     /// Sentences on what the analysis could not look at, safe to print.
     pub remarks: Vec<String>,
     pub(crate) evidence: Evidence,
@@ -54,7 +57,8 @@ impl Analysis {
         evidence.loops = loop_finder::find(&evidence).into_iter().map(Arc::new).collect();
         let (findings, omitted_findings) = findings::find(&evidence);
         let (idle_ns, whole, remarks) = (energy::quietest_ns(&evidence), Measures::default(), Vec::new());
-        let mut analysis = Self { findings, omitted_findings, whole, remarks, evidence, idle_ns };
+        let layers = evidence.programs.iter().filter_map(|program| LayerTable::of(&evidence, program)).collect();
+        let mut analysis = Self { findings, omitted_findings, whole, layers, remarks, evidence, idle_ns };
         analysis.whole = analysis.measure(&analysis.evidence.span_ns);
         analysis.remarks = analysis.limits().collect();
         analysis

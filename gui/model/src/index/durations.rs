@@ -73,6 +73,19 @@ impl Durations {
         self.has_sums = true;
     }
 
+    /// Adds all of another's durations.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        if other.count == 0 {
+            return;
+        }
+        self.min_ns = if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
+        (self.max_ns, self.has_sums) = (self.max_ns.max(other.max_ns), self.has_sums || other.has_sums);
+        (self.count, self.total_ns) = (self.count + other.count, self.total_ns.saturating_add(other.total_ns));
+        self.count_waiting();
+        let Counts { first, counts } = &mut self.counted;
+        other.buckets().for_each(|(bucket, times)| counts[(bucket - *first) as usize] += times);
+    }
+
     #[inline(never)]
     fn count_waiting(&mut self) {
         let Counts { first, counts } = &mut self.counted;
@@ -139,7 +152,11 @@ mod tests {
         for length in [1, 2, 3, 100, 5000] {
             let mut exact: Vec<_> = (0..length).map(|_| random.u64(..) >> random.u32(24..64)).collect();
             let mut durations = Durations::default();
-            exact.iter().for_each(|&duration_ns| durations.add(duration_ns, 1));
+            let mut others = Durations::default();
+            exact
+                .iter()
+                .for_each(|&duration_ns| if random.bool() { &mut durations } else { &mut others }.add(duration_ns, 1));
+            durations.merge(&others);
             exact.sort_unstable();
             assert_eq!(
                 (durations.min_ns, durations.max_ns, durations.total_ns),

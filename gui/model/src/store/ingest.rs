@@ -52,6 +52,7 @@ impl Store {
             Message::Events(events) => self.add_events(events, time_ns),
             Message::Source(source) => self.add_source(frame.source(), source, time_ns),
             Message::Activity(batch) => self.activity.add(frame, &batch, &mut self.timeline),
+            Message::Labels(labels) => self.activity.hold_labels(frame, labels),
             Message::Digest(digest) => self.activity.add_digest(frame.source(), &digest, &mut self.timeline),
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
             Message::Counters(batch) => self.activity.add_counters(frame, &batch, &mut self.timeline),

@@ -235,7 +235,12 @@ impl Store {
     /// Returns remarks on how the data came about, safe to print.
     pub fn remarks(&self) -> Vec<String> {
         let summed = "The black box has summed kernels up by the second, and kept single ones, calls and ranges only around failures.";
-        self.caveats.texts(false).chain(self.activity.has_digests().then(|| summed.to_owned())).collect()
+        let folded = "There are over 4,096 layers, so later ones lose their numbers or count as \"(other layers)\".";
+        let own = [(self.activity.has_digests(), summed), (self.activity.has_too_many_layers(), folded)];
+        self.caveats
+            .texts(false)
+            .chain(own.iter().filter(|(applies, _)| *applies).map(|(_, it)| it.to_string()))
+            .collect()
     }
 }
 

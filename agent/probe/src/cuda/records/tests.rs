@@ -30,7 +30,7 @@ fn column_of(bytes: &[u8]) -> usize {
 }
 
 fn as_c_prints_it(record: Record) -> String {
-    let Execution { operation, start_ns, end_ns, correlation } = match record {
+    let Execution { operation, start_ns, end_ns, correlation, .. } = match record {
         Record::Execution(execution) => execution,
         Record::Memory(Change { time_ns, address, action }) => {
             return match action {
@@ -188,6 +188,7 @@ fn each_layout_from_10_2_on_reads_the_same_and_nothing_of_the_next_record() {
         let mut expected = read(&bytes, version, |_| NameId(0)).filter(|_| size > 0);
         if let Some(Record::Execution(execution)) = expected.as_mut().filter(|_| !have_graph_ids(layout_version)) {
             execution.operation.graph = 0;
+            execution.node *= u64::from(have_node_ids(layout_version));
         }
         let resized: Vec<_> = bytes.iter().copied().chain([0xee; 256]).take(size).collect();
         assert_eq!(read(&resized, layout_version, |_| NameId(0)), expected, "{layout_version}");

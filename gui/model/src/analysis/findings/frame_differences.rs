@@ -1,6 +1,8 @@
 //! Puts into words how one slow frame differs from the median frame around it.
 
-use tegralens_common::text::quantity;
+use std::collections::BTreeMap;
+
+use tegralens_common::text::{printable, quantity};
 use tegralens_protocol::metric::{self, HERTZ};
 
 use super::wording::{length_ns, percent, time};
@@ -14,6 +16,8 @@ const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its
 pub(super) struct Differences {
     pub(super) phrases: Vec<String>,
     pub(super) advice: &'static str,
+    /// The full name of the layer that grew, safe to print.
+    pub(super) layer: Option<String>,
 }
 
 pub(super) fn against(time_ns: OwnAndUsual) -> String {
@@ -50,7 +54,7 @@ pub(super) fn other_work_ns(program: &TracedProgram, of: &Loop, delay: &Delay) -
 pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences {
     let (program, frame) = (evidence.program_of(own), &own.frames[delay.frame]);
     let busy_ns = OwnAndUsual { own: frame.busy_ns as i64, usual: own.usual.busy_ns };
-    let mut found = Differences { phrases: Vec::new(), advice: CPU_ADVICE };
+    let mut found = Differences { phrases: Vec::new(), advice: CPU_ADVICE, layer: None };
     if delay.is_wait {
         found.phrases.push(format!("the gap since the frame before was {}", against(delay.time_ns)));
         if let Some(other_ns) = other_work_ns(program, own, delay) {
@@ -107,12 +111,30 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
     found
 }
 
+/// Returns the innermost layer that has over half of the time that the frame's work gained.
+fn grown_layer(evidence: &Evidence, frame: &SlowFrame) -> Option<(u32, OwnAndUsual)> {
+    let mut with_inner = BTreeMap::<u32, OwnAndUsual>::new();
+    for &(innermost, time_ns) in &frame.layers {
+        for layer in evidence.layers_around(innermost) {
+            let OwnAndUsual { own, usual } = with_inner.entry(layer).or_default();
+            (*own, *usual) = (own.saturating_add(time_ns.own), usual.saturating_add(time_ns.usual));
+        }
+    }
+    // A range around the whole frame has grown with any of its kernels, and so tells nothing.
+    let is_whole = |time_ns: &OwnAndUsual| time_ns.usual >= frame.busy_ns.usual / 10 * 9;
+    let has_grown = |time_ns: &OwnAndUsual| time_ns.excess() > frame.busy_ns.excess() / 2;
+    with_inner.into_iter().rfind(|(_, time_ns)| has_grown(time_ns)).filter(|(_, time_ns)| !is_whole(time_ns))
+}
+
 impl Differences {
     fn add_details(&mut self, evidence: &Evidence, frame: &SlowFrame) {
         let (excess_ns, busy_ns, gap) = (frame.time_ns.excess(), frame.busy_ns, frame.gap);
         let idle_ns = excess_ns - busy_ns.excess();
         if gap.length_ns.excess() >= excess_ns / 3 {
-            self.phrases.push(format!("a gap of {} on the GPU{}", time(gap.length_ns.own), gap_place(evidence, gap)));
+            let layer =
+                gap.next_layer.map(|it| format!(" of the layer {}", evidence.short_name(it))).unwrap_or_default();
+            let place = gap_place(evidence, gap);
+            self.phrases.push(format!("a gap of {} on the GPU{place}{layer}", time(gap.length_ns.own)));
         } else if idle_ns >= excess_ns / 3 {
             self.phrases.push(format!(
                 "the GPU idled {} longer, in gaps of up to {}",
@@ -125,8 +147,12 @@ impl Differences {
         }
         let has_more = percent(frame.executions.excess() as f64, frame.executions.usual as f64) >= 10.0;
         let grown = frame.grown.filter(|(_, time_ns)| time_ns.excess() >= busy_ns.excess() / 2);
-        let grown = grown
-            .map(|(totals, time_ns)| format!(", above all {} with {}", evidence.short_name(totals), against(time_ns)));
+        let layer = grown_layer(evidence, frame);
+        self.layer = layer.map(|(totals, _)| printable(&evidence.names[totals as usize].label.full));
+        let named = layer.map(|it| ("the layer ", it)).or(grown.map(|it| ("", it)));
+        let grown = named.map(|(kind, (totals, time_ns))| {
+            format!(", above all {kind}{} with {}", evidence.short_name(totals), against(time_ns))
+        });
         let what = if has_more {
             format!("{} kernels and copies instead of {}, for", frame.executions.own, frame.executions.usual)
         } else {

@@ -135,6 +135,7 @@ fn finding(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> Option<Finding>
     let finding = Finding::new(kind(evidence, of, delays), span_ns, summary, differences.advice)
         .about_loop(program, of)
         .with_fact("Frames", listed(numbers).filter(|_| delays.len() > 1))
+        .with_fact("Layer that grew", differences.layer)
         .with_fact("GPU busy", details.map(|details| against(details.busy_ns)))
         .with_fact("Longest gap within it", details.map(|details| against(details.gap.length_ns)))
         .with_fact("Kernels and copies", executions)

@@ -55,9 +55,13 @@ impl Loop {
         let all = program.loop_detector.parts();
         let main = &all[parts[0]];
         let (source, range) = match main.source {
-            FrameSource::Range { totals, has_numbers, .. } => {
+            FrameSource::Range { totals, number, .. } => {
                 let name = &evidence.names[totals as usize].label.full;
-                ("nvtx", Some(if has_numbers { without_numbers(name) } else { name.clone() }))
+                // Cameras may be told apart by a number that the totals have folded, as in `frame 0` and `frame 1`.
+                (
+                    "nvtx",
+                    Some(number.map_or_else(|| without_numbers(name), |it| name.replacen('#', &it.to_string(), 1))),
+                )
             }
             _ if parts.iter().any(|&part| all[part].source == FrameSource::Graph) => ("graph", None),
             _ => ("sequence", None),

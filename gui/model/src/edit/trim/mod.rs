@@ -131,6 +131,10 @@ impl Trimmer {
             Message::Processes(table) => readings.write_table(frame, &table, output),
             Message::Source(source) => programs.write_source(frame, source, output),
             Message::Activity(batch) => programs.write_batch(frame, &batch, output),
+            Message::Labels(labels) => {
+                programs.hold_labels(frame, labels);
+                Ok(())
+            }
             Message::Digest(digest) => programs.write_digest(frame, digest, output),
             Message::CudaMemory(memory) => programs.write_memory(frame, memory, output),
             Message::Counters(counters) => programs::write_counters(frame, counters, output),

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use tegralens_protocol::{
-    ActivityBatch, ActivityEncoder, Counters, CudaMemory, Digest, EncodeError, Frame, Log, MemoryLevel, NameId,
-    Operation, Payload, Source, Work,
+    ActivityBatch, ActivityEncoder, Counters, CudaMemory, Digest, EncodeError, Frame, Labels, Log, MemoryLevel, NameId,
+    Operation, Payload, SegmentLabels, Source, Work,
 };
 
 use super::output::Output;
@@ -13,6 +13,9 @@ use super::segments::Segments;
 
 /// This is far more programs than run at once. The work of further ones is kept, without their names.
 const MAX_UNANNOUNCED: usize = 16_384;
+
+/// This is as many as the decoder has open segments.
+const MAX_LABELLED_SOURCES: usize = 256;
 
 /// A program that the output has not announced yet, since nothing of it has been within the span.
 #[derive(Debug)]
@@ -24,6 +27,8 @@ struct Unannounced {
 #[derive(Debug, Default)]
 pub(super) struct Programs {
     batches: Segments<ActivityEncoder>,
+    /// For each source, the labels of its open segment, and the wire frame that brought the newest.
+    labels: HashMap<u32, (SegmentLabels, Frame)>,
     announced: HashSet<u32>,
     /// The programs that wait to be announced, by source.
     unannounced: BTreeMap<u32, Unannounced>,
@@ -35,7 +40,16 @@ pub(super) struct Programs {
 impl Programs {
     /// Notes a hole, across which no level holds.
     pub(super) fn note_hole(&mut self) {
-        (self.batches, self.held_memory) = Default::default();
+        (self.batches, self.labels, self.held_memory) = Default::default();
+    }
+
+    /// Keeps labels for the batch that follows them, which decides whether they are copied or encoded anew.
+    pub(super) fn hold_labels(&mut self, frame: &Frame, labels: Labels) {
+        let (mut segment, _) = self.labels.remove(&frame.source()).unwrap_or((SegmentLabels::default(), frame.clone()));
+        segment.hold(frame, labels);
+        if self.labels.len() < MAX_LABELLED_SOURCES {
+            self.labels.insert(frame.source(), (segment, frame.clone()));
+        }
     }
 
     pub(super) fn hold_source(&mut self, frame: &Frame, source: &Source, output: &Output) {
@@ -95,6 +109,7 @@ impl Programs {
         let (id, is_within) = (frame.source(), output.contains(frame.time_ns()));
         if source.ended {
             self.batches.end(id);
+            self.labels.remove(&id);
             self.announced.remove(&id);
             self.unannounced.remove(&id);
         } else if is_within && self.announced.len() < MAX_UNANNOUNCED {
@@ -121,7 +136,10 @@ impl Programs {
         if is_sent_within || !within.is_empty() {
             self.announce(frame.source(), output)?;
         }
+        let has_new_labels = self.labels.get_mut(&frame.source()).is_some_and(|(segment, _)| segment.advance(frame));
+        let (labels, labels_frame) = self.labels.get(&frame.source()).map(|(labels, frame)| (labels, frame)).unzip();
         if self.batches.can_copy(frame, is_sent_within && within.len() == batch.spans.len()) {
+            labels_frame.filter(|_| has_new_labels).map_or(Ok(()), |labels_frame| output.copy(labels_frame, 0))?;
             return output.copy(frame, within.len() as u64);
         }
         // A detail frame keeps its time, since that matches it with its digest.
@@ -130,12 +148,19 @@ impl Programs {
         let mut write_pushed = |encoder: &mut ActivityEncoder| {
             let operations = encoder.pending_operations();
             batch.weight.into_iter().filter(|_| operations > 0).for_each(|weight| encoder.weigh(weight));
+            encoder.finish_labels(time_ns)?.map_or(Ok(()), |labels| output.replace(frame, labels, 0))?;
             encoder.finish(time_ns)?.map_or(Ok(()), |trimmed| output.replace(frame, trimmed, operations))
         };
         for span in within {
             let operation =
                 renamed(batch.operations[span.operation], |name| encoder.name(&batch.names[name.0 as usize]));
-            encoder.push(&operation, span.start_ns, span.end_ns, span.correlation);
+            let label = labels.and_then(|labels| labels.of(span.operation));
+            encoder.push_labelled(&operation, label, span.start_ns, span.end_ns, span.correlation);
+            if let Work::Call { thread, .. } | Work::Range { thread, .. } = operation.work
+                && let Some(name) = labels.and_then(|labels| labels.thread_names().get(&thread))
+            {
+                encoder.name_thread(thread, name);
+            }
             if encoder.is_full() {
                 write_pushed(encoder)?;
             }

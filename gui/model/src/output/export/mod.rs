@@ -115,6 +115,7 @@ impl<'a> Export<'a> {
             Message::CudaMemory(memory) => self.write_memory(frame.source(), &memory)?,
             Message::Counters(batch) => self.write_counters(&batch)?,
             Message::Activity(batch) => self.write_activity(frame, &batch)?,
+            Message::Labels(_) => {}
             Message::Digest(digest) => self.write_digest(frame.source(), &digest)?,
             // A format that has events and notes takes them from the store.
             Message::Events(_) | Message::Note(_) => {}

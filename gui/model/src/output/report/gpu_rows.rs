@@ -216,8 +216,10 @@ impl GpuReport {
         let activity = store.activity();
         let all_ns = activity.gpu_work(hides_tuning).total_ns.max(1) as f64;
         let rows = |category| {
-            let shown =
-                activity.totals().iter().filter(|it| it.category == category && !(hides_tuning && it.is_tuning()));
+            let shown = activity
+                .totals()
+                .iter()
+                .filter(|it| it.category == category && !it.is_merged && !(hides_tuning && it.is_tuning()));
             let mut rows: Vec<_> = shown.map(|totals| WorkRow::of(activity, totals, all_ns)).collect();
             rows.sort_by_key(|row| Reverse(row.total_ns));
             rows
@@ -298,8 +300,8 @@ impl WorkRow {
             },
             Category::Transfer => KindDetails::Transfer { bytes: totals.bytes },
             Category::Graph => KindDetails::Graph {},
-            Category::Call | Category::Range => {
-                let launched = Some(launched).filter(|_| program.correlates_calls());
+            Category::Call | Category::Range | Category::Layer => {
+                let launched = Some(launched).filter(|_| program.knows_work_of(totals.category));
                 KindDetails::Host {
                     gpu_count: launched.map(|work| work.count),
                     gpu_ns: launched.map(|work| work.total_ns),

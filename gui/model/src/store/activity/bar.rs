@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tegralens_protocol::Launch;
 
-use crate::index::{Columns, Direction, Item, LodIndex, Part, RUN_ITEMS};
+use crate::index::{Columns, Direction, GpuWork, Item, LodIndex, Part, RUN_ITEMS};
 
 // These are the columns of packed bars.
 pub(super) const START: usize = 0;
@@ -24,7 +24,7 @@ pub struct Bar {
     pub end_ns: i64,
     /// An index into [`Activity::totals`](super::Activity::totals).
     pub totals: u32,
-    /// The key for [`Activity::detail`](super::Activity::detail).
+    /// The key for [`Activity::detail`](super::Activity::detail). A range keeps its number here and in `correlation`.
     pub detail: u32,
     /// The id that a call shares with what it launched.
     pub correlation: u32,
@@ -42,6 +42,11 @@ impl Bar {
     pub(super) fn times(&self) -> u64 {
         self.weight.max(1).into()
     }
+
+    /// The work that it stands for.
+    pub(super) fn work(&self) -> GpuWork {
+        GpuWork { count: self.times(), total_ns: self.duration_ns().saturating_mul(self.times()) }
+    }
 }
 
 /// What is known of an execution beyond its name and its times.
@@ -53,6 +58,8 @@ pub enum Detail {
     Bytes(u64),
     /// For a call, the index of the totals of the range that it was made in.
     Call(Option<usize>),
+    /// The number in a range's name, which its totals have a `#` for.
+    Number(u64),
     /// Nothing more is known.
     Bare,
 }
@@ -128,6 +135,14 @@ impl Tallies {
                 }
                 _ => self.add(&Tally::of(Bar::unpack(columns, row))),
             }
+        }
+    }
+
+    /// Moves the tally of one name into that of another.
+    pub(super) fn merge(&mut self, from: usize, into: usize) {
+        if let Some(&tally) = self.get(from) {
+            self.slots[from] = 0;
+            self.add(&Tally { longest: Bar { totals: into as u32, ..tally.longest }, ..tally });
         }
     }
 

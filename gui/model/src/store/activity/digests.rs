@@ -30,7 +30,7 @@ impl Activity {
             for sum in &period.sums {
                 let index = sum.operation as usize;
                 let slot = &mut destinations[index];
-                *slot = slot.or_else(|| self.destination(program, &digest.operations[index], &digest.names));
+                *slot = slot.or_else(|| self.destination(program, &digest.operations[index], &digest.names, None));
                 let Some(destination) = slot else {
                     self.unsorted = self.unsorted.saturating_add(sum.count);
                     continue;
@@ -40,7 +40,7 @@ impl Activity {
                 let (start_ns, totals, detail) = (end_ns - sum.max_ns as i64, destination.totals as u32, u32::MAX);
                 let longest = Bar { start_ns, end_ns, totals, detail, ..Bar::default() };
                 let totals = &mut self.totals.table.entries[destination.totals];
-                totals.note_extremes(&longest, &destination.detail);
+                totals.note_extremes_of(&longest, sum.max_ns, &destination.detail);
                 totals.durations.add_sum(sum);
                 totals.bytes = totals.bytes.saturating_add(sum.bytes);
                 totals.is_estimate |= is_estimate;

@@ -13,6 +13,13 @@ use crate::index::{Direction, LodIndex, Part};
 pub enum Place {
     /// On the GPU.
     Stream(Queue),
+    /// The runs of the layers that began on a stream, in the GPU's time.
+    Layers {
+        /// The stream.
+        queue: Queue,
+        /// How many layers lie around them.
+        depth: u8,
+    },
     /// A thread's NVTX ranges.
     Ranges {
         /// Linux's thread id.

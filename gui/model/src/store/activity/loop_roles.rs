@@ -18,14 +18,15 @@ pub(super) struct LoopRole {
     role: Role,
     variant: u32,
     place: u32,
+    layer: u32,
     graph: u8,
 }
 
 impl LoopRole {
     #[inline(always)]
     pub(super) fn execution(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Execution {
-        let Self { role, variant, place, graph } = self;
-        Execution { start_ns, end_ns, totals, variant, place, launch: correlation as u16, graph, role }
+        let Self { role, variant, place, layer, graph } = self;
+        Execution { start_ns, end_ns, totals, variant, place, layer, launch: correlation as u16, graph, role }
     }
 }
 
@@ -37,6 +38,7 @@ impl Activity {
         names: &[String],
         totals: usize,
         detail_index: u32,
+        layer: Option<u32>,
     ) -> Option<LoopRole> {
         // These are CUPTI's copy kinds: to the device or an array, and from those.
         const UPLOADS: [u8; 2] = [1, 3];
@@ -55,12 +57,15 @@ impl Activity {
                     None if is_called_frame(name) => Role::FrameRange,
                     None => (!is_library_call(name)).then_some(Role::Range)?,
                 };
-                (role, foldhash::fast::FixedState::default().hash_one(without_numbers(name)) as u32)
+                (role, hash(&without_numbers(name)))
             }
         };
         let graph = if operation.graph == 0 { 0 } else { (operation.graph % u32::from(u8::MAX)) as u8 + 1 };
-        let place = if let Work::Range { thread, .. } = operation.work { thread } else { operation.queue.stream };
-        Some(LoopRole { role, variant, place, graph })
+        let (place, layer) = match operation.work {
+            Work::Range { thread, name, .. } => (thread, hash(&names[name.0 as usize]) >> 1),
+            _ => (operation.queue.stream, layer.unwrap_or(Execution::NO_LAYER)),
+        };
+        Some(LoopRole { role, variant, place, layer, graph })
     }
 
     pub(super) fn window_executions(&self) -> usize {
@@ -80,6 +85,10 @@ pub(super) fn of_kernel(label: &Label) -> Role {
     } else {
         Role::Kernel
     }
+}
+
+fn hash(name: &str) -> u32 {
+    foldhash::fast::FixedState::default().hash_one(name) as u32
 }
 
 fn waits(call: &str) -> bool {

@@ -8,6 +8,7 @@ use tegralens_protocol::{CudaMemory, Device, Launch, MemoryKind, ProbeStatus, Qu
 use super::busy::Busy;
 use super::occupancy::Occupancy;
 use super::stack::{ContextUse, LocalTotals, Stack};
+use super::totals::Category;
 use super::untraced::{UntracedSpan, UntracedSpans};
 use crate::index::Series;
 use crate::store::holes::Hole;
@@ -15,6 +16,7 @@ use crate::store::loops::LoopDetector;
 use crate::store::timeline::Timeline;
 
 const MAX_CONTEXTS: usize = 64;
+const MAX_THREAD_NAMES: usize = 1024;
 const MAX_CORRECTIONS: usize = 256;
 
 /// What a program holds through CUDA's allocators.
@@ -78,12 +80,15 @@ pub struct Program {
     pub busy: Busy,
     /// Whether any of its work is scaled up from a sample.
     pub is_sampled: bool,
+    /// Whether any of its work was launched in an NVTX range.
+    pub has_layers: bool,
     /// What it has allocated, unless that was never traced.
     pub memory: Option<Box<HeldMemory>>,
     /// When its probe's connection was seen to end. That is unknown if the agent stopped first.
     pub(crate) ended_ns: Option<i64>,
     pub(crate) loop_detector: LoopDetector,
     pub(super) untraced: UntracedSpans,
+    thread_names: BTreeMap<u32, String>,
     contexts: BTreeMap<u32, ContextUse>,
     /// The local memory of its kernels, by device.
     local_totals: BTreeMap<u32, LocalTotals>,
@@ -100,9 +105,24 @@ impl Program {
         self.pid.map_or_else(|| name.clone(), |pid| format!("{name} ({pid})"))
     }
 
-    /// Whether its GPU work is tied to calls and ranges.
-    pub fn correlates_calls(&self) -> bool {
-        self.modes.contains(&TraceMode::Full)
+    /// Whether its GPU work is tied to what is of a category: to its calls, or to its ranges.
+    pub fn knows_work_of(&self, category: Category) -> bool {
+        let is_full = self.modes.contains(&TraceMode::Full);
+        category == Category::Call && is_full || category == Category::Range && (is_full || self.has_layers)
+    }
+
+    /// Returns a label such as `decoder (4243)` or `thread 4243`, safe to print.
+    pub fn thread_label(&self, thread: u32) -> String {
+        let name = self.thread_names.get(&thread).map(|name| tegralens_common::text::printable(name));
+        name.map_or_else(|| format!("thread {thread}"), |name| format!("{name} ({thread})"))
+    }
+
+    pub(super) fn name_threads(&mut self, names: &BTreeMap<u32, String>) {
+        for (&thread, name) in names {
+            if self.thread_names.len() < MAX_THREAD_NAMES || self.thread_names.contains_key(&thread) {
+                name.clone_into(self.thread_names.entry(thread).or_default());
+            }
+        }
     }
 
     /// Returns the spans in which its kernels were not recorded, cut to `range_ns`.

@@ -16,6 +16,8 @@ pub struct Snapshot {
     pub(super) lanes: Vec<Lane>,
     pub(super) launched: LodIndex<Bar>,
     pub(super) periods: Periods,
+    /// The totals of ranges that count for others, each with those others.
+    pub(super) merged: Vec<(usize, usize)>,
 }
 
 /// The statistics of the executions that ended in a span of time, by the index of their totals.
@@ -37,7 +39,7 @@ impl SpanStatistics {
         self.tallies.get(totals).copied()
     }
 
-    /// What the calls that ended in the span launched.
+    /// What the calls that ended in the span launched, or what ran there directly in a range or a layer.
     pub fn launched(&self, totals: usize) -> GpuWork {
         let tally = self.launched.get(totals);
         tally.map(|&Tally { count, total_ns, .. }| GpuWork { count, total_ns }).unwrap_or_default()
@@ -51,6 +53,10 @@ impl Snapshot {
         statistics.uncounted = self.lanes.iter().map(|lane| tally(&lane.bars, range_ns, &mut statistics.tallies)).sum();
         statistics.uncounted += self.periods.tally(range_ns, &mut statistics.tallies);
         tally(&self.launched, range_ns, &mut statistics.launched);
+        for &(from, into) in &self.merged {
+            statistics.tallies.merge(from, into);
+            statistics.launched.merge(from, into);
+        }
         if let Some(totals) = examined.filter(|&totals| statistics.tally(totals).is_some()) {
             let mut readable = 0;
             self.read_leaves(range_ns, totals as u32, &mut |_| {}, || {

@@ -99,7 +99,8 @@ fn lies_within(range: &Execution, outer: &[Execution]) -> bool {
 /// do. Frames' numbers repeat with each epoch, so there it takes a few names that repeat often, as those of cameras do.
 fn by_name(ranges: &[Execution], is_named: bool, is_known: impl Fn(u64) -> bool) -> HashMap<u64, Vec<Execution>> {
     let mut counts = HashMap::<u64, usize>::default();
-    ranges.iter().for_each(|range| *counts.entry(range.key()).or_default() += 1);
+    let key = |range: &Execution| u64::from(range.layer) << 32 | u64::from(range.variant);
+    ranges.iter().for_each(|range| *counts.entry(key(range)).or_default() += 1);
     let least = if is_named { 8 * counts.len() } else { 2 };
     let name = |(&key, &count): (&u64, &usize)| {
         let (exact, without_numbers) = (1 << 63 | key, u64::from(key as u32));
@@ -108,7 +109,7 @@ fn by_name(ranges: &[Execution], is_named: bool, is_known: impl Fn(u64) -> bool)
     };
     let names: HashMap<_, _> = counts.iter().map(name).collect();
     let mut groups = HashMap::<u64, Vec<Execution>>::default();
-    ranges.iter().for_each(|range| groups.entry(names[&range.key()]).or_default().push(*range));
+    ranges.iter().for_each(|range| groups.entry(names[&key(range)]).or_default().push(*range));
     groups
 }
 
@@ -139,10 +140,10 @@ impl MarkedLoop {
         let own = self.streams.as_ref().map(|streams| {
             ExecutionWindow::of(all.executions.iter().filter(|it| streams.contains(&it.place)).copied().collect())
         });
-        let (window, totals) = (own.as_ref().unwrap_or(all), self.ranges[0].totals);
-        let has_numbers = self.ranges.iter().any(|range| range.totals != totals);
+        let (window, first) = (own.as_ref().unwrap_or(all), self.ranges[0]);
+        let number = self.ranges.iter().all(|range| range.layer == first.layer).then_some(first.launch);
         let frames = stretches(&self.ranges).flat_map(|stretch| self.frames(window, stretch)).collect();
-        let source = FrameSource::Range { totals, has_numbers, is_named: self.is_named };
+        let source = FrameSource::Range { totals: first.totals, number, is_named: self.is_named };
         parts.add(self.origin, window, &FrameRun { source, frames }, until_ns);
     }
 

@@ -66,6 +66,8 @@ pub(crate) struct LoopPart {
     pub(crate) streams: BTreeSet<u32>,
     /// What ran in the frames, by the index of its totals.
     pub(crate) work: Arc<HashMap<u32, GpuWork>>,
+    /// The GPU time in the frames, by the innermost layer.
+    pub(crate) layer_ns: Arc<HashMap<u32, u64>>,
     /// How the longest frames differ from usual ones.
     pub(crate) slow: Arc<Vec<SlowFrame>>,
     /// How many holes the trace had up to its last frame.
@@ -129,8 +131,9 @@ impl LoopParts {
         if let Some((index, _)) = best {
             return Some(index);
         }
-        let (contents, frames, streams, work, slow, latest) = Default::default();
-        let part = LoopPart { origin, source, contents, frames, streams, work, slow, holes: self.holes, latest };
+        let (contents, frames, streams, work, layer_ns, slow, latest) = Default::default();
+        let part =
+            LoopPart { origin, source, contents, frames, streams, work, layer_ns, slow, holes: self.holes, latest };
         if self.all.len() >= MAX_PARTS {
             // A part that has stopped makes room, the one with the fewest frames first.
             let stopped = self.all.iter().enumerate().filter(|(_, part)| is_earlier(part));
@@ -168,6 +171,11 @@ impl LoopPart {
                 record.flags |= FrameRecord::FOLLOWS_OTHER_WORK;
             }
             self.frames.push(record);
+            let layer_ns = Arc::make_mut(&mut self.layer_ns);
+            for run in window.executions[frame.executions.clone()].chunk_by(|one, next| one.layer == next.layer) {
+                let sum_ns = layer_ns.entry(run[0].layer).or_default();
+                *sum_ns = run.iter().fold(*sum_ns, |sum_ns, it| sum_ns.saturating_add(it.duration_ns() as u64));
+            }
         }
         let work = Arc::make_mut(&mut self.work);
         for (key, sum) in window.keys.iter().zip(sums).filter(|(_, sum)| sum.count > 0) {

@@ -60,6 +60,8 @@ pub(crate) struct Gap {
     pub(crate) length_ns: OwnAndUsual,
     /// The totals of what ran before and after it.
     pub(crate) between: [Option<u32>; 2],
+    /// The layer of what ran after it.
+    pub(crate) next_layer: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +73,8 @@ pub(crate) struct SlowFrame {
     pub(crate) gap: Gap,
     /// The totals that gained the most time.
     pub(crate) grown: Option<(u32, OwnAndUsual)>,
+    /// The time directly in each layer.
+    pub(crate) layers: Vec<(u32, OwnAndUsual)>,
 }
 
 impl SlowFrame {
@@ -81,21 +85,25 @@ impl SlowFrame {
         let usual = *near.select_nth_unstable_by_key(middle, |frame| time_ns(frame)).1;
         let [(busy_ns, gap), (usual_busy_ns, usual_gap)] = [own, usual].map(|frame| busy_and_gap(window, frame));
 
-        let mut times_ns = HashMap::<u32, OwnAndUsual>::default();
-        for (frame, is_own) in [(own, true), (usual, false)] {
-            for execution in &window.executions[frame.executions.clone()] {
-                let OwnAndUsual { own, usual } = times_ns.entry(execution.totals).or_default();
-                let sum_ns = if is_own { own } else { usual };
-                *sum_ns = sum_ns.saturating_add(execution.duration_ns());
+        let times_by = |key: fn(&Execution) -> u32| {
+            let mut times_ns = HashMap::<u32, OwnAndUsual>::default();
+            for (frame, is_own) in [(own, true), (usual, false)] {
+                for execution in &window.executions[frame.executions.clone()] {
+                    let OwnAndUsual { own, usual } = times_ns.entry(key(execution)).or_default();
+                    let sum_ns = if is_own { own } else { usual };
+                    *sum_ns = sum_ns.saturating_add(execution.duration_ns());
+                }
             }
-        }
+            times_ns.into_iter()
+        };
         Self {
             span_ns: own.start_ns..=own.end_ns,
             time_ns: OwnAndUsual { own: time_ns(own), usual: time_ns(usual) },
             executions: OwnAndUsual { own: own.executions.len() as i64, usual: usual.executions.len() as i64 },
             busy_ns: OwnAndUsual { own: busy_ns, usual: usual_busy_ns },
             gap: Gap { length_ns: OwnAndUsual { usual: usual_gap.length_ns.own, ..gap.length_ns }, ..gap },
-            grown: times_ns.into_iter().max_by_key(|(totals, time_ns)| (time_ns.excess(), *totals)),
+            grown: times_by(|it| it.totals).max_by_key(|(totals, time_ns)| (time_ns.excess(), *totals)),
+            layers: times_by(|it| it.layer).filter(|(layer, _)| *layer != Execution::NO_LAYER).collect(),
         }
     }
 }
@@ -110,6 +118,7 @@ fn busy_and_gap(window: &ExecutionWindow, frame: &FrameBounds) -> (i64, Gap) {
         if start_ns - reached_ns > gap.length_ns.own {
             (gap.length_ns.own, gap.between) =
                 (start_ns - reached_ns, [last, execution.map(|execution| execution.totals)]);
+            gap.next_layer = execution.map(|execution| execution.layer).filter(|&layer| layer != Execution::NO_LAYER);
         }
         if end_ns > reached_ns {
             busy_ns += end_ns - start_ns.max(reached_ns);

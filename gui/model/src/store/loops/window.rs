@@ -43,7 +43,9 @@ pub(crate) struct Execution {
     pub(crate) variant: u32,
     /// The stream that it ran on, or a range's thread.
     pub(crate) place: u32,
-    /// The low bits of its correlation id, which the nodes of one graph launch share.
+    /// The totals of the innermost layer that it ran in. For a range, it is a hash of the name with its numbers.
+    pub(crate) layer: u32,
+    /// The low bits of its correlation id, which the nodes of one graph launch share, or of a range's number.
     pub(crate) launch: u16,
     /// The graph that it ran in, or 0 outside a graph.
     pub(crate) graph: u8,
@@ -51,6 +53,8 @@ pub(crate) struct Execution {
 }
 
 impl Execution {
+    pub(crate) const NO_LAYER: u32 = u32::MAX;
+
     pub(super) fn duration_ns(&self) -> i64 {
         self.end_ns - self.start_ns
     }
@@ -158,8 +162,8 @@ pub(crate) fn median(values: impl IntoIterator<Item = i64>) -> Option<i64> {
 pub(crate) enum FrameSource {
     Range {
         totals: u32,
-        /// Whether the names differ in a number.
-        has_numbers: bool,
+        /// The number that all the names have, if they have one. It is `None` if they differ in a number.
+        number: Option<u16>,
         /// Whether the user named the range, or its name says that it is a frame.
         is_named: bool,
     },

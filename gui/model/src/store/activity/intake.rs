@@ -1,0 +1,264 @@
+//! Sorts each execution of a batch into its totals, its lane, its layers and its loop.
+
+use tegralens_protocol::{ActivityBatch, Frame, Labels, Operation, RangeLabel, SegmentLabels, TraceMode, Work};
+
+use super::correlation::CallCorrelator;
+use super::layers::{self, OperationLayers};
+use super::loop_roles::LoopRole;
+use super::{Activity, Bar, Category, Detail, Lane, Place, counters};
+use crate::index::GpuWork;
+use crate::store::timeline::Timeline;
+
+// These limits are far above real use. A bar without a lane is counted in `undrawn`, and a detail that does not fit is
+// not shown.
+const MAX_LANES: usize = 1024;
+const MAX_DETAILS: usize = 1 << 18;
+
+/// Where the executions of one of a segment's operations go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Destination {
+    pub(super) totals: usize,
+    lane: Option<usize>,
+    pub(super) detail: Detail,
+    detail_index: u32,
+    /// The lower half of a range's number, which takes the place of a correlation id. It is 0 for all else.
+    number_bits: u32,
+    /// An index into [`OpenSource::layers`].
+    layers: Option<u32>,
+    is_on_gpu: bool,
+    loop_role: Option<LoopRole>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct OpenSource {
+    pub(super) program: usize,
+    /// The destination of each of the segment's operation ids, filled in on first use.
+    destinations: Vec<Option<Destination>>,
+    labels: SegmentLabels,
+    /// The layers of those of the segment's operations that have any.
+    layers: Vec<OperationLayers>,
+    /// This exists once the program has been in the mode `full`.
+    pub(super) correlator: Option<CallCorrelator>,
+}
+
+impl OpenSource {
+    pub(super) fn of(program: usize) -> Self {
+        Self { program, ..Self::default() }
+    }
+}
+
+impl Activity {
+    /// Keeps labels for the batch that follows them.
+    pub(crate) fn hold_labels(&mut self, frame: &Frame, labels: Labels) {
+        if let Some(mut source) = self.take_source(frame.source()) {
+            source.labels.hold(frame, labels);
+            self.keep_open(frame.source(), source);
+        }
+    }
+
+    pub(crate) fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>, timeline: &mut Timeline) {
+        let Some(mut source) = self.take_source(frame.source()) else {
+            self.unsorted += batch.spans.len() as u64;
+            return;
+        };
+        let is_summed = frame.is_close_up() && self.periods.cover(source.program, frame.time_ns());
+        if frame.starts_segment() {
+            source.destinations.clear();
+            source.layers.clear();
+        }
+        if source.labels.advance(frame) {
+            self.programs.entries[source.program].name_threads(source.labels.thread_names());
+        }
+        source.destinations.resize(batch.operations.len(), None);
+
+        let (mut on_gpu, mut executions) =
+            (Vec::with_capacity(batch.spans.len()), Vec::with_capacity(batch.spans.len()));
+        let mut in_layers = Vec::new();
+        // An execution belongs where it ends, so that adjoining clips count each once.
+        let ends_ns = || batch.spans.iter().map(|span| span.end_ns);
+        let bounds_ns = [ends_ns().min(), ends_ns().max()].map(|end_ns| Some(timeline.axis_from_board(end_ns?)));
+        let keeps_all = bounds_ns.into_iter().flatten().all(|end_ns| timeline.admit(end_ns));
+        self.newest_ns = self.newest_ns.max(bounds_ns[1]);
+        for span in &batch.spans {
+            let (start_ns, end_ns) = (timeline.axis_from_board(span.start_ns), timeline.axis_from_board(span.end_ns));
+            if !keeps_all && !timeline.admit(end_ns) {
+                continue;
+            }
+            let slot = &mut source.destinations[span.operation];
+            if slot.is_none() {
+                let (operation, label) = (&batch.operations[span.operation], source.labels.of(span.operation));
+                let label = label.map(|label| (label, &mut source.layers));
+                *slot = self.destination(source.program, operation, batch.names, label);
+            }
+            let Some(destination) = slot else {
+                self.unsorted += 1;
+                continue;
+            };
+            let is_on_gpu = destination.is_on_gpu;
+            let (totals, detail) = (destination.totals as u32, destination.detail_index);
+            let weight = batch.weight.filter(|_| is_on_gpu).unwrap_or(0);
+            let correlation = span.correlation | destination.number_bits;
+            let bar = Bar { start_ns, end_ns, totals, detail, correlation, weight };
+            if let Some(layers) = destination.layers {
+                in_layers.push((layers as usize, bar));
+            }
+            if !(is_summed && is_on_gpu) {
+                self.count(destination, &bar);
+                on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
+            }
+            if bar.duration_ns() >= counters::LEAST_PERIOD_NS && is_on_gpu {
+                self.counters.note_call(bar, &mut self.totals.table.entries);
+            }
+            if let Some(loop_role) = destination.loop_role.filter(|_| weight == 0) {
+                executions.push(loop_role.execution(&bar));
+            }
+            source.correlator.iter_mut().for_each(|correlator| self.correlate(destination, &bar, correlator));
+            match destination.lane {
+                Some(lane) => self.lanes.entries[lane].bars.push(bar),
+                None => self.undrawn += 1,
+            }
+        }
+        self.add_to_layers(&source, in_layers, batch.weight.is_some());
+        self.totals.merge_folded_ranges();
+        let window_executions = self.window_executions();
+        let program = &mut self.programs.entries[source.program];
+        // A black box has no single kernels between its windows of detail.
+        let follows_pause = bounds_ns[0].is_some_and(|first_end_ns| program.loop_detector.pauses_before(first_end_ns));
+        if batch.lost > 0 || frame.is_close_up() && follows_pause {
+            program.loop_detector.interrupt();
+        }
+        program.loop_detector.add(executions, window_executions);
+        program.busy.add(&on_gpu, batch.weight);
+        program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
+        self.revision += batch.spans.len() as u64;
+        self.keep_open(frame.source(), source);
+    }
+
+    fn add_to_layers(&mut self, source: &OpenSource, mut work: Vec<(usize, Bar)>, is_burst: bool) {
+        let Some(first) = work.first().map(|(_, bar)| bar.correlation) else { return };
+        work.sort_by_key(|(_, bar)| bar.correlation.wrapping_sub(first) as i32);
+        work.iter().for_each(|(index, bar)| self.layers.add(&source.layers[*index], bar));
+
+        let all = || work.iter().map(|(index, bar)| (&source.layers[*index], *bar));
+        let of_layers = layers::joined(all().map(|(layers, bar)| (layers.innermost() as usize, bar)));
+        let of_ranges = layers::joined(all().filter_map(|(layers, bar)| Some((layers.range?, bar))));
+        of_layers.into_iter().chain(of_ranges).for_each(|(totals, work, end_ns)| self.credit(totals, work, end_ns));
+        if is_burst {
+            self.layers.close_runs_of(source.program);
+        }
+        self.layers.close_finished_runs(self.newest_ns.unwrap_or(0));
+        self.count_closed_runs();
+    }
+
+    /// Ends the runs of a program's layers, since its trace ends or has a hole.
+    pub(super) fn close_layers_of(&mut self, program: usize) {
+        self.layers.close_runs_of(program);
+        self.count_closed_runs();
+    }
+
+    fn count_closed_runs(&mut self) {
+        let max_lanes = if self.keeps_bars { MAX_LANES / 2 } else { 0 };
+        self.layers.count_closed_runs(&mut self.totals, |empty, bar| {
+            if let Some(lane) = self.lanes.index((empty.program, empty.place), max_lanes, || empty) {
+                self.lanes.entries[lane].bars.push(bar);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn count(&mut self, destination: &Destination, bar: &Bar) {
+        let totals = &mut self.totals.table.entries[destination.totals];
+        totals.note_extremes_of(bar, bar.duration_ns(), &destination.detail);
+        if let Detail::Bytes(bytes) = destination.detail {
+            totals.bytes = totals.bytes.saturating_add(bytes.saturating_mul(bar.times()));
+        }
+        totals.durations.add(bar.duration_ns(), bar.times());
+        totals.is_estimate |= bar.weight > 0;
+    }
+
+    /// Credits the GPU's work to the call and the range that launched it, once both the work and the call are known.
+    #[inline(never)]
+    fn correlate(&mut self, destination: &Destination, bar: &Bar, correlator: &mut CallCorrelator) {
+        let matched = match destination.detail {
+            Detail::Call(range) => correlator.note_call(bar.correlation, (destination.totals, range, bar.end_ns)),
+            _ if self.totals()[destination.totals].category == Category::Range => None,
+            _ => correlator.note_work(bar.correlation, GpuWork { count: 1, total_ns: bar.duration_ns() }),
+        };
+        let Some(((call, range, end_ns), work)) = matched else { return };
+        range.into_iter().chain([call]).for_each(|totals| self.credit(totals, work, end_ns));
+    }
+
+    /// Adds to what a call launched, or to what ran directly in a range or a layer.
+    fn credit(&mut self, totals: usize, work: GpuWork, end_ns: i64) {
+        self.totals.table.entries[totals].launched.add(work);
+        if self.keeps_bars {
+            let instant = Bar { start_ns: end_ns, end_ns, totals: totals as u32, ..Bar::default() };
+            self.launched.push(Bar { start_ns: end_ns - work.total_ns.min(1 << 60) as i64, ..instant });
+            if let weight @ 1.. = (work.count as u32).saturating_sub(1) {
+                self.launched.push(Bar { weight, ..instant });
+            }
+        }
+    }
+
+    /// Returns the layers of an operation whose totals are `kernel`.
+    fn layers_of(&mut self, kernel: usize, operation: &Operation, label: &RangeLabel) -> Option<OperationLayers> {
+        let mut layers = self.layers.of_operation(&mut self.totals, kernel, operation, label)?;
+        let index = self.totals()[kernel].program;
+        let program = &mut self.programs.entries[index];
+        let tracing = program.status.tracing;
+        program.has_layers = true;
+        // In the mode `full` a call credits the range that it was made in, which for a graph is that of the launch.
+        if tracing.sees_ranges() && (label.captured > 0 || tracing.mode != TraceMode::Full) {
+            layers.range = self.totals.range_index(index, label.ranges.last()?).map(|(totals, _)| totals);
+        }
+        Some(layers)
+    }
+
+    /// `label` comes with the list that takes the operation's layers.
+    #[cold]
+    pub(super) fn destination(
+        &mut self,
+        program: usize,
+        operation: &Operation,
+        names: &[String],
+        label: Option<(&RangeLabel, &mut Vec<OperationLayers>)>,
+    ) -> Option<Destination> {
+        let (totals, number) = self.totals.index(program, operation, names)?;
+        let stream = Place::Stream(operation.queue);
+        let (place, detail) = match operation.work {
+            Work::Kernel { launch, .. } => {
+                self.programs.entries[program].note_launch(operation.queue, &launch, totals);
+                (stream, Detail::Launch(operation.queue.device, launch))
+            }
+            Work::Copy { bytes, .. } | Work::Memset { bytes } => (stream, Detail::Bytes(bytes)),
+            Work::Graph => (stream, Detail::Bare),
+            Work::Call { thread, range, .. } => {
+                let range = range.and_then(|name| self.totals.range_index(program, &names[name.0 as usize]));
+                (Place::Calls { thread }, Detail::Call(range.map(|(totals, _)| totals)))
+            }
+            Work::Range { thread, depth, .. } => (Place::Ranges { thread, depth }, Detail::Bare),
+        };
+        // Threads that come and go must leave room for streams.
+        let max_lanes = if place == stream { MAX_LANES } else { MAX_LANES / 2 };
+        let lane = self
+            .lanes
+            .index((program, place), if self.keeps_bars { max_lanes } else { 0 }, || Lane::new(program, place));
+        let is_on_gpu = place == stream;
+        let (layers, layer) = label
+            .filter(|_| is_on_gpu)
+            .and_then(|(label, all)| {
+                all.push(self.layers_of(totals, operation, label)?);
+                Some((all.len() as u32 - 1, all[all.len() - 1].innermost()))
+            })
+            .unzip();
+        let mut index_of = |key| self.details.index(key, MAX_DETAILS, || key).map_or(u32::MAX, |index| index as u32);
+        // The loop detector compares shapes, whatever their layer.
+        let shape_index = index_of((detail, None));
+        let (detail_index, number_bits) = match operation.work {
+            Work::Range { .. } => number.map_or((u32::MAX, 0), |number| ((number >> 32) as u32, number as u32)),
+            _ => (layer.map_or(shape_index, |layer| index_of((detail, Some(layer)))), 0),
+        };
+        let loop_role = self.loop_role(operation, names, totals, shape_index, layer);
+        Some(Destination { totals, lane, detail, detail_index, number_bits, layers, is_on_gpu, loop_role })
+    }
+}
