@@ -79,7 +79,7 @@ enum Command {
         #[arg(long, value_name = "T", value_parser = parse_duration)]
         until: Option<Duration>,
     },
-    /// Print the findings, frames, energy, metrics, processes and kernels of a recording or a tegrastats log
+    /// Print the findings, frames, requests, layers, energy, metrics, processes and kernels of a recording or a tegrastats log
     Report {
         /// A recording or a tegrastats log
         file: PathBuf,
@@ -94,7 +94,7 @@ enum Command {
         #[arg(long)]
         hide_tuning: bool,
     },
-    /// Print what changed between runs: frame times, drops, kernels, memory, energy and temperature
+    /// Print what changed between runs: frame times, drops, tokens, layers, kernels, memory, energy and temperature
     Compare(Compare),
     /// Hold one run to budgets and to findings that it must not have; exit with 3 if it fails
     Check(Check),
@@ -153,6 +153,10 @@ enum Table {
     Metrics,
     /// A row for each kernel, copy, call and range
     Kernels,
+    /// A row for each layer
+    Layers,
+    /// A row for each request to a language model
+    Requests,
 }
 
 fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
@@ -235,6 +239,8 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             let format = match (format, table) {
                 (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
                 (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
+                (ExportFormat::Csv, Some(Table::Layers)) => Format::LayersCsv,
+                (ExportFormat::Csv, Some(Table::Requests)) => Format::RequestsCsv,
                 (ExportFormat::Perfetto, None) => Format::Perfetto,
                 (ExportFormat::Perfetto, Some(_)) => {
                     bail!(UsageError("--table is for --format csv; a trace has both"))

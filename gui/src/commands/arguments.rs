@@ -76,11 +76,14 @@ pub(crate) struct FrameArguments {
     /// The time that a frame may take, such as 33ms [default: the loop's beat]
     #[arg(long, value_name = "T", value_parser = parse_deadline)]
     deadline: Option<Duration>,
+    /// How much of a language model each step reads, such as 2GiB [default: what the program loaded]
+    #[arg(long, value_name = "SIZE", value_parser = parse_model_size)]
+    model_size: Option<u64>,
 }
 
 impl FrameArguments {
     pub(crate) fn options(&self) -> FrameOptions {
-        FrameOptions { range: self.range.clone(), deadline: self.deadline }
+        FrameOptions { range: self.range.clone(), deadline: self.deadline, model_bytes: self.model_size }
     }
 }
 
@@ -123,6 +126,11 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 fn parse_deadline(text: &str) -> Result<Duration, &'static str> {
     let is_sound = |deadline: &Duration| (Duration::from_micros(10)..=Duration::from_hours(1)).contains(deadline);
     parse_with_units(text).filter(is_sound).ok_or("write it with its unit, like 33ms or 16.7ms, from 10us to 1h")
+}
+
+fn parse_model_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|&bytes| bytes >= 1_000_000).ok_or("write it with its unit, like 800MB or 2GiB, from 1MB on")
 }
 
 /// Parses a percentage. It must have its sign, since 0.05 could mean 5%.

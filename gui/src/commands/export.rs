@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use tegralens_client::atomic_file;
 use tegralens_client::destination::Destination;
 use tegralens_client::input_file::InputFile;
+use tegralens_model::analysis::{Analysis, Evidence};
 use tegralens_model::output::{Export, Format};
 use tegralens_model::store::Store;
 
@@ -32,6 +33,14 @@ pub(crate) fn export(
     ensure!(
         format != Format::KernelsCsv || !store.activity().totals().is_empty(),
         "it holds no kernels. Trace a program with `tegralens-agent run` while you record, or export --table metrics"
+    );
+    ensure!(
+        format != Format::LayersCsv || store.activity().programs().iter().any(|program| program.has_layers),
+        "it holds no layers. They are the NVTX ranges of a program that is traced in the mode `kernels`"
+    );
+    ensure!(
+        format != Format::RequestsCsv || !Analysis::of(Evidence::of(&store)).requests().is_empty(),
+        "it holds no requests. Trace a language model in the mode `graphs` or `kernels` while you record"
     );
     let progress = cancellable()?;
     let summary = destination.write(|output| {

@@ -41,7 +41,7 @@ pub(crate) fn measure() {
         let store = time(&format!("decode, add up, and cut frames {label}"), || {
             fill(
                 Store::for_totals(i64::MIN..=i64::MAX)
-                    .with_frame_options(FrameOptions { range: range.map(Into::into), deadline: None }),
+                    .with_frame_options(FrameOptions { range: range.map(Into::into), ..FrameOptions::default() }),
             )
         });
         time("then findings, frame statistics and energy", || Analysis::of(Evidence::of(&store)));

@@ -45,7 +45,7 @@ pub fn use_frames(frames: &[Frame]) -> Store {
 
     let mut builder = ExcerptBuilder::new(&store, span_ns.clone(), false);
     let mut decoder = OwningDecoder::default();
-    let format = [Format::MetricsCsv, Format::KernelsCsv, Format::Perfetto][frames.len() % 3];
+    let format = [Format::MetricsCsv, Format::KernelsCsv, Format::LayersCsv, Format::Perfetto][frames.len() % 4];
     let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
     for frame in frames {
         drop(black_box(builder.take(frame)));

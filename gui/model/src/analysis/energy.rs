@@ -136,6 +136,13 @@ impl<'a> EnergyMeter<'a> {
         Some((Energy { rails, notes: unread.into_iter().collect() }, read_ns))
     }
 
+    /// Returns the whole module's energy in some spans, unless they are too brief for the sensor.
+    pub(super) fn total_joules(&self, spans_ns: &[RangeInclusive<i64>]) -> Option<f64> {
+        let (energy, _) = self.measure(spans_ns, 1.0).filter(|(_, read_ns)| self.resolves(*read_ns))?;
+        let length_ns: f64 = spans_ns.iter().map(|span_ns| (span_ns.end() - span_ns.start()) as f64).sum();
+        Some(energy.total()?.mean_watts * length_ns / 1e9)
+    }
+
     pub(super) fn of_span(&self, span_ns: &RangeInclusive<i64>) -> Option<Energy> {
         let (mut energy, read_ns) = self.measure(std::slice::from_ref(span_ns), 1.0)?;
         if !self.resolves(read_ns) {

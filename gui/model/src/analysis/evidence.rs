@@ -10,6 +10,7 @@ use tegralens_protocol::metric::{self, Band};
 use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 
 use super::loops::Loop;
+use super::request::Requests;
 use crate::index::{GpuWork, Series};
 use crate::store::Store;
 use crate::store::activity::layers::{LayerTotals, OwnWork};
@@ -117,6 +118,10 @@ pub struct Evidence {
     pub(crate) deadline_ns: Option<i64>,
     /// The programs' loops. The analysis finds them first, since most of its other steps read them.
     pub(crate) loops: Vec<Arc<Loop>>,
+    /// The requests of each program that runs a language model. They are found before the loops.
+    pub(crate) requests: Vec<Arc<Requests>>,
+    /// The size of that model, if the user has given it.
+    pub(crate) model_bytes: Option<u64>,
     /// One sentence for each kind of loss that the data has.
     pub(crate) losses: Vec<String>,
     /// How many programs and events did not fit.
@@ -175,6 +180,8 @@ impl Evidence {
             frame_range: activity.frame_options.range.clone(),
             deadline_ns: activity.frame_options.deadline.map(|deadline| deadline.as_nanos().clamp(1, 1 << 60) as i64),
             loops: Vec::new(),
+            requests: Vec::new(),
+            model_bytes: activity.frame_options.model_bytes,
             losses: store.loss_notices(),
             left_out: early_events + programs.len().saturating_sub(MAX_PROGRAMS),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
@@ -268,6 +275,11 @@ impl Evidence {
     pub(crate) fn loops_of(&self, program: &TracedProgram) -> impl Iterator<Item = &Loop> + use<'_> {
         let index = program.index;
         self.loops.iter().map(Arc::as_ref).filter(move |it| it.program == index)
+    }
+
+    /// Returns a program's requests, if it answers any.
+    pub(crate) fn requests_of(&self, program: usize) -> Option<&Requests> {
+        self.requests.iter().map(Arc::as_ref).find(|requests| requests.program == program)
     }
 
     pub(crate) fn program_of(&self, of: &Loop) -> &TracedProgram {

@@ -9,6 +9,7 @@ use tegralens_common::range_names::Families;
 use tegralens_common::text::{duration, without_numbers};
 
 use super::evidence::{Evidence, TracedProgram};
+use super::loops::Loop;
 use crate::index::Durations;
 use crate::store::activity::layers::path::SEPARATOR;
 use crate::store::activity::layers::{LayerTotals, OwnWork};
@@ -126,13 +127,13 @@ struct Builder<'a> {
     own_work: HashMap<u32, Vec<&'a OwnWork>>,
     /// For each layer, the time directly in it in the frames of each loop.
     in_loops: HashMap<u32, BTreeMap<usize, u64>>,
-    frames_by_loop: Vec<u64>,
+    loops: Vec<&'a Loop>,
 }
 
 impl<'a> Builder<'a> {
     fn new(evidence: &'a Evidence, program: &TracedProgram) -> Self {
-        let (children, own_work, in_loops, frames_by_loop) = Default::default();
-        let mut builder = Self { evidence, children, own_work, in_loops, frames_by_loop };
+        let (children, own_work, in_loops) = Default::default();
+        let mut builder = Self { evidence, children, own_work, in_loops, loops: evidence.loops_of(program).collect() };
         let is_own = |totals: u32| evidence.names[totals as usize].program == program.index;
         for layer in evidence.layers.iter().filter(|layer| is_own(layer.totals)) {
             builder.children.entry(layer.parent).or_default().push(layer);
@@ -141,7 +142,6 @@ impl<'a> Builder<'a> {
             builder.own_work.entry(work.layer).or_default().push(work);
         }
         for (index, of) in evidence.loops_of(program).enumerate() {
-            builder.frames_by_loop.push(of.frame_number(of.frames.len() - 1));
             for (&layer, &time_ns) in of.parts(&program.loop_detector).flat_map(|part| part.layer_ns.iter()) {
                 add(builder.in_loops.entry(layer).or_default(), index, time_ns);
             }
@@ -212,15 +212,32 @@ impl<'a> Builder<'a> {
     fn completed(&self, row: LayerRow, sums: &Sums) -> LayerRow {
         let mut kernels: Vec<_> = sums.by_kernel.iter().filter(|(_, time_ns)| **time_ns > 0).collect();
         kernels.sort_by_key(|(_, time_ns)| Reverse(**time_ns));
-        let frames: u64 = sums.by_loop.keys().map(|&index| self.frames_by_loop[index]).sum();
         LayerRow {
             gpu_ns: sums.gpu_ns,
             reformat_ns: sums.reformat_ns,
             copy_ns: sums.copy_ns,
-            per_frame_ns: sums.by_loop.values().copied().fold(0, u64::saturating_add).checked_div(frames),
+            per_frame_ns: self.per_frame_ns(&row, sums),
             kernels: kernels.into_iter().map(|(&totals, _)| totals as usize).collect(),
             ..row
         }
+    }
+
+    fn per_frame_ns(&self, row: &LayerRow, sums: &Sums) -> Option<u64> {
+        let frames = |of: &Loop| of.frame_number(of.frames.len() - 1);
+        let in_frames_ns = sums.by_loop.values().copied().fold(0, u64::saturating_add).min(sums.gpu_ns);
+        let holders = || sums.by_loop.keys().map(|&index| self.loops[index]);
+        if row.totals.is_empty() || in_frames_ns > sums.gpu_ns / 4 {
+            // Frames that are ranges are spans of the CPU's time. They may overlap, or end before their work has run.
+            let is_marked = !row.totals.is_empty() && holders().any(|of| of.range.is_some());
+            return if is_marked { sums.gpu_ns } else { in_frames_ns }.checked_div(holders().map(frames).sum());
+        }
+        // It is a stage that lies between the frames if it runs as often as they do, and for as long.
+        let (from_ns, to_ns) = self.evidence.names[row.totals[0]].span_ns;
+        let accompanies = |of: &&&Loop| {
+            let is_as_often = row.count.abs_diff(frames(of)) <= 1 + row.count / 20;
+            is_as_often && from_ns <= to_ns && 2 * of.indexes_within(&(from_ns..=to_ns)).len() > of.frames.len()
+        };
+        self.loops.iter().find(accompanies).and(sums.gpu_ns.checked_div(row.count))
     }
 
     /// Returns the row for what `in_layers` leaves of the program's work.

@@ -1,4 +1,4 @@
-//! Works out findings, frame statistics, energy and comparisons. It works on [`Evidence`], a copy of the store, so that
+//! Works out findings, frame statistics, layers, requests, energy and comparisons. It works on [`Evidence`], a copy of the store, so that
 //! the store never waits for it.
 
 mod energy;
@@ -9,6 +9,8 @@ mod layers;
 mod loop_finder;
 mod loops;
 mod memory;
+mod request;
+mod request_finder;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -22,4 +24,6 @@ pub use gate::{
 };
 pub use layers::{LayerRow, LayerSpan, LayerTable};
 pub use loops::{FrameStatistics, Loop};
+pub use request::{Request, Requests};
+pub use request_finder::{Ceiling, RequestSummary};
 pub use summary::{Analysis, LoopMeasures, Measures};

@@ -11,6 +11,8 @@ use super::findings::{self, Finding};
 use super::layers::LayerTable;
 use super::loop_finder;
 use super::loops::{FrameStatistics, Loop};
+use super::request::{Request, Requests};
+use super::request_finder::{self, RequestSummary};
 
 /// What one loop's frames come to in a span of time.
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub struct LoopMeasures {
 pub struct Measures {
     /// The frames of each loop. The program with the most work comes first, and within it the busiest loop.
     pub frames: Vec<LoopMeasures>,
+    /// The requests that touch the span, for each program that has some.
+    pub requests: Vec<RequestSummary>,
     /// The energy of the span, or `None` without power readings.
     pub energy: Option<Energy>,
 }
@@ -54,6 +58,7 @@ impl Analysis {
     pub fn of(mut evidence: Evidence) -> Self {
         evidence.programs.iter_mut().for_each(|program| program.loop_detector.finish());
         evidence.programs.sort_by_key(|program| (std::cmp::Reverse(program.busy.total_ns()), program.index));
+        evidence.requests = evidence.programs.iter().filter_map(request_finder::find).map(Arc::new).collect();
         evidence.loops = loop_finder::find(&evidence).into_iter().map(Arc::new).collect();
         let (findings, omitted_findings) = findings::find(&evidence);
         let (idle_ns, whole, remarks) = (energy::quietest_ns(&evidence), Measures::default(), Vec::new());
@@ -76,14 +81,25 @@ impl Analysis {
         let left_out =
             (*left_out > 0).then(|| format!("Findings leave out the {left_out} oldest programs and events."));
         let forgotten: u64 = self.evidence.programs.iter().map(|it| it.loop_detector.forgotten_frames()).sum();
-        let forgotten =
-            (forgotten > 0).then(|| format!("The oldest {forgotten} frames have left memory, and are not counted."));
+        let forgotten = (forgotten > 0)
+            .then(|| format!("The oldest {forgotten} frames and steps have left memory, and are not counted."));
         [unmatched, left_out, forgotten].into_iter().flatten()
     }
 
     /// Returns all loops, in the order of [`Measures::frames`].
     pub fn loops(&self) -> &[Arc<Loop>] {
         &self.evidence.loops
+    }
+
+    /// Returns the requests of each program that runs a language model.
+    pub fn requests(&self) -> &[Arc<Requests>] {
+        &self.evidence.requests
+    }
+
+    /// Returns each of a program's requests with its own figures.
+    pub fn each_request<'a>(&'a self, of: &'a Arc<Requests>) -> impl Iterator<Item = (&'a Request, RequestSummary)> {
+        let meter = EnergyMeter::new(&self.evidence, None);
+        of.all.iter().filter_map(move |it| Some((it, RequestSummary::of(&self.evidence, meter.as_ref(), of, &[it])?)))
     }
 
     /// Returns the finding that a frame is part of.
@@ -102,7 +118,11 @@ impl Analysis {
             let energy = meter.as_ref().and_then(|meter| meter.of_frames(of, self.loops(), starts_ns));
             Some(LoopMeasures { of: Arc::clone(of), statistics, energy })
         };
+        let of_requests = |of: &Arc<Requests>| {
+            RequestSummary::of(&self.evidence, meter.as_ref(), of, &Vec::from_iter(of.touching(starts_ns)))
+        };
         Measures {
+            requests: self.requests().iter().filter_map(of_requests).collect(),
             frames: self.loops().iter().filter_map(of_loop).collect(),
             energy: meter.as_ref().and_then(|meter| meter.of_span(span_ns)),
         }

@@ -96,6 +96,14 @@ impl Store {
         Self::new(clip_ns, TOTALS_BUDGET_BYTES, false)
     }
 
+    /// Makes a store for a report on a span of this one's source.
+    pub(crate) fn empty_for(&self, range_ns: &RangeInclusive<i64>) -> Self {
+        let (origin_ns, whole_ns) = (self.timeline.origin_ns.unwrap_or(0), self.span_ns().unwrap_or(0..=0));
+        let from_ns = if range_ns.start() > whole_ns.start() { range_ns.start() - origin_ns } else { i64::MIN };
+        let to_ns = if range_ns.end() < whole_ns.end() { range_ns.end() - origin_ns } else { i64::MAX };
+        Self::for_totals(from_ns..=to_ns).with_frame_options(self.activity.frame_options.clone())
+    }
+
     /// Sets how frames are found and judged. Call it on an empty store.
     #[must_use]
     pub fn with_frame_options(mut self, options: FrameOptions) -> Self {

@@ -62,7 +62,7 @@ pub(crate) struct Timeline {
     /// The axis time and the wall clock of the last `Board` wire frame.
     anchor: Option<(i64, i64)>,
     /// What `clip_ns` counts from: the recording's beginning, or else the first wire frame.
-    origin_ns: Option<i64>,
+    pub(crate) origin_ns: Option<i64>,
     has_beginning: bool,
     clip_ns: RangeInclusive<i64>,
     pub(crate) span_ns: Option<RangeInclusive<i64>>,

@@ -181,7 +181,13 @@ impl App {
             (_, false) => ("Save all", None),
         };
         if let Some(range_ns) = selection_ns.or(whole_ns) {
-            let stem = stem.map(|stem| if format == Some(Format::KernelsCsv) { stem + "-kernels" } else { stem });
+            let suffix = match format {
+                Some(Format::KernelsCsv) => "-kernels",
+                Some(Format::LayersCsv) => "-layers",
+                Some(Format::RequestsCsv) => "-requests",
+                _ => "",
+            };
+            let stem = stem.map(|stem| stem + suffix);
             let purpose = Purpose::File(view.id, Content::Span(format, range_ns));
             self.ask(context, purpose, title, format.map_or("mcap", Format::extension), stem);
         }

@@ -113,6 +113,8 @@ fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
         for (format, label, is_possible) in [
             (Format::MetricsCsv, "Metrics as CSV…", has_data),
             (Format::KernelsCsv, "Kernels as CSV…", has_work),
+            (Format::LayersCsv, "Layers as CSV…", store.activity().programs().iter().any(|it| it.has_layers)),
+            (Format::RequestsCsv, "Requests as CSV…", has_work),
             (Format::Perfetto, "A trace for Perfetto…", has_data),
         ] {
             let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text("There are none yet");

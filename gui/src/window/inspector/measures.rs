@@ -1,4 +1,4 @@
-//! The frames and the joules of the selection, or of all data.
+//! The requests, the frames and the joules of the selection, or of all data.
 
 use egui::{RichText, Ui};
 use tegralens_common::text::{JOULES, duration, printable, quantity};
@@ -6,7 +6,6 @@ use tegralens_model::analysis::{Energy, FrameStatistics};
 
 use crate::window::drawing::widgets::{self, fact_ui};
 use crate::window::scene::Scene;
-use crate::window::timeline::frame_times;
 
 /// More would push the rest out of sight. The report has them all.
 const MAX_LOOPS: usize = 4;
@@ -47,8 +46,22 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
         );
         ui.separator();
         if opens_worst {
-            frame_times::open(scene, worst_start_ns..=worst_start_ns + worst_ns);
+            scene.open(worst_start_ns..=worst_start_ns + worst_ns);
         }
+    }
+}
+
+pub(super) fn requests_ui(ui: &mut Ui, scene: &Scene<'_>) {
+    for summary in scene.request_summaries().take(MAX_LOOPS) {
+        let count = if summary.count == 1 {
+            "A request".to_owned()
+        } else {
+            format!("{} requests", widgets::grouped(summary.count))
+        };
+        widgets::section_ui(ui, &format!("{count} to {}", summary.of.label), |_| {});
+        summary.facts().iter().for_each(|(title, text)| fact_ui(ui, title, text));
+        summary.notes().iter().for_each(|note| drop(ui.label(RichText::new(note).small().weak())));
+        ui.separator();
     }
 }
 

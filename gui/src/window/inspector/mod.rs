@@ -3,6 +3,7 @@
 mod counters;
 mod finding;
 mod histogram;
+mod layer;
 mod measures;
 mod memory;
 mod power;
@@ -44,6 +45,9 @@ fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
     }
     span::ui(ui, scene);
     let has_selection = scene.focus.span_ns.is_some();
+    if matches!(page, Page::Overview | Page::Kernels | Page::Power) {
+        measures::requests_ui(ui, scene);
+    }
     if page == Page::Kernels || has_selection && page == Page::Overview {
         measures::frames_ui(ui, scene, false);
     }

@@ -5,7 +5,7 @@ use tegralens_common::text::{cut, duration_or_dash, printable, size_or_dash};
 use tegralens_model::store::{Bar, Category, Detail, Program};
 use tegralens_protocol::{Launch, Queue};
 
-use super::{counters, histogram};
+use super::{counters, histogram, layer};
 use crate::window::drawing::theme;
 use crate::window::drawing::widgets::{self, Icon, fact_ui, marked};
 use crate::window::scene::Scene;
@@ -21,6 +21,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
         Category::Graph => "CUDA graph",
         Category::Call => "Call",
         Category::Range => "NVTX range",
+        Category::Layer => "Layer",
     };
     widgets::section_ui(ui, heading, |ui| {
         if scene.focus.picked.is_some() && widgets::icon_button(ui, Icon::Close, "Deselect").clicked() {
@@ -31,6 +32,9 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize) {
         }
     });
     name_ui(ui, totals);
+    if totals.category == Category::Layer {
+        return layer::ui(ui, scene, index, bar.as_ref());
+    }
     if let Some(bar) = &bar {
         fact_ui(ui, "This call took", &duration_or_dash(Some(bar.duration_ns())));
         fact_ui(ui, "It began at", &scene.time_label(bar.start_ns, 1000));

@@ -9,7 +9,7 @@ pub(crate) mod worker;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_model::analysis::{Analysis, Finding, Measures};
+use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary};
 use tegralens_model::index::{GpuWork, Series};
 use tegralens_model::store::{Bar, History, Program, SpanStatistics, SpanUsage, Store, Tally, Totals};
 use tegralens_protocol::{SetTracing, Usage, metric};
@@ -189,6 +189,20 @@ impl<'a> Scene<'a> {
     pub(crate) fn matching(&self) -> impl Iterator<Item = (usize, &'a Totals)> + use<'a> {
         let matches = self.matches;
         self.store.activity().totals().iter().enumerate().filter(|(index, _)| matches[*index])
+    }
+
+    /// Returns what the requests of the programs that pass the filter come to, in the selection or else in all data.
+    pub(crate) fn request_summaries(&self) -> impl Iterator<Item = &'a RequestSummary> + use<'a> {
+        let (only, all) =
+            (self.focus.filter.program, self.measures.into_iter().flat_map(|measures| &measures.requests));
+        all.filter(move |summary| only.is_none_or(|only| only == summary.of.program))
+    }
+
+    /// Selects a frame or a request, zooms to it, and opens the finding that it is part of.
+    pub(crate) fn open(&mut self, span_ns: RangeInclusive<i64>) {
+        self.focus.finding = self.analysis.and_then(|analysis| analysis.finding_about(&span_ns)).cloned();
+        (*self.view, self.focus.picked) = (View::fitting(&span_ns), None);
+        self.focus.span_ns = Some(span_ns);
     }
 
     /// Returns a label for a time, as precise as `step_ns`.

@@ -34,11 +34,12 @@ impl Row<'_> {
 fn rows<'a>(scene: &Scene<'a>, is_listed: impl Fn(Category) -> bool) -> Vec<Row<'a>> {
     let row = |(index, totals): (usize, &'a Totals)| {
         let (program, tally) = (&scene.store.activity().programs()[totals.program], scene.tally(index));
-        let launched = (program.correlates_calls() && !totals.category.is_on_gpu()).then(|| scene.launched(index));
+        let launched = program.knows_work_of(totals.category).then(|| scene.launched(index));
         let has_any = tally.is_some() || launched.is_some_and(|launched| launched.count > 0);
         has_any.then_some(Row { index, totals, program, tally, share_percent: 0.0, launched })
     };
-    let mut rows: Vec<_> = scene.matching().filter(|(_, totals)| is_listed(totals.category)).filter_map(row).collect();
+    let mut rows: Vec<_> =
+        scene.matching().filter(|(_, it)| is_listed(it.category) && !it.is_merged).filter_map(row).collect();
     let all_ns = rows.iter().map(|row| row.sum(|it| it.total_ns).0 as f64).sum::<f64>().max(1.0);
     rows.iter_mut().for_each(|row| row.share_percent = 100.0 * row.sum(|it| it.total_ns).0 as f64 / all_ns);
     rows

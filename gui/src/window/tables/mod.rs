@@ -2,8 +2,10 @@
 
 mod events;
 mod kernels;
+mod layers;
 mod metrics;
 mod processes;
+mod requests;
 pub(super) mod table;
 
 use std::collections::BTreeMap;
@@ -19,6 +21,8 @@ use crate::commands::window_arguments::Page;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum List {
     GpuWork,
+    Layers,
+    Requests,
     Calls,
     Ranges,
     Processes,
@@ -27,8 +31,10 @@ enum List {
     Metrics,
 }
 
-const LISTS: [(List, &str); 7] = [
+const LISTS: [(List, &str); 9] = [
     (List::GpuWork, "GPU work"),
+    (List::Layers, "Layers"),
+    (List::Requests, "Requests"),
     (List::Calls, "API calls"),
     (List::Ranges, "NVTX ranges"),
     (List::Processes, "Processes"),
@@ -42,13 +48,18 @@ pub(super) struct Tables {
     chosen: BTreeMap<Page, List>,
     tables: BTreeMap<List, Table>,
     shows_small_processes: bool,
+    layers: layers::LayerTree,
 }
 
 impl Tables {
     /// Shows the tables. `keys` are the page's tracks, to which the table of metrics adds.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) {
         let has_kernels = !scene.store.activity().totals().is_empty();
+        let has_layers = scene.store.activity().programs().iter().any(|program| program.has_layers);
+        let has_requests = scene.analysis.is_some_and(|analysis| !analysis.requests().is_empty());
         let mut list = self.chosen.get(&page).copied().unwrap_or(match page {
+            Page::Overview if has_requests => List::Requests,
+            Page::Overview if has_layers => List::Layers,
             Page::Overview if has_kernels => List::GpuWork,
             Page::Kernels => List::GpuWork,
             Page::Overview | Page::Memory if !(scene.is_at_rest && scene.store.processes().is_empty()) => {
@@ -57,7 +68,8 @@ impl Tables {
             _ => List::Metrics,
         });
         ui.horizontal_wrapped(|ui| {
-            for (choice, label) in LISTS {
+            // Few programs are language models, and the row of tabs has little room.
+            for (choice, label) in LISTS.into_iter().filter(|(it, _)| *it != List::Requests || has_requests) {
                 if widgets::tab_ui(ui, choice == list, label).clicked() {
                     list = choice;
                     self.chosen.insert(page, choice);
@@ -84,6 +96,8 @@ impl Tables {
         let table = self.tables.entry(list).or_default();
         match list {
             List::GpuWork => kernels::gpu_ui(ui, scene, table),
+            List::Layers => self.layers.ui(ui, scene, table),
+            List::Requests => requests::ui(ui, scene, table),
             List::Calls => kernels::host_ui(ui, scene, table, Category::Call),
             List::Ranges => kernels::host_ui(ui, scene, table, Category::Range),
             List::Processes => processes::processes_ui(ui, scene, table),

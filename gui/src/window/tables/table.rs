@@ -8,6 +8,7 @@ use egui_extras::TableBuilder;
 use crate::window::drawing::{theme, widgets};
 
 const ROW_HEIGHT: f32 = 21.0;
+const DEPTH_WIDTH: f32 = 14.0;
 const COLUMN_SPACING: f32 = 4.0;
 
 /// The least width of the column that takes the rest.
@@ -101,6 +102,8 @@ pub(crate) struct Table {
     is_reversed: bool,
     /// Whether its rows go to the clipboard when it is next shown.
     pub(crate) copies: bool,
+    /// Whether its caller sorts the rows, as a tree needs.
+    pub(crate) keeps_order: bool,
 }
 
 #[derive(Default)]
@@ -111,9 +114,22 @@ pub(crate) struct RowLook {
     pub(crate) swatch: Option<Color32>,
     /// A share from 0 to 1, which is shown as a line under the first column.
     pub(crate) share: f32,
+    /// How many rows of a tree lie around it.
+    pub(crate) depth: usize,
 }
 
 impl Table {
+    /// Returns the column that the user sorts by, or else the one called `sorted_by`.
+    pub(crate) fn sorting<'a, R>(&self, columns: &'a [Column<R>], sorted_by: &'static str) -> Option<&'a Column<R>> {
+        let find = |title| columns.iter().find(|column| column.title == title);
+        self.sorted_by.and_then(find).or_else(|| find(sorted_by))
+    }
+
+    pub(crate) fn order<R>(&self, sorting: &Column<R>) -> impl Fn(&R, &R) -> Ordering + use<R> {
+        let (order, is_reversed) = (sorting.order, self.is_reversed);
+        move |one, other| if is_reversed { order(other, one) } else { order(one, other) }
+    }
+
     /// Shows the table, and returns the row that was clicked. `columns` come in order of importance, and the one called
     /// `sorted_by` gives the order at first.
     pub(crate) fn ui<'a, R>(
@@ -124,11 +140,10 @@ impl Table {
         rows: &'a mut [R],
         look: impl Fn(&R) -> RowLook,
     ) -> Option<&'a R> {
-        let find = |title| columns.iter().find(|column| column.title == title);
-        let sorting = self.sorted_by.and_then(find).or_else(|| find(sorted_by))?;
-        rows.sort_by(
-            |one, other| if self.is_reversed { (sorting.order)(other, one) } else { (sorting.order)(one, other) },
-        );
+        let sorting = self.sorting(columns, sorted_by)?;
+        if !self.keeps_order {
+            rows.sort_by(self.order(sorting));
+        }
         let (rows, palette) = (&*rows, theme::palette(ui));
         if std::mem::take(&mut self.copies) {
             ui.copy_text(as_text(columns, rows));
@@ -163,12 +178,12 @@ impl Table {
         table.body(|body| {
             body.rows(ROW_HEIGHT, rows.len(), |mut cells| {
                 let row = &rows[cells.index()];
-                let RowLook { is_selected, is_faded, swatch, share } = look(row);
+                let RowLook { is_selected, is_faded, swatch, share, depth } = look(row);
                 cells.set_selected(is_selected);
                 for (index, column) in columns.iter().enumerate() {
                     cells.col(|ui| {
                         let mut rect = ui.max_rect();
-                        rect.min.x += column.indent();
+                        rect.min.x += column.indent() + if index == 0 { DEPTH_WIDTH * depth as f32 } else { 0.0 };
                         rect.max.x -= column.outdent();
                         if let Some(color) = swatch.filter(|_| index == 0) {
                             let dot = egui::Rect::from_center_size(rect.left_center() + vec2(4.0, 0.0), vec2(8.0, 8.0));

@@ -8,6 +8,7 @@ use tegralens_protocol::metric::{self, Band};
 use super::frame_times::FrameTimes;
 use super::plot::{BUCKET_POINTS, Curve, CurveStyle, Plot, Values};
 use super::stack::{GpuMemory, Ledger};
+use super::tokens::TokenRate;
 use super::track::Track;
 use crate::commands::window_arguments::Page;
 use crate::window::drawing::widgets;
@@ -16,15 +17,17 @@ use crate::window::scene::{Scene, family, newest_programs};
 
 pub(crate) const LANES: &str = "lanes";
 const FRAMES: &str = "frames";
+const TOKENS: &str = "tokens";
 const COUNTERS: &str = "counters";
 
 /// This prefix and a metric's name are the key of a track of that metric alone.
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
 /// Each track's key, which `window.json` stores, and its title.
-pub(crate) const TRACKS: [(&str, &str); 18] = [
+pub(crate) const TRACKS: [(&str, &str); 19] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
+    (TOKENS, "Tokens a second"),
     (FRAMES, "Frame time"),
     (LANES, "Kernels, copies and ranges"),
     (COUNTERS, "Hardware counters"),
@@ -54,9 +57,9 @@ const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
-        Page::Overview => &["gpu", "memory", FRAMES, LANES, COUNTERS, "power", "cpu"],
+        Page::Overview => &["gpu", "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
         Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
-        Page::Kernels => &["gpu_busy", FRAMES, LANES, COUNTERS, "cuda_memory"],
+        Page::Kernels => &["gpu_busy", TOKENS, FRAMES, LANES, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
         Page::Findings | Page::Compare => &[],
     };
@@ -69,15 +72,16 @@ pub(crate) fn title(key: &str) -> &str {
 
 /// The log whose holes are drawn over a track.
 pub(super) fn log(key: &str) -> Log {
-    if ["gpu_busy", FRAMES, COUNTERS, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
+    if ["gpu_busy", TOKENS, FRAMES, COUNTERS, "cuda_memory"].contains(&key) { Log::Activity } else { Log::Readings }
 }
 
-/// Makes the tracks with a key: one for each loop's frames, none for the lanes or for want of data, and else one.
+/// Makes the tracks with a key: one for each loop's frames and each language model, none for the lanes or for want of data, and else one.
 pub(super) fn tracks<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Vec<Box<dyn Track + 'a>> {
     match key {
         FRAMES => {
             FrameTimes::of_loops(scene, axis).into_iter().map(|track| Box::new(track) as Box<dyn Track>).collect()
         }
+        TOKENS => TokenRate::of_programs(scene).map(|track| Box::new(track) as Box<dyn Track>).collect(),
         _ => track(key, scene, axis).into_iter().collect(),
     }
 }

@@ -130,15 +130,9 @@ impl Track for FrameTimes {
         painter.galley(at, galley, palette.weak);
     }
 
-    fn frame_at(&self, axis: &Axis, x: f32) -> Option<RangeInclusive<i64>> {
+    fn span_at(&self, axis: &Axis, x: f32) -> Option<(String, RangeInclusive<i64>)> {
         let is_near = |frame_ns: &&RangeInclusive<i64>| axis.x_from_range(frame_ns, 2.0 * REACH_POINTS).contains(x);
-        self.frames_ns.iter().filter(is_near).max_by_key(|frame_ns| length_ns(frame_ns)).cloned()
+        let frame_ns = self.frames_ns.iter().filter(is_near).max_by_key(|frame_ns| length_ns(frame_ns))?;
+        Some((format!("A frame of {}", widgets::length(length_ns(frame_ns))), frame_ns.clone()))
     }
-}
-
-/// Selects a frame, zooms to it, and opens the finding that it is part of.
-pub(crate) fn open(scene: &mut Scene<'_>, frame_ns: RangeInclusive<i64>) {
-    scene.focus.finding = scene.analysis.and_then(|analysis| analysis.finding_about(&frame_ns)).cloned();
-    (*scene.view, scene.focus.picked) = (crate::window::scene::axis::View::fitting(&frame_ns), None);
-    scene.focus.span_ns = Some(frame_ns);
 }

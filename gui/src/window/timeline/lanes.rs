@@ -1,10 +1,10 @@
-//! The lanes, by program: one for each CUDA stream, and for each thread's calls and ranges.
+//! The lanes, by program: one for each CUDA stream and its layers, and for each thread's calls and ranges.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rect, Sense, Shape, Stroke, Ui, pos2, vec2};
-use tegralens_model::store::{Lane, LaneCells, Place};
+use tegralens_model::store::{Lane, LaneCells, Place, Program};
 use tegralens_protocol::Log;
 
 use super::lane_paint::{self, CELL_POINTS, Hovered, LanePaint};
@@ -48,24 +48,38 @@ fn listed<'a>(scene: &Scene<'a>) -> Vec<(usize, &'a Lane)> {
     let mut lanes: Vec<_> =
         lanes.filter(|(_, lane)| scene.focus.filter.program.is_none_or(|it| it == lane.program)).collect();
     let thread = |place| match place {
-        Place::Stream(_) => None,
+        Place::Stream(_) | Place::Layers { .. } => None,
         Place::Ranges { thread, .. } | Place::Calls { thread } => Some(thread),
     };
+    // A stream's layers lie just above it, the outermost first.
+    let on_gpu = |place| match place {
+        Place::Stream(queue) => Some((queue, u8::MAX)),
+        Place::Layers { queue, depth } => Some((queue, depth)),
+        _ => None,
+    };
     lanes.sort_by_key(|(_, lane)| {
-        (!activity.programs()[lane.program].is_running, lane.program, thread(lane.place), lane.place)
+        (
+            !activity.programs()[lane.program].is_running,
+            lane.program,
+            thread(lane.place),
+            on_gpu(lane.place),
+            lane.place,
+        )
     });
     lanes
 }
 
-fn label(place: Place) -> String {
+fn label(program: &Program, place: Place) -> String {
     match place {
         Place::Stream(queue) if queue.opencl_device().is_some() => format!("OpenCL queue {}", queue.stream),
         Place::Stream(queue) if queue.device > 0 => format!("GPU {}, stream {}", queue.device, queue.stream),
         Place::Stream(queue) => format!("Stream {}", queue.stream),
-        Place::Ranges { thread, depth: Some(0) } => format!("NVTX, thread {thread}"),
+        Place::Layers { queue, depth: 0 } => format!("Layers, stream {}", queue.stream),
+        Place::Layers { depth, .. } => format!("Layers, level {}", u32::from(depth) + 1),
+        Place::Ranges { thread, depth: Some(0) } => format!("NVTX, {}", program.thread_label(thread)),
         Place::Ranges { depth: Some(depth), .. } => format!("NVTX, level {}", u32::from(depth) + 1),
-        Place::Ranges { thread, depth: None } => format!("Marks, thread {thread}"),
-        Place::Calls { thread } => format!("Calls, thread {thread}"),
+        Place::Ranges { thread, depth: None } => format!("Marks, {}", program.thread_label(thread)),
+        Place::Calls { thread } => format!("Calls, {}", program.thread_label(thread)),
     }
 }
 
@@ -112,25 +126,17 @@ impl Lanes {
                     continue;
                 }
                 in_view.push(index);
-                widgets::describe(&ui.interact(legend, ui.make_persistent_id(index), Sense::hover()), || {
-                    label(lane.place)
-                });
+                let label = label(&activity.programs()[lane.program], lane.place);
+                widgets::describe(&ui.interact(legend, ui.make_persistent_id(index), Sense::hover()), || label.clone());
                 let at = legend.left_center() + vec2(13.0, 0.0);
-                widgets::paint_line(
-                    ui.painter(),
-                    at,
-                    legend.width() - 13.0,
-                    &label(lane.place),
-                    theme::SMALL,
-                    palette.weak,
-                );
+                widgets::paint_line(ui.painter(), at, legend.width() - 13.0, &label, theme::SMALL, palette.weak);
                 let paint = LanePaint {
                     scene,
                     axis: rows.axis,
                     dense_color: match lane.place {
                         Place::Stream(_) => Some(palette.gpu),
                         Place::Calls { .. } => Some(palette.memory),
-                        Place::Ranges { .. } => None,
+                        Place::Ranges { .. } | Place::Layers { .. } => None,
                     },
                     colors: &self.colors,
                     is_wanted: dims.then_some(&is_wanted),

@@ -1,7 +1,7 @@
 //! The ruler, the pins, the plots and the lanes, on one axis, with one cursor and one selection.
 
 pub(super) mod catalog;
-pub(super) mod frame_times;
+mod frame_times;
 mod lane_paint;
 mod lanes;
 mod legend;
@@ -12,6 +12,7 @@ pub(super) mod plot;
 mod rows;
 mod ruler;
 pub(super) mod stack;
+mod tokens;
 mod track;
 mod track_list;
 
@@ -94,10 +95,9 @@ impl Timeline {
                             legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries)
                         }
                         Some(PointerTarget::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
-                        Some(PointerTarget::Frame(frame_ns)) => {
-                            let time = widgets::length(frame_ns.end() - frame_ns.start());
-                            ui.label(widgets::title(ui, format!("A frame of {time}")));
-                            ui.weak(format!("From {}. Click to open it.", axis.label(*frame_ns.start())));
+                        Some(PointerTarget::Span(title, span_ns)) => {
+                            ui.label(widgets::title(ui, title));
+                            ui.weak(format!("From {}. Click to open it.", axis.label(*span_ns.start())));
                         }
                         Some(PointerTarget::Absence(reason)) => drop(ui.label(reason)),
                         None => {}
@@ -124,8 +124,8 @@ impl Timeline {
                 }
                 None => View::Whole,
             };
-        } else if let Some(PointerTarget::Frame(frame_ns)) = under.filter(|_| response.clicked()) {
-            frame_times::open(scene, frame_ns.clone());
+        } else if let Some(PointerTarget::Span(_, span_ns)) = under.filter(|_| response.clicked()) {
+            scene.open(span_ns.clone());
         } else if response.clicked() {
             scene.requests.extend(note_ns.map(Request::EditNote));
             scene.focus.picked = hovered.and_then(Hovered::bar).map(Picked::Bar);

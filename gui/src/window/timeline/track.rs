@@ -23,8 +23,8 @@ pub(super) trait Track {
     /// Paints the track. `emphasis` is the entry under the pointer.
     fn paint(&self, canvas: Canvas, axis: &Axis, scene: &Scene<'_>, emphasis: Option<usize>);
 
-    /// The span of the frame that it draws at `x`.
-    fn frame_at(&self, _axis: &Axis, _x: f32) -> Option<RangeInclusive<i64>> {
+    /// The title and the span of the frame or the request that it draws at `x`.
+    fn span_at(&self, _axis: &Axis, _x: f32) -> Option<(String, RangeInclusive<i64>)> {
         None
     }
 }

@@ -25,7 +25,8 @@ const MAX_LANE_GROWTH: f32 = 1.4;
 pub(super) enum PointerTarget {
     Plot(Vec<Entry>),
     Lane(Hovered),
-    Frame(RangeInclusive<i64>),
+    /// A frame or a request, with its title.
+    Span(String, RangeInclusive<i64>),
     /// A track without data, whose reason may be too long for its row.
     Absence(String),
 }
@@ -120,8 +121,8 @@ fn plot_ui(
         on_legend.and_then(|it| legend::entry_at(legend, it)),
     );
     rows.finish(ui, area, catalog::log(key));
-    rows.pointer_in(ui, area)
-        .map(|pointer| track.frame_at(rows.axis, pointer.x).map_or(PointerTarget::Plot(entries), PointerTarget::Frame))
+    let span = track.span_at(rows.axis, rows.pointer_in(ui, area)?.x);
+    Some(span.map_or(PointerTarget::Plot(entries), |(title, span_ns)| PointerTarget::Span(title, span_ns)))
 }
 
 /// A track is dragged to another place by its legend. `blocks` has each one's index among the keys, and its legend.

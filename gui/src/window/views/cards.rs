@@ -2,6 +2,7 @@
 
 use egui::{Color32, Rect, Sense, Ui, vec2};
 use tegralens_common::text::{printable, quantity};
+use tegralens_model::analysis::{Request, Requests};
 use tegralens_model::index::Series;
 use tegralens_protocol::metric;
 
@@ -60,10 +61,40 @@ pub(crate) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
         },
     ];
     let (_, row) = ui.allocate_space(vec2(ui.available_width() - theme::SCROLL_MARGIN, HEIGHT));
-    let width = (row.width() + GAP) / cards.len() as f32;
-    for (index, card) in cards.iter().enumerate() {
-        let rect = Rect::from_min_size(row.min + vec2(index as f32 * width, 0.0), vec2(width - GAP, HEIGHT));
-        card_ui(ui, scene, rect, card, sums_up);
+    let only = scene.focus.filter.program;
+    let models = scene.analysis.into_iter().flat_map(|analysis| analysis.requests());
+    let model = models
+        .filter(|it| only.is_none_or(|only| only == it.program))
+        .max_by_key(|it| *it.all[it.all.len() - 1].span_ns.end());
+    let width = (row.width() + GAP) / (cards.len() + model.iter().len()) as f32;
+    let rect = |index: usize| Rect::from_min_size(row.min + vec2(index as f32 * width, 0.0), vec2(width - GAP, HEIGHT));
+    cards.iter().enumerate().for_each(|(index, card)| card_ui(ui, scene, rect(index), card, sums_up));
+    model.into_iter().for_each(|requests| tokens_ui(ui, scene, rect(cards.len()), requests, sums_up));
+}
+
+/// Shows a language model's rate. Between requests it is that of the last one, since a rate of nothing says nothing.
+fn tokens_ui(ui: &Ui, scene: &Scene<'_>, rect: Rect, requests: &Requests, sums_up: bool) {
+    let summary = scene.request_summaries().find(|summary| summary.of.program == requests.program);
+    let last = requests.touching(&(i64::MIN..=scene.time_ns())).last();
+    let (scope, rate) = match (sums_up, requests.rate.value_at(scene.time_ns())) {
+        (true, _) => (", mean", summary.map(|summary| summary.steps_per_s)),
+        (false, Some(rate)) => ("", Some(rate)),
+        (false, None) => (", last request", last.map(Request::steps_per_s)),
+    };
+    let title = format!("{}s{scope}", if requests.noun() == "token" { "Token" } else { "Step" });
+    let figure = rate.map_or_else(|| "No request".to_owned(), |rate| quantity(rate, metric::PER_SECOND));
+    let (painter, palette, inner) = (ui.painter(), scene.palette, rect.shrink2(vec2(10.0, 0.0)));
+    let (font, color) =
+        if rate.is_some() { (theme::headline_font(), palette.strong) } else { (theme::BODY, palette.weak) };
+    painter.rect_filled(rect, theme::RADIUS, palette.panel);
+    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 12.0), inner.width(), &title, theme::SMALL, palette.weak);
+    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 30.0), inner.width(), &figure, font, color);
+    widgets::describe(&ui.interact(rect, ui.make_persistent_id("Tokens"), Sense::hover()), || {
+        format!("{title} {figure}")
+    });
+    if let Some((rate, ceiling)) = rate.zip(summary.and_then(|summary| summary.ceiling.as_ref()?.steps_per_s)) {
+        let meter = Rect::from_x_y_ranges(inner.x_range(), rect.bottom() - 9.0..=rect.bottom() - 6.0);
+        widgets::paint_meter(painter, meter, (rate / ceiling) as f32, palette.accent);
     }
 }
 

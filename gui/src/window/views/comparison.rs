@@ -39,6 +39,8 @@ pub(crate) struct CompareView {
     is_swapped: bool,
     worker: Worker<[Side; 2], Comparison>,
     table: Table,
+    /// Whether the user has chosen the kernels over the layers.
+    prefers_kernels: bool,
 }
 
 impl CompareView {
@@ -78,7 +80,7 @@ impl CompareView {
         });
         if !comparison.kernels.is_empty() {
             ui.separator();
-            kernels_ui(ui, scene, comparison, &mut self.table);
+            kernels_ui(ui, scene, comparison, &mut self.table, &mut self.prefers_kernels);
         }
     }
 
@@ -147,20 +149,23 @@ fn falling(one: Option<f64>, other: Option<f64>) -> Ordering {
     other.partial_cmp(&one).unwrap_or(Ordering::Equal)
 }
 
-fn kernels_ui(ui: &mut Ui, scene: &Scene<'_>, comparison: &Comparison, table: &mut Table) {
+fn kernels_ui(ui: &mut Ui, scene: &Scene<'_>, comparison: &Comparison, table: &mut Table, prefers_kernels: &mut bool) {
+    let (title, changes) = match *prefers_kernels || comparison.layers.is_empty() {
+        true => ("Kernels and copies", &comparison.kernels),
+        false => ("Layers", &comparison.layers),
+    };
     ui.horizontal(|ui| {
         let subject = comparison.kernels_of.as_deref().map(|subject| format!(" of {}", cut(subject, 40)));
-        ui.label(widgets::title(
-            ui,
-            format!("Kernels and copies{}, per {}", subject.unwrap_or_default(), comparison.per),
-        ));
+        ui.label(widgets::title(ui, format!("{title}{}, per {}", subject.unwrap_or_default(), comparison.per)));
         widgets::right_ui(ui, |ui| {
             ui.add_space(theme::SCROLL_MARGIN);
             table.copies = widgets::quiet_button(ui, "Copy table").clicked();
+            let other = if *prefers_kernels { "Show layers" } else { "Show kernels" };
+            *prefers_kernels ^= !comparison.layers.is_empty() && widgets::quiet_button(ui, other).clicked();
         });
     });
     let added = |time_ns: f64| format!("{}{}", if time_ns > 0.0 { "+" } else { "" }, duration(time_ns));
-    let mut rows: Vec<_> = comparison.kernels.iter().map(|kernel| (kernel, added(kernel.added_ns()))).collect();
+    let mut rows: Vec<_> = changes.iter().map(|kernel| (kernel, added(kernel.added_ns()))).collect();
     rows.retain(|(kernel, _)| {
         scene.focus.filter.text.is_empty() || scene.focus.filter.finds([&*kernel.short_name, &kernel.name])
     });
@@ -187,7 +192,7 @@ fn kernels_ui(ui: &mut Ui, scene: &Scene<'_>, comparison: &Comparison, table: &m
             order: |one, other| falling(one.0.after_count, other.0.after_count),
         },
     ];
-    let (palette, most_ns) = (scene.palette, comparison.kernels[0].added_ns().abs().max(1.0));
+    let (palette, most_ns) = (scene.palette, changes.iter().map(|it| it.added_ns().abs()).fold(1.0, f64::max));
     table.ui(ui, &columns, "Difference", &mut rows, |(kernel, _)| RowLook {
         swatch: Some(if kernel.added_ns() > 0.0 { palette.error } else { palette.good }),
         share: (kernel.added_ns().abs() / most_ns) as f32,

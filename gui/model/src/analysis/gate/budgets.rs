@@ -75,9 +75,11 @@ impl FromStr for Budget {
 }
 
 impl Budget {
-    /// Whether a figure counts against it. One run's own launches are all of its GPU time.
+    /// Whether a figure counts against it. One run's own launches are all of its GPU time, and a token is a step.
     pub(super) fn is_on(&self, figure: &Figure) -> bool {
-        figure.name == self.figure.name || self.figure == SAME_LAUNCHES && *figure == figures::GPU_TIME_A_SECOND
+        figure.name == self.figure.name
+            || self.figure == figures::STEP_RATE && *figure == figures::TOKEN_RATE
+            || self.figure == SAME_LAUNCHES && *figure == figures::GPU_TIME_A_SECOND
     }
 }
 

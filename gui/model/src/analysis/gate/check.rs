@@ -6,9 +6,9 @@ use tegralens_common::text::printable;
 use tegralens_protocol::metric;
 
 use super::budgets::{Budget, Forbidden};
-use super::figures::{self, DROPPED, FRAMES, GPU_TIME_A_SECOND, Reading};
+use super::figures::{self, DROPPED, FRAMES, Figure, GPU_TIME_A_SECOND, REQUESTS, Reading, STEP_RATE};
 use super::kernels::Kernels;
-use super::{Outcome, doubts, matching};
+use super::{Outcome, doubts, matching, tokens};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::findings::{contention, freezes, leaks, slow_frames, starvation, throttling};
 use crate::analysis::summary::Analysis;
@@ -137,9 +137,18 @@ impl Check {
         }
         if self.checks.len() == rows_before {
             let has_frames = subjects.iter().any(|subject| subject.loop_number.is_some());
-            let advice = match has_frames && budget.figure == DROPPED {
-                true => "No loop keeps a beat. Say with --deadline how long a frame may take",
-                false => "Trace the program in the mode `kernels`, on a board that has this reading",
+            let has =
+                |figure: Figure| subjects.iter().flat_map(|it| &it.readings).any(|it| it.figure.name == figure.name);
+            let is_of_requests = name.contains("token") || [REQUESTS, STEP_RATE].contains(&budget.figure);
+            let advice = match is_of_requests {
+                _ if has_frames && budget.figure == DROPPED => {
+                    "No loop keeps a beat. Say with --deadline how long a frame may take"
+                }
+                true if has(STEP_RATE) => "A step of its model may hold several tokens, so hold it to steps_per_s",
+                true if !has(REQUESTS) => {
+                    "No language model answered a request. Trace one in the mode `graphs` or `kernels`"
+                }
+                _ => "Trace the program in the mode `kernels`, on a board that has this reading",
             };
             self.doubts.push(format!("The run has no {name}. {advice}."));
             self.checks.push(lacking);
@@ -177,7 +186,7 @@ fn subjects(analysis: &Analysis, programs: &[&TracedProgram], loop_number: Optio
     let (evidence, mut subjects) = (&analysis.evidence, Vec::new());
     for program in programs {
         let loops = matching::loops_of(analysis, program);
-        let mut readings = figures::of_memory(evidence, program);
+        let mut readings = [tokens::of_requests(analysis, program), figures::of_memory(evidence, program)].concat();
         readings.extend(
             GPU_TIME_A_SECOND.read(Kernels::of_second(evidence, program).time_ns(), None).filter(|_| loops.is_empty()),
         );

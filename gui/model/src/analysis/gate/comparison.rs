@@ -1,5 +1,7 @@
 //! What changed between runs. Serialised it is the JSON, whose keys are public; displayed it is the text.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use tegralens_common::text::printable;
 
@@ -7,8 +9,9 @@ use super::difference::{Difference, Verdict};
 use super::figures::{self, BOARD_MEMORY, Figure, GPU_TIME_A_SECOND, POWER, Reading, Role, SAME_LAUNCHES};
 use super::kernels::{KernelChange, Kernels};
 use super::matching::{self, Pair};
-use super::{Outcome, doubts};
+use super::{Outcome, doubts, tokens};
 use crate::analysis::evidence::TracedProgram;
+use crate::analysis::layers::LayerRow;
 use crate::analysis::summary::{Analysis, LoopMeasures};
 
 /// A larger percentage says only that the value before was next to nothing.
@@ -77,6 +80,8 @@ pub struct Comparison {
     pub kernels_of: Option<String>,
     /// The kernels, the one with the largest difference in time first.
     pub kernels: Vec<KernelChange>,
+    /// That program's layers. The one whose own time differs most comes first, and so before those around it.
+    pub layers: Vec<KernelChange>,
 }
 
 /// A comparison in the making. Its runs are those before, and then those after.
@@ -189,10 +194,12 @@ impl<'a> Builder<'a> {
         let of_loop =
             |index: usize| all.iter().map(|matches| Some(matches[index].as_ref()?.other)).collect::<Option<Vec<_>>>();
         let loops: Vec<_> = (0..own_loops.len()).filter_map(of_loop).collect();
-        loops.iter().for_each(|measures| self.add_loop(programs[0], measures));
+        loops.iter().for_each(|measures| self.add_loop(programs, measures));
 
-        let mut readings: Vec<_> =
-            runs.iter().map(|(run, program)| figures::of_memory(&run.evidence, program)).collect();
+        let mut readings: Vec<_> = runs
+            .iter()
+            .map(|(run, it)| [tokens::of_requests(run, it), figures::of_memory(&run.evidence, it)].concat())
+            .collect();
         let kernels: Vec<_> = runs.iter().map(|(run, program)| Kernels::of_second(&run.evidence, program)).collect();
         let [before, after] = self.sides(&kernels).map(Kernels::mean_of);
         self.does_no_more &= loops.is_empty() && after.count() <= 1.02 * before.count();
@@ -204,11 +211,11 @@ impl<'a> Builder<'a> {
         }
         let has_regression = self.add(&programs[0].label, Some(programs[0]), None, &readings);
         if loops.is_empty() {
-            self.offer_kernels(&programs[0].label, "second", &kernels, has_regression);
+            self.offer_kernels(&programs[0].label, programs, "second", &kernels, has_regression);
         }
     }
 
-    fn add_loop(&mut self, program: &TracedProgram, loops: &[&'a LoopMeasures]) {
+    fn add_loop(&mut self, programs: &[&TracedProgram], loops: &[&'a LoopMeasures]) {
         let runs: Vec<_> = self.runs.iter().map(|run| &run.evidence).zip(loops.iter().copied()).collect();
         let (own, matters) = (&loops[0].of, matching::loop_matters(runs[0].0, loops[0]));
         for (index, (evidence, measures)) in runs.iter().enumerate().filter(|_| matters) {
@@ -220,10 +227,10 @@ impl<'a> Builder<'a> {
         let mut readings: Vec<_> =
             runs.iter().map(|(evidence, measures)| figures::of_loop(evidence, measures)).collect();
         readings.iter_mut().flatten().filter(|_| !matters).for_each(|reading| reading.figure.role = Role::Shown);
-        let has_regression = self.add(&own.label, Some(program), Some(own.number), &readings);
+        let has_regression = self.add(&own.label, Some(programs[0]), Some(own.number), &readings);
         let kernels: Vec<_> =
             runs.iter().map(|(evidence, measures)| Kernels::of_loop(evidence, &measures.of)).collect();
-        self.offer_kernels(&own.label, "frame", &kernels, has_regression);
+        self.offer_kernels(&own.label, programs, "frame", &kernels, has_regression);
     }
 
     fn add_board(&mut self) {
@@ -245,13 +252,37 @@ impl<'a> Builder<'a> {
         of_runs.split_at(self.before_count).into()
     }
 
-    fn offer_kernels(&mut self, subject: &str, per: &'static str, kernels: &[Kernels<'_>], has_regression: bool) {
+    fn offer_kernels(
+        &mut self,
+        subject: &str,
+        programs: &[&TracedProgram],
+        per: &'static str,
+        kernels: &[Kernels<'_>],
+        has_regression: bool,
+    ) {
         if self.made.kernels_of.is_none() || has_regression && !self.lists_regression {
             let [before, after] = self.sides(kernels).map(Kernels::mean_of);
             (self.made.kernels_of, self.made.per, self.made.kernels) =
                 (Some(subject.to_owned()), per, before.changes(&after));
+            self.made.layers = self.layer_changes(programs, per == "frame");
             self.lists_regression = has_regression;
         }
+    }
+
+    fn layer_changes(&self, programs: &[&TracedProgram], is_per_frame: bool) -> Vec<KernelChange> {
+        let changes = |part: fn(&LayerRow) -> u64| {
+            let runs = self.runs.iter().zip(programs);
+            let layers: Vec<_> =
+                runs.map(|(run, program)| Kernels::of_layers(run, program, is_per_frame, part)).collect();
+            // A run without labels has not lost its layers.
+            let all_have_layers = layers.iter().all(|layers| layers.kinds() > 0);
+            let [before, after] = self.sides(&layers).map(Kernels::mean_of);
+            if all_have_layers { before.changes(&after) } else { Vec::new() }
+        };
+        let ranks: BTreeMap<_, _> = changes(|row| row.own_ns).into_iter().map(|it| it.name).zip(0..).collect();
+        let mut layers = changes(|row| row.gpu_ns);
+        layers.sort_by_key(|layer| ranks.get(&layer.name).copied());
+        layers
     }
 
     /// Adds the figures of one subject, which `readings` has for each run. Returns whether one is a regression.

@@ -1,8 +1,9 @@
 //! How one figure differs between the runs before and those after, and what that means beside the noise.
 
 use serde::Serialize;
+use tegralens_protocol::metric::HERTZ;
 
-use super::figures::{FRAME_RATE, FREEZES, Figure, Reading, Role};
+use super::figures::{FREEZES, Figure, Reading, Role};
 use super::noise::{mean, sum_of_squares};
 
 /// A pass must hold with this many times the noise, since the noise is itself an estimate.
@@ -61,8 +62,8 @@ impl Difference {
 
     pub(super) fn verdict(&self, limit_percent: Option<f64>) -> Option<Verdict> {
         let (noise, role) = (self.noise?, self.figure.role);
-        // A rate is judged by the time that a frame takes, so that it agrees with the other figures.
-        let is_rate = self.figure.name == FRAME_RATE.name;
+        // A rate is judged by the time that a frame or a token takes, so that it agrees with the other figures.
+        let is_rate = self.figure.unit == HERTZ;
         let loss = if is_rate { self.before * (self.before / self.after - 1.0) } else { self.after - self.expected };
         let limit = limit_percent.filter(|_| role != Role::Shown).map(|percent| self.expected.abs() * percent / 100.0);
         let most_loss = loss + PASS_MARGIN * noise;

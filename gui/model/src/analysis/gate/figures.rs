@@ -50,7 +50,7 @@ const fn figure(name: &'static str, title: &'static str, unit: &'static str, rol
 const MIB: f64 = (1 << 20) as f64;
 
 pub(super) const FRAMES: Figure = figure("frames", "Frames", COUNT, Role::Shown);
-pub(super) const FRAME_RATE: Figure = figure("frame_rate", "Frame rate", HERTZ, Role::Gated);
+const FRAME_RATE: Figure = figure("frame_rate", "Frame rate", HERTZ, Role::Gated);
 const TIME_P50: Figure = figure("frame_time_p50", "Frame time, p50", NANOSECONDS, Role::Gated);
 const TIME_P99: Figure = figure("frame_time_p99", "Frame time, p99", NANOSECONDS, Role::Tail);
 const TIME_WORST: Figure = figure("frame_time_worst", "Frame time, worst", NANOSECONDS, Role::Shown);
@@ -64,6 +64,21 @@ const ENERGY: Figure = figure("energy", "Energy a frame", JOULES, Role::Gated);
 /// More time in a second may be more work done.
 pub(super) const GPU_TIME_A_SECOND: Figure = Figure { title: "GPU time a second", role: Role::Shown, ..GPU_TIME };
 pub(super) const SAME_LAUNCHES: Figure = Figure { name: "same_launches_time", title: "The same launches", ..GPU_TIME };
+pub(super) const REQUESTS: Figure = figure("requests", "Requests", COUNT, Role::Shown);
+pub(super) const TOKENS: Figure = figure("tokens", "Tokens", COUNT, Role::Shown);
+pub(super) const TOKEN_RATE: Figure = figure("tokens_per_s", "Tokens a second", HERTZ, Role::Gated);
+pub(super) const STEP_RATE: Figure = figure("steps_per_s", "Steps a second", HERTZ, Role::Gated);
+pub(super) const FIRST_TOKEN_P50: Figure =
+    Figure { least_noise: (0.0, 10.0), ..figure("first_token_p50", "First token, p50", NANOSECONDS, Role::Tail) };
+pub(super) const FIRST_TOKEN_WORST: Figure =
+    figure("first_token_worst", "First token, worst", NANOSECONDS, Role::Shown);
+pub(super) const TOKEN_INTERVAL_P50: Figure =
+    figure("token_interval_p50", "Between tokens, p50", NANOSECONDS, Role::Gated);
+pub(super) const TOKEN_INTERVAL_P99: Figure =
+    figure("token_interval_p99", "Between tokens, p99", NANOSECONDS, Role::Tail);
+pub(super) const TOKEN_GPU_TIME: Figure = Figure { name: "token_gpu_time", title: "GPU time a token", ..GPU_TIME };
+pub(super) const TOKEN_ENERGY: Figure =
+    Figure { least_noise: (0.0, 3.0), ..figure("energy_per_token", "Energy a token", JOULES, Role::Gated) };
 /// Allocators and drivers round to blocks of some MiB.
 const CUDA_MEMORY: Figure =
     Figure { least_noise: (16.0 * MIB, 1.0), ..figure("peak_cuda_memory", "Peak allocated", BYTES, Role::Gated) };
@@ -79,7 +94,7 @@ const TEMPERATURE: Figure =
     Figure { least_noise: (2.0, 1.0), ..figure("peak_temperature", "Peak temperature", CELSIUS, Role::Shown) };
 
 /// One figure of each name.
-pub(super) const ALL: [Figure; 18] = [
+pub(super) const ALL: [Figure; 28] = [
     FRAMES,
     FRAME_RATE,
     TIME_P50,
@@ -91,6 +106,16 @@ pub(super) const ALL: [Figure; 18] = [
     FREEZES,
     GPU_TIME,
     ENERGY,
+    REQUESTS,
+    TOKENS,
+    TOKEN_RATE,
+    STEP_RATE,
+    FIRST_TOKEN_P50,
+    FIRST_TOKEN_WORST,
+    TOKEN_INTERVAL_P50,
+    TOKEN_INTERVAL_P99,
+    TOKEN_GPU_TIME,
+    TOKEN_ENERGY,
     SAME_LAUNCHES,
     CUDA_MEMORY,
     GPU_MEMORY,

@@ -6,14 +6,18 @@ use serde::Serialize;
 
 use super::figures::working_ns;
 use crate::analysis::evidence::{Evidence, NameTotals, TracedProgram};
+use crate::analysis::layers::LayerRow;
 use crate::analysis::loops::Loop;
+use crate::analysis::summary::Analysis;
 use crate::index::GpuWork;
 use crate::store::activity::Category;
 
 /// The executions of one name in a frame or in a second.
 #[derive(Clone, Copy, Debug)]
 struct Share<'a> {
-    name: &'a NameTotals,
+    full_name: &'a str,
+    short_name: &'a str,
+    is_transfer: bool,
     count: f64,
     time_ns: f64,
 }
@@ -21,6 +25,11 @@ struct Share<'a> {
 /// The kernels, copies and graphs of a frame or of a second, by their full names.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Kernels<'a>(BTreeMap<&'a str, Share<'a>>);
+
+fn working_s(evidence: &Evidence, program: &TracedProgram) -> f64 {
+    let span_ns = program.busy.span_ns().unwrap_or_else(|| working_ns(evidence));
+    (span_ns.end() - span_ns.start()).max(1) as f64 / 1e9
+}
 
 impl<'a> Kernels<'a> {
     pub(super) fn of_loop(evidence: &'a Evidence, of: &Loop) -> Self {
@@ -32,8 +41,27 @@ impl<'a> Kernels<'a> {
     }
 
     pub(super) fn of_second(evidence: &'a Evidence, program: &TracedProgram) -> Self {
-        let span_ns = program.busy.span_ns().unwrap_or_else(|| working_ns(evidence));
-        Self::of_all(evidence, program, (span_ns.end() - span_ns.start()).max(1) as f64 / 1e9)
+        Self::of_all(evidence, program, working_s(evidence, program))
+    }
+
+    /// Returns a program's layers by their paths, with the time that `part` gives, for each frame or else each second.
+    pub(super) fn of_layers(
+        run: &'a Analysis,
+        program: &TracedProgram,
+        is_per_frame: bool,
+        part: fn(&LayerRow) -> u64,
+    ) -> Self {
+        let mut layers = Self::default();
+        for row in run.layers.iter().filter(|table| table.program == program.index).flat_map(|table| &table.rows) {
+            let per_second = || Some(row.gpu_ns as f64 / working_s(&run.evidence, program));
+            let time_ns = if is_per_frame { row.per_frame_ns.map(|it| it as f64) } else { per_second() };
+            let Some(share) = time_ns.filter(|it| *it > 0.0).map(|time_ns| time_ns / row.gpu_ns.max(1) as f64) else {
+                continue;
+            };
+            let (count, time_ns) = (share * row.count as f64, share * part(row) as f64);
+            layers.add(Share { full_name: &row.path, short_name: &row.name, is_transfer: false, count, time_ns });
+        }
+        layers
     }
 
     fn of_all(evidence: &'a Evidence, program: &TracedProgram, parts: f64) -> Self {
@@ -44,13 +72,21 @@ impl<'a> Kernels<'a> {
     fn of(all: impl Iterator<Item = (&'a NameTotals, GpuWork)>, parts: f64) -> Self {
         let mut kernels = Self::default();
         for (name, work) in all.filter(|(_, work)| work.count > 0) {
-            kernels.add(Share { name, count: work.count as f64 / parts, time_ns: work.total_ns as f64 / parts });
+            let (full_name, short_name) = (&*name.label.full, &*name.label.short);
+            let (count, time_ns) = (work.count as f64 / parts, work.total_ns as f64 / parts);
+            kernels.add(Share {
+                full_name,
+                short_name,
+                is_transfer: name.category == Category::Transfer,
+                count,
+                time_ns,
+            });
         }
         kernels
     }
 
     fn add(&mut self, more: Share<'a>) {
-        let share = self.0.entry(&more.name.label.full).or_insert(Share { count: 0.0, time_ns: 0.0, ..more });
+        let share = self.0.entry(more.full_name).or_insert(Share { count: 0.0, time_ns: 0.0, ..more });
         (share.count, share.time_ns) = (share.count + more.count, share.time_ns + more.time_ns);
     }
 
@@ -79,10 +115,10 @@ impl<'a> Kernels<'a> {
     /// launches, since the time of one kernel is what a change may alter.
     pub(super) fn likeness(&self, other: &Self) -> Option<f64> {
         let shares = |kernels: &Self| {
-            let launches = || kernels.0.values().filter(|share| share.name.category != Category::Transfer);
+            let launches = || kernels.0.values().filter(|share| !share.is_transfer);
             let all: f64 = launches().map(|share| share.count).sum();
             let mut by_short_name = BTreeMap::<String, f64>::new();
-            launches().for_each(|it| *by_short_name.entry(it.name.label.short.clone()).or_default() += it.count / all);
+            launches().for_each(|it| *by_short_name.entry(it.short_name.to_owned()).or_default() += it.count / all);
             Some(by_short_name).filter(|shares| !shares.is_empty())
         };
         let (own, theirs) = shares(self).zip(shares(other))?;
@@ -110,7 +146,7 @@ impl<'a> Kernels<'a> {
             let percent = |(before, after): (&Share<'_>, &Share<'_>)| 100.0 * (after.time_ns / before.time_ns - 1.0);
             KernelChange {
                 name: (*full).to_owned(),
-                short_name: share.name.label.short.clone(),
+                short_name: share.short_name.to_owned(),
                 status: match (before, after) {
                     (None, _) => "new",
                     (_, None) => "vanished",
@@ -129,7 +165,7 @@ impl<'a> Kernels<'a> {
     }
 }
 
-/// One kernel, copy or graph in both runs, for each frame or each second.
+/// One kernel, copy, graph or layer in both runs, for each frame or each second. A layer's name is its whole path.
 #[derive(Clone, Debug, Serialize)]
 #[allow(missing_docs, reason = "a side that lacks it has no figures")]
 pub struct KernelChange {

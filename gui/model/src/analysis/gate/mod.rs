@@ -11,6 +11,7 @@ mod kernels;
 mod matching;
 mod noise;
 mod text;
+mod tokens;
 
 pub use budgets::{Budget, BudgetError, Forbidden};
 pub use check::{Check, Demands};

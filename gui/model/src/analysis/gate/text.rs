@@ -70,18 +70,25 @@ impl Comparison {
         self.changes.chunk_by(|one, next| one.subject == next.subject)
     }
 
-    fn write_kernels(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Lists the kernels or the layers that changed. `name` gives what each is called.
+    fn write_changed(
+        &self,
+        out: &mut fmt::Formatter<'_>,
+        title: &str,
+        all: &[KernelChange],
+        name: fn(&KernelChange) -> &str,
+    ) -> fmt::Result {
         let all_ns: f64 = self.kernels.iter().filter_map(|kernel| kernel.before_ns).sum();
-        let changed = self.kernels.iter().filter(|kernel| kernel.added_ns().abs() >= all_ns / 500.0);
+        let changed = all.iter().filter(|kernel| kernel.added_ns().abs() >= all_ns / 500.0);
         let shown: Vec<_> = changed.take(KERNELS_IN_TEXT).collect();
         let Some(subject) = self.kernels_of.as_ref().filter(|_| !shown.is_empty()) else { return Ok(()) };
         let [before, after, change, calls] = ["Before", "After", "Change", "Calls"];
-        writeln!(out, "\n{before:>10}{after:>10}{change:>10}{calls:>16}  Kernels of {subject}, per {}", self.per)?;
+        writeln!(out, "\n{before:>10}{after:>10}{change:>10}{calls:>16}  {title} of {subject}, per {}", self.per)?;
         for kernel in &shown {
             let [before, after, change, calls] = kernel.cells();
-            writeln!(out, "{before:>10}{after:>10}{change:>10}{calls:>16}  {}", printable(&kernel.short_name))?;
+            writeln!(out, "{before:>10}{after:>10}{change:>10}{calls:>16}  {}", printable(name(kernel)))?;
         }
-        match self.kernels.len() - shown.len() {
+        match all.len() - shown.len() {
             0 => Ok(()),
             others => writeln!(out, "and {others} that changed less, which --json lists"),
         }
@@ -105,7 +112,8 @@ impl fmt::Display for Comparison {
                 )?;
             }
         }
-        self.write_kernels(out)?;
+        self.write_changed(out, "Layers", &self.layers, |layer| &layer.name)?;
+        self.write_changed(out, "Kernels", &self.kernels, |kernel| &kernel.short_name)?;
         if self.outcome.is_some() || !self.doubts.is_empty() {
             writeln!(out)?;
         }

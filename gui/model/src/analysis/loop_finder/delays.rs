@@ -2,7 +2,7 @@
 
 use tegralens_protocol::metric;
 
-use super::{excuses, free_running, missed_beats};
+use super::{excuses, free_running, language_model, missed_beats};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, DelayKind, Loop};
 use crate::analysis::units::SECOND_NS;
@@ -46,6 +46,7 @@ pub(super) fn find(evidence: &Evidence, program: &TracedProgram, own: &Loop, all
     delays.extend(final_silence(evidence, program, own, all));
     delays.retain(|delay| !evidence.has_hole_in(program, &delay.span_ns));
     excuses::apply(own, all, &mut delays, evidence.deadline_ns.is_some());
+    language_model::excuse(evidence, own, &mut delays);
     delays
 }
 

@@ -7,6 +7,7 @@ mod delays;
 mod excuses;
 mod free_running;
 mod joining;
+mod language_model;
 mod missed_beats;
 mod notes;
 
@@ -30,7 +31,9 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Loop> {
 
 fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
     let joined = joining::join(program.loop_detector.parts());
-    let mut loops: Vec<_> = joined.into_iter().map(|joined| Loop::new(evidence, program, joined)).collect();
+    let (of_model, others) = language_model::take_loop(evidence, program, joined);
+    let all = of_model.map(|it| (it, true)).into_iter().chain(others.into_iter().map(|it| (it, false)));
+    let mut loops: Vec<_> = all.map(|(joined, generates)| Loop::new(evidence, program, joined, generates)).collect();
     let judged: Vec<_> = loops.iter().map(|it| delays::find(evidence, program, it, &loops)).collect();
     for (it, delays) in loops.iter_mut().zip(judged) {
         it.delays = delays;
@@ -50,18 +53,21 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Vec<Loop> {
 }
 
 impl Loop {
-    fn new(evidence: &Evidence, program: &TracedProgram, joined: JoinedParts) -> Self {
+    fn new(evidence: &Evidence, program: &TracedProgram, joined: JoinedParts, generates_tokens: bool) -> Self {
         let (unseen_waits, JoinedParts { parts, mut frames, .. }) = (joined.unseen_waits(), joined);
         let all = program.loop_detector.parts();
         let main = &all[parts[0]];
         let (source, range) = match main.source {
+            _ if generates_tokens => ("steps", None),
             FrameSource::Range { totals, number, .. } => {
                 let name = &evidence.names[totals as usize].label.full;
                 // Cameras may be told apart by a number that the totals have folded, as in `frame 0` and `frame 1`.
-                (
-                    "nvtx",
-                    Some(number.map_or_else(|| without_numbers(name), |it| name.replacen('#', &it.to_string(), 1))),
-                )
+                let name = match number {
+                    Some(number) => name.replacen('#', &number.to_string(), 1),
+                    None if name.contains('#') => name.clone(),
+                    None => without_numbers(name),
+                };
+                ("nvtx", Some(name))
             }
             _ if parts.iter().any(|&part| all[part].source == FrameSource::Graph) => ("graph", None),
             _ => ("sequence", None),
@@ -70,12 +76,13 @@ impl Loop {
         streams.sort_unstable();
         streams.dedup();
 
-        let mut beats = beat::find(&frames, unseen_waits, evidence.deadline_ns);
+        let mut beats =
+            if generates_tokens { Vec::new() } else { beat::find(&frames, unseen_waits, evidence.deadline_ns) };
         if beats.is_empty() {
             free_running::drop_evaluation(&mut frames);
         }
         let usual = Usual::of(&frames);
-        let serves_requests = excuses::serves_requests(&frames, usual, !beats.is_empty());
+        let serves_requests = generates_tokens || excuses::serves_requests(&frames, usual, !beats.is_empty());
         let startup = match beats.first() {
             Some(beat) => missed_beats::startup(&frames, beat, usual),
             None => free_running::startup(&frames, usual, serves_requests),
@@ -95,8 +102,9 @@ impl Loop {
             startup,
             usual,
             serves_requests,
+            generates_tokens,
             delays: Vec::new(),
-            forgotten: main.frames.forgotten,
+            forgotten: if generates_tokens { 0 } else { main.frames.forgotten },
             parts,
             beats,
         }
@@ -110,7 +118,7 @@ impl Loop {
         if is_named {
             return self.frames.len() < 4 && loops.iter().any(|other| other.frames.len() > 20 * self.frames.len());
         }
-        if self.has_beat() && self.lasts() {
+        if self.generates_tokens || self.has_beat() && self.lasts() {
             return false;
         }
         let executions = |it: &Self| {

@@ -98,7 +98,7 @@ pub struct Loop {
     pub label: String,
     /// The streams that it runs on.
     pub streams: Vec<u32>,
-    /// Where the frames come from: `nvtx`, `graph` or `sequence`.
+    /// Where the frames come from: `nvtx`, `graph`, `sequence` or `steps`.
     pub source: &'static str,
     /// The name of the NVTX range, with `#` for a number that changes.
     pub range: Option<String>,
@@ -111,6 +111,8 @@ pub struct Loop {
     pub(crate) usual: Usual,
     /// Whether it waits for requests, so that no pause is a fault.
     pub(crate) serves_requests: bool,
+    /// Whether its frames are the steps of a language model.
+    pub(crate) generates_tokens: bool,
     /// The frames that were late, in order.
     pub(crate) delays: Vec<Delay>,
     /// The indexes of its parts among the program's.
@@ -177,6 +179,7 @@ impl Loop {
     pub fn origin(&self) -> String {
         match (&self.range, self.source) {
             (Some(range), _) => format!("the NVTX range \"{}\"", printable(cut(range, 80))),
+            (None, "steps") => "the steps of its language model".to_owned(),
             (None, "graph") => "its graph launches".to_owned(),
             (None, _) => "its repeating sequence of kernels".to_owned(),
         }

@@ -21,7 +21,7 @@ fn stalling(stall_ms: impl Fn(u64) -> (u64, u64)) -> Script {
 }
 
 fn with_deadline(script: Script, deadline_ms: u64) -> Analysis {
-    script.analysis_with(FrameOptions { range: None, deadline: Some(Duration::from_millis(deadline_ms)) })
+    script.analysis_with(FrameOptions { deadline: Some(Duration::from_millis(deadline_ms)), ..FrameOptions::default() })
 }
 
 #[test]

@@ -33,7 +33,8 @@ fn other_ranges_count_if_they_repeat_and_the_user_can_name_one() {
         })
     };
     assert_eq!(frames(script()).map(|(source, ..)| source), Some("nvtx"));
-    let named = |name: &str| script().analysis_with(FrameOptions { range: Some(name.into()), deadline: None });
+    let named =
+        |name: &str| script().analysis_with(FrameOptions { range: Some(name.into()), ..FrameOptions::default() });
     assert_eq!(["st", "half"].map(|name| named(name).whole.frames[0].statistics.count), [50, 100]);
     assert!(named("nothing").remarks[0].contains("No NVTX range begins with \"nothing\""));
 }

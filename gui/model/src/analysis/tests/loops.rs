@@ -281,7 +281,7 @@ fn any_jumble_of_work_gives_frames_in_order_and_equals_itself() {
             }
         });
         let deadline = (seed % 3 == 0).then(|| std::time::Duration::from_millis(seed % 40));
-        let analysis = script.analysis_with(FrameOptions { range: None, deadline });
+        let analysis = script.analysis_with(FrameOptions { deadline, ..FrameOptions::default() });
         assert!(analysis.loops().iter().all(|it| it.frames.is_sorted_by_key(|frame| frame.start_ns)), "seed {seed}");
         let gate = crate::analysis::Gate { fail_over_percent: Some(5.0), pairs: Vec::new() };
         let comparison = crate::analysis::Comparison::of(&[&analysis], &[&analysis], &gate);

@@ -8,7 +8,8 @@ use super::csv_writer::CsvWriter;
 use super::sink::{Basis, ExportSink, Row, decimal, kind_of};
 
 const HEADINGS: &str = "start_s duration_ns count total_ns basis pid program kind name class device context stream thread \
-                        correlation grid_x grid_y grid_z block_x block_y block_z registers shared_bytes bytes full_name";
+                        correlation grid_x grid_y grid_z block_x block_y block_z registers shared_bytes bytes full_name \
+                        layer thread_name";
 
 pub(super) struct KernelsCsv<W: Write> {
     csv_writer: CsvWriter<W>,
@@ -22,7 +23,10 @@ impl<W: Write> KernelsCsv<W> {
 }
 
 impl<W: Write> ExportSink for KernelsCsv<W> {
-    fn work(&mut self, Row { program, label, operation, range_ns, correlation, basis }: &Row<'_>) -> io::Result<()> {
+    fn work(
+        &mut self,
+        Row { program, label, operation, range_ns, correlation, layer, thread_name, basis }: &Row<'_>,
+    ) -> io::Result<()> {
         let (csv_writer, duration_ns) = (&mut self.csv_writer, range_ns.end().abs_diff(*range_ns.start()));
         let (word, count, sum) = match *basis {
             Basis::Single => ("single", 1, None),
@@ -64,7 +68,9 @@ impl<W: Write> ExportSink for KernelsCsv<W> {
             .try_for_each(|it| csv_writer.number(it))?;
         csv_writer.number(launch.map(|it| u64::from(it.static_shared_bytes) + u64::from(it.dynamic_shared_bytes)))?;
         csv_writer.number(bytes)?;
-        csv_writer.text(&label.full)?;
+        [&label.full, *layer, thread_name.unwrap_or_default()]
+            .into_iter()
+            .try_for_each(|text| csv_writer.text(text))?;
         csv_writer.end_row()
     }
 

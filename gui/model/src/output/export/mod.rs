@@ -7,6 +7,7 @@ mod csv_writer;
 mod kernels_csv;
 mod metrics_csv;
 mod perfetto;
+mod report_csv;
 mod sink;
 
 use std::collections::VecDeque;
@@ -17,17 +18,23 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tegralens_common::kernel_names::Label;
 use tegralens_protocol::{
-    ActivityBatch, Board, Counters, CudaMemory, Digest, Frame, Message, Metric, Operation, ReadingsBatch, Source, Work,
+    ActivityBatch, Board, Counters, CudaMemory, Digest, Frame, Message, Metric, Operation, ReadingsBatch,
+    SegmentLabels, Source, Work,
 };
 
+use self::report_csv::ReportCsv;
 use self::sink::{Basis, ExportSink, Program, Row};
 use crate::import::decoded::DecodedFrame;
 use crate::store::Store;
 use crate::store::activity::labels::KernelLabels;
+use crate::store::activity::layers::path::path_of;
 use crate::store::timeline::AgentRuns;
 
 /// A full table of sources is emptied, which loses little, since sources announce themselves every few seconds.
 const MAX_SOURCES: usize = 4096;
+
+/// This is as many as the decoder has open segments.
+const MAX_LABELLED_SOURCES: usize = 256;
 
 /// A detail frame comes within seconds of its digest, so only this many periods are remembered.
 const PERIODS_REMEMBERED: usize = 4096;
@@ -41,6 +48,10 @@ pub enum Format {
     MetricsCsv,
     /// A row for each kernel, copy, call and range.
     KernelsCsv,
+    /// A row for each layer.
+    LayersCsv,
+    /// A row for each request to a language model.
+    RequestsCsv,
     /// The JSON trace that Perfetto opens.
     Perfetto,
 }
@@ -64,6 +75,7 @@ pub struct Export<'a> {
     offset_ns: i64,
     /// The program behind each source of the current run.
     programs: HashMap<u32, Program>,
+    range_labels: HashMap<u32, SegmentLabels>,
     /// The source of each period that was written, and when its batches were sent. The newest comes first.
     written_periods: VecDeque<(u32, [u64; 2])>,
 }
@@ -82,6 +94,8 @@ impl<'a> Export<'a> {
         let sink: Box<dyn ExportSink> = match format {
             Format::MetricsCsv => Box::new(metrics_csv::MetricsCsv::new(store, zero_ns, output)?),
             Format::KernelsCsv => Box::new(kernels_csv::KernelsCsv::new(zero_ns, output)?),
+            Format::LayersCsv => Box::new(ReportCsv::new(report_csv::LAYERS, store, &range_ns, output)?),
+            Format::RequestsCsv => Box::new(ReportCsv::new(report_csv::REQUESTS, store, &range_ns, output)?),
             Format::Perfetto => Box::new(perfetto::Perfetto::new(store, &range_ns, output)?),
         };
         Ok(Self {
@@ -93,12 +107,14 @@ impl<'a> Export<'a> {
             run_id: None,
             offset_ns: 0,
             programs: HashMap::default(),
+            range_labels: HashMap::default(),
             written_periods: VecDeque::new(),
         })
     }
 
     /// Takes the next wire frame. A malformed one is passed over, since the store has counted it.
     pub fn take(&mut self, decoded: DecodedFrame) -> io::Result<()> {
+        let Some(decoded) = self.sink.take_whole(decoded) else { return Ok(()) };
         decoded.open(|frame, content| content.map_or(Ok(()), |(_, message)| self.write_message(frame, message)))
     }
 
@@ -115,7 +131,11 @@ impl<'a> Export<'a> {
             Message::CudaMemory(memory) => self.write_memory(frame.source(), &memory)?,
             Message::Counters(batch) => self.write_counters(&batch)?,
             Message::Activity(batch) => self.write_activity(frame, &batch)?,
-            Message::Labels(_) => {}
+            Message::Labels(labels) => {
+                if self.range_labels.len() < MAX_LABELLED_SOURCES || self.range_labels.contains_key(&frame.source()) {
+                    self.range_labels.entry(frame.source()).or_default().hold(frame, labels);
+                }
+            }
             Message::Digest(digest) => self.write_digest(frame.source(), &digest)?,
             // A format that has events and notes takes them from the store.
             Message::Events(_) | Message::Note(_) => {}
@@ -143,6 +163,7 @@ impl<'a> Export<'a> {
     fn note_board(&mut self, board: &Board, board_ns: u64) {
         if self.run_id.replace(board.run_id).is_some_and(|earlier| earlier != board.run_id) {
             self.programs.clear();
+            self.range_labels.clear();
             self.written_periods.clear();
         }
         self.offset_ns = self.runs.offset_of(board.run_id).unwrap_or(self.offset_ns);
@@ -152,6 +173,9 @@ impl<'a> Export<'a> {
     fn note_source(&mut self, id: u32, source: Source) {
         if self.programs.len() >= MAX_SOURCES {
             self.programs.clear();
+        }
+        if source.ended {
+            self.range_labels.remove(&id);
         }
         self.programs.insert(id, Program { pid: Some(source.pid), name: source.status.program });
     }
@@ -208,11 +232,22 @@ impl<'a> Export<'a> {
             source == frame.source() && (first_ns..=last_ns).contains(&frame.time_ns())
         };
         let is_summed = frame.is_close_up() && self.written_periods.iter().any(has_summed_it);
+        let mut range_labels = self.range_labels.remove(&frame.source());
+        range_labels.as_mut().map(|it| it.advance(frame));
         let mut labels = vec![None; batch.operations.len()];
         for span in &batch.spans {
             let Some(end_ns) = self.within(span.end_ns) else { continue };
             let operation = &batch.operations[span.operation];
-            let label = labels[span.operation].get_or_insert_with(|| self.label(operation, batch.names));
+            let (label, layer) = labels[span.operation].get_or_insert_with(|| {
+                let layer = range_labels.as_ref().and_then(|it| it.of(span.operation)).map(path_of);
+                (self.label(operation, batch.names), layer.unwrap_or_default())
+            });
+            let thread_name = match operation.work {
+                Work::Call { thread, .. } | Work::Range { thread, .. } => {
+                    range_labels.as_ref().and_then(|it| it.thread_names().get(&thread)).map(String::as_str)
+                }
+                _ => None,
+            };
             let basis = match batch.weight {
                 _ if !operation.work.is_on_gpu() => Basis::Single,
                 _ if is_summed => Basis::Detail,
@@ -221,8 +256,10 @@ impl<'a> Export<'a> {
             };
             let program = self.programs.get(&frame.source()).unwrap_or(&UNKNOWN_PROGRAM);
             let range_ns = self.axis_from_board(span.start_ns)..=end_ns;
-            self.sink.work(&Row { program, label, operation, range_ns, correlation: Some(span.correlation), basis })?;
+            let correlation = Some(span.correlation);
+            self.sink.work(&Row { program, label, operation, range_ns, correlation, layer, thread_name, basis })?;
         }
+        self.range_labels.extend(range_labels.map(|it| (frame.source(), it)));
         Ok(())
     }
 
@@ -246,6 +283,8 @@ impl<'a> Export<'a> {
                     operation,
                     range_ns: range_ns.clone(),
                     correlation: None,
+                    layer: "",
+                    thread_name: None,
                     basis: Basis::Sum(sum),
                 })?;
             }

@@ -1,5 +1,6 @@
 //! The JSON trace format, which Perfetto opens. Times are microseconds on the store's axis, and so never negative.
 
+use std::collections::VecDeque;
 use std::fmt::Arguments;
 use std::io::{self, BufWriter, Write};
 use std::ops::RangeInclusive;
@@ -10,6 +11,7 @@ use tegralens_common::text::{cut, printable_json};
 use tegralens_protocol::{MemoryLevel, Metric, Period, ProcessTable, Queue, Work, metric};
 
 use super::sink::{Basis, ExportSink, Program, Row, decimal, kind_of};
+use crate::analysis::{Analysis, Evidence};
 use crate::store::Store;
 
 // These ids are above any that Linux gives. Perfetto takes a thread's id as unique in the trace, which those from
@@ -20,6 +22,8 @@ const FIRST_THREAD_ID: u32 = 1 << 23;
 
 /// Slices on one track must nest, so slices that overlap go onto further tracks.
 const MAX_TRACKS_PER_PLACE: usize = 64;
+
+const MAX_OUTERMOST_SLICES: usize = 4096;
 
 /// This bounds the tables of tracks, counters and processes. A full table is emptied, which repeats some names and
 /// loses nothing.
@@ -34,23 +38,57 @@ enum Place {
     Calls(u32),
     NestedRanges(u32),
     OtherRanges(u32),
+    Requests,
     Sums,
     Events,
 }
 
 impl Place {
-    fn title(self) -> String {
+    fn title(self, thread_name: Option<&str>) -> String {
+        let named = |id: u32| thread_name.map_or_else(|| format!("thread {id}"), |name| format!("{name} ({id})"));
         match self {
             Self::Stream(queue @ Queue { device, context, stream }) => match queue.opencl_device() {
                 Some(device) => format!("OpenCL device {device}, queue {stream}"),
                 None => format!("GPU {device}, context {context}, stream {stream}"),
             },
-            Self::Calls(thread) => format!("Calls of thread {thread}"),
-            Self::NestedRanges(thread) => format!("Ranges of thread {thread}"),
-            Self::OtherRanges(thread) => format!("Marks and free ranges of thread {thread}"),
+            Self::Calls(thread) => format!("Calls of {}", named(thread)),
+            Self::NestedRanges(thread) => format!("Ranges of {}", named(thread)),
+            Self::OtherRanges(thread) => format!("Marks and free ranges of {}", named(thread)),
+            Self::Requests => "Requests".to_owned(),
             Self::Sums => "Work by the second".to_owned(),
             Self::Events => "Events and notes".to_owned(),
         }
+    }
+}
+
+/// A track of slices, which Perfetto shows as a thread.
+struct Track {
+    thread_id: u32,
+    /// The newest slices that lie in no other, in order of time.
+    outermost_ns: VecDeque<(i64, i64)>,
+}
+
+impl Track {
+    /// Whether a slice comes after all others or, if slices may nest, holds wholly each one that it reaches.
+    fn has_room(&self, range_ns: &RangeInclusive<i64>, may_nest: bool) -> bool {
+        let mut reached = self.outermost_ns.iter().rev().take_while(|(_, end_ns)| end_ns > range_ns.start());
+        reached.all(|(start_ns, end_ns)| may_nest && range_ns.contains(start_ns) && range_ns.contains(end_ns))
+    }
+
+    /// A range comes when it ends, so those within it have come before.
+    fn add(&mut self, range_ns: &RangeInclusive<i64>, may_nest: bool) {
+        let mut end_ns = *range_ns.end();
+        while let Some((_, inner_end_ns)) =
+            self.outermost_ns.pop_back_if(|(start_ns, _)| !may_nest || range_ns.start() <= start_ns)
+        {
+            end_ns = end_ns.max(inner_end_ns);
+        }
+        if self.outermost_ns.len() == MAX_OUTERMOST_SLICES {
+            // The two oldest become one. A range that begins between them then goes to another track, which loses nothing.
+            let oldest_start_ns = self.outermost_ns.pop_front().map(|(start_ns, _)| start_ns);
+            self.outermost_ns[0].0 = oldest_start_ns.unwrap_or(i64::MIN);
+        }
+        self.outermost_ns.push_back((*range_ns.start(), end_ns));
     }
 }
 
@@ -58,8 +96,7 @@ pub(super) struct Perfetto<W: Write> {
     output: BufWriter<W>,
     events: u64,
     process_names: HashMap<u32, String>,
-    /// The tracks of each place, each with its thread id and the end of its last slice.
-    tracks: HashMap<(u32, Place), Vec<(u32, i64)>>,
+    tracks: HashMap<(u32, Place), Vec<Track>>,
     next_thread_id: u32,
     /// The last value of each counter. A counter holds its value, so only changes are written.
     counters: HashMap<u32, HashMap<String, f64>>,
@@ -77,13 +114,30 @@ impl<W: Write> Perfetto<W> {
             store.events().all().iter().map(|it| (it.time_ns, it.event.title(), &*it.event.kind, &*it.event.detail));
         let notes = store.notes().iter().map(|(&time_ns, text)| (time_ns, text.clone(), "note", ""));
         for (time_ns, title, kind, detail) in events.chain(notes).filter(|(time_ns, ..)| range_ns.contains(time_ns)) {
-            let (thread_id, time) = (trace.track(BOARD_PID, Place::Events, &(time_ns..=time_ns))?, decimal(time_ns, 3));
+            let (thread_id, time) =
+                (trace.track(BOARD_PID, (Place::Events, None), &(time_ns..=time_ns))?, decimal(time_ns, 3));
             let (title, kind, arguments) = (json!(title), json!(kind), json!({"detail": detail}));
             trace.write(format_args!(
                 r#""ph":"i","s":"t","pid":{BOARD_PID},"tid":{thread_id},"ts":{time},"name":{title},"cat":{kind},"args":{arguments}"#
             ))?;
         }
+        trace.write_requests(store, range_ns)?;
         Ok(trace)
+    }
+
+    fn write_requests(&mut self, store: &Store, range_ns: &RangeInclusive<i64>) -> io::Result<()> {
+        for requests in Analysis::of(Evidence::of(store)).requests() {
+            let of = &store.activity().programs()[requests.program];
+            let program = Program { pid: of.pid, name: of.status.program.clone() };
+            for request in requests.touching(range_ns) {
+                let (steps, noun) = (request.steps(), request.noun());
+                let arguments =
+                    json!({"first_token_ns": request.first_token_ns(), "steps_per_s": request.steps_per_s()});
+                let members = format_args!(r#""name":"{steps} {noun}s","cat":"request","args":{arguments}"#);
+                self.slice(&program, (Place::Requests, None), &request.span_ns, members)?;
+            }
+        }
+        Ok(())
     }
 
     fn write(&mut self, members: Arguments<'_>) -> io::Result<()> {
@@ -107,22 +161,28 @@ impl<W: Write> Perfetto<W> {
         self.name_process(program.pid.filter(|&pid| pid != 0).unwrap_or(UNKNOWN_PID), &program.name)
     }
 
-    /// Returns the thread id of a track that is free in `range_ns`.
-    fn track(&mut self, pid: u32, place: Place, range_ns: &RangeInclusive<i64>) -> io::Result<u32> {
+    /// Returns the thread id of a track that is free in `range_ns`. The place comes with the name of its thread.
+    fn track(
+        &mut self,
+        pid: u32,
+        (place, thread_name): (Place, Option<&str>),
+        range_ns: &RangeInclusive<i64>,
+    ) -> io::Result<u32> {
         if self.tracks.len() >= MAX_REMEMBERED {
             self.tracks.clear();
         }
         let tracks = self.tracks.entry((pid, place)).or_default();
-        let takes_any = matches!(place, Place::NestedRanges(_) | Place::Events);
-        let free = tracks.iter().position(|(_, end_ns)| takes_any || end_ns <= range_ns.start());
-        if let Some((thread_id, end_ns)) = tracks.get_mut(free.unwrap_or(MAX_TRACKS_PER_PLACE - 1)) {
-            *end_ns = *range_ns.end().max(end_ns);
-            return Ok(*thread_id);
+        // Each NVTX domain has its own stack, so a thread's pushed ranges may cross, and Perfetto would drop those.
+        let may_nest = matches!(place, Place::NestedRanges(_));
+        let free = tracks.iter().position(|track| place == Place::Events || track.has_room(range_ns, may_nest));
+        if let Some(track) = tracks.get_mut(free.unwrap_or(MAX_TRACKS_PER_PLACE - 1)) {
+            track.add(range_ns, may_nest);
+            return Ok(track.thread_id);
         }
         let (thread_id, suffix) = (self.next_thread_id, if tracks.is_empty() { "" } else { ", overlapping" });
-        tracks.push((thread_id, *range_ns.end()));
+        tracks.push(Track { thread_id, outermost_ns: [(*range_ns.start(), *range_ns.end())].into() });
         self.next_thread_id = thread_id.saturating_add(1);
-        let arguments = json!({"name": place.title() + suffix});
+        let arguments = json!({"name": place.title(thread_name) + suffix});
         self.write(format_args!(r#""ph":"M","pid":{pid},"tid":{thread_id},"name":"thread_name","args":{arguments}"#))?;
         Ok(thread_id)
     }
@@ -130,7 +190,7 @@ impl<W: Write> Perfetto<W> {
     fn slice(
         &mut self,
         program: &Program,
-        place: Place,
+        place: (Place, Option<&str>),
         range_ns: &RangeInclusive<i64>,
         members: Arguments<'_>,
     ) -> io::Result<()> {
@@ -159,7 +219,10 @@ impl<W: Write> ExportSink for Perfetto<W> {
         self.counter(BOARD_PID, time_ns, &metric.name, &metric.unit, value)
     }
 
-    fn work(&mut self, Row { program, label, operation, range_ns, correlation, basis }: &Row<'_>) -> io::Result<()> {
+    fn work(
+        &mut self,
+        Row { program, label, operation, range_ns, correlation, layer, thread_name, basis }: &Row<'_>,
+    ) -> io::Result<()> {
         let stream = Place::Stream(operation.queue);
         let (place, mut arguments) = match operation.work {
             _ if matches!(basis, Basis::Sum(_)) => return Ok(()),
@@ -178,7 +241,8 @@ impl<W: Write> ExportSink for Perfetto<W> {
             Work::Range { thread, depth: Some(_), .. } => (Place::NestedRanges(thread), json!({})),
             Work::Range { thread, depth: None, .. } => (Place::OtherRanges(thread), json!({})),
         };
-        let extras: [(_, Option<Value>); 3] = [
+        let extras: [(_, Option<Value>); 4] = [
+            ("layer", (!layer.is_empty()).then(|| (*layer).into())),
             ("correlation", correlation.filter(|&it| it != 0).map(Value::from)),
             ("sample_weight", if let Basis::Sample(weight) = *basis { Some(weight.into()) } else { None }),
             ("full_name", (label.full != label.short).then(|| cut(&label.full, FULL_NAME_BYTES).into())),
@@ -188,7 +252,12 @@ impl<W: Write> ExportSink for Perfetto<W> {
             .filter_map(|(key, value)| Some((key, value?)))
             .for_each(|(key, value)| arguments[key] = value);
         let (name, kind) = (json!(label.short), kind_of(operation));
-        self.slice(program, place, range_ns, format_args!(r#""name":{name},"cat":"{kind}","args":{arguments}"#))
+        self.slice(
+            program,
+            (place, *thread_name),
+            range_ns,
+            format_args!(r#""name":{name},"cat":"{kind}","args":{arguments}"#),
+        )
     }
 
     fn period(&mut self, program: &Program, range_ns: &RangeInclusive<i64>, period: &Period) -> io::Result<()> {
@@ -196,7 +265,7 @@ impl<W: Write> ExportSink for Perfetto<W> {
         let arguments = json!({"busy_ns": period.busy_ns, "sample_weight": period.weight});
         self.slice(
             program,
-            Place::Sums,
+            (Place::Sums, None),
             range_ns,
             format_args!(r#""name":"{count} operations","cat":"sum","args":{arguments}"#),
         )

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use tegralens_common::kernel_names::Label;
 use tegralens_protocol::{MemoryLevel, Metric, Operation, Period, ProcessTable, Sum};
 
+use crate::import::decoded::DecodedFrame;
+
 /// The program that some work belongs to.
 #[derive(Default)]
 pub(super) struct Program {
@@ -31,11 +33,20 @@ pub(super) struct Row<'a> {
     pub(super) operation: &'a Operation,
     pub(super) range_ns: RangeInclusive<i64>,
     pub(super) correlation: Option<u32>,
+    /// The layers that it ran in, as one text, which is empty if there are none.
+    pub(super) layer: &'a str,
+    /// The name of the thread of a call or a range.
+    pub(super) thread_name: Option<&'a str>,
     pub(super) basis: Basis<'a>,
 }
 
 /// Writes one format. It gets only what lies in the span, with times on the store's axis.
 pub(super) trait ExportSink {
+    /// Takes a wire frame as it is, or gives it back to be passed to the other methods.
+    fn take_whole(&mut self, decoded: DecodedFrame) -> Option<DecodedFrame> {
+        Some(decoded)
+    }
+
     fn wall_clock(&mut self, _time_ns: i64, _wall_clock_ns: i64) {}
 
     fn reading(&mut self, _time_ns: i64, _metric: &Metric, _value: f64) -> io::Result<()> {

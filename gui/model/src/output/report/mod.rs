@@ -3,6 +3,7 @@
 mod analysis;
 mod gpu_rows;
 mod gpu_text;
+pub(super) mod model_rows;
 mod wrap;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::store::caveats::Losses;
 use crate::store::processes::History;
 use analysis::AnalysisRows;
 use gpu_rows::GpuReport;
+use model_rows::ModelRows;
 
 const PROCESSES_IN_TEXT: usize = 10;
 const EVENTS_IN_TEXT: usize = 20;
@@ -32,6 +34,8 @@ pub struct Report {
     board: BoardRow,
     #[serde(flatten)]
     analysis_rows: AnalysisRows,
+    #[serde(flatten)]
+    model_rows: ModelRows,
     metrics: BTreeMap<String, MetricRow>,
     unavailable: BTreeMap<String, String>,
     estimates: Vec<&'static str>,
@@ -194,6 +198,7 @@ impl Report {
         let analysis = Analysis::of(Evidence::of(store));
         Self {
             remarks: [store.remarks(), analysis.remarks.clone()].concat(),
+            model_rows: ModelRows::of(store, &analysis),
             analysis_rows: AnalysisRows::of(store, analysis),
             complete: store.is_complete(),
             duration_s: store.duration_s(),
@@ -286,6 +291,7 @@ impl fmt::Display for Report {
         self.warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
         self.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
         self.analysis_rows.fmt(out)?;
+        self.model_rows.fmt(out)?;
         self.write_metrics(out)?;
         self.write_processes(out)?;
         self.write_events(out)?;

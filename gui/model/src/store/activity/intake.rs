@@ -244,6 +244,7 @@ impl Activity {
             .lanes
             .index((program, place), if self.keeps_bars { max_lanes } else { 0 }, || Lane::new(program, place));
         let is_on_gpu = place == stream;
+        let ranges = label.as_ref().map(|(label, _)| *label);
         let (layers, layer) = label
             .filter(|_| is_on_gpu)
             .and_then(|(label, all)| {
@@ -258,7 +259,7 @@ impl Activity {
             Work::Range { .. } => number.map_or((u32::MAX, 0), |number| ((number >> 32) as u32, number as u32)),
             _ => (layer.map_or(shape_index, |layer| index_of((detail, Some(layer)))), 0),
         };
-        let loop_role = self.loop_role(operation, names, totals, shape_index, layer);
+        let loop_role = self.loop_role(operation, names, totals, shape_index, layer, ranges);
         Some(Destination { totals, lane, detail, detail_index, number_bits, layers, is_on_gpu, loop_role })
     }
 }

@@ -4,10 +4,10 @@ use std::hash::BuildHasher;
 
 use tegralens_common::kernel_names::{Class, Label};
 use tegralens_common::text::without_numbers;
-use tegralens_protocol::{Operation, Work};
+use tegralens_protocol::{Operation, RangeLabel, Work};
 
 use super::{Activity, Bar};
-use crate::store::loops::{self, Execution, Role};
+use crate::store::loops::{self, Cues, Execution, Role};
 
 /// When more programs run at once, the detector's window shrinks for each.
 const FULL_WINDOWS: usize = 32;
@@ -19,14 +19,15 @@ pub(super) struct LoopRole {
     variant: u32,
     place: u32,
     layer: u32,
+    cue: u32,
     graph: u8,
 }
 
 impl LoopRole {
     #[inline(always)]
     pub(super) fn execution(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Execution {
-        let Self { role, variant, place, layer, graph } = self;
-        Execution { start_ns, end_ns, totals, variant, place, layer, launch: correlation as u16, graph, role }
+        let Self { role, variant, place, layer, cue, graph } = self;
+        Execution { start_ns, end_ns, totals, variant, place, layer, cue, launch: correlation as u16, graph, role }
     }
 }
 
@@ -39,6 +40,7 @@ impl Activity {
         totals: usize,
         detail_index: u32,
         layer: Option<u32>,
+        label: Option<&RangeLabel>,
     ) -> Option<LoopRole> {
         // These are CUPTI's copy kinds: to the device or an array, and from those.
         const UPLOADS: [u8; 2] = [1, 3];
@@ -65,7 +67,16 @@ impl Activity {
             Work::Range { thread, name, .. } => (thread, hash(&names[name.0 as usize]) >> 1),
             _ => (operation.queue.stream, layer.unwrap_or(Execution::NO_LAYER)),
         };
-        Some(LoopRole { role, variant, place, layer, graph })
+        let own = &self.totals()[totals];
+        let within = |cues: Cues| label.map_or(cues, |label| cues.within(label)).0;
+        let cue = match operation.work {
+            Work::Kernel { .. } if role == Role::TrainingKernel => Cues::TRAINING.0,
+            Work::Kernel { launch, .. } => within(own.kernel_cues.with_shape(&own.label, &launch)),
+            Work::Graph => within(Cues::WHOLE_GRAPH),
+            Work::Copy { bytes, .. } => bytes.try_into().unwrap_or(u32::MAX),
+            _ => 0,
+        };
+        Some(LoopRole { role, variant, place, layer, cue, graph })
     }
 
     pub(super) fn window_executions(&self) -> usize {

@@ -160,12 +160,7 @@ impl Activity {
     }
 
     pub(crate) fn frame_logs(&mut self) -> Vec<&mut dyn Evictable> {
-        self.programs
-            .entries
-            .iter_mut()
-            .flat_map(|program| program.loop_detector.frame_logs())
-            .map(|log| log as &mut dyn Evictable)
-            .collect()
+        self.programs.entries.iter_mut().flat_map(|program| program.loop_detector.frame_logs()).collect()
     }
 
     pub(crate) fn indexes(&mut self) -> Vec<&mut dyn Evictable> {

@@ -11,7 +11,7 @@ use super::bar::{Bar, Detail, Tally};
 use super::labels::KernelLabels;
 use super::table::Table;
 use crate::index::{Durations, GpuWork};
-use crate::store::loops::Role;
+use crate::store::loops::{Cues, Role};
 
 // These limits are far above real use.
 const MAX_TOTALS: usize = 1 << 17;
@@ -76,6 +76,8 @@ pub struct Totals {
     pub(super) counters: CounterSums,
     /// What it means for the loop, if it is a kernel.
     pub(super) kernel_role: Role,
+    /// What its name says about a language model, if it is a kernel.
+    pub(super) kernel_cues: Cues,
 }
 
 impl Totals {
@@ -83,6 +85,7 @@ impl Totals {
         Self {
             program,
             kernel_role: super::loop_roles::of_kernel(&label),
+            kernel_cues: if category == Category::Kernel { Cues::of_name(&label) } else { Cues::default() },
             label,
             category,
             durations: Durations::default(),

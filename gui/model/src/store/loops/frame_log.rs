@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::index::Evictable;
 
-const CHUNK_FRAMES: usize = 1024;
+const CHUNK_RECORDS: usize = 1024;
 
 /// One frame, in 24 bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -39,55 +39,68 @@ impl FrameRecord {
     }
 }
 
-/// Frames in order of start. A clone shares all but the newest.
+/// A record that has a time by which it is evicted.
+pub(crate) trait Timed: Copy {
+    fn time_of_record_ns(&self) -> i64;
+}
+
+impl Timed for FrameRecord {
+    fn time_of_record_ns(&self) -> i64 {
+        self.start_ns
+    }
+}
+
+pub(crate) type FrameLog = RecordLog<FrameRecord>;
+
+/// Frames or steps in order of time. A clone shares all but the newest.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FrameLog {
-    full_chunks: VecDeque<Arc<[FrameRecord]>>,
-    newest: Vec<FrameRecord>,
-    /// How many of the oldest frames the memory budget has evicted.
+pub(crate) struct RecordLog<T> {
+    full_chunks: VecDeque<Arc<[T]>>,
+    newest: Vec<T>,
+    /// How many of the oldest records the memory budget has evicted.
     pub(crate) forgotten: u64,
 }
 
-impl FrameLog {
-    pub(super) fn push(&mut self, frame: FrameRecord) {
-        if self.newest.len() == CHUNK_FRAMES {
+impl<T: Timed> RecordLog<T> {
+    pub(super) fn push(&mut self, record: T) {
+        if self.newest.len() == CHUNK_RECORDS {
             self.full_chunks.push_back(std::mem::take(&mut self.newest).into());
         }
-        self.newest.push(frame);
+        self.newest.push(record);
     }
 
-    pub(super) fn last(&self) -> Option<&FrameRecord> {
+    pub(super) fn last(&self) -> Option<&T> {
         self.newest.last()
     }
 
-    /// How many frames there were, with the forgotten ones.
+    /// How many records there were, with the forgotten ones.
     pub(crate) fn count(&self) -> u64 {
-        self.forgotten + (self.full_chunks.len() * CHUNK_FRAMES + self.newest.len()) as u64
+        self.forgotten + (self.full_chunks.len() * CHUNK_RECORDS + self.newest.len()) as u64
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<FrameRecord> {
+    pub(crate) fn to_vec(&self) -> Vec<T> {
         let chunks = self.full_chunks.iter().map(|chunk| &chunk[..]);
         chunks.chain([&self.newest[..]]).collect::<Vec<_>>().concat()
     }
 
     fn chunks_until(&self, until_ns: i64) -> usize {
-        self.full_chunks.partition_point(|chunk| chunk[CHUNK_FRAMES - 1].start_ns <= until_ns)
+        self.full_chunks.partition_point(|chunk| chunk[CHUNK_RECORDS - 1].time_of_record_ns() <= until_ns)
     }
 }
 
-impl Evictable for FrameLog {
+impl<T: Timed> Evictable for RecordLog<T> {
     fn bytes(&self) -> usize {
-        (self.full_chunks.len() * CHUNK_FRAMES + self.newest.capacity()) * size_of::<FrameRecord>()
+        (self.full_chunks.len() * CHUNK_RECORDS + self.newest.capacity()) * size_of::<T>()
     }
 
     fn detail_bytes_until(&self, until_ns: i64) -> usize {
-        self.chunks_until(until_ns) * CHUNK_FRAMES * size_of::<FrameRecord>()
+        self.chunks_until(until_ns) * CHUNK_RECORDS * size_of::<T>()
     }
 
     fn evict_detail_until(&mut self, until_ns: i64) {
-        self.forgotten += (self.full_chunks.drain(..self.chunks_until(until_ns)).len() * CHUNK_FRAMES) as u64;
+        self.forgotten += (self.full_chunks.drain(..self.chunks_until(until_ns)).len() * CHUNK_RECORDS) as u64;
     }
 
-    /// Evicted frames leave no summaries.
+    /// Evicted records leave no summaries.
     fn coarsen(&mut self, _: u8) {}
 }

@@ -1,11 +1,12 @@
 //! Cuts a program's work into frames, for each stream and for each thread that marks them, and notes where each second
-//! went.
+//! went. It also cuts a language model's work into steps.
 //!
 //! Executions are worked through in windows as they arrive, and only a few bytes for each frame stay. That is why this
 //! is part of the store and not of the analysis: a report needs no single kernels, and frames outlast the detail that
 //! the memory budget evicts. The analysis joins the parts into loops, and judges their frames.
 
 mod anchors;
+mod cues;
 mod cycles;
 mod frame_log;
 mod marked_streams;
@@ -16,21 +17,27 @@ mod same_model;
 mod shared_stream;
 mod slices;
 mod slow;
+mod steps;
 mod streams;
 mod window;
 
 use std::sync::Arc;
 
+use crate::index::Evictable;
+
 use self::marks::MarkedLoop;
 use self::parts::LoopParts;
 use self::slices::TimeSlices;
+use self::steps::StepCutter;
 use self::streams::StreamQueues;
 use self::window::ExecutionWindow;
 
-pub(crate) use self::frame_log::{FrameLog, FrameRecord};
+pub(crate) use self::cues::Cues;
+pub(crate) use self::frame_log::FrameRecord;
 pub(crate) use self::parts::{Contents, LoopPart, Origin};
 pub(crate) use self::slices::{Gaps, INPUT_GAP_NS, LAUNCH_GAP_NS, TINY_KERNEL_NS, TimeSlice};
 pub(crate) use self::slow::{Gap, OwnAndUsual, SlowFrame};
+pub(crate) use self::steps::StepRecord;
 pub(crate) use self::window::{Execution, FrameSource, PAUSE_NS, Role, median, sampled};
 
 /// A window of this many executions takes 2.5 MiB, and holds five frames of 10,000 kernels.
@@ -46,6 +53,8 @@ pub struct FrameOptions {
     pub range: Option<String>,
     /// The time that a frame may take, in place of the beat.
     pub deadline: Option<std::time::Duration>,
+    /// How much of a language model each step reads, in place of the size that the trace suggests.
+    pub model_bytes: Option<u64>,
 }
 
 /// The loop detector of one program. A clone shares nearly all of its memory.
@@ -60,6 +69,7 @@ pub(crate) struct LoopDetector {
     streams: StreamQueues,
     parts: LoopParts,
     slices: TimeSlices,
+    step_cutter: StepCutter,
 }
 
 /// What has arrived since the last window, by its sort.
@@ -99,6 +109,7 @@ impl LoopDetector {
             self.work_through(true);
         }
         self.streams.finish(&mut self.parts);
+        self.step_cutter.finish();
     }
 
     fn take_arrivals(&mut self) -> Arrivals {
@@ -140,6 +151,7 @@ impl LoopDetector {
         marked.iter().for_each(|marked| marked.add_to(&mut self.parts, window, until_ns));
         self.slices.add(window, wait_ends_ns, until_ns);
         let settled = &window.executions[..window.executions_before(until_ns)];
+        self.step_cutter.add(settled);
         if marked.is_empty() {
             self.streams.add(settled);
         } else {
@@ -156,9 +168,11 @@ impl LoopDetector {
         &self.parts.all
     }
 
-    /// How many frames are no longer known, for lack of room.
+    /// How many frames and steps are no longer known, for lack of room.
     pub(crate) fn forgotten_frames(&self) -> u64 {
-        self.parts.left_out + self.parts().iter().map(|part| part.frames.forgotten).sum::<u64>()
+        self.parts.left_out
+            + self.step_cutter.steps.forgotten
+            + self.parts().iter().map(|part| part.frames.forgotten).sum::<u64>()
     }
 
     /// The end of the newest execution that it has seen.
@@ -170,8 +184,19 @@ impl LoopDetector {
         &self.slices.all
     }
 
-    pub(crate) fn frame_logs(&mut self) -> impl Iterator<Item = &mut FrameLog> {
-        self.parts.all.iter_mut().map(|part| &mut part.frames)
+    /// The steps that may be a language model's. Each stream's are in order.
+    pub(crate) fn steps(&self) -> Vec<StepRecord> {
+        self.step_cutter.steps.to_vec()
+    }
+
+    /// What the program copied to the GPU before it first ran a model.
+    pub(crate) fn loaded_bytes(&self) -> u64 {
+        self.step_cutter.loaded_bytes
+    }
+
+    pub(crate) fn frame_logs(&mut self) -> impl Iterator<Item = &mut dyn Evictable> {
+        let frames = self.parts.all.iter_mut().map(|part| &mut part.frames as &mut dyn Evictable);
+        frames.chain([&mut self.step_cutter.steps as &mut dyn Evictable])
     }
 }
 

@@ -45,6 +45,8 @@ pub(crate) struct Execution {
     pub(crate) place: u32,
     /// The totals of the innermost layer that it ran in. For a range, it is a hash of the name with its numbers.
     pub(crate) layer: u32,
+    /// For a kernel this holds its [`Cues`](super::Cues), and for a copy its size in bytes.
+    pub(crate) cue: u32,
     /// The low bits of its correlation id, which the nodes of one graph launch share, or of a range's number.
     pub(crate) launch: u16,
     /// The graph that it ran in, or 0 outside a graph.

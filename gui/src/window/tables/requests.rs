@@ -1,0 +1,64 @@
+//! The table of a language model's requests. A click opens one.
+
+use egui::Ui;
+use tegralens_common::text::duration_or_dash;
+use tegralens_model::analysis::Request;
+
+use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, or_dash};
+use crate::window::drawing::widgets::grouped;
+use crate::window::scene::{Scene, axis};
+
+struct Row<'a> {
+    request: &'a Request,
+    since_zero_ns: i64,
+    pid: Option<u32>,
+}
+
+impl Row<'_> {
+    /// The mean time in each decode step for which the GPU worked, and for which it did not.
+    fn step_ns(&self) -> [i64; 2] {
+        let (all_ns, gpu_ns) = (self.request.span_ns.end() - self.request.first_end_ns, self.request.decode_gpu_ns);
+        [gpu_ns, all_ns - gpu_ns].map(|time_ns| time_ns / (self.request.steps() as i64 - 1))
+    }
+}
+
+fn time(time_ns: Option<i64>) -> String {
+    duration_or_dash(time_ns.map(|time_ns| time_ns.max(0) as u64))
+}
+
+pub(super) fn ui<'a>(ui: &mut Ui, scene: &mut Scene<'a>, table: &mut Table) {
+    let span_ns = scene.focus.span_ns.clone().unwrap_or(i64::MIN..=i64::MAX);
+    let mut rows = Vec::new();
+    for summary in scene.request_summaries() {
+        let pid = scene.store.activity().programs()[summary.of.program].pid;
+        let row = |request: &'a Request| Row { request, since_zero_ns: request.span_ns.start() - scene.zero_ns, pid };
+        rows.extend(summary.of.touching(&span_ns).map(row));
+    }
+    if rows.is_empty() {
+        return empty_ui(ui, super::narrowed(scene).unwrap_or("no language model has answered a request"));
+    }
+    super::caption_ui(ui, "The prefill reads the prompt and gives the first token. The rate is that of the others");
+    let columns: [Column<Row<'_>>; 9] = [
+        Column {
+            title: "Request",
+            cells: Cells::Rest,
+            text: |row| format!("{}, at {}", row.request.number, axis::time_label(row.since_zero_ns, 1_000_000)),
+            order: |one, other| other.since_zero_ns.cmp(&one.since_zero_ns),
+        },
+        figures!("Made", 84.0, |row| (row.request.steps(), row.request.noun()), |(steps, noun)| format!(
+            "{} {noun}s",
+            grouped(steps)
+        )),
+        figures!("A second", 60.0, |row| row.request.steps_per_s(), |rate| format!("{rate:.1}")),
+        figures!("First token", 68.0, |row| row.request.first_token_ns(), time),
+        figures!("Prefill GPU", 70.0, |row| row.request.prefill_gpu_ns, time),
+        figures!("Decode", 58.0, |row| Some(row.request.span_ns.end() - row.request.first_end_ns), time),
+        figures!("GPU each", 62.0, |row| Some(row.step_ns()[0]), time),
+        figures!("Gaps each", 66.0, |row| Some(row.step_ns()[1]), time),
+        figures!("PID", 54.0, |row| row.pid, or_dash),
+    ];
+    let look = |row: &Row<'_>| RowLook { is_selected: row.request.span_ns == span_ns, ..RowLook::default() };
+    if let Some(row) = table.ui(ui, &columns, "Request", &mut rows, look) {
+        scene.open(row.request.span_ns.clone());
+    }
+}

@@ -1,0 +1,48 @@
+"""Holds the requests in each recording of a folder against the right answer beside it. It needs no GPU.
+
+Usage: grade.py BINARIES FOLDER
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+# The GPU does not see how a program prepares a request before its first copy.
+UNSEEN_MS = 8
+
+
+def mistakes(report: Json, right: Json) -> Iterator[str]:
+    found, wanted = report["requests"], right.get("requests", [])
+    counts = [(it["tokens"], it["steps"]) for it in found]
+    if counts != [(it["tokens"] if right["counts_tokens"] else None, it["tokens"]) for it in wanted]:
+        yield f"tokens and steps {counts} instead of {[it['tokens'] for it in wanted]}"
+        return
+    for ours, theirs in zip(found, wanted, strict=True):
+        if "tokens_per_s" in theirs and abs(ours["steps_per_s"] / theirs["tokens_per_s"] - 1) > 0.03:
+            yield f"{ours['steps_per_s']:.1f} a second instead of {theirs['tokens_per_s']:.1f}"
+        first_ms = (ours["first_token_ns"] or 0) / 1e6
+        if not -1 - 0.05 * first_ms < theirs.get("first_token_ms", first_ms) - first_ms < UNSEEN_MS + 0.05 * first_ms:
+            yield f"the first token after {first_ms:.1f} ms instead of {theirs['first_token_ms']:.1f}"
+    if wanted:
+        yield from (it["summary"] for it in report["findings"] if it["severity"] != "hint" and it["loop"] is not None)
+
+
+def main() -> None:
+    answers = [path for path in sorted(Path(sys.argv[2]).glob("*.json")) if path.stat().st_size]
+    right_count = 0
+    for answer in answers:
+        command = [Path(sys.argv[1], "tegralens"), "report", "--json", answer.with_suffix(".mcap")]
+        found = list(mistakes(json.loads(subprocess.check_output(command)), json.loads(answer.read_text())))
+        print(f"{answer.stem}: {'; '.join(found) or 'right'}")
+        right_count += not found
+    print(f"{right_count} of {len(answers)} are right")
+    sys.exit(right_count < len(answers))
+
+
+if __name__ == "__main__":
+    main()
