@@ -1,10 +1,10 @@
 """What tracing costs on a real NVIDIA GPU, beside a bare CUPTI floor and the peers. Prints Markdown.
 
 Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. The part `tokens` also needs
---llama, as check.py does. All variants of a workload stay
-alive and take short turns on one core, in a new order each round, so that drift meets them alike. Each set starts
-them anew, since a process keeps the luck of its memory layout. A ratio is taken within a set. Its mean over
-the sets is shown with its standard error, and a variant that runs twice shows the noise.
+--llama, as check.py does. All variants of a workload stay alive and take short turns on one core, in a new order each
+round, so that drift meets them alike. Each set starts them anew, since a process keeps the luck of its memory layout.
+A ratio is taken within a set. Its mean over the sets is shown with its standard error, and a variant that runs twice
+shows the noise.
 """
 
 import argparse
@@ -55,6 +55,7 @@ WITHOUT_LABELS = {"memory without labels": "memory", "kernels without labels": "
 PROFILED_ROUNDS = 6
 SETS_AT_ONCE = 4
 NSYS, TORCH = "Nsight Systems", "torch.profiler"
+IDLE_CUPTI = "CUPTI, asked for nothing"
 NSYS_GRAPHS, NSYS_NVTX = "Nsight Systems, whole graphs", "Nsight Systems, with NVTX"
 
 # What each variant of one set said of each of its turns.
@@ -96,6 +97,8 @@ def start_variant(rig: Rig, plain: tuple[Word, ...], profiled: tuple[Word, ...],
         nsys = (arguments.nsys, "profile", "--trace=cuda", "--sample=none", "--cpuctxsw=none")
         # Its default, like that of `graphs`, records a graph as one. By node it does what `kernels` does.
         return Variant(rig, (*nsys, "--cuda-graph-trace=node", "-o", rig.path / f"nsys{len(rig.started)}"), plain, {})
+    if name == IDLE_CUPTI:
+        return Variant(rig, (), plain, {"CUDA_INJECTION64_PATH": str(FLOOR), "FLOOR_IS_IDLE": "1"})
     env = {"CUDA_INJECTION64_PATH": str(FLOOR)} if name.startswith("floor") else {}
     return Variant(rig, (), profiled if name == TORCH else plain, env)
 
@@ -143,7 +146,8 @@ def times(workload: str) -> None:
     """Every mode and peer."""
     _, _, unit, rounds = WORKLOADS[workload]
     names = ["untraced", "untraced again", "floor", *MODES, NSYS]
-    sets = run_sets(WORKLOADS[workload][:2], [[*names, TORCH], *[names] * (arguments.sets - 1)], rounds, random.Random(1))
+    names_by_set = [[*names, TORCH], *[names] * (arguments.sets - 1)]
+    sets = run_sets(WORKLOADS[workload][:2], names_by_set, rounds, random.Random(1))
     (arguments.output / f"{workload}.json").write_text(json.dumps(sets))
     print(f"\n| {workload}: {len(sets)} sets of {rounds} | µs a {unit} | × untraced | RSS added, MiB |")
     print("| --- " * 4 + "|")
@@ -212,7 +216,7 @@ def tokens() -> None:
     if not arguments.llama:
         return print("\nThe part `tokens` is left out: it needs --llama.")
     output_of(sys.executable, PROGRAMS / "llama_model.py", model := WORK / "model.gguf", 2048)
-    names = ["memory", "graphs", "kernels", NSYS_GRAPHS, NSYS]
+    names = [IDLE_CUPTI, "memory", "graphs", "kernels", NSYS_GRAPHS, NSYS]
     beside("A token of llama.cpp", (arguments.llama.resolve(), model, "turns", 100), names, 4)
 
 

@@ -24,6 +24,7 @@ from pathlib import Path
 import answers
 import counters
 import harm
+import layers_and_tokens
 from rig import (
     MIB,
     MODES,
@@ -291,7 +292,7 @@ def main() -> int:
     build_floor()
     # Sharing the GPU makes launches queue up, which is when CUPTI's faults show.
     together = [
-        *[resnet_beside_torch_profiler, *harm.SHARED],
+        *[resnet_beside_torch_profiler, *harm.SHARED, *layers_and_tokens.CHECKS],
         *[a_million_names, known_launches_through_the_agent, agent_killed_stalled_and_restarted],
         *[occupancy, forks, threads_streams_and_processes, device_resets],
     ]
@@ -301,6 +302,7 @@ def main() -> int:
     shared |= {f"cupti {library.name}": partial(other_cupti, library.resolve()) for library in arguments.cupti}
     if arguments.llama:
         shared["llama.cpp through the agent"] = partial(harm.llama_cpp_through_the_agent, arguments.llama.resolve())
+        shared["requests, live"] = partial(layers_and_tokens.requests_of_llama_cpp_live, arguments.llama.resolve())
     one_by_one = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges, *harm.ALONE]
     one_by_one += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals]
     alone: dict[str, Check] = {check.__name__: check for check in [*one_by_one, *answers.CHECKS, *counters.CHECKS]}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tegralens_link::{Event, LinkError, Start, Subscription};
-use tegralens_model::store::Store;
+use tegralens_model::store::{Category, Store};
 use tegralens_protocol::Frame;
 
 /// All that a [`Watcher`] has received.
@@ -25,9 +25,15 @@ impl Seen {
         self.store.series(metric)?.value_at(i64::MAX)
     }
 
-    /// How many kernels, copies and memsets it has.
+    /// How many kernels, copies, memsets, calls and ranges it has.
     pub fn operations(&self) -> u64 {
-        self.store.activity().totals().iter().map(|totals| totals.durations.count).sum()
+        self.store
+            .activity()
+            .totals()
+            .iter()
+            .filter(|totals| totals.category != Category::Layer)
+            .map(|totals| totals.durations.count)
+            .sum()
     }
 }
 

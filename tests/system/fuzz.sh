@@ -13,7 +13,7 @@ export TEGRALENS_PROBE_FILE=$PWD/fuzz.sh
 
 for target in "${targets[@]}"; do
     case $target in
-        frames | intake) seeds=(data/golden/1/frames.bin) ;;
+        frames | intake) seeds=(data/golden/1/{frames,label-frames}.bin) ;;
         recording) seeds=(data/golden/1/recording.mcap data/golden/1/black-box/*) ;;
         *) seeds=(data/tegrastats/*.log) ;;
     esac

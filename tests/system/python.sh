@@ -31,5 +31,5 @@ for packages in "${@:2}"; do
     done
     traced --nvtx -- venv/bin/python "$program" ranges 30000 >/dev/null 2>&1
     expect "and with --nvtx each range arrives or is counted" \
-        "$(report '[([.ranges[].count] | add) + .lost.kernels, any(.ranges[]; .name == "frame 7")]')" '[30000,true]'
+        "$(report '[([.ranges[].count] | add) + .lost.kernels, any(.ranges[]; .name == "frame #")]')" '[30000,true]'
 done

@@ -20,7 +20,7 @@ fn forged(kind: Kind, flags: u8, payload: &[u8]) -> Frame {
 
 #[test]
 fn changed_frames_never_panic_and_what_decodes_can_be_indexed() {
-    let frames = golden::all_frames();
+    let frames = [golden::all_frames(), golden::label_frames()].concat();
     let mut random = fastrand::Rng::with_seed(4);
     let mut refused = 0;
     for _ in 0..3000 {

@@ -7,6 +7,7 @@ use crate::Stamper;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/recording.mcap");
 const FRAMES_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/frames.bin");
+const LABELS_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/label-frames.bin");
 const START_NS: u64 = 1_000_000_000_000;
 const TICK_NS: u64 = 100_000_000;
 
@@ -188,6 +189,31 @@ fn other_sorts_of_work(stamper: &mut Stamper, end_ns: u64) -> Option<Frame> {
     Some(stamper.stamp(Log::Activity, activity.finish(end_ns).unwrap()?, 3))
 }
 
+/// One kernel in two layers and in none, and a range on a thread with a name.
+pub(crate) fn label_frames() -> Vec<Frame> {
+    let (mut activity, mut stamper) = (ActivityEncoder::default(), Stamper::default());
+    let kernel = Work::Kernel { name: activity.name("conv"), launch: Launch::default() };
+    let range = Work::Range { name: activity.name("frame 7"), thread: 4243, depth: Some(0) };
+    let label = |name: &str, begun| RangeLabel {
+        ranges: ["frame #".into(), name.into()].into(),
+        begun,
+        captured: 1,
+        thread: 4243,
+    };
+    let work = [(kernel, Some(label("stem", 3))), (kernel, Some(label("head", 2))), (kernel, None), (range, None)];
+    for (index, (work, label)) in (1..).zip(work) {
+        let (operation, start_ns) = (Operation { queue: Queue::default(), graph: 0, work }, START_NS + index * 1000);
+        activity.push_labelled(&operation, label.as_ref(), start_ns, start_ns + 500, 9);
+    }
+    activity.name_thread(4243, "decoder");
+    let frames = [activity.finish_labels(START_NS + TICK_NS), activity.finish(START_NS + TICK_NS)];
+    frames
+        .into_iter()
+        .zip([0, 4])
+        .map(|(frame, items)| stamper.stamp(Log::Activity, frame.unwrap().unwrap(), items))
+        .collect()
+}
+
 fn memory(time_ns: u64) -> CudaMemory {
     let failure =
         FailedAllocation { time_ns, count: 1, call: "cuMemAlloc".into(), asked_bytes: Some(8 << 30), error: 2 };
@@ -240,10 +266,25 @@ fn todays_frames_are_the_golden_frames() {
 }
 
 #[test]
+fn the_golden_labels_reach_their_operations() {
+    let (mut splitter, mut labels) = (FrameSplitter::default(), SegmentLabels::default());
+    splitter.push(&std::fs::read(LABELS_FILE).unwrap());
+    let golden: Vec<_> = std::iter::from_fn(|| splitter.pop().unwrap()).collect();
+    let Message::Labels(held) = Decoder::default().decode(&golden[0]).unwrap().message else { panic!() };
+    labels.hold(&golden[0], held);
+    assert!(labels.advance(&golden[1]));
+    let paths = [0, 1, 2].map(|operation| labels.of(operation).map(|label| label.ranges.join("/")));
+    assert_eq!(paths, [Some("frame #/stem".into()), Some("frame #/head".into()), None]);
+    assert_eq!(labels.thread_names()[&4243], "decoder");
+    assert_are_todays(golden, label_frames());
+}
+
+#[test]
 #[ignore = "makes the golden files of a new format version"]
 fn write_the_golden_files() {
-    let stream = all_frames().iter().flat_map(Frame::as_bytes).copied().collect();
-    for (path, bytes) in [(FRAMES_FILE, stream), (FILE, recording(&frames()))] {
+    let [labels, stream] =
+        [label_frames(), all_frames()].map(|it| it.iter().flat_map(Frame::as_bytes).copied().collect());
+    for (path, bytes) in [(LABELS_FILE, labels), (FRAMES_FILE, stream), (FILE, recording(&frames()))] {
         std::io::Write::write_all(&mut std::fs::File::create_new(path).unwrap(), &bytes).unwrap();
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tegralens_common::range_names::fold;
 use tegralens_protocol::recording::Writer;
 use tegralens_protocol::{
     ActivityEncoder, Launch, Log, Operation, Payload, Position, ProbeStatus, Queue, Source, Work,
@@ -61,7 +62,9 @@ fn a_span_of_the_demo_has_what_its_report_has() {
     }
     let mut found = BTreeMap::<String, [u64; 2]>::new();
     for row in rows(&export(&rig, &file, &[&KERNELS[..], &span].concat())) {
-        let sums = found.entry(row["full_name"].clone()).or_default();
+        // A single range keeps its number.
+        let name = if row["kind"] == "range" { fold(&row["full_name"]).name.into() } else { row["full_name"].clone() };
+        let sums = found.entry(name).or_default();
         *sums = [sums[0] + row["count"].parse::<u64>().unwrap(), sums[1] + row["total_ns"].parse::<u64>().unwrap()];
     }
     assert!(found.len() > 10 && found == expected);

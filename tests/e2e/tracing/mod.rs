@@ -4,6 +4,7 @@ mod counters;
 mod faults;
 mod harm;
 mod intruders;
+mod layers;
 mod many;
 mod metrics;
 mod modes;

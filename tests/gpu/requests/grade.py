@@ -28,8 +28,8 @@ def mistakes(report: Json, right: Json) -> Iterator[str]:
         first_ms = (ours["first_token_ns"] or 0) / 1e6
         if not -1 - 0.05 * first_ms < theirs.get("first_token_ms", first_ms) - first_ms < UNSEEN_MS + 0.05 * first_ms:
             yield f"the first token after {first_ms:.1f} ms instead of {theirs['first_token_ms']:.1f}"
-    if wanted:
-        yield from (it["summary"] for it in report["findings"] if it["severity"] != "hint" and it["loop"] is not None)
+    loops = [loop["loop"] for loop in report["frames"] if loop["source"] == "steps"]
+    yield from (it["summary"] for it in report["findings"] if it["severity"] != "hint" and it["loop"] in loops)
 
 
 def main() -> None:

@@ -1,9 +1,11 @@
 """Language models with random weights. Those named after a runtime imitate its documented steps in PyTorch."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 
 import torch
+import torchvision
 import transformers
 from parts import WORDS, Decoder, Json, captured, generator, marked, program, request, served, timed, truth
 
@@ -79,6 +81,24 @@ def speech() -> Json:
             yield ids[0]
 
     return truth(served(PLAN, 0.3, lambda _, tokens: timed(steps(tokens))))
+
+
+@program
+def beside_a_camera() -> Json:
+    """A robot: one thread classifies images on a stream of its own, while another answers."""
+    classifier, image = torchvision.models.resnet18().half().cuda().eval(), torch.randn(1, 3, 224, 224).half()
+    answer, done = generator(llama(), do_sample=True), threading.Event()
+
+    def camera() -> None:
+        with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+            while not done.wait(0.03):
+                classifier(image.cuda()).argmax().item()
+
+    threading.Thread(target=camera).start()
+    time.sleep(1.5)
+    requests = served([(12, 20), (2, 14), (300, 25)], 0.3, answer)
+    done.set()
+    return truth(requests)
 
 
 def graph_steps(batch: int, names: Callable[[int], str | None]) -> list[Json]:

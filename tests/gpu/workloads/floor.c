@@ -1,5 +1,6 @@
 // The least that any CUPTI tracer costs: it takes the records of the mode `kernels`, counts them, and keeps nothing.
 // At the exit it writes the number of kernels to the file that FLOOR_COUNT_FILE names, if any.
+// With FLOOR_IS_IDLE it only subscribes to CUPTI, and asks for no callback and no record.
 #include <cupti.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +31,11 @@ static void write_count(void) {
     fclose(file);
 }
 
+static void ignore(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *details) {}
+
 int InitializeInjection(void) {
+    static CUpti_SubscriberHandle subscriber;
+    if (getenv("FLOOR_IS_IDLE")) return cuptiSubscribe(&subscriber, ignore, NULL) == CUPTI_SUCCESS;
     cuptiActivityRegisterCallbacks(request, complete);
     cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY);

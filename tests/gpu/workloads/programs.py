@@ -108,6 +108,28 @@ def retry() -> Json:
     return {"held_bytes": held_bytes, "retries": torch.cuda.memory_stats()["num_alloc_retries"]}
 
 
+def graphed() -> Json:
+    """A ResNet-50 that is captured under a range for each of its ten parts, and then launched 200 times."""
+    import torch
+    import torchvision
+
+    torch.set_grad_enabled(False)
+    model, graph = torchvision.models.resnet50().cuda().half().eval(), torch.cuda.CUDAGraph()
+    x = image = torch.randn(1, 3, 224, 224, device="cuda").half()
+    model(image)
+    with torch.cuda.graph(graph):
+        for name, layer in model.named_children():
+            with torch.cuda.nvtx.range(name):
+                x = layer(x.flatten(1) if name == "fc" else x)
+    if "WAITS_AFTER_CAPTURE" in os.environ:
+        print("captured", flush=True)
+        input()
+    for _ in range(200):
+        graph.replay()
+        x.cpu()
+    return {}
+
+
 if __name__ == "__main__":
-    programs = [profiled, cuda_before_torch, jax_profiled, numbered_ranges, retry]
+    programs = [profiled, cuda_before_torch, jax_profiled, numbered_ranges, retry, graphed]
     print(json.dumps({program.__name__: program for program in programs}[sys.argv[1]]()))

@@ -147,7 +147,7 @@ static int obey(const char *line) {
     } else if (strcmp(line, "end\n") == 0) {  // On a thread with a name of its own.
         pthread_t thread;
         pthread_create(&thread, NULL, end_started_range, NULL), pthread_join(thread, NULL);
-    } else if (sscanf(line, "thread %255s", name) == 1) {
+    } else if (sscanf(line, "rename %255s", name) == 1) {
         NVTX(1, 14, getpid(), name);
     } else if (strcmp(line, "capture\n") == 0) {
         mock_begin_capture();

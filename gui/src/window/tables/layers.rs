@@ -59,8 +59,8 @@ fn columns<'a>() -> [Column<Row<'a>>; 11] {
             &duration_or_dash(Some(ns))
         )),
         figures!("Runs", 60.0, |row| row.span.count, |count: Option<u64>| or_dash(count.map(grouped))),
-        Column { text: Row::kernels, ..words!("Kernels", Cells::Text(190.0), |row| row.main_kernel) },
-        figures!("Reformats", 64.0, |row| row.whole.map(|it| it.reformat_ns), duration_or_dash),
+        Column { text: Row::kernels, ..words!("Kernels", Cells::Text(130.0), |row| row.main_kernel) },
+        figures!("Reformatting", 96.0, |row| row.whole.map(|it| it.reformat_ns), duration_or_dash),
         figures!("Copies", 54.0, |row| row.whole.map(|it| it.copy_ns), duration_or_dash),
         figures!("PID", 54.0, |row| row.pid, or_dash),
     ]

@@ -43,7 +43,7 @@ pub(super) fn ui<'a>(ui: &mut Ui, scene: &mut Scene<'a>, table: &mut Table) {
             title: "Request",
             cells: Cells::Rest,
             text: |row| format!("{}, at {}", row.request.number, axis::time_label(row.since_zero_ns, 1_000_000)),
-            order: |one, other| other.since_zero_ns.cmp(&one.since_zero_ns),
+            order: |one, other| one.since_zero_ns.cmp(&other.since_zero_ns),
         },
         figures!("Made", 84.0, |row| (row.request.steps(), row.request.noun()), |(steps, noun)| format!(
             "{} {noun}s",
@@ -58,6 +58,7 @@ pub(super) fn ui<'a>(ui: &mut Ui, scene: &mut Scene<'a>, table: &mut Table) {
         figures!("PID", 54.0, |row| row.pid, or_dash),
     ];
     let look = |row: &Row<'_>| RowLook { is_selected: row.request.span_ns == span_ns, ..RowLook::default() };
+    table.start_reversed();
     if let Some(row) = table.ui(ui, &columns, "Request", &mut rows, look) {
         scene.open(row.request.span_ns.clone());
     }

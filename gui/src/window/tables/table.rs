@@ -125,6 +125,11 @@ impl Table {
         self.sorted_by.and_then(find).or_else(|| find(sorted_by))
     }
 
+    /// Reverses the first order, until the user chooses one.
+    pub(crate) fn start_reversed(&mut self) {
+        self.is_reversed |= self.sorted_by.is_none();
+    }
+
     pub(crate) fn order<R>(&self, sorting: &Column<R>) -> impl Fn(&R, &R) -> Ordering + use<R> {
         let (order, is_reversed) = (sorting.order, self.is_reversed);
         move |one, other| if is_reversed { order(other, one) } else { order(one, other) }

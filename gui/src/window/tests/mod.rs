@@ -3,6 +3,7 @@
 mod answers;
 mod layout;
 mod live;
+mod models;
 mod renderer;
 mod saving;
 mod snapshots;

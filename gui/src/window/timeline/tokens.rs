@@ -57,7 +57,7 @@ impl Track for TokenRate<'_> {
             .map(|it| (Color32::TRANSPARENT, "Ceiling".into(), widgets::marked(true, &quantity(it, PER_SECOND))));
         let entries = [
             (scene.palette.accent, self.requests.label.clone(), rate),
-            (scene.palette.memory, "First token".into(), first),
+            (scene.palette.gpu, "First token".into(), first),
         ];
         entries.into_iter().chain(ceiling).map(|(color, label, value)| Entry { color, label, value }).collect()
     }
@@ -67,7 +67,7 @@ impl Track for TokenRate<'_> {
         for request in self.requests.touching(&axis.range_ns()) {
             let prefill_ns = *request.span_ns.start()..=request.first_end_ns;
             canvas.fill(axis.x_from_range(&request.span_ns, LEAST_WIDTH_POINTS), strip, scene.palette.accent);
-            canvas.fill(axis.x_from_range(&prefill_ns, LEAST_WIDTH_POINTS), strip, scene.palette.memory);
+            canvas.fill(axis.x_from_range(&prefill_ns, LEAST_WIDTH_POINTS), strip, scene.palette.gpu);
         }
         canvas.area.max.y -= STRIP_HEIGHT;
         self.plot.paint(canvas, axis, scene, None);

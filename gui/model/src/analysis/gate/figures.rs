@@ -235,7 +235,12 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
         }),
         of_pace(energy).read(joules, energy_noise),
     ];
-    readings.into_iter().flatten().collect()
+    // A language model's frames mix prefills with decoding, so it is judged by the figures of its tokens.
+    let judged = |reading: Reading| match of.generates_tokens && reading.figure != FREEZES {
+        true => Reading { figure: Figure { role: Role::Shown, ..reading.figure }, ..reading },
+        false => reading,
+    };
+    readings.into_iter().flatten().map(judged).collect()
 }
 
 fn peak(series: Option<&Series>) -> Option<f64> {

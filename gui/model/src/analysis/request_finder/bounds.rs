@@ -73,11 +73,11 @@ impl Traits {
         let rest_ns = before.map_or(0, |before| step.start_ns - before.end_ns);
         let pause_ns =
             if self.is_ggml { GGML_PAUSE_NS } else { PAUSE_NS }.max((step.end_ns - step.start_ns).saturating_mul(4));
-        let is_smaller = |other: &StepRecord| other.input_bytes < step.input_bytes;
+        let is_smaller = |other: &StepRecord| other.input_bytes < step.input_bytes / 3 * 2;
         // A server's input is larger in any step that adds a block to its cache.
         let has_prompt = next.or(before).is_some_and(is_smaller)
             && before.is_none_or(|before| is_smaller(before) || before.is_new() && rest_ns > GGML_PAUSE_NS)
-            && (self.is_ggml || self.lacks_cache || step.is_new());
+            && (self.lacks_cache || step.is_new());
         // llama.cpp runs a step without its graph whenever its cache has grown, so there a new shape says nothing.
         let stands_out =
             step.is_new() && !self.is_ggml && !self.lacks_cache && next.is_some_and(|next| is_unlike_next(step, next));

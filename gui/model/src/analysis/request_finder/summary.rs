@@ -97,8 +97,8 @@ impl RequestSummary {
                 Some(format!("p50 {}, p99 {}", time(self.interval_ns[0]), time(self.interval_ns[1]))),
             ),
             (
-                format!("A {noun}"),
-                Some(format!("{} of GPU work, {} of gaps", duration(self.gpu_ns), duration(self.gap_ns))),
+                "GPU work, gaps".to_owned(),
+                Some(format!("{}, {} a {noun}", duration(self.gpu_ns), duration(self.gap_ns))),
             ),
             (format!("Energy a {noun}"), self.joules_per_step.map(|joules| quantity(joules, JOULES))),
         ];

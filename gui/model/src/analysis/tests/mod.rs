@@ -12,6 +12,7 @@ mod heat;
 mod incidents;
 mod loops;
 mod memory;
+mod requests;
 mod retries;
 mod simulated_gpu;
 

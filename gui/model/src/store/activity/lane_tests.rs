@@ -85,7 +85,12 @@ fn a_fold_shows_what_a_scan_finds_at_any_zoom() {
 fn statistics_and_steps_are_those_of_a_scan() {
     let mut random = fastrand::Rng::with_seed(4);
     let (lane, bars) = random_lane(&mut random, 110_000);
-    let snapshot = Snapshot { lanes: vec![lane.clone()], launched: LodIndex::default(), periods: Default::default(), merged: Vec::new() };
+    let snapshot = Snapshot {
+        lanes: vec![lane.clone()],
+        launched: LodIndex::default(),
+        periods: Default::default(),
+        merged: Vec::new(),
+    };
     for _ in 0..40 {
         let ((range_ns, _), totals) = (random_range(&mut random, &bars), random.u32(..NAMES));
         let named = || bars.iter().filter(|bar| bar.totals == totals);
@@ -110,8 +115,13 @@ fn past_the_budget_the_oldest_detail_goes_and_the_summaries_stay() {
     let (mut lane, bars) = random_lane(&mut fastrand::Rng::with_seed(6), 300_000);
     let all_ns = bars[0].start_ns..=bars.iter().map(|bar| bar.end_ns).max().unwrap();
     let statistics = |lane: &Lane, range_ns| {
-        Snapshot { lanes: vec![lane.clone()], launched: LodIndex::default(), periods: Default::default(), merged: Vec::new() }
-            .statistics(&range_ns, None)
+        Snapshot {
+            lanes: vec![lane.clone()],
+            launched: LodIndex::default(),
+            periods: Default::default(),
+            merged: Vec::new(),
+        }
+        .statistics(&range_ns, None)
     };
     let before = statistics(&lane, all_ns.clone());
     assert!(lane.bars.bytes() < 20 * bars.len());

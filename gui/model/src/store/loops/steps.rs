@@ -22,7 +22,7 @@ const WEIGHTS_BYTES: u32 = 64 << 10;
 const IDLE_BEFORE_INPUT_NS: i64 = 100_000_000;
 const IDLE_NS: i64 = 5_000_000_000;
 
-/// Copies on a stream of their own belong together, and to the work before them, if they lie this close.
+/// The copies for a first step lie this close, and those of the weights come earlier.
 const CLOSE_NS: i64 = 1_000_000;
 
 /// One run of a model.
@@ -132,6 +132,9 @@ struct Stream {
     closed: Option<StepRecord>,
     reached_ns: i64,
     last_graph_launch: (u8, u16),
+    /// The other stream that brings its input, and what that has brought since its last kernel.
+    input_stream: Option<u32>,
+    loose_input: Option<LooseInput>,
     last_shapes: Shapes,
     repeated_shapes: Shapes,
     /// The size of the scores for one sequence, where the host picks the token.
@@ -142,12 +145,22 @@ struct Stream {
     is_promising: bool,
 }
 
-/// The newest copies to the GPU on a stream that runs no model, as llama.cpp makes them.
-#[derive(Clone, Copy, Debug, Default)]
+/// Some copies to the GPU in a row, on a stream that runs no model, as llama.cpp makes them.
+#[derive(Clone, Copy, Debug)]
 struct LooseInput {
+    stream: u32,
     start_ns: i64,
     end_ns: i64,
     first_bytes: u32,
+}
+
+impl LooseInput {
+    /// Adds a copy to the earlier ones, or begins anew after a gap of `most_gap_ns`.
+    fn joined(earlier: Option<Self>, copy: &Execution, most_gap_ns: i64) -> Self {
+        let &Execution { place: stream, start_ns, end_ns, cue: first_bytes, .. } = copy;
+        let earlier = earlier.filter(|it| it.stream == stream && start_ns - it.end_ns < most_gap_ns);
+        Self { end_ns, ..earlier.unwrap_or(Self { stream, start_ns, end_ns, first_bytes }) }
+    }
 }
 
 /// Finds the steps of one program.
@@ -157,7 +170,8 @@ pub(super) struct StepCutter {
     /// What was copied to the GPU before any model ran.
     pub(super) loaded_bytes: u64,
     streams: BTreeMap<u32, Stream>,
-    loose_input: Option<LooseInput>,
+    /// The newest loose input, for a stream that has run nothing yet.
+    first_input: Option<LooseInput>,
     has_run_model: bool,
 }
 
@@ -182,14 +196,15 @@ impl Stream {
         self.reached_ns = self.reached_ns.max(end_ns);
     }
 
-    fn take_kernel(&mut self, kernel: &Execution, loose_input: Option<LooseInput>, steps: &mut RecordLog<StepRecord>) {
+    fn take_kernel(&mut self, kernel: &Execution, steps: &mut RecordLog<StepRecord>) {
         let (cues, launch) = (Cues(kernel.cue), (kernel.graph, kernel.launch));
         let begins_graph = kernel.graph != 0 && std::mem::replace(&mut self.last_graph_launch, launch) != launch;
         let runs_model = cues.has(Cues::PRODUCT.and(Cues::LOOKUP)) || begins_graph;
         if self.open.record.cues.has(Cues::CHOICE) && runs_model {
             self.close(self.open.record.end_ns, 0, steps);
         }
-        if let Some(input) = loose_input.filter(|input| input.start_ns > self.reached_ns) {
+        if let Some(input) = self.loose_input.take().filter(|input| input.end_ns > self.reached_ns) {
+            self.input_stream = Some(input.stream).filter(|_| self.has_run_model);
             self.advance(input.start_ns, input.start_ns, Some(input.first_bytes));
         }
         self.advance(kernel.start_ns, kernel.end_ns, None);
@@ -309,17 +324,23 @@ impl StepCutter {
             Role::Download if !stream.has_run_model && !stream.open.has_kernels => self.take_loose_output(execution),
             Role::Download | Role::OtherTransfer => stream.advance(start_ns, end_ns, None),
             _ => {
-                stream.take_kernel(execution, self.loose_input, &mut self.steps);
+                if !stream.has_run_model && !stream.open.has_kernels {
+                    stream.loose_input = self.first_input;
+                }
+                stream.take_kernel(execution, &mut self.steps);
                 self.has_run_model |= stream.has_run_model;
             }
         }
     }
 
-    fn note_loose_input(&mut self, &Execution { start_ns, end_ns, cue: first_bytes, .. }: &Execution) {
-        let has_run_since = |input: &LooseInput| self.streams.values().any(|it| it.reached_ns > input.start_ns);
-        let earlier = self.loose_input.filter(|it| start_ns - it.end_ns < CLOSE_NS && !has_run_since(it));
-        self.loose_input =
-            Some(LooseInput { end_ns, ..earlier.unwrap_or(LooseInput { start_ns, end_ns, first_bytes }) });
+    fn note_loose_input(&mut self, copy: &Execution) {
+        self.first_input = Some(LooseInput::joined(self.first_input, copy, CLOSE_NS));
+        let is_fed =
+            |stream: &&mut Stream| stream.has_run_model && stream.input_stream.is_none_or(|it| it == copy.place);
+        for stream in self.streams.values_mut().filter(is_fed) {
+            // Another process's turn on the GPU can lie between the copies of one step.
+            stream.loose_input = Some(LooseInput::joined(stream.loose_input, copy, IDLE_BEFORE_INPUT_NS));
+        }
     }
 
     /// Takes a copy to the host on a stream of its own, which vLLM makes while the next step runs.
