@@ -13,7 +13,9 @@ zstd_flags=$(printf -- '-DZSTD_EXCLUDE_%s_BLOCK_COMPRESSOR ' GREEDY LAZY LAZY2 B
 # The crate mcap switches on the decoders of zstd's formats from before 1.0, which nothing of ours has ever written.
 zstd_flags+=" -UZSTD_LEGACY_SUPPORT -DZSTD_LEGACY_SUPPORT=0"
 # Its second decoder gains only on matches that lie megabytes back, and our frames and chunks are smaller.
-export "CFLAGS_${triple//-/_}=$zstd_flags -DZSTD_FORCE_DECOMPRESS_SEQUENCES_SHORT"
+zstd_flags+=" -DZSTD_FORCE_DECOMPRESS_SEQUENCES_SHORT"
+# Its second Huffman decoder gains only on long runs of literals, since it builds a larger table first.
+export "CFLAGS_${triple//-/_}=$zstd_flags -DHUF_FORCE_DECOMPRESS_X1"
 
 # The probe first and apart: the agent's build script would build it without zig.
 cross zigbuild "$triple.2.17" --profile board -p tegralens-probe

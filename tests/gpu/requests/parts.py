@@ -57,7 +57,9 @@ class Streamer:
         pass
 
 
-def generator(model: torch.nn.Module, batch: int = 1, streams: bool = True, **settings: object) -> Callable[[int, int], Json]:
+def generator(
+    model: torch.nn.Module, batch: int = 1, streams: bool = True, **settings: object
+) -> Callable[[int, int], Json]:
     """Answers with the `generate` of transformers. Without a streamer only the number of tokens is known."""
     model = model.cuda().eval()
 
