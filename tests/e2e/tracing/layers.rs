@@ -81,18 +81,27 @@ fn a_graph_that_was_captured_in_the_mode_memory_has_its_layers_after_a_switch() 
 }
 
 #[test]
-fn graphs_with_new_names_without_end_leave_the_program_and_the_store_small() {
+fn graphs_with_new_names_without_end_leave_the_program_small() {
+    let rig = rig_with_program();
+    let mut program = Program::spawn(&mut Program::command(&rig, "--trace memory"));
+    // Each graph has 100 nodes, so keeping 16 bytes of each would come to 14 MiB.
+    let [before_kib, after_kib] = ["endless 1000", "endless 9000"].map(|order| {
+        assert!(program.order(order));
+        procfs::process::Process::new(program.pid() as i32).unwrap().status().unwrap().vmrss.unwrap()
+    });
+    assert!(after_kib < before_kib + (8 << 10), "from {before_kib} to {after_kib} KiB");
+}
+
+#[test]
+fn graphs_with_new_names_without_end_leave_the_store_small() {
     let rig = rig_with_program();
     let (_agent, ticket) = rig.serve();
     let watcher = Watcher::new(&ticket);
     let mut program = Program::watched(&mut Program::command(&rig, "--trace kernels"), &watcher);
-    let mut rss_kib = Vec::new();
-    for round in 1..=12 {
+    for round in 1..=3 {
         program.order("endless 100");
         watcher.wait_until(|seen| seen.operations() + seen.store.losses().kernels == round * 10_000);
-        rss_kib.push(procfs::process::Process::new(program.pid() as i32).unwrap().status().unwrap().vmrss.unwrap());
     }
-    assert!(rss_kib[11] < rss_kib[5] + (4 << 10), "{rss_kib:?} KiB");
 
     let seen = watcher.seen();
     assert_eq!(
@@ -102,4 +111,28 @@ fn graphs_with_new_names_without_end_leave_the_program_and_the_store_small() {
     let table = &Analysis::of(Evidence::of(&seen.store)).layers[0];
     assert_eq!((table.rows[0].name.as_str(), table.rows[table.rows.len() - 1].gpu_ns), ("(other layers)", 0));
     assert!(seen.store.remarks()[0].contains("over 4,096 layers"));
+}
+
+#[test]
+fn layers_reach_a_recording_that_starts_after_the_capture_and_the_black_box_around_a_failure() {
+    let rig = rig_with_program();
+    let (_agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--black-box", "64MiB"]));
+    let watcher = Watcher::new(&ticket);
+    let mut program = Program::watched(&mut Program::command(&rig, "--trace kernels"), &watcher);
+    assert!(program.obeys(&CAPTURE) && program.order("replay 5"));
+    watcher.wait_until(|seen| seen.operations() == 20);
+
+    let recorder = rig.record(&ticket, "run.mcap");
+    assert!(program.obeys(&["replay 30", &format!("memory 8 {}", 1_u64 << 40)]));
+    watcher.wait_until(|seen| seen.operations() == 140);
+    recorder.terminate();
+    let layers = |report: &Value| columns(&report["layers"], &["name", "gpu_ns"]);
+    assert_eq!(layers(&rig.report("run.mcap")), json!([["head", 15_000], ["stem", 6000], ["(no layer)", 1500]]));
+
+    // Whether the black box also has the first five replays depends on how long ago those were.
+    tegralens_tests::wait_until(|| {
+        output_of(&mut rig.laptop(&["pull", &ticket, "--output", "pulled.mcap", "--force"]));
+        let first = &layers(&rig.report("pulled.mcap"))[0];
+        first[0] == "head" && first[1].as_u64() >= Some(15_000)
+    });
 }
