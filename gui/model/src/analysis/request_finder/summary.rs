@@ -110,7 +110,7 @@ impl RequestSummary {
         let (noun, idle_share) = (self.noun(), self.gap_ns / (self.gap_ns + self.gpu_ns));
         let unsure = "A step may hold several tokens, as in a batch or in speculative decoding, so steps are counted.";
         let waits = format!(
-            "The GPU waits for the CPU in {:.0}% of a {noun}'s time. Without those gaps it would make {:.1} a second: use CUDA graphs, and sample on the GPU.",
+            "The GPU waits for the CPU in {:.0}% of a {noun}'s time. Without those gaps it would make {:.1} a second. They are usually the sampling on the CPU, or launches that are in no CUDA graph.",
             100.0 * idle_share,
             1e9 / self.gpu_ns.max(1.0)
         );
