@@ -1,13 +1,6 @@
-"""Holds the requests in each recording of a folder against the right answer beside it. It needs no GPU.
+"""Says what is wrong with the requests in a report, given the right answer."""
 
-Usage: grade.py BINARIES FOLDER
-"""
-
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -30,19 +23,3 @@ def mistakes(report: Json, right: Json) -> Iterator[str]:
             yield f"the first token after {first_ms:.1f} ms instead of {theirs['first_token_ms']:.1f}"
     loops = [loop["loop"] for loop in report["frames"] if loop["source"] == "steps"]
     yield from (it["summary"] for it in report["findings"] if it["severity"] != "hint" and it["loop"] in loops)
-
-
-def main() -> None:
-    answers = [path for path in sorted(Path(sys.argv[2]).glob("*.json")) if path.stat().st_size]
-    right_count = 0
-    for answer in answers:
-        command = [Path(sys.argv[1], "tegralens"), "report", "--json", answer.with_suffix(".mcap")]
-        found = list(mistakes(json.loads(subprocess.check_output(command)), json.loads(answer.read_text())))
-        print(f"{answer.stem}: {'; '.join(found) or 'right'}")
-        right_count += not found
-    print(f"{right_count} of {len(answers)} are right")
-    sys.exit(right_count < len(answers))
-
-
-if __name__ == "__main__":
-    main()

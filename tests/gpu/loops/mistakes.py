@@ -1,14 +1,7 @@
-"""Holds the report on each recording in a folder against the right answer beside it. It needs no GPU.
-
-Usage: grade.py BINARIES FOLDER
-"""
+"""Says what is wrong with the loops and findings in a report, given the right answer."""
 
 import collections
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -37,18 +30,3 @@ def mistakes(report: Json, right: Json) -> Iterator[str]:
     has_dropped = any(loop["dropped"] not in (None, 0, "any") for loop in right["loops"])
     if found != right["warnings"] and not (has_dropped and found == {"slow_frame": 1} | right["warnings"]):
         yield f"warnings {[finding['summary'] for finding in warnings]} instead of {right['warnings']}"
-
-
-def main() -> None:
-    answers = [path for path in sorted(Path(sys.argv[2]).glob("*.json")) if path.stat().st_size]
-    right_count = 0
-    for answer in answers:
-        command = [Path(sys.argv[1], "tegralens"), "report", "--json", answer.with_suffix(".mcap")]
-        found = list(mistakes(json.loads(subprocess.check_output(command)), json.loads(answer.read_text())))
-        print(f"{answer.stem}: {'; '.join(found) or 'right'}")
-        right_count += not found
-    print(f"{right_count} of {len(answers)} are right")
-    sys.exit(right_count < len(answers))
-
-
-main()
