@@ -69,9 +69,11 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
     } else {
         let (excess_ns, idle_ns) =
             (delay.time_ns.own - own.usual.time_ns, delay.time_ns.own - own.usual.time_ns - busy_ns.excess());
-        found.phrases.extend(
-            (idle_ns > excess_ns / 3 && idle_ns > 0).then(|| format!("the GPU idled {} longer", time(idle_ns))),
-        );
+        if idle_ns > excess_ns / 3 && idle_ns > 0 {
+            let is_shared = frame.has(FrameRecord::HOLDS_OTHER_WORK);
+            let what = if is_shared { "its stream idled or ran another loop's work" } else { "the GPU idled" };
+            found.phrases.push(format!("{what} {} longer", time(idle_ns)));
+        }
         if busy_ns.excess() > excess_ns / 3 || found.phrases.is_empty() {
             found.phrases.push(format!("its kernels and copies ran for {}", against(busy_ns)));
         }

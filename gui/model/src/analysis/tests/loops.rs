@@ -47,6 +47,85 @@ fn two_cameras_on_one_stream_are_two_loops() {
     }
 }
 
+/// Runs a thread for each plan on one stream, for 8 s. A plan is a range's name, a period and the time of each of a
+/// frame's ten kernels. Where frames overlap, the threads' kernels take turns.
+fn threads_on_one_stream(plans: &[(&str, u64, u64)]) -> Analysis {
+    let script = app(|gpu| {
+        // Each thread has the start of its frame, and how many of its kernels have run.
+        let mut threads: Vec<_> = (0..plans.len() as u64).map(|index| (index * 3 * MS, 0)).collect();
+        while let Some(due_ns) = threads.iter().map(|(start_ns, _)| *start_ns).min().filter(|it| *it < 8000 * MS) {
+            gpu.now_ns = gpu.now_ns.max(due_ns);
+            for (index, (&(name, period_ns, kernel_ns), (start_ns, done))) in plans.iter().zip(&mut threads).enumerate()
+            {
+                if *start_ns > gpu.now_ns {
+                    continue;
+                }
+                gpu.thread = Some(100 + index as u32);
+                match *done {
+                    0 => gpu.copy(1, 20 * US),
+                    11 => gpu.copy(2, 5 * US),
+                    _ => gpu.kernel(&format!("conv{done}"), kernel_ns),
+                }
+                *done = (*done + 1) % 12;
+                if *done == 0 {
+                    gpu.end_range(name, *start_ns);
+                    *start_ns = (*start_ns + period_ns).max(gpu.now_ns + 30 * US);
+                }
+            }
+        }
+    });
+    script.analysis()
+}
+
+#[test]
+fn threads_that_share_a_stream_each_have_only_their_own_work() {
+    let cases: [&[(&str, u64, u64)]; 6] = [
+        &[("frame", 33 * MS, 1000 * US)],
+        &[("frame", 33 * MS, 1000 * US), ("frame", 50 * MS, 600 * US)],
+        &[("detect", 33 * MS, 1000 * US), ("segment", 50 * MS, 600 * US)],
+        &[("frame", 0, 1000 * US), ("frame", 0, 600 * US)],
+        &[("detect", 0, 1000 * US), ("segment", 70 * MS, 600 * US)],
+        &[("detect", 33 * MS, 700 * US), ("segment", 41 * MS, 500 * US), ("pose", 100 * MS, 300 * US)],
+    ];
+    for plans in cases {
+        let analysis = threads_on_one_stream(plans);
+        let mut found_ns: Vec<_> =
+            analysis.loops().iter().map(|it| it.busy_ns() as u64 / it.frames.len() as u64).collect();
+        found_ns.sort_by_key(|busy_ns| std::cmp::Reverse(*busy_ns));
+        let expected_ns: Vec<_> = plans.iter().map(|(.., kernel_ns)| 10 * kernel_ns + 25 * US).collect();
+        assert_eq!(found_ns, expected_ns, "{plans:?}");
+        assert!(analysis.findings.is_empty(), "{plans:?}: {:?}", analysis.findings);
+    }
+}
+
+#[test]
+fn threads_that_do_one_frame_together_on_one_stream_count_its_work_once() {
+    for (outer, inner) in [("frame", "frame"), ("frame", "infer"), ("process", "infer")] {
+        for is_within in [false, true] {
+            let script = app(|gpu| {
+                for frame in 0..200 {
+                    gpu.now_ns = frame * 33 * MS;
+                    let start_ns = gpu.now_ns;
+                    gpu.thread = Some(100);
+                    gpu.copy(1, 200 * US);
+                    gpu.kernel("resize", 800 * US);
+                    if !is_within {
+                        gpu.end_range(outer, start_ns);
+                    }
+                    gpu.thread = Some(101);
+                    gpu.range(inner, |gpu| (0..10).for_each(|layer| gpu.kernel(&format!("conv{layer}"), MS)));
+                    if is_within {
+                        gpu.thread = Some(100);
+                        gpu.end_range(outer, start_ns);
+                    }
+                }
+            });
+            let busy_ns: f64 = script.analysis().loops().iter().map(|it| it.busy_ns()).sum();
+            assert_eq!(busy_ns as u64, 200 * 11 * MS, "{outer}, {inner}, within: {is_within}");
+        }
+    }
+}
+
 #[test]
 fn a_pipeline_is_one_loop_whose_frames_last_from_its_first_stage_to_its_last() {
     for is_marked in [false, true] {

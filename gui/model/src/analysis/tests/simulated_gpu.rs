@@ -1,6 +1,6 @@
 //! A made-up program's work on the GPU.
 
-use tegralens_protocol::{ActivityEncoder, NameId, Operation, ProbeStatus, Queue, Source};
+use tegralens_protocol::{ActivityEncoder, NameId, Operation, ProbeStatus, Queue, RangeLabel, Source};
 
 use super::*;
 
@@ -10,6 +10,8 @@ pub(super) struct Gpu {
     pub(super) now_ns: u64,
     /// The stream of what comes next, and the thread of its ranges.
     pub(super) stream: u32,
+    /// A thread in place of the stream's own. What it launches has a label that names it.
+    pub(super) thread: Option<u32>,
     pub(super) graph: u32,
     pub(super) launches: u32,
     pub(super) random: fastrand::Rng,
@@ -18,8 +20,8 @@ pub(super) struct Gpu {
     /// The wire frames that follow its operations.
     pub(super) last_frames: Vec<Frame>,
     names: Vec<String>,
-    /// Each operation with its start, its end and its correlation id.
-    done: Vec<(Operation, u64, u64, u32)>,
+    /// Each operation with its start, its end, its correlation id and the thread of its label.
+    done: Vec<(Operation, u64, u64, u32, Option<u32>)>,
 }
 
 impl Gpu {
@@ -32,6 +34,7 @@ impl Gpu {
             source,
             now_ns: 0,
             stream: 0,
+            thread: None,
             graph: 0,
             launches: 0,
             random,
@@ -45,19 +48,22 @@ impl Gpu {
     /// Encodes the operations in the order in which they end, as a probe would get them.
     pub(super) fn into_frames(mut self) -> impl Iterator<Item = Frame> {
         let (mut encoder, mut frames) = (ActivityEncoder::default(), Vec::new());
-        self.done.sort_by_key(|(_, _, end_ns, _)| *end_ns);
+        self.done.sort_by_key(|(_, _, end_ns, ..)| *end_ns);
         for batch in self.done.chunks(self.batch_operations) {
-            for &(mut operation, start_ns, end_ns, correlation) in batch {
+            for &(mut operation, start_ns, end_ns, correlation, thread) in batch {
                 if let Work::Kernel { name, .. } | Work::Range { name, .. } = &mut operation.work {
                     *name = encoder.name(&self.names[name.0 as usize]);
                 }
+                let label =
+                    thread.map(|thread| RangeLabel { ranges: ["work".into()].into(), thread, ..Default::default() });
                 // A time of 0 would mean that there is none.
-                encoder.push(&operation, start_ns + 1, end_ns + 1, correlation);
+                encoder.push_labelled(&operation, label.as_ref(), start_ns + 1, end_ns + 1, correlation);
             }
             let now_ns = batch[batch.len() - 1].2;
+            let labels = encoder.finish_labels(now_ns).unwrap();
             let frame = encoder.finish(now_ns).unwrap().unwrap();
             frames.extend(frame.starts_segment().then(|| self.source.to_frame(now_ns).unwrap()));
-            frames.push(frame);
+            frames.extend(labels.into_iter().chain([frame]));
         }
         frames.into_iter().chain(self.last_frames)
     }
@@ -75,7 +81,8 @@ impl Gpu {
     fn push(&mut self, work: Work, start_ns: u64) {
         self.launches += u32::from(self.graph == 0);
         let queue = Queue { stream: if work.is_on_gpu() { self.stream } else { 0 }, ..Queue::default() };
-        self.done.push((Operation { queue, graph: self.graph, work }, start_ns, self.now_ns, self.launches));
+        let thread = self.thread.filter(|_| work.is_on_gpu());
+        self.done.push((Operation { queue, graph: self.graph, work }, start_ns, self.now_ns, self.launches, thread));
     }
 
     pub(super) fn work(&mut self, work: Work, duration_ns: u64) {
@@ -109,8 +116,12 @@ impl Gpu {
     pub(super) fn range(&mut self, name: &str, run: impl FnOnce(&mut Self)) {
         let start_ns = self.now_ns;
         run(self);
-        let name = self.name(name);
-        self.push(Work::Range { name, thread: 1 + self.stream, depth: Some(0) }, start_ns);
+        self.end_range(name, start_ns);
+    }
+
+    pub(super) fn end_range(&mut self, name: &str, start_ns: u64) {
+        let (name, thread) = (self.name(name), self.thread.unwrap_or(1 + self.stream));
+        self.push(Work::Range { name, thread, depth: Some(0) }, start_ns);
     }
 
     /// A network of 10 ms at a `scale` of 1, whose layers repeat.

@@ -18,6 +18,7 @@ pub(super) struct LoopRole {
     role: Role,
     variant: u32,
     place: u32,
+    launcher: u32,
     layer: u32,
     cue: u32,
     graph: u8,
@@ -26,8 +27,9 @@ pub(super) struct LoopRole {
 impl LoopRole {
     #[inline(always)]
     pub(super) fn execution(self, &Bar { start_ns, end_ns, totals, correlation, .. }: &Bar) -> Execution {
-        let Self { role, variant, place, layer, cue, graph } = self;
-        Execution { start_ns, end_ns, totals, variant, place, layer, cue, launch: correlation as u16, graph, role }
+        let Self { role, variant, place, launcher, layer, cue, graph } = self;
+        let launch = correlation as u16;
+        Execution { start_ns, end_ns, totals, variant, place, launcher, layer, cue, launch, graph, role }
     }
 }
 
@@ -76,7 +78,8 @@ impl Activity {
             Work::Copy { bytes, .. } => bytes.try_into().unwrap_or(u32::MAX),
             _ => 0,
         };
-        Some(LoopRole { role, variant, place, layer, cue, graph })
+        let launcher = label.map_or(0, |label| label.thread);
+        Some(LoopRole { role, variant, place, launcher, layer, cue, graph })
     }
 
     pub(super) fn window_executions(&self) -> usize {

@@ -212,5 +212,6 @@ fn run_of(window: &ExecutionWindow, frames: Vec<FrameBounds>, is_sure: bool) -> 
     let usual = &window.executions[frames[frames.len() / 2].executions.clone()];
     let is_trial = usual.iter().any(|execution| execution.role == Role::TuningKernel);
     let source = if usual.iter().any(|it| it.graph != 0) { FrameSource::Graph } else { FrameSource::Sequence };
-    (!is_trial && (is_sure || is_long && frames.len() > MIN_EVEN_CYCLES)).then_some(FrameRun { source, frames })
+    let is_loop = !is_trial && (is_sure || is_long && frames.len() > MIN_EVEN_CYCLES);
+    is_loop.then_some(FrameRun { source, frames, other_threads: Vec::new() })
 }

@@ -29,6 +29,8 @@ impl FrameRecord {
     pub(crate) const FOLLOWS_OTHER_WORK: u8 = 2;
     /// It has a backward pass or an optimiser's step.
     pub(crate) const TRAINS: u8 = 4;
+    /// Its stream ran another loop's work during it, which `busy_ns` leaves out.
+    pub(crate) const HOLDS_OTHER_WORK: u8 = 8;
 
     pub(crate) fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

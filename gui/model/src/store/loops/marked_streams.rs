@@ -1,5 +1,5 @@
-//! Tells which streams do the work of which marked loop. A trace has a kernel's thread only in the mode `full`, so it
-//! goes by time.
+//! Tells which streams do the work of which marked loop. It goes by time, since a loop's thread may hand its work to
+//! another, and not every trace has labels. Where loops share a stream, the labels' threads tell their work apart.
 
 use super::marks::MarkedLoop;
 use super::window::{Execution, ExecutionWindow, numbered, sampled};
@@ -18,6 +18,8 @@ struct Fit {
     inside: f64,
     /// How much of a range lies before its first work and after its last, on average.
     slack: f64,
+    /// The share of its work that the loop's own thread is known to have launched.
+    launched: f64,
 }
 
 impl Fit {
@@ -55,7 +57,9 @@ pub(super) fn assign(window: &ExecutionWindow, loops: &mut Vec<MarkedLoop>) {
             let is_shared = |index: usize| fits.iter().all(|fits| fits[index].inside < 0.9);
             let may_share =
                 |stream| marked.is_named || streams.iter().position(|it| *it == stream).is_some_and(is_shared);
-            *own = chosen(&|stream, fit| fit.in_ranges >= 0.8 && fit.inside >= 0.1 && may_share(stream));
+            *own = chosen(&|stream, fit| {
+                fit.in_ranges >= 0.8 && (fit.launched >= 0.1 || fit.inside >= 0.1 && may_share(stream))
+            });
             shared.extend_from_slice(own);
         }
     }
@@ -65,7 +69,17 @@ pub(super) fn assign(window: &ExecutionWindow, loops: &mut Vec<MarkedLoop>) {
         let has_all = window.executions.iter().all(|execution| own.contains(&execution.place));
         marked.streams = (!has_all).then_some(own);
     }
+    name_other_threads(loops);
     loops.retain(|marked| marked.is_named || covers_its_streams(window, marked));
+    // What the thread of a removed loop launches is no longer another loop's work.
+    name_other_threads(loops);
+}
+
+fn name_other_threads(loops: &mut [MarkedLoop]) {
+    let threads: Vec<_> = loops.iter().filter(|it| it.shares_streams).filter_map(MarkedLoop::thread).collect();
+    for marked in loops.iter_mut().filter(|marked| marked.shares_streams) {
+        marked.other_threads = threads.iter().copied().filter(|&thread| Some(thread) != marked.thread()).collect();
+    }
 }
 
 /// Returns how each stream fits each loop, and the streams.
@@ -74,13 +88,14 @@ fn fits(window: &ExecutionWindow, loops: &[MarkedLoop]) -> (Vec<Vec<Fit>>, Vec<u
     let places = samples.iter().flatten().flat_map(|(_, executions)| *executions).map(|it| it.place.into());
     let (numbers, streams) = numbered(places);
     let mut numbers = numbers.into_iter();
-    let of_loop = |frames: &Vec<(&Execution, &[Execution])>| {
+    let of_loop = |(marked, frames): (&MarkedLoop, &Vec<(&Execution, &[Execution])>)| {
         let (mut fits, mut counts) = (vec![Fit::default(); streams.len()], vec![0.0; streams.len()]);
         for (range, executions) in frames {
             // For each stream, whether it has work in the frame, and the span of its work in the range.
             let mut seen = vec![(false, None); streams.len()];
             for (execution, stream) in executions.iter().zip(numbers.by_ref().map(|number| number as usize)) {
                 (seen[stream].0, counts[stream]) = (true, counts[stream] + 1.0);
+                fits[stream].launched += f64::from(Some(execution.launcher) == marked.thread());
                 if execution.start_ns < range.end_ns {
                     fits[stream].inside += 1.0;
                     seen[stream].1.get_or_insert((execution.start_ns, 0)).1 = execution.end_ns.min(range.end_ns);
@@ -95,10 +110,13 @@ fn fits(window: &ExecutionWindow, loops: &[MarkedLoop]) -> (Vec<Vec<Fit>>, Vec<u
                 }
             }
         }
-        fits.iter_mut().zip(counts).for_each(|(fit, count)| fit.inside /= f64::max(count, 1.0));
+        for (fit, count) in fits.iter_mut().zip(counts) {
+            fit.inside /= f64::max(count, 1.0);
+            fit.launched /= f64::max(count, 1.0);
+        }
         fits
     };
-    (samples.iter().map(of_loop).collect(), streams.iter().map(|&stream| stream as u32).collect())
+    (loops.iter().zip(&samples).map(of_loop).collect(), streams.iter().map(|&stream| stream as u32).collect())
 }
 
 /// Returns some of a loop's ranges, each with all work that starts before the next.
@@ -118,7 +136,10 @@ fn covers_its_streams(window: &ExecutionWindow, marked: &MarkedLoop) -> bool {
     const LAUNCH_NS: i64 = 1_000_000;
     const QUEUED_GAP_NS: i64 = 30_000;
 
-    let is_own = |execution: &&Execution| marked.streams.as_ref().is_none_or(|it| it.contains(&execution.place));
+    let is_own = |execution: &&Execution| {
+        marked.streams.as_ref().is_none_or(|streams| streams.contains(&execution.place))
+            && !marked.other_threads.contains(&execution.launcher)
+    };
     let (mut ranges, mut reach_ns) = (marked.ranges.iter().peekable(), i64::MIN);
     let (mut all, mut covered) = (0, 0);
     for execution in window.executions.iter().filter(is_own) {

@@ -31,6 +31,8 @@ pub(super) struct MarkedLoop {
     pub(super) streams: Option<Vec<u32>>,
     /// Whether another loop has work on those streams too.
     pub(super) shares_streams: bool,
+    /// The threads of the other loops that share streams. What they launch is not this loop's work.
+    pub(super) other_threads: Vec<u32>,
 }
 
 /// Finds the marked loops among a window's ranges. `known` are the parts that earlier windows had.
@@ -80,7 +82,8 @@ fn of_thread(thread: u32, ranges: &[Execution], is_named: bool, known: &[LoopPar
         if !ranges.is_empty() {
             taken_ns.extend(stretches(&ranges).map(span_of));
             let (origin, is_known) = (Origin::Marks { thread, name }, is_known(name));
-            loops.push(MarkedLoop { origin, is_named, is_known, ranges, streams: None, shares_streams: false });
+            let (streams, shares_streams, other_threads) = Default::default();
+            loops.push(MarkedLoop { origin, is_named, is_known, ranges, streams, shares_streams, other_threads });
         }
     }
     loops
@@ -124,6 +127,14 @@ fn period_ns(ranges: &[Execution]) -> i64 {
 }
 
 impl MarkedLoop {
+    /// Returns the thread that marks its frames, unless they come from many brief ones.
+    pub(super) fn thread(&self) -> Option<u32> {
+        match self.origin {
+            Origin::Marks { thread, .. } if thread != BRIEF_THREADS && thread != 0 => Some(thread),
+            _ => None,
+        }
+    }
+
     /// Returns the spans in which it runs, each with a period after it for work that outlasts its range.
     pub(super) fn spans_ns(&self) -> Vec<RangeInclusive<i64>> {
         let period_ns = period_ns(&self.ranges);
@@ -144,7 +155,8 @@ impl MarkedLoop {
         let number = self.ranges.iter().all(|range| range.layer == first.layer).then_some(first.launch);
         let frames = stretches(&self.ranges).flat_map(|stretch| self.frames(window, stretch)).collect();
         let source = FrameSource::Range { totals: first.totals, number, is_named: self.is_named };
-        parts.add(self.origin, window, &FrameRun { source, frames }, until_ns);
+        let run = FrameRun { source, frames, other_threads: self.other_threads.clone() };
+        parts.add(self.origin, window, &run, until_ns);
     }
 
     /// Makes a frame of each range. The GPU may run a range's work after its end, so a frame has all that starts before

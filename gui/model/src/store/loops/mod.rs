@@ -40,7 +40,7 @@ pub(crate) use self::slow::{Gap, OwnAndUsual, SlowFrame};
 pub(crate) use self::steps::StepRecord;
 pub(crate) use self::window::{Execution, FrameSource, PAUSE_NS, Role, median, sampled};
 
-/// A window of this many executions takes 2.5 MiB, and holds five frames of 10,000 kernels.
+/// A window of this many executions takes 3 MiB, and holds five frames of 10,000 kernels.
 pub(crate) const WINDOW_EXECUTIONS: usize = 1 << 16;
 
 /// CUPTI's records are at most a flush period out of order.

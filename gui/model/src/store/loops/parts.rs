@@ -80,6 +80,18 @@ pub(crate) struct LoopPart {
 pub(super) struct FrameRun {
     pub(super) source: FrameSource,
     pub(super) frames: Vec<FrameBounds>,
+    /// What these threads have launched lies within the frames, but is another loop's work.
+    pub(super) other_threads: Vec<u32>,
+}
+
+impl FrameRun {
+    fn owns(&self, execution: &Execution) -> bool {
+        !self.other_threads.contains(&execution.launcher)
+    }
+
+    fn own_work(&self, window: &ExecutionWindow, frame: &FrameBounds) -> Vec<Execution> {
+        window.executions[frame.executions.clone()].iter().filter(|it| self.owns(it)).copied().collect()
+    }
 }
 
 pub(super) fn frames_of(runs: &[FrameRun]) -> impl DoubleEndedIterator<Item = &FrameBounds> {
@@ -101,8 +113,8 @@ impl LoopParts {
     pub(super) fn add(&mut self, origin: Origin, window: &ExecutionWindow, run: &FrameRun, until_ns: i64) {
         let settled = &run.frames[..run.frames.partition_point(|frame| frame.start_ns < until_ns)];
         let Some(first) = settled.first() else { return };
-        let usual = &window.executions[usual_frame(settled).executions.clone()];
-        let contents = Contents::of(usual);
+        let usual = run.own_work(window, usual_frame(settled));
+        let contents = Contents::of(&usual);
         let Some(index) = self.index_of(origin, run.source, &contents, first.start_ns) else {
             return self.left_out += settled.len() as u64;
         };
@@ -116,8 +128,8 @@ impl LoopParts {
             }
         }
         let newest = usual_frame(&settled[settled.len().saturating_sub(5)..]);
-        part.latest = Contents::of(&window.executions[newest.executions.clone()]);
-        part.add_frames(window, settled, self.holes);
+        part.latest = Contents::of(&run.own_work(window, newest));
+        part.add_frames(window, run, settled, self.holes);
         slow::keep_slowest(&mut part.slow, window, &run.frames, settled.len());
     }
 
@@ -157,13 +169,13 @@ impl LoopPart {
         self.contents.likeness(contents).max(self.latest.likeness(contents))
     }
 
-    fn add_frames(&mut self, window: &ExecutionWindow, frames: &[FrameBounds], holes: u64) {
+    fn add_frames(&mut self, window: &ExecutionWindow, run: &FrameRun, frames: &[FrameBounds], holes: u64) {
         let (mut sums, mut done) = (vec![GpuWork::default(); window.keys.len()], 0);
         for frame in frames {
             if self.frames.last().is_some_and(|last| last.start_ns >= frame.start_ns) {
                 continue;
             }
-            let mut record = record_of(window, frame, &mut sums);
+            let mut record = record_of(window, run, frame, &mut sums);
             if std::mem::replace(&mut self.holes, holes) != holes {
                 record.flags |= FrameRecord::FOLLOWS_HOLE;
             }
@@ -172,9 +184,10 @@ impl LoopPart {
             }
             self.frames.push(record);
             let layer_ns = Arc::make_mut(&mut self.layer_ns);
-            for run in window.executions[frame.executions.clone()].chunk_by(|one, next| one.layer == next.layer) {
-                let sum_ns = layer_ns.entry(run[0].layer).or_default();
-                *sum_ns = run.iter().fold(*sum_ns, |sum_ns, it| sum_ns.saturating_add(it.duration_ns() as u64));
+            let is_alike = |one: &Execution, next: &Execution| one.layer == next.layer && one.launcher == next.launcher;
+            for alike in window.executions[frame.executions.clone()].chunk_by(is_alike).filter(|it| run.owns(&it[0])) {
+                let sum_ns = layer_ns.entry(alike[0].layer).or_default();
+                *sum_ns = alike.iter().fold(*sum_ns, |sum_ns, it| sum_ns.saturating_add(it.duration_ns() as u64));
             }
         }
         let work = Arc::make_mut(&mut self.work);
@@ -185,16 +198,20 @@ impl LoopPart {
 }
 
 /// Sums a frame up, and adds its executions to `sums`, which are by symbol.
-fn record_of(window: &ExecutionWindow, frame: &FrameBounds, sums: &mut [GpuWork]) -> FrameRecord {
-    let (mut busy_ns, mut shape, mut trains) = (0_i64, 0_u64, false);
+fn record_of(window: &ExecutionWindow, run: &FrameRun, frame: &FrameBounds, sums: &mut [GpuWork]) -> FrameRecord {
+    let (mut busy_ns, mut shape, mut flags) = (0_i64, 0_u64, 0);
     let (mut reached_ns, mut last_totals, mut longest_gap) = (frame.start_ns, u32::MAX, (0, u32::MAX));
     let symbols = &window.symbols[frame.executions.clone()];
     for (execution, &symbol) in window.executions[frame.executions.clone()].iter().zip(symbols) {
-        sums[symbol as usize].add(GpuWork { count: 1, total_ns: execution.duration_ns() as u64 });
-        busy_ns = busy_ns.saturating_add(execution.duration_ns());
-        // A sum does not depend on the order, which varies between streams.
-        shape = shape.wrapping_add(spread(execution.key()));
-        trains |= execution.role == Role::TrainingKernel;
+        if run.owns(execution) {
+            sums[symbol as usize].add(GpuWork { count: 1, total_ns: execution.duration_ns() as u64 });
+            busy_ns = busy_ns.saturating_add(execution.duration_ns());
+            // A sum does not depend on the order, which varies between streams.
+            shape = shape.wrapping_add(spread(execution.key()));
+            flags |= if execution.role == Role::TrainingKernel { FrameRecord::TRAINS } else { 0 };
+        } else {
+            flags |= FrameRecord::HOLDS_OTHER_WORK;
+        }
         if execution.start_ns - reached_ns > longest_gap.0 {
             longest_gap = (execution.start_ns - reached_ns, last_totals);
         }
@@ -206,6 +223,6 @@ fn record_of(window: &ExecutionWindow, frame: &FrameBounds, sums: &mut [GpuWork]
         busy_ns: busy_ns as f32,
         shape: (shape >> 48) as u16,
         gap_place: longest_gap.1 as u8,
-        flags: if trains { FrameRecord::TRAINS } else { 0 },
+        flags,
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct Execution {
     pub(crate) variant: u32,
     /// The stream that it ran on, or a range's thread.
     pub(crate) place: u32,
+    /// The thread that launched it, or 0 if it has no label that says so.
+    pub(crate) launcher: u32,
     /// The totals of the innermost layer that it ran in. For a range, it is a hash of the name with its numbers.
     pub(crate) layer: u32,
     /// For a kernel this holds its [`Cues`](super::Cues), and for a copy its size in bytes.
