@@ -43,7 +43,8 @@ fn a_recording_tells_whether_its_program_failed_or_was_stopped() {
     for (script, kinds) in
         [("true", json!([])), ("exit 4", json!([["program_failed"]])), ("kill -INT $$", json!([["program_stopped"]]))]
     {
-        run(&rig, "--force --output run.mcap -- sh -c").arg(script).output().unwrap();
+        // Tests that a shell has started in the background inherit an ignored SIGINT.
+        run(&rig, "--force --output run.mcap -- env --default-signal=INT sh -c").arg(script).output().unwrap();
         assert_eq!(columns(&rig.report("run.mcap")["events"], &["kind"]), kinds, "{script}");
     }
 }
