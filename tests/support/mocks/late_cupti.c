@@ -10,6 +10,9 @@ void mock_run(const char *name, uint64_t duration_ns) {
 }
 
 void mock_graph(void) { abort(); }
+void mock_begin_capture(void) { abort(); }
+void mock_end_capture(void) { abort(); }
+void mock_replay(void) { abort(); }
 void mock_memory(uint64_t address, uint64_t bytes) { abort(); }
 void mock_reset(void) { abort(); }
 void mock_call(const char *name, uint64_t number) { abort(); }
