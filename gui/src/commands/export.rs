@@ -35,7 +35,7 @@ pub(crate) fn export(
         "it holds no kernels. Trace a program with `tegralens-agent run` while you record, or export --table metrics"
     );
     ensure!(
-        format != Format::LayersCsv || store.activity().programs().iter().any(|program| program.has_layers),
+        format != Format::LayersCsv || store.activity().has_layers(),
         "it holds no layers. They are the NVTX ranges of a program that is traced in the mode `kernels`"
     );
     ensure!(

@@ -141,7 +141,7 @@ impl<'a> Builder<'a> {
         for work in evidence.layer_work.iter().filter(|work| is_own(work.layer)) {
             builder.own_work.entry(work.layer).or_default().push(work);
         }
-        for (index, of) in evidence.loops_of(program).enumerate() {
+        for (index, of) in builder.loops.iter().enumerate() {
             for (&layer, &time_ns) in of.parts(&program.loop_detector).flat_map(|part| part.layer_ns.iter()) {
                 add(builder.in_loops.entry(layer).or_default(), index, time_ns);
             }
@@ -223,18 +223,18 @@ impl<'a> Builder<'a> {
     }
 
     fn per_frame_ns(&self, row: &LayerRow, sums: &Sums) -> Option<u64> {
-        let frames = |of: &Loop| of.frame_number(of.frames.len() - 1);
         let in_frames_ns = sums.by_loop.values().copied().fold(0, u64::saturating_add).min(sums.gpu_ns);
         let holders = || sums.by_loop.keys().map(|&index| self.loops[index]);
         if row.totals.is_empty() || in_frames_ns > sums.gpu_ns / 4 {
             // Frames that are ranges are spans of the CPU's time. They may overlap, or end before their work has run.
             let is_marked = !row.totals.is_empty() && holders().any(|of| of.range.is_some());
-            return if is_marked { sums.gpu_ns } else { in_frames_ns }.checked_div(holders().map(frames).sum());
+            return if is_marked { sums.gpu_ns } else { in_frames_ns }
+                .checked_div(holders().map(Loop::frame_count).sum());
         }
         // It is a stage that lies between the frames if it runs as often as they do, and for as long.
         let (from_ns, to_ns) = self.evidence.names[row.totals[0]].span_ns;
         let accompanies = |of: &&&Loop| {
-            let is_as_often = row.count.abs_diff(frames(of)) <= 1 + row.count / 20;
+            let is_as_often = row.count.abs_diff(of.frame_count()) <= 1 + row.count / 20;
             is_as_often && from_ns <= to_ns && 2 * of.indexes_within(&(from_ns..=to_ns)).len() > of.frames.len()
         };
         self.loops.iter().find(accompanies).and(sums.gpu_ns.checked_div(row.count))

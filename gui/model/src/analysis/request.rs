@@ -76,9 +76,14 @@ impl Request {
         self.first_end_ns..=*self.span_ns.end()
     }
 
+    /// The length of that span.
+    pub fn decode_time_ns(&self) -> i64 {
+        self.span_ns.end() - self.first_end_ns
+    }
+
     /// The rate of its steps after the first.
     pub fn steps_per_s(&self) -> f64 {
-        1e9 * (self.frames.len() - 1) as f64 / (self.span_ns.end() - self.first_end_ns).max(1) as f64
+        1e9 * (self.frames.len() - 1) as f64 / self.decode_time_ns().max(1) as f64
     }
 
     /// What its steps are called.

@@ -113,7 +113,7 @@ fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
         for (format, label, is_possible) in [
             (Format::MetricsCsv, "Metrics as CSV…", has_data),
             (Format::KernelsCsv, "Kernels as CSV…", has_work),
-            (Format::LayersCsv, "Layers as CSV…", store.activity().programs().iter().any(|it| it.has_layers)),
+            (Format::LayersCsv, "Layers as CSV…", store.activity().has_layers()),
             (Format::RequestsCsv, "Requests as CSV…", has_work),
             (Format::Perfetto, "A trace for Perfetto…", has_data),
         ] {

@@ -29,6 +29,11 @@ impl Filter {
         self.text.to_lowercase().split_whitespace().all(|word| texts.iter().any(|text| text.contains(word)))
     }
 
+    /// Whether the program with this index passes the filter by process.
+    pub(crate) fn admits_program(&self, index: usize) -> bool {
+        self.program.is_none_or(|program| program == index)
+    }
+
     /// Whether a row that belongs to this process passes the filter by process.
     pub(crate) fn admits_pid(&self, activity: &Activity, pid: Option<u32>) -> bool {
         self.program.is_none_or(|program| activity.programs()[program].pid == pid)
@@ -36,7 +41,7 @@ impl Filter {
 
     fn admits(&self, totals: &Totals) -> bool {
         let label = &totals.label;
-        self.program.is_none_or(|program| program == totals.program)
+        self.admits_program(totals.program)
             && self.class.is_none_or(|class| totals.category == Category::Kernel && label.class() == class)
             && !(self.hides_tuning && totals.is_tuning())
             && self.finds([label.short.as_str(), &label.full, label.meaning.map_or("", |meaning| meaning.owner)])

@@ -9,7 +9,7 @@ pub(crate) mod worker;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary};
+use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary, Requests};
 use tegralens_model::index::{GpuWork, Series};
 use tegralens_model::store::{Bar, History, Program, SpanStatistics, SpanUsage, Store, Tally, Totals};
 use tegralens_protocol::{SetTracing, Usage, metric};
@@ -192,10 +192,15 @@ impl<'a> Scene<'a> {
     }
 
     /// Returns what the requests of the programs that pass the filter come to, in the selection or else in all data.
-    pub(crate) fn request_summaries(&self) -> impl Iterator<Item = &'a RequestSummary> + use<'a> {
-        let (only, all) =
-            (self.focus.filter.program, self.measures.into_iter().flat_map(|measures| &measures.requests));
-        all.filter(move |summary| only.is_none_or(|only| only == summary.of.program))
+    pub(crate) fn request_summaries(&self) -> impl Iterator<Item = &'a RequestSummary> {
+        let all = self.measures.into_iter().flat_map(|measures| &measures.requests);
+        all.filter(|summary| self.focus.filter.admits_program(summary.of.program))
+    }
+
+    /// Returns the requests of each language model that passes the filter.
+    pub(crate) fn language_models(&self) -> impl Iterator<Item = &'a Requests> {
+        let all = self.analysis.into_iter().flat_map(|analysis| analysis.requests()).map(Arc::as_ref);
+        all.filter(|requests| self.focus.filter.admits_program(requests.program))
     }
 
     /// Selects a frame or a request, zooms to it, and opens the finding that it is part of.

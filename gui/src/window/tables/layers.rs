@@ -116,10 +116,10 @@ impl LayerTree {
     }
 
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table) {
-        let (columns, only) = (columns(), scene.focus.filter.program);
+        let columns = columns();
         let Some(order) = table.sorting(&columns, "Share").map(|sorting| table.order(sorting)) else { return };
         let all = scene.analysis.into_iter().flat_map(|analysis| &analysis.layers);
-        let tables: Vec<_> = all.filter(|layers| only.is_none_or(|only| only == layers.program)).collect();
+        let tables: Vec<_> = all.filter(|layers| scene.focus.filter.admits_program(layers.program)).collect();
         let mut rows: Vec<_> = tables.iter().flat_map(|it| self.arranged(scene, &rows_of(scene, it), &order)).collect();
         if rows.is_empty() {
             return empty_ui(ui, super::narrowed(scene).filter(|_| !tables.is_empty()).unwrap_or(NO_LAYERS));

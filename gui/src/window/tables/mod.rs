@@ -55,7 +55,7 @@ impl Tables {
     /// Shows the tables. `keys` are the page's tracks, to which the table of metrics adds.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) {
         let has_kernels = !scene.store.activity().totals().is_empty();
-        let has_layers = scene.store.activity().programs().iter().any(|program| program.has_layers);
+        let has_layers = scene.store.activity().has_layers();
         let has_requests = scene.analysis.is_some_and(|analysis| !analysis.requests().is_empty());
         let mut list = self.chosen.get(&page).copied().unwrap_or(match page {
             Page::Overview if has_requests => List::Requests,

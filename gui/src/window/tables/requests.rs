@@ -17,7 +17,7 @@ struct Row<'a> {
 impl Row<'_> {
     /// The mean time in each decode step for which the GPU worked, and for which it did not.
     fn step_ns(&self) -> [i64; 2] {
-        let (all_ns, gpu_ns) = (self.request.span_ns.end() - self.request.first_end_ns, self.request.decode_gpu_ns);
+        let (all_ns, gpu_ns) = (self.request.decode_time_ns(), self.request.decode_gpu_ns);
         [gpu_ns, all_ns - gpu_ns].map(|time_ns| time_ns / (self.request.steps() as i64 - 1))
     }
 }
@@ -52,7 +52,7 @@ pub(super) fn ui<'a>(ui: &mut Ui, scene: &mut Scene<'a>, table: &mut Table) {
         figures!("A second", 60.0, |row| row.request.steps_per_s(), |rate| format!("{rate:.1}")),
         figures!("First token", 68.0, |row| row.request.first_token_ns(), time),
         figures!("Prefill GPU", 70.0, |row| row.request.prefill_gpu_ns, time),
-        figures!("Decode", 58.0, |row| Some(row.request.span_ns.end() - row.request.first_end_ns), time),
+        figures!("Decode", 58.0, |row| Some(row.request.decode_time_ns()), time),
         figures!("GPU each", 62.0, |row| Some(row.step_ns()[0]), time),
         figures!("Gaps each", 66.0, |row| Some(row.step_ns()[1]), time),
         figures!("PID", 54.0, |row| row.pid, or_dash),

@@ -37,9 +37,9 @@ impl FrameTimes {
     /// Makes a track for each loop of the programs that pass the filter, the busiest first. Loops that are phases of
     /// one program share a track.
     pub(super) fn of_loops(scene: &Scene<'_>, axis: &Axis) -> Vec<Self> {
-        let (loops, only) = (scene.analysis.map_or(&[][..], |it| it.loops()), scene.focus.filter.program);
+        let loops = scene.analysis.map_or(&[][..], |it| it.loops());
         let mut tracks: Vec<Vec<&Loop>> = Vec::new();
-        for of in loops.iter().filter(|of| only.is_none_or(|only| only == of.program)) {
+        for of in loops.iter().filter(|of| scene.focus.filter.admits_program(of.program)) {
             let has_room = tracks.len() < MAX_TRACKS;
             let is_other_phase = |other: &&Loop| other.program == of.program && !other.runs_beside(of);
             match tracks.iter_mut().find(|phases| phases.len() < MAX_PHASES && phases.iter().all(is_other_phase)) {

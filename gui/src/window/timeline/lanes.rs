@@ -45,8 +45,7 @@ pub(super) struct Lanes {
 fn listed<'a>(scene: &Scene<'a>) -> Vec<(usize, &'a Lane)> {
     let activity = scene.store.activity();
     let lanes = activity.lanes().iter().enumerate();
-    let mut lanes: Vec<_> =
-        lanes.filter(|(_, lane)| scene.focus.filter.program.is_none_or(|it| it == lane.program)).collect();
+    let mut lanes: Vec<_> = lanes.filter(|(_, lane)| scene.focus.filter.admits_program(lane.program)).collect();
     let thread = |place| match place {
         Place::Stream(_) | Place::Layers { .. } => None,
         Place::Ranges { thread, .. } | Place::Calls { thread } => Some(thread),

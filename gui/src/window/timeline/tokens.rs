@@ -26,10 +26,9 @@ pub(super) struct TokenRate<'a> {
 
 impl<'a> TokenRate<'a> {
     /// Makes a track for each language model that passes the filter.
-    pub(super) fn of_programs(scene: &Scene<'a>) -> impl Iterator<Item = Self> + use<'a> {
-        let (only, color) = (scene.focus.filter.program, scene.palette.accent);
-        let all = scene.analysis.into_iter().flat_map(|analysis| analysis.requests());
-        all.filter(move |it| only.is_none_or(|only| only == it.program)).take(MAX_TRACKS).map(move |requests| Self {
+    pub(super) fn of_programs(scene: &Scene<'a>) -> impl Iterator<Item = Self> {
+        let color = scene.palette.accent;
+        scene.language_models().take(MAX_TRACKS).map(move |requests| Self {
             plot: Plot::new([Some(Curve::new(&requests.label, &requests.rate, color, CurveStyle::Area))]),
             requests,
         })

@@ -1,6 +1,6 @@
 //! The Overview's row of headline figures.
 
-use egui::{Color32, Rect, Sense, Ui, vec2};
+use egui::{Color32, Pos2, Rect, Sense, Ui, vec2};
 use tegralens_common::text::{printable, quantity};
 use tegralens_model::analysis::{Request, Requests};
 use tegralens_model::index::Series;
@@ -12,6 +12,7 @@ use crate::window::timeline::plot;
 
 const HEIGHT: f32 = 52.0;
 const GAP: f32 = 8.0;
+const PADDING: f32 = 10.0;
 
 struct Card<'a> {
     title: &'static str,
@@ -61,11 +62,7 @@ pub(crate) fn ui(ui: &mut Ui, scene: &Scene<'_>) {
         },
     ];
     let (_, row) = ui.allocate_space(vec2(ui.available_width() - theme::SCROLL_MARGIN, HEIGHT));
-    let only = scene.focus.filter.program;
-    let models = scene.analysis.into_iter().flat_map(|analysis| analysis.requests());
-    let model = models
-        .filter(|it| only.is_none_or(|only| only == it.program))
-        .max_by_key(|it| *it.all[it.all.len() - 1].span_ns.end());
+    let model = scene.language_models().max_by_key(|it| *it.all[it.all.len() - 1].span_ns.end());
     let width = (row.width() + GAP) / (cards.len() + model.iter().len()) as f32;
     let rect = |index: usize| Rect::from_min_size(row.min + vec2(index as f32 * width, 0.0), vec2(width - GAP, HEIGHT));
     cards.iter().enumerate().for_each(|(index, card)| card_ui(ui, scene, rect(index), card, sums_up));
@@ -83,37 +80,33 @@ fn tokens_ui(ui: &Ui, scene: &Scene<'_>, rect: Rect, requests: &Requests, sums_u
     };
     let title = format!("{}s{scope}", if requests.noun() == "token" { "Token" } else { "Step" });
     let figure = rate.map_or_else(|| "No request".to_owned(), |rate| quantity(rate, metric::PER_SECOND));
-    let (painter, palette, inner) = (ui.painter(), scene.palette, rect.shrink2(vec2(10.0, 0.0)));
+    let (painter, palette) = (ui.painter(), scene.palette);
     let (font, color) =
         if rate.is_some() { (theme::headline_font(), palette.strong) } else { (theme::BODY, palette.weak) };
-    painter.rect_filled(rect, theme::RADIUS, palette.panel);
-    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 12.0), inner.width(), &title, theme::SMALL, palette.weak);
-    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 30.0), inner.width(), &figure, font, color);
+    let (at, width) = paint_panel(ui, scene, rect, &title);
+    widgets::paint_line(painter, at, width, &figure, font, color);
     widgets::describe(&ui.interact(rect, ui.make_persistent_id("Tokens"), Sense::hover()), || {
         format!("{title} {figure}")
     });
     if let Some((rate, ceiling)) = rate.zip(summary.and_then(|summary| summary.ceiling.as_ref()?.steps_per_s)) {
-        let meter = Rect::from_x_y_ranges(inner.x_range(), rect.bottom() - 9.0..=rect.bottom() - 6.0);
-        widgets::paint_meter(painter, meter, (rate / ceiling) as f32, palette.accent);
+        widgets::paint_meter(painter, meter_of(rect), (rate / ceiling) as f32, palette.accent);
     }
 }
 
 fn card_ui(ui: &Ui, scene: &Scene<'_>, rect: Rect, card: &Card<'_>, sums_up: bool) {
-    let (painter, palette, inner) = (ui.painter(), scene.palette, rect.shrink2(vec2(10.0, 0.0)));
+    let (painter, palette) = (ui.painter(), scene.palette);
     let statistics = card.series.and_then(|series| scene.min_mean_max(series));
     let (title, value) = match (sums_up && statistics.is_some(), card.prefers_peak) {
         (false, _) => (card.title.to_owned(), card.series.and_then(|series| scene.value_of(series))),
         (true, true) => (format!("{}, peak", card.title), statistics.map(|[.., most]| most)),
         (true, false) => (format!("{}, mean", card.title), statistics.map(|[_, mean, _]| mean)),
     };
-    painter.rect_filled(rect, theme::RADIUS, palette.panel);
-    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 12.0), inner.width(), &title, theme::SMALL, palette.weak);
-    let (response, at) =
-        (ui.interact(rect, ui.make_persistent_id(card.title), Sense::hover()), inner.left_top() + vec2(0.0, 30.0));
+    let (at, width) = paint_panel(ui, scene, rect, &title);
+    let response = ui.interact(rect, ui.make_persistent_id(card.title), Sense::hover());
     let Some((value, series)) = value.zip(card.series) else {
         let is_unavailable = card.series.is_none_or(|series| series.count() == 0);
         let word = if is_unavailable { "Unavailable" } else { "No reading" };
-        widgets::paint_line(painter, at, inner.width(), word, theme::BODY, palette.weak);
+        widgets::paint_line(painter, at, width, word, theme::BODY, palette.weak);
         widgets::describe(&response, || format!("{title} {word}"));
         if is_unavailable || card.series.is_some_and(|series| series.gap.is_some()) {
             response.on_hover_text(plot::absence(card.series));
@@ -122,7 +115,7 @@ fn card_ui(ui: &Ui, scene: &Scene<'_>, rect: Rect, card: &Card<'_>, sums_up: boo
     };
     let figure = quantity(value, &series.unit);
     widgets::describe(&response, || format!("{title} {figure}"));
-    let right = widgets::paint_line(painter, at, inner.width(), &figure, theme::headline_font(), palette.strong);
+    let right = widgets::paint_line(painter, at, width, &figure, theme::headline_font(), palette.strong);
     let peak = statistics.map(|[.., most]| format!("peak {}", quantity(most, &series.unit)));
     if let Some(context) = card.context.as_ref().or(peak.as_ref()) {
         let galley = painter.layout_no_wrap(context.clone(), theme::SMALL, palette.weak);
@@ -131,7 +124,18 @@ fn card_ui(ui: &Ui, scene: &Scene<'_>, rect: Rect, card: &Card<'_>, sums_up: boo
         }
     }
     if let Some(full) = card.full {
-        let meter = Rect::from_x_y_ranges(inner.x_range(), rect.bottom() - 9.0..=rect.bottom() - 6.0);
-        widgets::paint_meter(painter, meter, (value / full) as f32, card.color);
+        widgets::paint_meter(painter, meter_of(rect), (value / full) as f32, card.color);
     }
+}
+
+/// Paints a card's background and title. Returns where its figure begins, and how wide that may be.
+fn paint_panel(ui: &Ui, scene: &Scene<'_>, rect: Rect, title: &str) -> (Pos2, f32) {
+    let (painter, palette, inner) = (ui.painter(), scene.palette, rect.shrink2(vec2(PADDING, 0.0)));
+    painter.rect_filled(rect, theme::RADIUS, palette.panel);
+    widgets::paint_line(painter, inner.left_top() + vec2(0.0, 12.0), inner.width(), title, theme::SMALL, palette.weak);
+    (inner.left_top() + vec2(0.0, 30.0), inner.width())
+}
+
+fn meter_of(card: Rect) -> Rect {
+    Rect::from_x_y_ranges(card.x_range().shrink(PADDING), card.bottom() - 9.0..=card.bottom() - 6.0)
 }

@@ -33,7 +33,7 @@ fn working_s(evidence: &Evidence, program: &TracedProgram) -> f64 {
 
 impl<'a> Kernels<'a> {
     pub(super) fn of_loop(evidence: &'a Evidence, of: &Loop) -> Self {
-        let (program, frames) = (evidence.program_of(of), of.frame_number(of.frames.len() - 1) as f64);
+        let (program, frames) = (evidence.program_of(of), of.frame_count() as f64);
         let work = of.parts(&program.loop_detector).flat_map(|part| part.work.iter());
         let in_frames = Self::of(work.map(|(totals, work)| (&evidence.names[*totals as usize], *work)), frames);
         // Sampled kernels are in no frame.

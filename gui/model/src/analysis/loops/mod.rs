@@ -15,6 +15,7 @@ pub(crate) use self::delay::{Delay, DelayKind};
 pub(crate) use self::patterns::{describe_pattern, evenly_spaced};
 pub(super) use self::plot::blocks_of;
 pub use self::statistics::FrameStatistics;
+pub(super) use self::statistics::percentiles;
 
 /// A median of this many frames is as good as that of all.
 const SAMPLED_FRAMES: usize = 4096;
@@ -145,6 +146,11 @@ impl Loop {
     /// The number of the frame at an index, counted from 1.
     pub(crate) fn frame_number(&self, index: usize) -> u64 {
         self.forgotten + index as u64 + 1
+    }
+
+    /// How many frames it has had, with the forgotten ones.
+    pub(crate) fn frame_count(&self) -> u64 {
+        self.forgotten + self.frames.len() as u64
     }
 
     /// The indexes of the frames that start in a span.

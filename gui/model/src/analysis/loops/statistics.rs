@@ -64,7 +64,7 @@ impl FrameStatistics {
 }
 
 /// Returns the median, the 99th percentile and the largest.
-fn percentiles(mut values: Vec<i64>) -> Option<[i64; 3]> {
+pub(crate) fn percentiles(mut values: Vec<i64>) -> Option<[i64; 3]> {
     let count = Some(values.len()).filter(|count| *count > 0)?;
     let mut below = count;
     let [largest, p99, p50] = [100, 99, 50].map(|percent| {

@@ -109,16 +109,16 @@ impl Ceiling {
             "This module reaches {top}, which would raise the ceiling by {:.0}%",
             100.0 * (top_mhz * 1e6 / clock_hz - 1.0)
         );
-        sentences.extend(match limiting_mode {
-            Some(mode) => Some(format!(
+        sentences.push(match limiting_mode {
+            Some(mode) => format!(
                 "The power mode {} most likely holds it down: the memory clock stayed at {clock}. {gain}; `sudo nvpmodel` sets the mode.",
                 printable(mode)
-            )),
-            None if is_low => Some(format!("The memory clock stayed at {clock}. {gain}.")),
+            ),
+            None if is_low => format!("The memory clock stayed at {clock}. {gain}."),
             None if clock_hz >= FULL_CLOCK_SHARE * top_mhz * 1e6 => {
-                Some("The memory ran at this module's highest clock, so no power mode raises the ceiling.".to_owned())
+                "The memory ran at this module's highest clock, so no power mode raises the ceiling.".to_owned()
             }
-            None => Some(format!("The memory clock rose and fell. {gain}; `sudo jetson_clocks` holds it up.")),
+            None => format!("The memory clock rose and fell. {gain}; `sudo jetson_clocks` holds it up."),
         });
         Some(Self {
             steps_per_s,

@@ -7,6 +7,7 @@ use tegralens_common::text::{JOULES, duration, grouped, quantity};
 use super::Ceiling;
 use crate::analysis::energy::EnergyMeter;
 use crate::analysis::evidence::Evidence;
+use crate::analysis::loops::percentiles;
 use crate::analysis::request::{Request, Requests, noun};
 use crate::index::series::extend_spans;
 
@@ -40,12 +41,6 @@ pub struct RequestSummary {
     pub ceiling: Option<Ceiling>,
 }
 
-/// Returns the least of some values that each percentage of them does not exceed.
-fn percentiles<const N: usize>(mut values: Vec<i64>, percents: [usize; N]) -> Option<[i64; N]> {
-    let count = Some(values.len()).filter(|count| *count > 0)?;
-    Some(percents.map(|percent| *values.select_nth_unstable((count * percent).div_ceil(100).max(1) - 1).1))
-}
-
 impl RequestSummary {
     /// Returns `None` if no request is `chosen`.
     pub(crate) fn of(
@@ -62,14 +57,15 @@ impl RequestSummary {
         let decode_spans_ns: Vec<_> = chosen.iter().map(|request| request.decode_ns()).collect();
         let mut spans_ns = Vec::new();
         chosen.iter().for_each(|request| extend_spans(&mut spans_ns, request.span_ns.clone(), 0));
+        let firsts_ns = chosen.iter().filter_map(|request| request.first_token_ns()).collect();
         Some(Self {
             of: Arc::clone(of),
             count: chosen.len() as u64,
             steps,
             counts_tokens: chosen.iter().all(|request| request.counts_tokens),
             steps_per_s: 1e9 / interval_ns,
-            first_token_ns: percentiles(chosen.iter().filter_map(|it| it.first_token_ns()).collect(), [50, 100]),
-            interval_ns: percentiles(intervals_ns, [50, 99])?,
+            first_token_ns: percentiles(firsts_ns).map(|[p50_ns, _, worst_ns]| [p50_ns, worst_ns]),
+            interval_ns: percentiles(intervals_ns).map(|[p50_ns, p99_ns, _]| [p50_ns, p99_ns])?,
             gpu_ns,
             gap_ns: interval_ns - gpu_ns,
             joules_per_step: meter.and_then(|meter| meter.total_joules(&spans_ns)).map(|joules| joules / steps as f64),

@@ -136,7 +136,7 @@ impl ModelRows {
             figures: Figures::of(&summary),
             first_token_ns: request.first_token_ns(),
             prefill_gpu_ns: request.prefill_gpu_ns,
-            decode_ns: request.span_ns.end() - request.first_end_ns,
+            decode_ns: request.decode_time_ns(),
             decode_gpu_ns: request.decode_gpu_ns,
         };
         let model_row = |summary: &RequestSummary| LanguageModelRow {

@@ -98,6 +98,11 @@ impl Activity {
         &self.programs.entries
     }
 
+    /// Whether any program has layers.
+    pub fn has_layers(&self) -> bool {
+        self.programs().iter().any(|program| program.has_layers)
+    }
+
     /// Returns the totals of each name, in the order of their first appearance.
     pub fn totals(&self) -> &[Totals] {
         &self.totals.table.entries
