@@ -126,6 +126,15 @@ enum Command {
         /// Record NVTX ranges too; `full` always does
         #[arg(long)]
         nvtx: bool,
+        /// Sample the programs' threads, to see which function or which rival made a frame slow
+        #[arg(long, overrides_with = "no_cpu")]
+        cpu: bool,
+        /// Stop sampling them
+        #[arg(long)]
+        no_cpu: bool,
+        /// Measure each process's GPU time for this long, up to 1h, on a board that has that off
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        gpu_time: Option<Duration>,
     },
     /// Write man pages and shell completions, as for ~/.local/share
     Manuals {
@@ -248,7 +257,7 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             };
             export::export(&input.file(file), input.clip_ns()?, format, &output.destination(false)?)
         }
-        Some(Command::Trace { mut board, mut mode, pid, nvtx }) => {
+        Some(Command::Trace { mut board, mut mode, pid, nvtx, cpu, no_cpu, gpu_time }) => {
             // With the board in the environment, a single word is the mode, unless a board has that name.
             if let Some(word) = board.board.as_ref().filter(|_| mode.is_none() && source::ticket_variable().is_some())
                 && let Ok(named) = word.parse::<TraceMode>()
@@ -259,7 +268,8 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             if nvtx && mode.is_none() {
                 bail!(UsageError("--nvtx needs a mode, such as kernels"));
             }
-            trace::trace(board.ticket(&boards)?, pid, mode.map(|mode| Tracing { mode, nvtx }))
+            let (tracing, samples_cpu) = (mode.map(|mode| Tracing { mode, nvtx }), (cpu || no_cpu).then_some(cpu));
+            trace::trace(board.ticket(&boards)?, pid, &trace::Changes { tracing, samples_cpu, gpu_time })
         }
     }
 }

@@ -54,6 +54,10 @@ pub const SWAP_USED: &str = "swap.used";
 pub const ZRAM_STORED: &str = "zram.stored";
 /// The share of time in which the GPU ran something.
 pub const GPU_LOAD: &str = "gpu.load";
+/// The part of [`GPU_LOAD`] that no process is known for, while [`GpuTime`](crate::GpuTime) is measured.
+pub const GPU_UNATTRIBUTED: &str = "gpu.unattributed";
+/// Records of nvgpu's trace of context switches that were lost or garbled, since that trace began.
+pub const GPU_SWITCHES_LOST: &str = "gpu.switches_lost";
 /// The GPU's clock.
 pub const GPU_CLOCK: &str = "gpu.clock";
 /// Memory that the GPU's driver holds for processes. On a Jetson it is part of RAM.
@@ -107,7 +111,7 @@ pub const AGENT_MEMORY: &str = "agent.memory";
 pub const AGENT_LATE_SAMPLES: &str = "agent.late_samples";
 
 /// The metrics that are worked out from a rule of thumb. Show them as such.
-pub const ESTIMATES: &[&str] = &[MEMORY_CUDA_USED, MEMORY_GPU_HEADROOM, EMC_LOAD_ESTIMATE];
+pub const ESTIMATES: &[&str] = &[MEMORY_CUDA_USED, MEMORY_GPU_HEADROOM, EMC_LOAD_ESTIMATE, GPU_UNATTRIBUTED];
 
 /// A band of the memory ledger. Those that have a value at one moment add up to [`MEMORY_TOTAL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

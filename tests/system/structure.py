@@ -18,7 +18,7 @@ Module = tuple[str, ...]
 MAX_FILES = 20
 CRATES = ["protocol", "protocol/common", "protocol/link", "agent", "agent/probe", "gui", "gui/client", "gui/model"]
 ORDER = {
-    "agent/probe/src": ["base", "send", "collect", "cuda", "nvtx", "opencl", "entry"],
+    "agent/probe/src": ["base", "send", "collect", "cuda", "nvtx", "opencl", "cpu", "entry"],
     "agent/src": ["host", "history", "collect", "serve", "cli"],
     "gui/model/src": ["index", "import", "store", "analysis", "edit", "output"],
     "gui/src": ["commands", "window", "cli"],

@@ -8,7 +8,8 @@
 //! | [`send`] | the bounded queues and the sockets to the agent |
 //! | [`collect`] | turns kernels, calls, ranges and allocations into wire frames |
 //! | [`cuda`], [`nvtx`], [`opencl`] | the three sources of those |
-//! | [`entry`] | what the drivers call first, and the worker: the probe's one thread |
+//! | [`cpu`] | samples the program's threads, on two threads of its own |
+//! | [`entry`] | what the drivers call first, and the worker: the thread that collects and sends |
 //!
 //! No thread of the program ever waits for the agent.
 //!
@@ -24,6 +25,7 @@
 
 mod base;
 mod collect;
+mod cpu;
 mod cuda;
 mod entry;
 mod nvtx;

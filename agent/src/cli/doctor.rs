@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tegralens_common::cpu_rights::{self, CpuRights};
 use tegralens_common::text::{printable, wrapped};
 use tegralens_protocol::GapCause;
-use tegralens_protocol::metric::COUNTERS_RATE;
+use tegralens_protocol::metric::{COUNTERS_RATE, GPU_UNATTRIBUTED};
 
 use crate::host::tracing_support::TracingSupport;
 use crate::serve::status::Status;
 
+const GPU_TIME: &str = "GPU time by process";
+
 /// Each source's name, and how the names of its metrics start. A metric belongs to the first that fits.
-const SOURCES: [(&str, &[&str]); 21] = [
+const SOURCES: [(&str, &[&str]); 22] = [
     ("GPU memory", &["gpu.memory"]),
     ("GPU memory by process", &["gpu.holders"]),
+    (GPU_TIME, &["gpu.unattributed", "gpu.switches_lost"]),
     ("GPU page pool", &["memory.ledger.gpu_pool"]),
     ("What CUDA would say", &["memory.ledger.gpu", "memory.cuda_used", "memory.gpu_headroom"]),
     ("CMA", &["memory.cma"]),
@@ -68,9 +72,14 @@ impl Diagnosis {
         let mut checks: Vec<_> = identity(status)
             .into_iter()
             .chain(checks)
-            .chain([tracing(support), opencl(support), counters(status)])
+            .chain([tracing(support), opencl(support), cpu_sampling(support), counters(status)])
             .collect();
 
+        let is_measured = status.metrics.contains_key(GPU_UNATTRIBUTED)
+            || status.gap(GPU_UNATTRIBUTED).is_some_and(|(cause, _)| cause != GapCause::Asleep);
+        if let Some(check) = checks.iter_mut().find(|check| check.source == GPU_TIME && !is_measured) {
+            *check = unmeasured_gpu_time(support);
+        }
         let unseen = status.processes.iter().filter(|process| process.usage.cpu_bytes.is_none()).count();
         if let Some(check) = checks.iter_mut().find(|check| check.source == "GPU memory by process" && unseen > 0) {
             check.notes.push(format!(
@@ -115,6 +124,32 @@ fn tracing(support: &TracingSupport) -> Check {
     };
     let notes = support.library.clone().err().into_iter().chain(support.privilege_problem().map(String::from));
     Check { source: "Kernel tracing", verdict, notes: notes.collect() }
+}
+
+fn unmeasured_gpu_time(support: &TracingSupport) -> Check {
+    let (verdict, note) = if support.has_switch_trace {
+        (
+            "off",
+            "it keeps the GPU awake. The window turns it on for a while, and for good `serve --gpu-time` or `sudo tegralens-agent install --set gpu-time=on`",
+        )
+    } else {
+        ("not seen yet", "it comes from NVML, once a process has kept the GPU busy for a second")
+    };
+    Check { source: GPU_TIME, verdict: verdict.to_owned(), notes: vec![note.to_owned()] }
+}
+
+fn cpu_sampling(support: &TracingSupport) -> Check {
+    const FIX: &str = "Start the program with `run --sudo`, or let every user see all processes' activity with \
+                       `sudo sysctl kernel.perf_event_paranoid=0`.";
+
+    let (verdict, notes) = match support.cpu_rights {
+        Some(CpuRights::All) => ("working", Vec::new()),
+        Some(rights) if support.is_in_container => ("working in part", vec![rights.lacks(), cpu_rights::CONTAINER_FIX]),
+        Some(rights) => ("working in part", vec![rights.lacks(), FIX]),
+        None => ("working in part", vec![CpuRights::ProcOnly.lacks(), "This kernel has none."]),
+    };
+    let note = Some(notes.join(" ")).filter(|note| !note.is_empty());
+    Check { source: "CPU sampling", verdict: verdict.to_owned(), notes: Vec::from_iter(note) }
 }
 
 fn counters(status: &Status) -> Check {

@@ -52,6 +52,7 @@ impl Serve {
             announces: settings.announce,
             prometheus: settings.prometheus,
             takes_counters: settings.counters.is_some(),
+            measures_gpu_time: settings.gpu_time,
             shows_arguments: settings.arguments,
         })?;
         if let Some(sampler) = sampler {

@@ -15,8 +15,7 @@ use crate::serve::black_box::BlackBoxOptions;
 /// This address covers IPv4 too.
 pub(super) const ALL_ADDRESSES: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
-const NAMES: &str =
-    "listen, rate, black-box, black-box-all-kernels, announce, arguments, prometheus, counters and counter-rate";
+const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce, arguments, prometheus, gpu-time, counters and counter-rate";
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args, Debug, Default, PartialEq)]
@@ -43,6 +42,10 @@ pub(super) struct Settings {
     /// Serve /metrics on this TCP address, to whoever reaches it: IP:PORT, an IP or a port
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub(super) prometheus: Option<SocketAddr>,
+    /// Measure each process's GPU time on the boards before Thor too. That keeps the GPU awake, and locks Nsight
+    /// Systems out of its trace of context switches
+    #[arg(long)]
+    pub(super) gpu_time: bool,
     /// Sample the GPU's hardware counters in a process of their own, which needs root on a Jetson: SM activity,
     /// occupancy, tensor cores and memory, or NVIDIA's metrics with commas between them. `passes` says which go
     /// together
@@ -91,6 +94,7 @@ impl Settings {
             "announce" => parse_switch(value).map(|it| self.announce = it),
             "arguments" => parse_switch(value).map(|it| self.arguments = it),
             "prometheus" => unless_off.map(parse_address).transpose().map(|it| self.prometheus = it),
+            "gpu-time" => parse_switch(value).map(|it| self.gpu_time = it),
             "counters" => unless_off.map(parse_counters).transpose().map(|it| self.counters = it),
             "counter-rate" => parse_counter_rate(value).map(|it| self.counter_rate = Some(it)),
             _ => return Err(format!("there is no setting `{}`. There are {NAMES}", cut(name, 40))),
@@ -108,6 +112,7 @@ impl Settings {
             announce: self.announce || other.announce,
             arguments: self.arguments || other.arguments,
             prometheus: self.prometheus.or(other.prometheus),
+            gpu_time: self.gpu_time || other.gpu_time,
             counters: self.counters.or(other.counters),
             counter_rate: self.counter_rate.or(other.counter_rate),
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tegralens_common::tracing_text::{Switched, trace_verdict};
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
 
+use super::variables::CpuSwitch;
 use crate::host::directories::Directories;
 use crate::serve::control::{self, TracedProgram};
 
@@ -23,6 +24,8 @@ pub(super) struct Trace {
     /// Record NVTX ranges too; `full` always does
     #[arg(long, requires = "mode")]
     nvtx: bool,
+    #[command(flatten)]
+    cpu: CpuSwitch,
 }
 
 impl Trace {
@@ -34,10 +37,18 @@ impl Trace {
             anyhow::Ok(programs)
         };
         let (started, asked) = (Instant::now(), request.map(|request| request.tracing.to_string()));
+        let samples_cpu = self.cpu.choice();
+        if let Some(is_on) = samples_cpu {
+            control::sample_cpu(directories, self.pid, is_on)?;
+        }
         let mut programs = meant(request)?;
-        let has_switched = |program: &TracedProgram| asked.as_ref().is_none_or(|asked| *asked == program.tracing);
+        let has_switched = |program: &TracedProgram| {
+            asked.as_ref().is_none_or(|asked| *asked == program.tracing)
+                && samples_cpu.is_none_or(|is_on| is_on == program.samples_cpu)
+        };
+        let is_switch = request.is_some() || samples_cpu.is_some();
         // This waits at least once, since a probe with a problem tries again.
-        while request.is_some() && !programs.is_empty() && started.elapsed() < PATIENCE {
+        while is_switch && !programs.is_empty() && started.elapsed() < PATIENCE {
             std::thread::sleep(SETTLE);
             programs = meant(None)?;
             if programs.iter().all(has_switched) {
@@ -48,8 +59,8 @@ impl Trace {
 
         let states: Vec<_> = programs
             .iter()
-            .map(|it| Switched { has_switched: has_switched(it), has_problem: it.has_problem })
+            .map(|it| Switched { has_switched: has_switched(it), has_problem: it.has_problem && request.is_some() })
             .collect();
-        Ok(write!(out, "{}", trace_verdict(self.pid, request.is_some(), &states).map_err(anyhow::Error::msg)?)?)
+        Ok(write!(out, "{}", trace_verdict(self.pid, is_switch, &states).map_err(anyhow::Error::msg)?)?)
     }
 }

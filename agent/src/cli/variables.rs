@@ -24,6 +24,30 @@ pub(super) struct Extras {
     /// Record NVTX ranges too; `full` always does
     #[arg(long)]
     pub(super) nvtx: bool,
+    #[command(flatten)]
+    pub(super) cpu: CpuSwitch,
+}
+
+#[derive(clap::Args)]
+pub(super) struct CpuSwitch {
+    /// Sample the program's threads, to see which function or which rival made a frame slow. `run` does so by default
+    #[arg(long, overrides_with = "no_cpu")]
+    cpu: bool,
+    /// Do not sample them
+    #[arg(long)]
+    no_cpu: bool,
+}
+
+impl CpuSwitch {
+    /// Whether the threads are to be sampled, if a flag says so.
+    pub(super) fn choice(&self) -> Option<bool> {
+        (self.cpu || self.no_cpu).then_some(self.cpu)
+    }
+
+    /// Makes the sampling the default.
+    pub(super) fn default_to_on(&mut self) {
+        self.cpu = !self.no_cpu;
+    }
 }
 
 pub(super) type Variables = Vec<(&'static str, OsString)>;
@@ -60,5 +84,6 @@ pub(super) fn that_load(probe: &Path, mode: TraceMode, extras: &Extras) -> Varia
         (OPENCL_LAYERS, probe.into()),
         (probe_socket::MODE_VARIABLE, mode.name().into()),
         (probe_socket::NVTX_VARIABLE, if extras.nvtx { "1" } else { "0" }.into()),
+        (probe_socket::CPU_VARIABLE, if extras.cpu.cpu { "1" } else { "0" }.into()),
     ]
 }

@@ -2,7 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use rustix::thread::CapabilitySet;
+use tegralens_common::cpu_rights::{self, CpuRights};
 use tegralens_common::cupti_discovery;
+
+/// Where nvgpu has its trace of context switches: in each release, and from L4T 35 on.
+pub(crate) const SWITCH_TRACES: [&str; 2] = ["dev/nvhost-ctxsw-gpu", "dev/nvgpu/igpu0/ctxsw"];
 
 /// What the probe will find.
 pub(crate) struct TracingSupport {
@@ -12,13 +17,25 @@ pub(crate) struct TracingSupport {
     pub(crate) library: Result<PathBuf, String>,
     /// If an OpenCL driver is installed: its loader, or why that will not load the probe and the fix.
     pub(crate) opencl_loader: Option<Result<PathBuf, String>>,
+    /// What the sampling of threads may use, or `None` if this kernel has no perf events.
+    pub(crate) cpu_rights: Option<CpuRights>,
+    pub(crate) is_in_container: bool,
+    /// Whether the GPU's driver can trace its context switches.
+    pub(crate) has_switch_trace: bool,
 }
 
 impl TracingSupport {
     /// Checks with this process's user and environment.
     pub(crate) fn check(root: &Path) -> Self {
         let lacks_privilege = cupti_discovery::lacks_privilege(root, rustix::process::geteuid().is_root());
-        Self { lacks_privilege, library: Self::library(), opencl_loader: opencl_loader(root) }
+        Self {
+            lacks_privilege,
+            library: Self::library(),
+            opencl_loader: opencl_loader(root),
+            cpu_rights: cpu_rights(),
+            is_in_container: cpu_rights::is_in_container(),
+            has_switch_trace: SWITCH_TRACES.iter().any(|path| root.join(path).exists()),
+        }
     }
 
     pub(crate) fn library() -> Result<PathBuf, String> {
@@ -33,6 +50,15 @@ impl TracingSupport {
     pub(crate) fn privilege_problem(&self) -> Option<&'static str> {
         self.lacks_privilege.then_some(cupti_discovery::NEEDS_ROOT)
     }
+}
+
+fn cpu_rights() -> Option<CpuRights> {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()?;
+    let wanted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+    let is_capable = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted));
+    // Docker's filter lets perf events through only with those capabilities.
+    let without = if cpu_rights::is_in_container() { CpuRights::ProcOnly } else { CpuRights::at_paranoid_level(level) };
+    Some(if is_capable { CpuRights::All } else { without })
 }
 
 fn opencl_loader(root: &Path) -> Option<Result<PathBuf, String>> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tegralens_common::probe_socket;
 use tegralens_link::{Listener, Ticket};
+use tegralens_protocol::SetCpuSampling;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -60,6 +61,8 @@ pub struct Config {
     pub prometheus: Option<SocketAddr>,
     /// Whether a sampler of the hardware counters is to come.
     pub takes_counters: bool,
+    /// Whether nvgpu's context switches are always traced, and not only when a viewer asks.
+    pub measures_gpu_time: bool,
     /// Whether whole command lines are sent and kept, and not only what tells programs apart.
     pub shows_arguments: bool,
 }
@@ -77,6 +80,7 @@ impl Config {
             announces: false,
             prometheus: None,
             takes_counters: false,
+            measures_gpu_time: false,
             shows_arguments: false,
         }
     }
@@ -146,6 +150,9 @@ impl Agent {
         if config.takes_counters {
             lock(&sampler.counters()).expect_sampler(started_ns);
         }
+        if config.measures_gpu_time {
+            lock(&sampler.gpu_time()).trace_always();
+        }
         let export = || Exporter::start(&history, Arc::clone(&sampler.latest), Arc::clone(&registry));
         let metrics = scrapes.map(|scrapes| export().map(|exporter| (scrapes, exporter))).transpose()?;
         let (bound, announces) = (listener.address()?, config.announces);
@@ -203,7 +210,7 @@ impl Agent {
 
     fn serve_until(self, stop: impl Future) {
         let Self { runtime, parts, probes, control, metrics } = self;
-        let viewer_server = ViewerServer::new(
+        let mut viewer_server = ViewerServer::new(
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
             Arc::clone(&parts.probes),
@@ -211,6 +218,7 @@ impl Agent {
             parts.identity_store.identity.subscribe(),
             parts.announces,
         );
+        viewer_server.gpu_time = parts.sampler.gpu_time();
         runtime.block_on(async {
             if let Some((scrapes, exporter)) = metrics {
                 tokio::spawn(exporter.serve(scrapes));
@@ -250,14 +258,17 @@ impl Parts {
     fn answer(&self, request: Request) -> anyhow::Result<serde_json::Value> {
         match request {
             Request::Rotate => self.identity_store.rotate()?,
-            Request::SetTracing(request) => self.probes.set_tracing(request),
+            Request::SetTracing(request) => self.probes.ask(request.pid, &request),
+            Request::SetCpuSampling { pid, is_on } => self.probes.ask(pid, &SetCpuSampling { pid, is_on }),
             _ => {}
         }
         Ok(match request {
             Request::Ticket | Request::Rotate => self.ticket().reveal().into(),
             Request::Status => serde_json::to_value(Status::of(&lock(&self.sampler.latest)))?,
             Request::Age => ((monotonic_ns() - self.started_ns) / 1_000_000).into(),
-            Request::Programs | Request::SetTracing(_) => serde_json::to_value(self.probes.programs())?,
+            Request::Programs | Request::SetTracing(_) | Request::SetCpuSampling { .. } => {
+                serde_json::to_value(self.probes.programs())?
+            }
         })
     }
 }

@@ -39,6 +39,10 @@ pub(crate) enum Request {
     Age,
     Programs,
     SetTracing(#[serde(with = "SetTracingFields")] SetTracing),
+    SetCpuSampling {
+        pid: Option<u32>,
+        is_on: bool,
+    },
 }
 
 // The protocol crate does without serde, so its types are described here.
@@ -131,6 +135,11 @@ pub(crate) fn await_readings(directories: &Directories) -> anyhow::Result<()> {
 /// Lists the programs that have the probe loaded, after passing `request` on to them.
 pub fn programs(directories: &Directories, request: Option<SetTracing>) -> anyhow::Result<Vec<TracedProgram>> {
     ask(directories, request.map_or(Request::Programs, Request::SetTracing))
+}
+
+/// Starts or stops the sampling of the threads of one program, or of all.
+pub fn sample_cpu(directories: &Directories, pid: Option<u32>, is_on: bool) -> anyhow::Result<Vec<TracedProgram>> {
+    ask(directories, Request::SetCpuSampling { pid, is_on })
 }
 
 fn ask<T: DeserializeOwned>(directories: &Directories, request: Request) -> anyhow::Result<T> {

@@ -4,7 +4,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use tegralens_link::{
-    Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, ResumePoint, Start, UnverifiedClient, Viewer,
+    Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, ResumePoint, Start, Switch, UnverifiedClient,
+    Viewer,
 };
 use tegralens_protocol::{Frame, Log, Payload};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -14,6 +15,7 @@ use super::black_box::BlackBoxAccess;
 use super::catch_up;
 use crate::collect::intake::ProbeRegistry;
 use crate::collect::sampler::{self, LatestValues};
+use crate::collect::sensors::base::gpu_time_state::GpuTimeState;
 use crate::history::{Cursor, FrameSink, History};
 use crate::host::clock::monotonic_ns;
 use crate::host::lock::lock;
@@ -31,6 +33,7 @@ pub(crate) struct ViewerServer {
     history: Arc<History>,
     latest: Arc<Mutex<LatestValues>>,
     probes: Arc<ProbeRegistry>,
+    pub(super) gpu_time: Arc<Mutex<GpuTimeState>>,
     black_box: Option<BlackBoxAccess>,
     identity: watch::Receiver<Identity>,
     announces: bool,
@@ -52,6 +55,7 @@ impl ViewerServer {
             history,
             latest,
             probes,
+            gpu_time: Arc::default(),
             black_box,
             identity,
             announces,
@@ -124,7 +128,9 @@ impl ViewerServer {
     async fn answer(&self, viewer: &Viewer) {
         while let Some((request, sender)) = viewer.next_request().await {
             match request {
-                Request::SetTracing(request) => self.probes.set_tracing(request),
+                Request::Switch(Switch::Tracing(request)) => self.probes.ask(request.pid, &request),
+                Request::Switch(Switch::CpuSampling(request)) => self.probes.ask(request.pid, &request),
+                Request::Switch(Switch::GpuTime(request)) => lock(&self.gpu_time).ask(request, (self.clock)()),
                 Request::Preview => {
                     _ = forward(self.history.cursor(Log::Readings, Start::Now, (self.clock)()), sender).await
                 }

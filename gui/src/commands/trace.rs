@@ -6,9 +6,11 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use tegralens_common::tracing_text::{Switched, status_lines, trace_verdict};
-use tegralens_link::{Event, Start, Subscription, Ticket};
-use tegralens_protocol::{Kind, Log, Payload, ProbeStatus, SetTracing, Source, Tracing};
+use tegralens_common::tracing_text::{Switched, cpu_lines, status_lines, trace_verdict};
+use tegralens_link::{Event, Start, Subscription, Switch, Ticket};
+use tegralens_protocol::{
+    CpuSamples, Kind, Log, MeasureGpuTime, Payload, ProbeStatus, SetCpuSampling, SetTracing, Source, Tracing,
+};
 
 /// The agent first sends the last seconds, which name every program. They are over once a wire frame is newer than the
 /// connection, or none has come for this long.
@@ -22,6 +24,15 @@ struct Programs {
     pid: Option<u32>,
     /// The pid and the status of each program that runs, by source.
     running: BTreeMap<u32, (u32, ProbeStatus)>,
+    /// The sampler's notes, for each source whose threads are sampled.
+    cpu_notes: BTreeMap<u32, Vec<String>>,
+}
+
+/// What `trace` is to change.
+pub(crate) struct Changes {
+    pub(crate) tracing: Option<Tracing>,
+    pub(crate) samples_cpu: Option<bool>,
+    pub(crate) gpu_time: Option<Duration>,
 }
 
 impl Programs {
@@ -39,6 +50,11 @@ impl Programs {
                             drop(self.running.insert(frame.source(), (pid, status.bounded())))
                         }
                         None => {}
+                    }
+                    match CpuSamples::from_frame(&frame) {
+                        Ok(samples) if samples.is_last => drop(self.cpu_notes.remove(&frame.source())),
+                        Ok(samples) => drop(self.cpu_notes.insert(frame.source(), samples.notes)),
+                        Err(_) => {}
                     }
                     return Ok(Some((frame.log(), frame.time_ns())));
                 }
@@ -60,37 +76,51 @@ impl Programs {
         Ok(())
     }
 
-    fn all(&self, holds: impl Fn(&ProbeStatus) -> bool) -> bool {
-        self.running.values().all(|(_, status)| holds(status))
+    fn has_switched(&self, source: u32, changes: &Changes) -> bool {
+        changes.tracing.is_none_or(|asked| asked == self.running[&source].1.tracing)
+            && changes.samples_cpu.is_none_or(|is_on| is_on == self.cpu_notes.contains_key(&source))
     }
 }
 
-pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, tracing: Option<Tracing>) -> anyhow::Result<()> {
+pub(crate) fn trace(ticket: Ticket, pid: Option<u32>, changes: &Changes) -> anyhow::Result<()> {
     let (subscription, events) = Subscription::queued(ticket, Start::Now, 64)?;
-    let mut programs = Programs { events, pid, running: BTreeMap::new() };
+    let mut programs = Programs { events, pid, running: BTreeMap::new(), cpu_notes: BTreeMap::new() };
     programs.catch_up()?;
 
     let mut stdout = std::io::stdout();
-    let has_switched = |status: &ProbeStatus| tracing.is_none_or(|asked| asked == status.tracing);
-    if let Some(tracing) = tracing.filter(|_| !programs.running.is_empty()) {
-        subscription.set_tracing(SetTracing { pid, tracing });
+    let is_switch = changes.tracing.is_some() || changes.samples_cpu.is_some();
+    let seconds = changes.gpu_time.map(|it| it.as_secs_f64().ceil().min(MeasureGpuTime::MAX_SECONDS.into()) as u32);
+    let switches = [
+        changes.tracing.map(|tracing| Switch::Tracing(SetTracing { pid, tracing })),
+        changes.samples_cpu.map(|is_on| Switch::CpuSampling(SetCpuSampling { pid, is_on })),
+        seconds.map(|seconds| Switch::GpuTime(MeasureGpuTime { seconds })),
+    ];
+    if is_switch && !programs.running.is_empty() || seconds.is_some() {
+        switches.into_iter().flatten().for_each(|switch| subscription.switch(switch));
         // This waits for a moment even if all have switched: the order must leave, and a probe with a problem tries
         // again.
         let asked = Instant::now();
-        while asked.elapsed() < if programs.all(has_switched) { QUIET } else { PATIENCE } {
+        let have_all_switched =
+            |programs: &Programs| programs.running.keys().all(|&it| programs.has_switched(it, changes));
+        while asked.elapsed() < if have_all_switched(&programs) { QUIET } else { PATIENCE } {
             programs.follow(QUIET / 6)?;
         }
     }
-    programs
-        .running
-        .values()
-        .flat_map(|(pid, status)| status_lines(status, *pid))
-        .try_for_each(|line| writeln!(stdout, "{line}"))?;
-
-    let state = |(_, status): &(u32, ProbeStatus)| Switched {
-        has_switched: has_switched(status),
-        has_problem: status.problem.is_some(),
-    };
-    let states: Vec<_> = programs.running.values().map(state).collect();
-    Ok(write!(stdout, "{}", trace_verdict(pid, tracing.is_some(), &states).map_err(anyhow::Error::msg)?)?)
+    if let Some(seconds) = seconds {
+        writeln!(
+            stdout,
+            "Asked for {seconds} s of GPU time by process. `tegralens-agent doctor` says whether it works."
+        )?;
+        if !is_switch {
+            return Ok(());
+        }
+    }
+    let mut states = Vec::new();
+    for (&source, (pid, status)) in &programs.running {
+        let lines = [status_lines(status, *pid), cpu_lines(programs.cpu_notes.get(&source).map(Vec::as_slice))];
+        lines.iter().flatten().try_for_each(|line| writeln!(stdout, "{line}"))?;
+        let has_problem = status.problem.is_some() && changes.tracing.is_some();
+        states.push(Switched { has_switched: programs.has_switched(source, changes), has_problem });
+    }
+    Ok(write!(stdout, "{}", trace_verdict(pid, is_switch, &states).map_err(anyhow::Error::msg)?)?)
 }

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "programs")]
 pub mod black_box_outline;
+pub mod cpu_rights;
 #[cfg(unix)]
 pub mod cupti_discovery;
 #[cfg(feature = "programs")]

@@ -1,11 +1,11 @@
 //! Where probes find the agent, and the variables that tell them what to do.
 //!
 //! A probe connects to a Unix stream socket and sends a [`ProbeStatus`](tegralens_protocol::ProbeStatus), then more of
-//! them, [`CudaMemory`](tegralens_protocol::CudaMemory), and wire frames of
+//! them, [`CudaMemory`](tegralens_protocol::CudaMemory), [`CpuSamples`](tegralens_protocol::CpuSamples), and wire frames of
 //! [`Kind::ACTIVITY`](tegralens_protocol::Kind::ACTIVITY), the first of which starts a segment. The agent takes the pid
 //! from the socket, ends a connection that sends a malformed wire frame, and sends nothing but
-//! [`SetTracing`](tegralens_protocol::SetTracing). The counter sampler sends [`Counters`](tegralens_protocol::Counters)
-//! alone.
+//! [`SetTracing`](tegralens_protocol::SetTracing) and [`SetCpuSampling`](tegralens_protocol::SetCpuSampling). The
+//! counter sampler sends [`Counters`](tegralens_protocol::Counters) alone.
 //!
 //! On this socket, the tally of an activity wire frame is the number of operations that this one wire frame stands for.
 
@@ -22,6 +22,9 @@ pub const MODE_VARIABLE: &str = "TEGRALENS_TRACE";
 
 /// Set to 1, asks for NVTX ranges from the start.
 pub const NVTX_VARIABLE: &str = "TEGRALENS_NVTX";
+
+/// Set to 1, asks for samples of the program's threads from the start.
+pub const CPU_VARIABLE: &str = "TEGRALENS_CPU";
 
 /// Names a second socket that gets all wire frames: that of the `run` command that started the program.
 pub const RUN_SOCKET_VARIABLE: &str = "TEGRALENS_RUN_SOCKET";

@@ -37,26 +37,34 @@ pub fn status_lines(status: &ProbeStatus, pid: u32) -> Vec<String> {
     lines.iter().map(|line| text::printable(line)).collect()
 }
 
+/// The lines that follow those of [`status_lines`] while a program's threads are sampled, with the sampler's notes.
+pub fn cpu_lines(notes: Option<&[String]>) -> Vec<String> {
+    let sentences = notes
+        .into_iter()
+        .flat_map(|notes| ["Its threads are sampled."].into_iter().chain(notes.iter().map(String::as_str)));
+    sentences.map(|sentence| text::printable(&format!("  {sentence}"))).collect()
+}
+
 /// How one program stands after `trace`.
 #[derive(Clone, Copy)]
 pub struct Switched {
-    /// Whether the program is in the mode that was asked for, if one was.
+    /// Whether the program is as it was asked to be.
     pub has_switched: bool,
     /// Whether its probe cannot trace.
     pub has_problem: bool,
 }
 
-/// What `trace` adds to its list of `programs`, or why it has failed. `names_mode` says that it asked for one.
-pub fn trace_verdict(pid: Option<u32>, names_mode: bool, programs: &[Switched]) -> Result<String, String> {
+/// What `trace` adds to its list of `programs`, or why it has failed. `is_switch` says that it asked for a change.
+pub fn trace_verdict(pid: Option<u32>, is_switch: bool, programs: &[Switched]) -> Result<String, String> {
     if programs.is_empty() {
         let who = pid.map_or_else(|| "no program has".to_owned(), |pid| format!("process {pid} does not have"));
         let none = format!(
             "{who} the probe loaded. Start it with `tegralens-agent run -- COMMAND`, or with what `tegralens-agent env` prints"
         );
-        if names_mode || pid.is_some() { Err(none) } else { Ok(none + ".\n") }
+        if is_switch || pid.is_some() { Err(none) } else { Ok(none + ".\n") }
     } else if !programs.iter().all(|program| program.has_switched) {
         Err("not every program has switched. One that is stopped does so when it goes on".into())
-    } else if names_mode && programs.iter().any(|program| program.has_problem) {
+    } else if is_switch && programs.iter().any(|program| program.has_problem) {
         Err("not every program can be traced; the reason and the fix are above".into())
     } else {
         Ok(String::new())

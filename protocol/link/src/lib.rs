@@ -21,7 +21,7 @@ pub use error::LinkError;
 pub use fetcher::{FetchProgress, Fetcher};
 pub use handshake::{Close, Start};
 pub use identity::{Fingerprint, Identity, IdentityError, Secret};
-pub use requests::{BlackBoxFile, Fetch, Inventory, Request, ResumePoint};
+pub use requests::{BlackBoxFile, Fetch, Inventory, Request, ResumePoint, Switch};
 pub use server::{FrameSender, Listener, UnverifiedClient, Viewer};
 pub use subscription::{Event, Heads, Subscription};
 pub use ticket::{Ticket, TicketError};

@@ -1,7 +1,9 @@
 //! What a viewer may ask once it is let in. Each request is one wire frame on a two-way stream of its own.
 
 use bincode::{Decode, Encode};
-use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, MissingSpan, Payload, Position, SetTracing};
+use tegralens_protocol::{
+    Board, EncodeError, Frame, Kind, Log, MeasureGpuTime, MissingSpan, Payload, Position, SetCpuSampling, SetTracing,
+};
 
 /// Asks for the readings log from its newest segment on. The answer lasts until the viewer stops the stream.
 #[derive(Encode, Decode)]
@@ -78,11 +80,22 @@ pub struct Fetch {
     pub from_byte: u64,
 }
 
+/// A request that changes what the agent or its probes record. It has no answer but the wire frames that follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    /// Switch the tracing mode.
+    Tracing(SetTracing),
+    /// Start or stop the sampling of threads.
+    CpuSampling(SetCpuSampling),
+    /// Measure GPU time by process for a while.
+    GpuTime(MeasureGpuTime),
+}
+
 /// A request as the agent receives it.
 #[derive(Debug)]
 pub enum Request {
-    /// Switch the tracing mode. This request has no answer.
-    SetTracing(SetTracing),
+    /// Change what is recorded.
+    Switch(Switch),
     /// Send the newest readings ahead of the backlog.
     Preview,
     /// List the files of the black box.
@@ -99,7 +112,9 @@ impl Request {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let frame = Frame::from_bytes(bytes).ok()?;
         match frame.kind() {
-            Kind::SET_TRACING => SetTracing::from_frame(&frame).ok().map(Self::SetTracing),
+            Kind::SET_TRACING => Payload::from_frame(&frame).ok().map(Switch::Tracing).map(Self::Switch),
+            Kind::SET_CPU_SAMPLING => Payload::from_frame(&frame).ok().map(Switch::CpuSampling).map(Self::Switch),
+            Kind::MEASURE_GPU_TIME => Payload::from_frame(&frame).ok().map(Switch::GpuTime).map(Self::Switch),
             Kind::PREVIEW => Some(Self::Preview),
             Kind::LIST => Some(Self::List),
             Kind::FETCH => Fetch::from_frame(&frame).ok().map(Self::Fetch),

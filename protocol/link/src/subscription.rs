@@ -5,13 +5,13 @@ use std::io;
 use std::thread::JoinHandle;
 
 use quinn::{Connection, RecvStream};
-use tegralens_protocol::{Frame, FrameSplitter, Kind, Log, Payload, Position, SetTracing};
+use tegralens_protocol::{Frame, FrameSplitter, Kind, Log, Payload, Position};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::connector::{Connector, RETRY_PAUSE, ask};
 use crate::error::{LinkError, broken};
 use crate::handshake::{Start, Welcome};
-use crate::requests::{AskHeads, Preview, ResumePoint};
+use crate::requests::{AskHeads, Preview, ResumePoint, Switch};
 use crate::ticket::Ticket;
 
 const MAX_WAITING_COMMANDS: usize = 16;
@@ -33,7 +33,7 @@ pub struct Heads {
 }
 
 enum Command {
-    SetTracing(SetTracing),
+    Switch(Switch),
     AskForHeads,
 }
 
@@ -96,10 +96,10 @@ impl Subscription {
         Ok((Self::start(ticket, start, move |event| drop(sender.send(event)))?, events))
     }
 
-    /// Asks for another tracing mode. Only the next `Source` wire frames tell whether it came about: a request that
+    /// Asks for a change of what is recorded. Only the next wire frames tell whether it came about: a request that
     /// finds no connection is dropped, so that it cannot take effect hours later.
-    pub fn set_tracing(&self, command: SetTracing) {
-        let _ = self.commands.try_send(Command::SetTracing(command));
+    pub fn switch(&self, switch: Switch) {
+        let _ = self.commands.try_send(Command::Switch(switch));
     }
 
     /// Asks for the position of each log's newest wire frame. A request that finds no connection is dropped.
@@ -242,7 +242,9 @@ async fn send_commands(
 ) -> Result<Infallible, LinkError> {
     while let Some(command) = commands.recv().await {
         match command {
-            Command::SetTracing(command) => drop(ask(connection, &command).await?),
+            Command::Switch(Switch::Tracing(request)) => drop(ask(connection, &request).await?),
+            Command::Switch(Switch::CpuSampling(request)) => drop(ask(connection, &request).await?),
+            Command::Switch(Switch::GpuTime(request)) => drop(ask(connection, &request).await?),
             Command::AskForHeads => {
                 let answer = ask(connection, &AskHeads).await?.read_to_end(MAX_HEADS_BYTES).await.map_err(broken)?;
                 drop(answers.send(answer).await);

@@ -3,9 +3,12 @@
 
 mod activity;
 mod counters;
+mod cpu;
+mod cpu_wire;
 mod cuda_memory;
 mod digest;
 pub mod event;
+mod gpu_time;
 mod labels;
 mod notices;
 mod operation;
@@ -16,9 +19,14 @@ mod tracing;
 pub(crate) use activity::ActivitySegment;
 pub use activity::{ActivityBatch, ActivityEncoder, Span};
 pub use counters::{CounterColumn, Counters};
+pub use cpu::{
+    Blocker, CpuSamples, Function, Language, Origin, Rival, SamplingGaps, SetCpuSampling, StackNode, StackSample,
+    ThreadSamples, ThreadState, Timed,
+};
 pub use cuda_memory::{CudaMemory, FailedAllocation, MemoryKind, MemoryLevel};
 pub use digest::{Digest, Period, Sum};
 pub use event::{Event, Events};
+pub use gpu_time::{GpuTime, GpuTimeSource, MeasureGpuTime};
 pub use labels::{Labels, RangeLabel, SegmentLabels};
 pub use notices::{Begin, Board, Excerpt, Missed, MissingSpan, Note, Remark, Source};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
@@ -86,6 +94,14 @@ impl Kind {
     pub const HEADS: Self = Self(25);
     /// See [`Labels`](crate::Labels).
     pub const LABELS: Self = Self(26);
+    /// See [`CpuSamples`](crate::CpuSamples).
+    pub const CPU_SAMPLES: Self = Self(27);
+    /// See [`SetCpuSampling`](crate::SetCpuSampling).
+    pub const SET_CPU_SAMPLING: Self = Self(28);
+    /// See [`GpuTime`](crate::GpuTime).
+    pub const GPU_TIME: Self = Self(29);
+    /// See [`MeasureGpuTime`](crate::MeasureGpuTime).
+    pub const MEASURE_GPU_TIME: Self = Self(30);
 }
 
 /// What a wire frame says. Later releases add variants.
@@ -99,6 +115,8 @@ pub enum Message<'a> {
     Readings(ReadingsBatch<'a>),
     /// The processes and the memory that they hold.
     Processes(ProcessTable),
+    /// The processes' shares of the GPU's time.
+    GpuTime(GpuTime),
     /// Things that happened at one moment.
     Events(Vec<Event>),
     /// The program that a probe runs in, and the probe's status.
@@ -111,6 +129,8 @@ pub enum Message<'a> {
     Digest(Digest),
     /// A program's allocations.
     CudaMemory(CudaMemory),
+    /// What a program's threads did.
+    CpuSamples(CpuSamples),
     /// Samples of the hardware counters.
     Counters(Counters),
     /// The reader fell behind. [`Decoded::lost`] already counts it.
@@ -136,10 +156,11 @@ impl Message<'_> {
     pub fn is_sent_by_probes(&self) -> bool {
         match self {
             // An unknown kind comes from a later probe. A later viewer may know it, and any other counts it.
-            Self::Activity(_) | Self::Labels(_) | Self::CudaMemory(_) | Self::Unknown => true,
+            Self::Activity(_) | Self::Labels(_) | Self::CudaMemory(_) | Self::CpuSamples(_) | Self::Unknown => true,
             Self::Board(_)
             | Self::Readings(_)
             | Self::Processes(_)
+            | Self::GpuTime(_)
             | Self::Events(_)
             | Self::Source(_)
             | Self::Digest(_)
@@ -168,6 +189,8 @@ impl Message<'_> {
             }
             Self::Board(board) => Message::Board(board),
             Self::Processes(table) => Message::Processes(table),
+            Self::GpuTime(time) => Message::GpuTime(time),
+            Self::CpuSamples(samples) => Message::CpuSamples(samples),
             Self::Events(events) => Message::Events(events),
             Self::Source(source) => Message::Source(source),
             Self::Labels(labels) => Message::Labels(labels),
@@ -205,6 +228,8 @@ pub(crate) fn decode_standalone(frame: &Frame) -> Result<Message<'static>, Decod
         Kind::COUNTERS => Message::Counters(counters::decode(frame)?),
         Kind::MISSING_SPAN => Message::MissingSpan(MissingSpan::from_frame(frame)?),
         Kind::LABELS => Message::Labels(labels::decode(frame)?),
+        Kind::CPU_SAMPLES => Message::CpuSamples(cpu_wire::decode(frame)?),
+        Kind::GPU_TIME => Message::GpuTime(gpu_time::decode(frame)?),
         _ => Message::Unknown,
     })
 }

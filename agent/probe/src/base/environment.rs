@@ -12,3 +12,8 @@ pub(crate) fn first_tracing(default_mode: TraceMode) -> Result<Tracing, String> 
         nvtx: std::env::var_os(probe_socket::NVTX_VARIABLE).is_some_and(|value| value == "1"),
     })
 }
+
+/// Whether the program's threads are to be sampled from the start.
+pub(crate) fn wants_cpu() -> bool {
+    std::env::var_os(probe_socket::CPU_VARIABLE).is_some_and(|value| value == "1")
+}

@@ -9,7 +9,7 @@ use super::execution::Execution;
 use super::graphs::GraphMerger;
 use super::inbox::{ThreadSpan, ThreadWork};
 use super::sampling::SampleWeights;
-use super::{launch_labels, open_ranges, thread_names};
+use super::{launch_labels, launchers, open_ranges, thread_names};
 use crate::base::guard::lock;
 use crate::base::{clock, worker_thread};
 use crate::send::outbox::{Outbox, OutboxOwner};
@@ -123,11 +123,9 @@ impl Collector {
         }
     }
 
-    fn push(
-        &mut self,
-        Execution { operation, start_ns, end_ns, correlation, .. }: &Execution,
-        label: Option<&RangeLabel>,
-    ) {
+    fn push(&mut self, execution: &Execution, label: Option<&RangeLabel>) {
+        launchers::note_work(execution);
+        let Execution { operation, start_ns, end_ns, correlation, .. } = execution;
         self.outbox.encoder.push_labelled(operation, label, *start_ns, *end_ns, *correlation);
     }
 

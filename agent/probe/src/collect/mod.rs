@@ -8,6 +8,7 @@ pub(crate) mod execution;
 mod graphs;
 pub(crate) mod inbox;
 pub(crate) mod launch_labels;
+pub(crate) mod launchers;
 pub(crate) mod node_labels;
 pub(crate) mod open_ranges;
 pub(crate) mod ranges;

@@ -26,7 +26,7 @@ use crate::base::clock::monotonic_ns;
 use crate::base::guard::{guarded, lock};
 use crate::collect::allocations::{ALLOCATIONS, Action, Change};
 use crate::collect::inbox::{self, ThreadSpan, ThreadWork};
-use crate::collect::ranges;
+use crate::collect::{launchers, ranges};
 
 const DRIVER: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_DRIVER_API as u32;
 const RESOURCE: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RESOURCE as u32;
@@ -58,6 +58,7 @@ pub(crate) struct Interest {
     pub(crate) reads_modules: bool,
     pub(crate) labels_launches: bool,
     pub(crate) labels_nodes: bool,
+    pub(crate) notes_launchers: bool,
 }
 
 thread_local! {
@@ -145,7 +146,7 @@ fn function(full_name: &'static str) -> Option<(&'static str, Role)> {
 /// It returns the first refusal, and still asks for the rest.
 pub(crate) fn listen(cupti: &Cupti, subscription: &Subscription, interest: Option<Interest>) -> Result<(), String> {
     let is_listening = interest.is_some();
-    let Interest { follows_blocks, times_calls, reads_modules, labels_launches, labels_nodes } =
+    let Interest { follows_blocks, times_calls, reads_modules, labels_launches, labels_nodes, notes_launchers } =
         interest.unwrap_or_default();
     let labels_nodes = labels_nodes && records::have_node_ids(cupti.release.version);
     LABELS_LAUNCHES.store(labels_launches, Ordering::Relaxed);
@@ -159,7 +160,7 @@ pub(crate) fn listen(cupti: &Cupti, subscription: &Subscription, interest: Optio
     let of_driver = (0..).zip(functions).filter_map(|(id, function)| {
         let is_wanted = match (*function)?.1 {
             Role::Free => follows_blocks,
-            Role::Launch => times_calls || labels_launches,
+            Role::Launch => times_calls || labels_launches || notes_launchers,
             Role::Wait => times_calls,
             Role::Graph(_) => labels_nodes,
             _ => is_listening,
@@ -232,6 +233,9 @@ unsafe fn take_callback(domain: u32, id: u32, data: *const c_void) -> Option<()>
             // SAFETY: this domain's data has had this layout since before 10.2, and its one enum has two values.
             let call = unsafe { &*data.cast::<CUpti_CallbackData>() };
             let is_over = call.callbackSite == CUpti_ApiCallbackSite::CUPTI_API_EXIT;
+            if role == Role::Launch && !is_over {
+                launchers::note_launch(call.correlationId);
+            }
             // SAFETY: the role is that of the call's function.
             unsafe { label(name, role, call, is_over) };
             match role {

@@ -19,8 +19,8 @@ use crate::collect::allocations::ALLOCATIONS;
 use crate::collect::collector::COLLECTOR;
 use crate::collect::launch_labels::LAUNCH_LABELS;
 use crate::collect::node_labels::NODE_LABELS;
-use crate::collect::open_ranges;
 use crate::collect::sampling::{Bursts, SampleWeights};
+use crate::collect::{launchers, open_ranges};
 use crate::cuda::{delivery, interception};
 
 /// How long the kernels that were queued when tracing stopped are waited for.
@@ -66,6 +66,8 @@ pub(crate) struct Session {
     reads_modules: bool,
     /// Whether the callbacks for labels are on, which they are from the program's first range.
     takes_labels: bool,
+    /// Whether the callbacks that note which thread launches are on.
+    notes_launchers: bool,
     traces_gpu: bool,
     traces_whole_graphs: bool,
     /// Whether the program has run without its kernels being traced.
@@ -92,6 +94,7 @@ impl Session {
             has_memory_records: false,
             reads_modules: false,
             takes_labels: false,
+            notes_launchers: false,
             traces_gpu: false,
             traces_whole_graphs: false,
             has_missed_kernels: false,
@@ -194,12 +197,14 @@ impl Session {
         let Some(subscription) = &self.subscription else { return };
         self.reads_modules = self.sees_kernels() && unseen::wants_modules();
         self.takes_labels = open_ranges::has_had_range();
+        self.notes_launchers = self.sees_kernels() && launchers::needs_launches(monotonic_ns());
         let interest = Interest {
             follows_blocks: !self.has_memory_records,
             times_calls: self.mode == TraceMode::Full,
             reads_modules: self.reads_modules,
             labels_launches: self.takes_labels && self.sees_kernels(),
             labels_nodes: self.takes_labels,
+            notes_launchers: self.notes_launchers,
         };
         if let Err(error) = callbacks::listen(self.cupti, subscription, Some(interest)) {
             self.note_refusal(format!("Some failed allocations or calls are not seen: {error}."));
@@ -307,10 +312,11 @@ impl Session {
         }
     }
 
-    /// Makes the switches that are due within a mode: a burst begins or ends, or enough modules have been read.
+    /// Makes the switches that are due within a mode: a burst begins or ends, or enough modules or launches have been seen.
     pub(crate) fn advance(&mut self, now_ns: u64) -> Result<(), String> {
         self.listen_for_labels();
-        if self.reads_modules && !unseen::wants_modules() {
+        let needs_launches = self.sees_kernels() && launchers::needs_launches(now_ns);
+        if self.reads_modules && !unseen::wants_modules() || needs_launches != self.notes_launchers {
             self.listen();
         }
         let Some(bursts) = &mut self.bursts else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! The CUDA driver's entry point, the start of the worker, and the handler for a fork.
+//! The CUDA driver's entry point, the start of the worker, and the handlers for a fork.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
@@ -8,6 +8,7 @@ use super::tracer::TRACER;
 use super::worker::Worker;
 use crate::base::guard::{self, guarded, lock};
 use crate::base::worker_thread;
+use crate::cpu;
 use crate::send::frame_sender;
 
 /// Called by the CUDA driver while it starts. It always reports success: the program must run, traced or not.
@@ -27,7 +28,7 @@ pub(crate) fn start(is_cuda: bool) {
     STARTED.call_once(|| {
         is_first = true;
         // SAFETY: the handler is a plain function, and this library is never unmapped.
-        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+        unsafe { libc::pthread_atfork(None, Some(in_forking_parent), Some(in_forked_child)) };
         let worker = Worker::start(is_cuda);
         without_signals(|| worker.spawn());
     });
@@ -49,11 +50,16 @@ fn without_signals(spawn: impl FnOnce()) {
     }
 }
 
-/// Closes the sockets in a forked child, which would otherwise make its parent look alive.
+extern "C" fn in_forking_parent() {
+    cpu::note_fork();
+}
+
+/// Closes the probe's files in a forked child, which would otherwise make its parent look alive and could read its
+/// memory.
 extern "C" fn in_forked_child() {
     guard::note_fork();
-    for socket in frame_sender::take_open_sockets() {
-        // SAFETY: its owner is the worker, which the child does not have.
-        unsafe { libc::close(socket) };
+    for file in frame_sender::take_open_sockets().chain(cpu::take_open_file()) {
+        // SAFETY: its owner is one of the probe's threads, which the child does not have.
+        unsafe { libc::close(file) };
     }
 }

@@ -1,4 +1,4 @@
-//! The probe's one thread. It collects records, sends wire frames, and switches the mode when the agent asks.
+//! The probe's main thread. It collects records, sends wire frames, and switches the mode when the agent asks.
 
 use std::io::Write;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::base::worker_thread::{self, EXIT_PATIENCE_NS};
 use crate::collect::allocations::ALLOCATIONS;
 use crate::collect::collector::{COLLECTOR, Collector};
 use crate::collect::inbox::{self, ThreadSpan};
-use crate::collect::{open_ranges, thread_names};
+use crate::collect::{launchers, open_ranges, thread_names};
+use crate::cpu::CpuSampling;
 use crate::cuda::buffers::BUFFERS;
 use crate::cuda::{driver, unseen};
 use crate::opencl::{self, CommandPoller};
@@ -40,6 +41,9 @@ fn is_gathering(now_ns: u64) -> bool {
 
 pub(crate) struct Worker {
     opencl_poller: CommandPoller,
+    cpu_sampling: Option<CpuSampling>,
+    /// Whether the environment asks for that from the start.
+    starts_with_cpu: bool,
     senders: [FrameSender<Collector>; 2],
     status: ProbeStatus,
     /// The last status that all listeners were sent.
@@ -58,6 +62,8 @@ impl Worker {
         let program = text::process_name(comm.trim_end_matches('\n'), &command_line).to_owned();
         thread_names::ignore(comm.trim_end_matches('\n'));
         open_ranges::on_first_range(tracer::start_labels);
+        let starts_with_cpu = environment::wants_cpu();
+        launchers::want(starts_with_cpu);
         let mut tracer = lock(&TRACER);
 
         // Whoever sets `OPENCL_LAYERS` alone wants to see kernels.
@@ -76,6 +82,8 @@ impl Worker {
         drop(tracer);
         let mut worker = Self {
             opencl_poller: CommandPoller::default(),
+            cpu_sampling: None,
+            starts_with_cpu,
             senders: [Route::Agent, Route::Run].map(|route| FrameSender::new(route, &COLLECTOR)),
             status: ProbeStatus { program, ..ProbeStatus::default() },
             sent_status: ProbeStatus::default(),
@@ -99,6 +107,7 @@ impl Worker {
     }
 
     fn run(&mut self) {
+        self.sample_cpu(self.starts_with_cpu);
         let mut flush_ns = monotonic_ns() + FLUSH_PERIOD_NS;
         while !worker_thread::is_exiting() {
             let now_ns = monotonic_ns();
@@ -110,7 +119,7 @@ impl Worker {
             }
             if now_ns >= flush_ns {
                 self.collect(false);
-                self.apply_requested_mode();
+                self.apply_requests();
                 flush_ns = now_ns + if lock(&TRACER).is_dormant() { DORMANT_PERIOD_NS } else { FLUSH_PERIOD_NS };
             }
             self.send_status();
@@ -125,6 +134,7 @@ impl Worker {
         self.take_thread_spans();
         self.opencl_poller.poll(true);
         self.collect(true);
+        self.sample_cpu(false);
         self.send_status();
         self.deliver_last();
     }
@@ -187,10 +197,20 @@ impl Worker {
         }
     }
 
-    fn apply_requested_mode(&mut self) {
-        let [from_agent, _] = self.senders.each_mut().map(FrameSender::take_requested_mode);
+    fn sample_cpu(&mut self, is_on: bool) {
+        match self.cpu_sampling.take() {
+            Some(sampling) if !is_on => sampling.stop(),
+            None if is_on => self.cpu_sampling = CpuSampling::start().ok(),
+            unchanged => self.cpu_sampling = unchanged,
+        }
+    }
+
+    fn apply_requests(&mut self) {
+        let [from_agent, _] = self.senders.each_mut().map(FrameSender::take_requests);
+        from_agent.samples_cpu.into_iter().for_each(|is_on| self.sample_cpu(is_on));
         let mut tracer = lock(&TRACER);
-        if let Some(tracing) = from_agent.filter(|&asked| asked != tracer.tracing || tracer.problem().is_some()) {
+        if let Some(tracing) = from_agent.tracing.filter(|&asked| asked != tracer.tracing || tracer.problem().is_some())
+        {
             tracer.switch_to(tracing, false);
             let mut collector = lock(&COLLECTOR);
             (collector.records, collector.foreign_cpu_ns) = (0, 0);

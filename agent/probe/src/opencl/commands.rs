@@ -13,7 +13,7 @@ use crate::base::clock::monotonic_ns;
 use crate::base::guard::guarded;
 use crate::collect::inbox::{self, ThreadSpan, ThreadWork};
 use crate::collect::open_ranges::with_open_ranges;
-use crate::collect::ranges;
+use crate::collect::{launchers, ranges};
 
 use super::dispatch::{Dispatch, info, next, replace, text};
 use super::mode::records;
@@ -68,6 +68,7 @@ unsafe fn watch(
     let keep = || unsafe {
         let event = Some(*place).filter(|&it| event.is_null() || next!(clRetainEvent(it)) == Some(CL_SUCCESS));
         let correlation = next_correlation();
+        launchers::note_launch(correlation);
         note_call(name, correlation, enqueued_ns);
         match (event.map(|event| pending::Event::owning(event)), known, describe()) {
             (Some(event), Some(known), Some(command)) => {

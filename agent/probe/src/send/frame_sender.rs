@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use tegralens_common::probe_socket;
-use tegralens_protocol::{FrameSplitter, Payload, ProbeStatus, SetTracing, Tracing};
+use tegralens_protocol::{FrameSplitter, Payload, ProbeStatus, SetCpuSampling, SetTracing, Tracing};
 
 use super::outbox::{OutboxOwner, QueuedFrame, Route};
 use crate::base::clock::monotonic_ns;
@@ -23,6 +23,13 @@ static OPEN_SOCKETS: [AtomicI32; 2] = [const { AtomicI32::new(-1) }; 2];
 
 pub(crate) fn take_open_sockets() -> impl Iterator<Item = RawFd> {
     OPEN_SOCKETS.iter().map(|socket| socket.swap(-1, Ordering::Relaxed)).filter(|&socket| socket >= 0)
+}
+
+/// The last of each kind of request that has come.
+#[derive(Default)]
+pub(crate) struct Requests {
+    pub(crate) tracing: Option<Tracing>,
+    pub(crate) samples_cpu: Option<bool>,
 }
 
 pub(crate) struct FrameSender<O: 'static> {
@@ -108,14 +115,14 @@ impl<O: OutboxOwner> FrameSender<O> {
         !self.deliver_last(status)
     }
 
-    /// The last mode that was asked for since the last call. This also notices that the listener has gone.
-    pub(crate) fn take_requested_mode(&mut self) -> Option<Tracing> {
-        match self.connection.as_mut()?.receive() {
-            Ok(request) => return request,
-            Err(error) if is_transient(&error) => {}
-            Err(_) => self.disconnect(),
+    /// What was asked for since the last call. This also notices that the listener has gone.
+    pub(crate) fn take_requests(&mut self) -> Requests {
+        match self.connection.as_mut().map(Connection::receive) {
+            Some(Ok(requests)) => return requests,
+            Some(Err(error)) if !is_transient(&error) => self.disconnect(),
+            _ => {}
         }
-        None
+        Requests::default()
     }
 
     fn disconnect(&mut self) {
@@ -144,16 +151,17 @@ impl Connection {
         }
     }
 
-    fn receive(&mut self) -> io::Result<Option<Tracing>> {
+    fn receive(&mut self) -> io::Result<Requests> {
         let mut buffer = [0; 1024];
         match rustix::net::recv(&self.socket, &mut buffer, RecvFlags::empty())? {
             (0, _) => return Err(ErrorKind::UnexpectedEof.into()),
             (read_bytes, _) => self.requests.push(&buffer[..read_bytes]),
         }
-        let mut last = None;
+        let mut last = Requests::default();
         while let Some(frame) = self.requests.pop().map_err(io::Error::other)? {
             // Any other kind comes from a later agent, and is ignored.
-            last = SetTracing::from_frame(&frame).ok().map(|request| request.tracing).or(last);
+            last.tracing = SetTracing::from_frame(&frame).ok().map(|request| request.tracing).or(last.tracing);
+            last.samples_cpu = SetCpuSampling::from_frame(&frame).ok().map(|it| it.is_on).or(last.samples_cpu);
         }
         Ok(last)
     }

@@ -55,7 +55,10 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn execute(&self, directories: &Directories, root: &Path) -> anyhow::Result<ExitStatus> {
+    pub(super) fn execute(mut self, directories: &Directories, root: &Path) -> anyhow::Result<ExitStatus> {
+        if self.trace != TraceMode::Off {
+            self.extras.cpu.default_to_on();
+        }
         if self.output.as_ref().is_some_and(|path| path.as_os_str() == "-") {
             bail!(BadSetting("standard output belongs to the program, so --output must name a file".into()));
         }
@@ -147,6 +150,7 @@ impl Run {
         arguments.extend(directories.state_directory.as_deref().map(|directory| valued("--state-dir", directory)));
         arguments.extend(self.output.as_deref().map(|file| valued("--output", file)));
         let switches = [("--nvtx", self.extras.nvtx), ("--no-wait", self.no_wait), ("--force", self.force)];
+        arguments.push(if self.extras.cpu.choice() == Some(true) { "--cpu" } else { "--no-cpu" }.into());
         arguments.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));
 
         // Root's programs would not look for an agent that the caller runs.

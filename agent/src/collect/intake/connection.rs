@@ -171,6 +171,9 @@ impl ProbeConnection {
         } else if let Message::CudaMemory(memory) = &message {
             self.take_failures(memory, now_ns);
             (Activity::Memory(memory), 0)
+        } else if let Message::CpuSamples(samples) = &message {
+            self.registration.set_cpu_notes((!samples.is_last).then(|| samples.notes.clone()));
+            (Activity::Other, 0)
         } else {
             (Activity::Other, 0)
         };

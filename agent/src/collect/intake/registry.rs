@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
-use tegralens_protocol::{Event, Payload, ProbeStatus, SetTracing, TraceMode};
+use tegralens_common::tracing_text::{cpu_lines, status_lines};
+use tegralens_protocol::{Event, Payload, ProbeStatus, TraceMode};
 
 use super::rate_limiter::RateLimiter;
 use crate::collect::counters::CounterState;
@@ -35,6 +36,9 @@ pub struct TracedProgram {
     pub tracing: String,
     /// Whether it cannot trace in that mode.
     pub has_problem: bool,
+    /// Whether its threads are being sampled.
+    #[serde(default)]
+    pub samples_cpu: bool,
     /// The lines that `trace` prints for it.
     pub lines: Vec<String>,
 }
@@ -43,6 +47,8 @@ struct Entry {
     pid: u32,
     stream: Arc<UnixStream>,
     status: Option<ProbeStatus>,
+    /// While its threads are sampled, the notes on what that leaves out.
+    cpu_notes: Option<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -69,28 +75,30 @@ impl ProbeRegistry {
         // Each process outside the agent's pid namespace shows as 0.
         (pid == 0 || by_id.values().filter(|entry| entry.pid == pid).count() < MAX_CONNECTIONS_PER_PROCESS).then(|| {
             let stream = Arc::new(stream);
-            by_id.insert(id, Entry { pid, stream: Arc::clone(&stream), status: None });
+            by_id.insert(id, Entry { pid, stream: Arc::clone(&stream), status: None, cpu_notes: None });
             Registration { id, pid, stream, probes: Arc::clone(self) }
         })
     }
 
-    /// Asks the probes for another mode. This never waits, so a probe that does not read its socket misses the request.
-    pub(crate) fn set_tracing(&self, request: SetTracing) {
+    /// Passes a request on to one program's probe, or to all. This never waits, so a probe that does not read its
+    /// socket misses it.
+    pub(crate) fn ask(&self, pid: Option<u32>, request: &impl Payload) {
         let Ok(frame) = request.to_frame(monotonic_ns()) else { return };
-        for entry in lock(&self.by_id).values().filter(|entry| request.is_for(entry.pid)) {
+        for entry in lock(&self.by_id).values().filter(|entry| pid.is_none_or(|pid| pid == entry.pid)) {
             let _ = rustix::net::send(&entry.stream, frame.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }
     }
 
     pub(crate) fn programs(&self) -> Vec<TracedProgram> {
-        let describe = |Entry { pid, status, .. }: &Entry| {
+        let describe = |Entry { pid, status, cpu_notes, .. }: &Entry| {
             let status = status.as_ref()?;
             let (tracing, has_problem) = (status.tracing.to_string(), status.problem.is_some());
             Some(TracedProgram {
                 pid: *pid,
                 tracing,
                 has_problem,
-                lines: tegralens_common::tracing_text::status_lines(status, *pid),
+                samples_cpu: cpu_notes.is_some(),
+                lines: [status_lines(status, *pid), cpu_lines(cpu_notes.as_deref())].concat(),
             })
         };
         lock(&self.by_id).values().filter_map(describe).collect()
@@ -128,6 +136,10 @@ pub(crate) struct Registration {
 impl Registration {
     pub(super) fn set_status(&self, status: &ProbeStatus) {
         lock(&self.probes.by_id).entry(self.id).and_modify(|entry| entry.status = Some(status.clone()));
+    }
+
+    pub(super) fn set_cpu_notes(&self, notes: Option<Vec<String>>) {
+        lock(&self.probes.by_id).entry(self.id).and_modify(|entry| entry.cpu_notes = notes);
     }
 
     /// The counters' state, or `None` for a client that is neither root nor the agent's own user, since counters speak

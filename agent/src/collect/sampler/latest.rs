@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tegralens_protocol::{Board, Event, Gap, GapCause, Metric, event};
 
 use super::process_tracker::ProcessTracker;
+use super::recent_gpu_time::RecentGpuTime;
 use crate::collect::sensors::base::sample::{Outcome, Sample};
 
 const MAX_EVENTS: usize = 64;
@@ -32,6 +33,7 @@ pub(crate) struct LatestValues {
     readings: Vec<Vec<MetricState>>,
     pub(crate) board: Board,
     pub(crate) processes: ProcessTracker,
+    pub(crate) gpu_time: RecentGpuTime,
     /// Recent events with their times, the oldest first. Starts and exits are left out.
     pub(crate) events: VecDeque<(u64, Event)>,
     /// The last power mode that was known, which outlasts a moment without any.
@@ -46,6 +48,7 @@ pub(super) struct Changes {
     pub(super) missed_events: Vec<(u64, Event)>,
     pub(super) next_kernel_line: Option<u64>,
     pub(super) has_table: bool,
+    pub(super) has_gpu_time: bool,
     pub(super) has_other_board: bool,
 }
 
@@ -105,6 +108,10 @@ impl LatestValues {
         changes.missed_events.extend(sample.missed_events);
         changes.next_kernel_line = changes.next_kernel_line.max(sample.next_kernel_line);
 
+        if let Some(time) = sample.gpu_time {
+            self.gpu_time.add(time);
+            changes.has_gpu_time = true;
+        }
         if let Some(scanned) = sample.processes {
             changes.events.extend(self.processes.update(time_ns, scanned));
             changes.has_table = true;

@@ -3,6 +3,7 @@
 mod latest;
 mod process_tracker;
 mod publisher;
+mod recent_gpu_time;
 mod schedule;
 mod threads;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use super::counters::CounterState;
+use super::sensors::base::gpu_time_state::GpuTimeState;
 use super::sensors::{self, Sensor};
 use crate::host::clock::monotonic_ns;
 use crate::host::files::Root;
@@ -21,6 +23,7 @@ use threads::SensorThreads;
 pub(crate) use latest::LatestValues;
 pub(crate) use process_tracker::{ProcessTracker, TrackedProcess};
 pub(crate) use publisher::{Publisher, board_frame};
+pub(crate) use recent_gpu_time::RecentGpuTime;
 pub(crate) use schedule::Schedule;
 
 /// The running sampler, which stops when it is dropped.
@@ -51,6 +54,10 @@ impl Sampler {
         self.threads.lock().schedule.counters()
     }
 
+    pub(crate) fn gpu_time(&self) -> Arc<Mutex<GpuTimeState>> {
+        self.threads.lock().schedule.gpu_time()
+    }
+
     pub(crate) fn stop(&self) {
         self.threads.stop();
     }
@@ -75,6 +82,11 @@ impl Sampler {
             }
             schedule.has_answers(2)
         });
+        // On a GPU under load, NVML needs a second to tell whose load it is.
+        if lock(&sampler.gpu_time()).is_first_answer_due {
+            let latest = Arc::clone(&sampler.latest);
+            sampler.wait_until(Duration::from_millis(1500), |_| lock(&latest).gpu_time.source().is_some());
+        }
         sampler.stop();
         Ok(std::mem::take(&mut lock(&sampler.latest)))
     }

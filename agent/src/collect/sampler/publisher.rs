@@ -81,6 +81,9 @@ impl Publisher {
         if changes.has_table {
             append(self.tables.encode(now_ns, &latest.processes.table())?, 0);
         }
+        if let Some(time) = latest.gpu_time.newest().filter(|_| changes.has_gpu_time) {
+            append(time.to_frame(now_ns)?, 0);
+        }
         for (time_ns, event) in changes.missed_events {
             // The log's clock drifts from ours, but the event is known to lie after the last run.
             let last_run = self.history.runs.earlier_in(&latest.board.boot_id).next_back();

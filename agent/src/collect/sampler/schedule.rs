@@ -12,6 +12,7 @@ use super::latest::{Changes, LatestValues};
 use super::publisher::Publisher;
 use crate::collect::counters::CounterState;
 use crate::collect::sensors::Sensor;
+use crate::collect::sensors::base::gpu_time_state::GpuTimeState;
 use crate::collect::sensors::base::sample::{Sample, SensorReader, Tick};
 use crate::collect::sensors::base::shared::Shared;
 use crate::host::files::{Files, Root};
@@ -118,6 +119,11 @@ impl Schedule {
             latest: Arc::default(),
             publisher,
         }
+    }
+
+    /// The state that the sensor of GPU time reads.
+    pub(crate) fn gpu_time(&self) -> Arc<Mutex<GpuTimeState>> {
+        Arc::clone(&self.shared.gpu_time)
     }
 
     /// The state that the sensor of the hardware counters reads.

@@ -8,6 +8,7 @@ mod emc;
 mod engines;
 mod fan;
 mod gpu;
+mod gpu_time;
 mod hwmon;
 mod kernel_log;
 mod memory;
@@ -58,6 +59,7 @@ pub(crate) const ALL: &[Sensor] = &[
     Sensor::every(0, kernel_log::sensor),
     Sensor::every(0, gpu::clock_sensor),
     Sensor::every(0, gpu::load_sensor),
+    Sensor::every(0, gpu_time::sensor),
     // These two wait for the BPMP coprocessor or the I2C bus.
     Sensor::every(200 * MILLISECOND_NS, emc::sensor),
     Sensor::every(200 * MILLISECOND_NS, rails::sensor),

@@ -169,7 +169,7 @@ impl ActivitySelector {
             }
             joined.extend(frame.starts_segment().then_some(frame.source()));
             // Labels come before the wire frame that starts their segment.
-            if [Kind::SOURCE, Kind::COUNTERS, Kind::LABELS].contains(&frame.kind())
+            if [Kind::SOURCE, Kind::COUNTERS, Kind::LABELS, Kind::CPU_SAMPLES].contains(&frame.kind())
                 || frame.kind() == Kind::ACTIVITY && joined.contains(&frame.source())
             {
                 spent_bytes += bytes;

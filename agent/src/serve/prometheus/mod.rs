@@ -43,7 +43,7 @@ impl Exporter {
         let latest = lock(&self.latest);
         add_board(&mut page, &latest.board);
         add_readings(&mut page, &latest);
-        processes::add(&mut page, &latest.processes);
+        processes::add(&mut page, &latest.processes, &latest.gpu_time);
         drop(latest);
         lock(&self.totals).add_to(&mut page);
 

@@ -18,7 +18,7 @@ enum Shape {
 
 /// A pattern, the name without its unit, the label that `*` becomes, and the shape. The first that fits holds, and a
 /// metric that fits none keeps its name.
-const RULES: [(&str, &str, &str, Shape); 27] = [
+const RULES: [(&str, &str, &str, Shape); 28] = [
     ("memory.ledger.*", "memory_ledger", "band", Level),
     ("cpu.*.load", "cpu_core_load", "core", Level),
     ("cpu.*.clock", "cpu_core_clock", "core", Level),
@@ -36,6 +36,7 @@ const RULES: [(&str, &str, &str, Shape); 27] = [
     (metric::OVER_CURRENT_COUNT, "over_current_events", "", Rise),
     ("over_current.*", "over_current_alarm_events", "alarm", Rise),
     (metric::KERNEL_LOG_LOST, "kernel_log_lost_lines", "", Count),
+    (metric::GPU_SWITCHES_LOST, "gpu_switches_lost_records", "", Count),
     (metric::AGENT_LATE_SAMPLES, "agent_late_samples", "", Count),
     (metric::AGENT_CPU, "agent_cpu_load", "", Level),
     (metric::PROCESS_COUNT, "processes", "", Level),

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tegralens_common::memory_text;
 use tegralens_protocol::metric::{self, Band};
-use tegralens_protocol::{Board, Event, GapCause, Usage};
+use tegralens_protocol::{Board, Container, Event, GapCause, Usage};
 
-use crate::collect::sampler::{LatestValues, Sampler, TrackedProcess};
+use crate::collect::sampler::{LatestValues, RecentGpuTime, Sampler, TrackedProcess};
 use crate::host::clock::monotonic_ns;
 use crate::host::files::Root;
 
@@ -27,6 +27,7 @@ pub struct Status {
     explanations: BTreeMap<String, String>,
     pub(crate) processes: Vec<ProcessStatus>,
     containers: Vec<ContainerStatus>,
+    gpu_time: Option<GpuTimeStatus>,
     exited: Vec<ExitedStatus>,
     events: Vec<EventStatus>,
 }
@@ -49,6 +50,26 @@ pub(crate) struct UsageStatus {
     mapped_bytes: Option<u64>,
     /// The share of one core.
     cpu_percent: Option<f64>,
+    /// The estimated share of the time in which it kept the GPU busy.
+    gpu_percent: Option<f64>,
+}
+
+/// What the processes' `gpu_percent` rest on. With the unattributed part, they add up to the load.
+#[derive(Debug, Serialize, Deserialize)]
+struct GpuTimeStatus {
+    source: String,
+    seconds: usize,
+    load_percent: f64,
+    unattributed_percent: f64,
+}
+
+impl GpuTimeStatus {
+    fn of(time: &RecentGpuTime, processes: &[ProcessStatus]) -> Option<Self> {
+        let (source, load_percent) = (time.source()?.name().to_owned(), time.load_percent()?);
+        let attributed: f64 = processes.iter().filter_map(|process| process.usage.gpu_percent).sum();
+        let unattributed_percent = (10.0 * (load_percent - attributed).max(0.0)).round() / 10.0;
+        Some(Self { source, seconds: time.seconds(), load_percent, unattributed_percent })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -117,7 +138,15 @@ impl Status {
         let now_ns = monotonic_ns();
         let age_s = |time_ns: u64| (now_ns.saturating_sub(time_ns) / 1_000_000) as f64 / 1000.0;
         let processes = &latest.processes;
-        let containers = processes.containers().into_iter();
+        let mut running: Vec<_> = processes.by_size().into_iter().map(ProcessStatus::from).collect();
+        for ProcessStatus { pid, usage, .. } in &mut running {
+            usage.gpu_percent = latest.gpu_time.percent_of(&|other| other == *pid);
+        }
+        let containers = processes.containers().into_iter().map(|Container { name, usage }| {
+            let is_within = |pid| running.iter().any(|it| it.pid == pid && it.container.as_ref() == Some(&name));
+            let usage = UsageStatus { gpu_percent: latest.gpu_time.percent_of(&is_within), ..usage.into() };
+            ContainerStatus { name, usage }
+        });
         let exited = processes
             .exited
             .iter()
@@ -131,10 +160,9 @@ impl Status {
                 .map(String::from)
                 .collect(),
             explanations: explanations.map(|(name, why)| (name.to_owned(), why)).collect(),
-            processes: processes.by_size().into_iter().map(ProcessStatus::from).collect(),
-            containers: containers
-                .map(|container| ContainerStatus { name: container.name, usage: container.usage.into() })
-                .collect(),
+            containers: containers.collect(),
+            gpu_time: GpuTimeStatus::of(&latest.gpu_time, &running),
+            processes: running,
             exited: exited.collect(),
             events: latest.events.iter().map(|(time_ns, event)| EventStatus::new(age_s(*time_ns), event)).collect(),
             metrics,
@@ -170,6 +198,7 @@ impl From<Usage> for UsageStatus {
             cpu_bytes,
             mapped_bytes,
             cpu_percent: cpu_load_permille.map(|permille| f64::from(permille) / 10.0),
+            gpu_percent: None,
         }
     }
 }

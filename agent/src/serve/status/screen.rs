@@ -9,7 +9,7 @@ use tegralens_common::text::{natural_order, printable, quantity, size_or_dash, u
 use tegralens_protocol::GapCause;
 use tegralens_protocol::metric::{self, BYTES, BYTES_PER_SECOND, Band, CELSIUS, HERTZ, PERCENT, RPM, WATTS};
 
-use super::{ProcessStatus, Status, UsageStatus};
+use super::{GpuTimeStatus, ProcessStatus, Status, UsageStatus};
 
 const COLUMNS: usize = 100;
 const PROCESSES: usize = 10;
@@ -97,9 +97,11 @@ impl Status {
         let figures = |usage: &UsageStatus| {
             let [gpu, cpu, mapped] = [usage.gpu_bytes, usage.cpu_bytes, usage.mapped_bytes].map(size_or_dash);
             let load = usage.cpu_percent.map_or_else(|| "-".to_owned(), |percent| format!("{percent:.0}%"));
-            format!("{gpu:>12}{cpu:>12}{mapped:>14}{load:>6}")
+            let gpu_time = usage.gpu_percent.map(|percent| format!("{percent:>5.0}%")).unwrap_or_default();
+            format!("{gpu:>12}{cpu:>12}{mapped:>14}{load:>6}{gpu_time}")
         };
-        let headings = format!("{:>12}{:>12}{:>14}{:>6}", "GPU memory", "CPU memory", "Mapped files", "CPU");
+        let gpu_time = if self.gpu_time.is_some() { "   GPU" } else { "" };
+        let headings = format!("{:>12}{:>12}{:>14}{:>6}{gpu_time}", "GPU memory", "CPU memory", "Mapped files", "CPU");
         writeln!(out, "\n{headings}{:>9}  {:<10}Process", "PID", "User")?;
         for process in self.processes.iter().take(PROCESSES) {
             let user = shortened(process.user.as_deref().unwrap_or("-"), 9);
@@ -110,6 +112,10 @@ impl Status {
         }
         if self.processes.len() > PROCESSES {
             writeln!(out, "  and {} smaller ones, which --json lists", self.processes.len() - PROCESSES)?;
+        }
+        if let Some(GpuTimeStatus { seconds, load_percent, unattributed_percent, .. }) = &self.gpu_time {
+            let rest = format!("{unattributed_percent:.0}% of its load of {load_percent:.0}% is unattributed");
+            writeln!(out, "  GPU is an estimate for the last {seconds} s; {rest}")?;
         }
         if !self.containers.is_empty() {
             writeln!(out, "\n{headings}  Container")?;

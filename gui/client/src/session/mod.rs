@@ -12,11 +12,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::{Mutex, MutexGuard};
-use tegralens_link::{Event, Start, Subscription, Ticket};
+use tegralens_link::{Event, Start, Subscription, Switch, Ticket};
 use tegralens_model::edit::Backlog;
 use tegralens_model::import::Input;
 use tegralens_model::store::{FrameOptions, Store};
-use tegralens_protocol::SetTracing;
 
 use crate::boards::{self, Boards};
 use crate::input_file::InputFile;
@@ -191,9 +190,9 @@ impl Session {
         self.lock().reached.clone().or_else(|| self.ticket.clone())
     }
 
-    /// Asks the board to change what a program records.
-    pub fn set_tracing(&self, order: SetTracing) {
-        self.subscription.iter().for_each(|subscription| subscription.set_tracing(order));
+    /// Asks the board to change what it records.
+    pub fn switch(&self, switch: Switch) {
+        self.subscription.iter().for_each(|subscription| subscription.switch(switch));
     }
 
     /// What to call it, safe to print.

@@ -12,13 +12,13 @@ use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 use super::loops::Loop;
 use super::request::Requests;
 use crate::index::{GpuWork, Series};
-use crate::store::Store;
 use crate::store::activity::layers::{LayerTotals, OwnWork};
 use crate::store::activity::{Busy, Category, HeldMemory, Stack};
 use crate::store::events::TimedEvent;
 use crate::store::holes::Hole;
 use crate::store::loops::LoopDetector;
 use crate::store::processes::History;
+use crate::store::{CpuLog, GpuShares, Store};
 
 // The window waits while the copy is made, so the copy is limited.
 const MAX_PROCESSES: usize = 256;
@@ -85,6 +85,7 @@ pub(crate) struct TracedProgram {
     pub(crate) busy: Busy,
     pub(crate) memory: Option<Box<HeldMemory>>,
     pub(crate) stacks: Vec<Stack>,
+    pub(crate) cpu: CpuLog,
     untraced_ns: Vec<RangeInclusive<i64>>,
 }
 
@@ -105,6 +106,7 @@ pub struct Evidence {
     pub(crate) board: Board,
     pub(crate) events: Vec<TimedEvent>,
     pub(crate) processes: Vec<History<Process>>,
+    pub(crate) gpu_shares: GpuShares,
     pub(crate) programs: Vec<TracedProgram>,
     /// The totals of each name, with the same indexes as in the store.
     pub(crate) names: Vec<NameTotals>,
@@ -155,6 +157,7 @@ impl Evidence {
             busy: program.busy.clone(),
             memory: program.memory.clone(),
             stacks: program.stacks().collect(),
+            cpu: program.cpu.clone(),
             untraced_ns: store.untraced(program).map(|span| span.range_ns).collect(),
         });
         let names = activity.totals().iter().map(|totals| NameTotals {
@@ -175,6 +178,7 @@ impl Evidence {
             board: store.board().cloned().unwrap_or_default(),
             events: events.drain(early_events..).cloned().collect(),
             processes: store.processes().foremost(MAX_PROCESSES),
+            gpu_shares: store.processes().gpu_shares.clone(),
             programs: traced.collect(),
             names: names.collect(),
             frame_range: activity.frame_options.range.clone(),

@@ -1,6 +1,7 @@
 //! Works out findings, frame statistics, layers, requests, energy and comparisons. It works on [`Evidence`], a copy of the store, so that
 //! the store never waits for it.
 
+mod cpu;
 mod energy;
 mod evidence;
 pub(crate) mod findings;
@@ -16,6 +17,7 @@ mod summary;
 mod tests;
 mod units;
 
+pub use cpu::{CpuCause, CpuCauseKind, FunctionTimes, Location, Profile, ProfileNode, ProfileOptions, ThreadMoment};
 pub use energy::{Energy, RailEnergy};
 pub use evidence::Evidence;
 pub use findings::{Culprit, Finding, FindingKind, Severity, Subject};

@@ -91,6 +91,8 @@ impl OwningDecoder {
             } else if let Message::Activity(batch) = &decoded.message {
                 update_copy(&[], batch.names, batch.operations);
                 size_bytes += size_of_val(batch.spans.as_slice());
+            } else if matches!(decoded.message, Message::CpuSamples(_)) {
+                size_bytes *= 16;
             }
             (LossBefore::of(&decoded), decoded.message.with_definitions(&[], &[], &[]))
         });

@@ -49,6 +49,11 @@ impl Store {
         match message {
             Message::Readings(batch) => self.add_readings(frame, batch, time_ns),
             Message::Processes(table) => self.add_processes(table, time_ns),
+            Message::GpuTime(time) => {
+                let span_ns = self.timeline.kept_part(time_ns - time.length_ns as i64..=time_ns);
+                span_ns.into_iter().for_each(|span_ns| self.processes.add_gpu_time(&span_ns, &time));
+            }
+            Message::CpuSamples(samples) => self.activity.add_cpu_samples(frame, samples, &self.timeline),
             Message::Events(events) => self.add_events(events, time_ns),
             Message::Source(source) => self.add_source(frame.source(), source, time_ns),
             Message::Activity(batch) => self.activity.add(frame, &batch, &mut self.timeline),

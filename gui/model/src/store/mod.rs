@@ -2,7 +2,9 @@
 
 pub(crate) mod activity;
 pub(crate) mod caveats;
+mod cpu;
 pub(crate) mod events;
+mod gpu_shares;
 pub(crate) mod holes;
 mod ingest;
 pub(crate) mod loops;
@@ -32,7 +34,9 @@ pub use self::activity::{
     Program, Snapshot, SpanStatistics, Stack, Tally, Totals, UntracedSpan,
 };
 pub use self::caveats::Losses;
+pub use self::cpu::{CpuGaps, CpuLog, StateTimes, Thread};
 pub use self::events::{Events, TimedEvent};
+pub use self::gpu_shares::GpuShares;
 pub use self::holes::Hole;
 pub use self::loops::FrameOptions;
 pub use self::notes::{MAX_NOTE_BYTES, Notes};
@@ -43,6 +47,9 @@ const TOTALS_BUDGET_BYTES: usize = 256 << 20;
 
 /// This is two days of frames at 30 Hz. Each analysis goes through all of them.
 const MAX_FRAMES_BYTES: usize = 128 << 20;
+
+/// This is two hours of the samples of a busy program's threads.
+const MAX_CPU_BYTES: usize = 256 << 20;
 
 /// One board's or one recording's data. Times are nanoseconds on one axis, which is the board's monotonic clock
 /// until the board reboots.
@@ -146,15 +153,16 @@ impl Store {
     }
 
     /// Evicts old detail. Readings may take half of the budget, so that a flood of kernels evicts none, and loops'
-    /// frames a quarter. Kernels take what those leave.
+    /// frames and the samples of threads a quarter each. Kernels take what those leave.
     fn keep_within_budget(&mut self) {
         let series = self.metrics.all_mut().chain(self.processes.all_series()).chain(self.activity.all_series());
         let (bytes, readings_ns) =
             keep_within(&mut series.map(Series::index_mut).collect::<Vec<_>>(), self.budget_bytes / 2);
         let frames_budget_bytes = (self.budget_bytes / 4).min(MAX_FRAMES_BYTES);
         let (frames_bytes, _) = keep_within(&mut self.activity.frame_logs(), frames_budget_bytes);
-        let (_, kernels_ns) =
-            keep_within(&mut self.activity.indexes(), self.budget_bytes.saturating_sub(bytes + frames_bytes));
+        let (cpu_bytes, _) = keep_within(&mut self.activity.cpu_logs(), (self.budget_bytes / 4).min(MAX_CPU_BYTES));
+        let kernels_budget_bytes = self.budget_bytes.saturating_sub(bytes + frames_bytes + cpu_bytes);
+        let (_, kernels_ns) = keep_within(&mut self.activity.indexes(), kernels_budget_bytes);
         let [readings_from_ns, kernels_from_ns] = self.detail_from_ns;
         self.detail_from_ns = [readings_from_ns.max(readings_ns), kernels_from_ns.max(kernels_ns)];
         self.unchecked_items = 0;

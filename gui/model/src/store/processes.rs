@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use tegralens_protocol::{Container, Event, Process, ProcessTable, Usage};
+use tegralens_protocol::{Container, Event, GpuTime, Process, ProcessTable, Usage};
 
 use super::events::is_notable_size;
+use super::gpu_shares::GpuShares;
 use crate::index::Series;
 use crate::index::series::Weighting;
 
@@ -40,6 +41,8 @@ pub struct History<T> {
     /// Each change of its GPU memory, CPU memory and mapped files, with a gap while it is not listed.
     pub(crate) sizes: [Series; 3],
     pub(crate) load_permille: Series,
+    /// Its estimated share of the GPU's time in percent, which [`GpuShares::mean_percent`] reads.
+    pub gpu_share: Series,
 }
 
 impl<T> History<T> {
@@ -67,7 +70,15 @@ impl<T> History<T> {
     }
 
     fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
-        self.sizes.iter_mut().chain([&mut self.load_permille])
+        self.sizes.iter_mut().chain([&mut self.load_permille, &mut self.gpu_share])
+    }
+
+    fn note_gpu_share(&mut self, time_ns: i64, percent: f64) {
+        if percent > 0.0 {
+            self.gpu_share.push(time_ns, percent);
+        } else if self.gpu_share.count() > 0 {
+            self.gpu_share.set_level(time_ns, Some(0.0));
+        }
     }
 
     /// The GPU memory that it was known to hold at a time.
@@ -108,6 +119,10 @@ pub struct Processes {
     containers: HashMap<String, History<Container>>,
     /// How many small, idle processes the last table left out.
     pub omitted: u32,
+    /// What the processes' shares of the GPU add up to.
+    pub gpu_shares: GpuShares,
+    /// The processes that had a share of the last measured second.
+    sharing_gpu: Vec<(u32, String)>,
 }
 
 impl Processes {
@@ -153,6 +168,54 @@ impl Processes {
         grown
     }
 
+    /// Adds the shares of one measured second. That of a process which no table has listed is unattributed.
+    pub(crate) fn add_gpu_time(&mut self, span_ns: &RangeInclusive<i64>, time: &GpuTime) {
+        let percent = |permille: u16| f64::from(permille) / 10.0;
+        // A process that has exited in this second is no longer listed.
+        let key_of = |pid: u32| self.listed.iter().chain(&self.sharing_gpu).find(|key| key.0 == pid).cloned();
+        let shares = time.shares_permille.iter().filter_map(|&(pid, permille)| Some((key_of(pid)?, percent(permille))));
+        let shares: HashMap<_, _> = shares.collect();
+        let earlier = std::mem::replace(&mut self.sharing_gpu, shares.keys().cloned().collect());
+        let mut of_containers = HashMap::<String, f64>::default();
+        for key in earlier.iter().filter(|key| !shares.contains_key(key)).chain(shares.keys()) {
+            let (Some(history), share) = (self.by_pid_and_name.get_mut(key), shares.get(key).copied().unwrap_or(0.0))
+            else {
+                continue;
+            };
+            history.note_gpu_share(*span_ns.start(), share);
+            history
+                .last
+                .details
+                .container
+                .iter()
+                .for_each(|name| *of_containers.entry(name.clone()).or_default() += share);
+        }
+        for (name, share) in of_containers {
+            self.containers
+                .get_mut(&name)
+                .into_iter()
+                .for_each(|history| history.note_gpu_share(*span_ns.start(), share));
+        }
+        let load = percent(time.shares_permille.iter().map(|(_, it)| it).sum::<u16>() + time.unattributed_permille);
+        self.gpu_shares.add(span_ns, load, (load - shares.values().sum::<f64>()).max(0.0));
+        self.gpu_shares.source = Some(time.source);
+        self.gpu_shares.shared_seconds += u64::from(shares.len() > 1);
+    }
+
+    /// A process's or a container's estimated share of the GPU in a span, if that was measured then.
+    pub fn gpu_percent<T>(&self, history: &History<T>, range_ns: &RangeInclusive<i64>) -> Option<f64> {
+        self.gpu_shares.mean_percent(&history.gpu_share, range_ns)
+    }
+
+    /// Returns the processes that had a share of the GPU in a span, the largest share first.
+    pub fn gpu_users(&self, range_ns: &RangeInclusive<i64>) -> Vec<&History<Process>> {
+        let users = self.by_pid_and_name.values().filter(|history| history.gpu_share.count() > 0);
+        let users = users.filter_map(|it| Some((it, self.gpu_percent(it, range_ns).filter(|&percent| percent > 0.0)?)));
+        let mut users: Vec<_> = users.collect();
+        users.sort_by(|one, other| other.1.total_cmp(&one.1).then(one.0.last.pid.cmp(&other.0.last.pid)));
+        users.into_iter().map(|(history, _)| history).collect()
+    }
+
     fn make_room(&mut self) {
         fn keep_larger_half<K: Eq + std::hash::Hash, T>(histories: &mut HashMap<K, History<T>>) {
             if histories.len() > MAX_HOLDERS {
@@ -167,7 +230,8 @@ impl Processes {
 
     pub(crate) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
         let of_processes = self.by_pid_and_name.values_mut().flat_map(History::all_series);
-        of_processes.chain(self.containers.values_mut().flat_map(History::all_series))
+        let of_shares = [&mut self.gpu_shares.load, &mut self.gpu_shares.unattributed];
+        of_processes.chain(self.containers.values_mut().flat_map(History::all_series)).chain(of_shares)
     }
 
     /// Returns the history of one process.

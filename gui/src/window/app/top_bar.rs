@@ -47,7 +47,7 @@ pub(super) fn ui(ui: &mut Ui, view: Option<&SessionView>, settings: &mut Setting
             let shared = view.session.lock();
             let order = (shared.state == State::Live).then(|| programs::switch_all_ui(ui, &shared.store)).flatten();
             drop(shared);
-            order.into_iter().for_each(|order| view.session.set_tracing(order));
+            order.into_iter().for_each(|order| view.session.switch(order));
             widgets::left_ui(ui, |ui| title_ui(ui, view));
         });
     });

@@ -117,7 +117,7 @@ const BARS: [Color32; 8] = [
     hex(0xbbcc33),
     hex(0xaaaa00),
 ];
-const TRANSFER_BAR: Color32 = hex(0xaab0ba);
+pub(crate) const TRANSFER_BAR: Color32 = hex(0xaab0ba);
 pub(crate) const TEXT_ON_BAR: Color32 = hex(0x0b0d10);
 
 /// The margin at the right of what scrolls, for its scroll bar to float in.
@@ -201,8 +201,12 @@ impl Palette {
 /// Returns a name's colour, which is the same in every window, run and theme. Copies and memsets are grey.
 pub(crate) fn work_color(totals: &Totals) -> Color32 {
     // The short name is hashed, since full ones can be kilobytes long.
-    let hash = totals.label.short.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    if totals.category == Category::Transfer { TRANSFER_BAR } else { BARS[(hash ^ hash >> 16) as usize % BARS.len()] }
+    if totals.category == Category::Transfer { TRANSFER_BAR } else { name_color(&totals.label.short) }
+}
+
+pub(crate) fn name_color(name: &str) -> Color32 {
+    let hash = name.bytes().fold(0, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    BARS[(hash ^ hash >> 16) as usize % BARS.len()]
 }
 
 pub(crate) fn panel(fill: Color32) -> Frame {

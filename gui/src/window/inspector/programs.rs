@@ -3,8 +3,9 @@
 use egui::{ComboBox, RichText, Ui};
 use tegralens_common::text::{duration, duration_or_dash, printable, size_or_dash};
 use tegralens_common::tracing_text;
+use tegralens_link::Switch;
 use tegralens_model::store::{History, Program, Store};
-use tegralens_protocol::{Process, SetTracing, TraceMode, Tracing, metric};
+use tegralens_protocol::{MeasureGpuTime, Process, SetCpuSampling, SetTracing, TraceMode, Tracing, metric};
 
 use crate::window::drawing::{theme, widgets};
 use crate::window::scene::tracing_hints::run_command;
@@ -14,16 +15,23 @@ use crate::window::scene::{Request, Scene, newest_programs};
 const MAX_SHOWN: usize = 12;
 
 /// The switch for all programs, while any can be switched.
-pub(crate) fn switch_all_ui(ui: &mut Ui, store: &Store) -> Option<SetTracing> {
-    let mut running = store.activity().programs().iter().filter(|it| it.is_running).map(|it| it.status.tracing);
+pub(crate) fn switch_all_ui(ui: &mut Ui, store: &Store) -> Option<Switch> {
+    let programs = || store.activity().programs().iter().filter(|it| it.is_running);
+    let mut running = programs().map(|it| it.status.tracing);
     let first = running.next()?;
     let common = running.all(|other| other == first).then_some(first);
     let text = format!("Tracing: {}", common.map_or_else(|| "mixed".to_owned(), |tracing| tracing.to_string()));
-    switch_ui(ui, None, &text, common)
+    switch_ui(ui, None, &text, common, programs().all(|program| program.cpu.is_on))
 }
 
-fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>) -> Option<SetTracing> {
-    let mut chosen = None;
+fn switch_ui(
+    ui: &mut Ui,
+    pid: Option<u32>,
+    text: &str,
+    present: Option<Tracing>,
+    mut samples_cpu: bool,
+) -> Option<Switch> {
+    let (mut chosen, mut is_cpu_changed) = (None, false);
     ComboBox::from_id_salt(("tracing", pid)).selected_text(text).height(400.0).show_ui(ui, |ui| {
         ui.style_mut().wrap_mode = Some(egui::TextWrapMode::Extend);
         let mut nvtx = present.is_some_and(|tracing| tracing.nvtx);
@@ -39,8 +47,28 @@ fn switch_ui(ui: &mut Ui, pid: Option<u32>, text: &str, present: Option<Tracing>
         {
             chosen = Some(Tracing { nvtx, ..present });
         }
+        let hint = "This names the function or the rival behind a slow frame, and gives a flame graph";
+        is_cpu_changed = ui.checkbox(&mut samples_cpu, "Sample the threads on the CPU").on_hover_text(hint).changed();
     });
-    chosen.map(|tracing| SetTracing { pid, tracing })
+    let of_cpu = is_cpu_changed.then_some(Switch::CpuSampling(SetCpuSampling { pid, is_on: samples_cpu }));
+    chosen.map(|tracing| Switch::Tracing(SetTracing { pid, tracing })).or(of_cpu)
+}
+
+/// The switch for GPU time by process, on the boards that have it off until somebody asks.
+fn gpu_time_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
+    const SECONDS: u32 = 300;
+    const THOR: &str = "tegra264";
+
+    let has_nvgpu = scene.store.board().and_then(|board| board.soc.as_ref()).is_some_and(|soc| soc != THOR);
+    let is_on = scene.store.series(metric::GPU_UNATTRIBUTED).is_some_and(|series| series.gap.is_none());
+    let hint = "That keeps the GPU awake, and locks Nsight Systems out of its trace of context switches";
+    if scene.is_live
+        && has_nvgpu
+        && !is_on
+        && ui.button("Measure GPU time by process for 5 min").on_hover_text(hint).clicked()
+    {
+        scene.requests.push(Request::Switch(Switch::GpuTime(MeasureGpuTime { seconds: SECONDS })));
+    }
 }
 
 /// Shows the programs, with their stacks and costs if `is_detailed`.
@@ -54,7 +82,8 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, is_detailed: bool) {
                 let tracing = program.status.tracing;
                 if scene.is_live && program.is_running && program.pid.is_some() {
                     scene.requests.extend(
-                        switch_ui(ui, program.pid, &tracing.to_string(), Some(tracing)).map(Request::SetTracing),
+                        switch_ui(ui, program.pid, &tracing.to_string(), Some(tracing), program.cpu.is_on)
+                            .map(Request::Switch),
                     );
                 } else {
                     ui.weak(program.modes.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(", "));
@@ -82,6 +111,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, is_detailed: bool) {
     if !untraced.is_empty() {
         ui.label(RichText::new("For a service or a container, set what `tegralens-agent env` prints.").small().weak());
     }
+    gpu_time_ui(ui, scene);
 }
 
 fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) {
@@ -116,6 +146,7 @@ fn program_ui(ui: &mut Ui, store: &Store, program: &Program, is_detailed: bool) 
     if !is_detailed {
         return;
     }
+    program.cpu.notes().iter().for_each(|note| say(palette.weak, note));
     program.stacks().for_each(|stack| say(palette.weak, &store.activity().explain_stack(&stack)));
     if let Some(cost) = tracing_text::cost_sentence(&program.status)
         .or_else(|| tracing_text::program_launch_cost(&program.status).map(String::from))

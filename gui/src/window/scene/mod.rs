@@ -9,10 +9,11 @@ pub(crate) mod worker;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tegralens_link::Switch;
 use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary, Requests};
 use tegralens_model::index::{GpuWork, Series};
 use tegralens_model::store::{Bar, History, Program, SpanStatistics, SpanUsage, Store, Tally, Totals};
-use tegralens_protocol::{SetTracing, Usage, metric};
+use tegralens_protocol::{Usage, metric};
 
 use self::axis::View;
 use self::filter::Filter;
@@ -58,7 +59,7 @@ impl Focus {
 
 /// What cannot be done while the store is locked for drawing.
 pub(crate) enum Request {
-    SetTracing(SetTracing),
+    Switch(Switch),
     EditNote(i64),
     SaveSelection,
     OpenFile,
@@ -183,6 +184,11 @@ impl<'a> Scene<'a> {
         let in_all =
             SpanUsage { usage: if is_listed { last } else { Usage::default() }, peak_gpu_bytes, peak_cpu_bytes };
         self.focus.span_ns.as_ref().map_or(Some(in_all), |span_ns| history.within(span_ns))
+    }
+
+    /// Returns the estimated share of the GPU of a process or container in the selection, or else in all data.
+    pub(crate) fn gpu_percent<T>(&self, history: &History<T>) -> Option<f64> {
+        self.store.processes().gpu_percent(history, self.focus.span_ns.as_ref().unwrap_or(&self.whole_ns))
     }
 
     /// Returns the totals that pass the filter, each with its index.

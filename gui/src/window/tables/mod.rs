@@ -1,6 +1,7 @@
 //! The tables below the tracks. Each shows the selection, or else all, and only what passes the filter.
 
 mod events;
+mod flame_graph;
 mod kernels;
 mod layers;
 mod metrics;
@@ -23,6 +24,7 @@ enum List {
     GpuWork,
     Layers,
     Requests,
+    FlameGraph,
     Calls,
     Ranges,
     Processes,
@@ -31,10 +33,11 @@ enum List {
     Metrics,
 }
 
-const LISTS: [(List, &str); 9] = [
+const LISTS: [(List, &str); 10] = [
     (List::GpuWork, "GPU work"),
     (List::Layers, "Layers"),
     (List::Requests, "Requests"),
+    (List::FlameGraph, "Flame graph"),
     (List::Calls, "API calls"),
     (List::Ranges, "NVTX ranges"),
     (List::Processes, "Processes"),
@@ -49,15 +52,23 @@ pub(super) struct Tables {
     tables: BTreeMap<List, Table>,
     shows_small_processes: bool,
     layers: layers::LayerTree,
+    flame_graph: flame_graph::FlameGraph,
 }
 
 impl Tables {
+    pub(super) fn is_working(&self) -> bool {
+        self.flame_graph.is_working()
+    }
+
     /// Shows the tables. `keys` are the page's tracks, to which the table of metrics adds.
     pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) {
         let has_kernels = !scene.store.activity().totals().is_empty();
         let has_layers = scene.store.activity().has_layers();
         let has_requests = scene.analysis.is_some_and(|analysis| !analysis.requests().is_empty());
+        let has_samples = scene.store.activity().programs().iter().any(|program| program.cpu.has_samples());
+        let blames_cpu = scene.focus.finding.as_ref().is_some_and(|finding| finding.cpu.is_some());
         let mut list = self.chosen.get(&page).copied().unwrap_or(match page {
+            Page::Overview | Page::Kernels if blames_cpu => List::FlameGraph,
             Page::Overview if has_requests => List::Requests,
             Page::Overview if has_layers => List::Layers,
             Page::Overview if has_kernels => List::GpuWork,
@@ -68,17 +79,21 @@ impl Tables {
             _ => List::Metrics,
         });
         ui.horizontal_wrapped(|ui| {
-            // Few programs are language models, and the row of tabs has little room.
-            for (choice, label) in LISTS.into_iter().filter(|(it, _)| *it != List::Requests || has_requests) {
+            // The row of tabs has little room, so those that few sources have come only with their data.
+            let has_data =
+                |list: List| (list != List::Requests || has_requests) && (list != List::FlameGraph || has_samples);
+            for (choice, label) in LISTS.into_iter().filter(|(it, _)| has_data(*it)) {
                 if widgets::tab_ui(ui, choice == list, label).clicked() {
                     list = choice;
                     self.chosen.insert(page, choice);
                 }
             }
             widgets::right_ui(ui, |ui| {
-                let copy =
-                    widgets::quiet_button(ui, "Copy table").on_hover_text("All rows and columns, for a spreadsheet");
-                self.tables.entry(list).or_default().copies = copy.clicked();
+                if list != List::FlameGraph {
+                    let copy = widgets::quiet_button(ui, "Copy table");
+                    self.tables.entry(list).or_default().copies =
+                        copy.on_hover_text("All rows and columns, for a spreadsheet").clicked();
+                }
                 let scope = match &scene.focus.span_ns {
                     Some(_) if scene.is_counting => RichText::new("Counting…").weak(),
                     Some(span_ns) => {
@@ -93,11 +108,15 @@ impl Tables {
                 ui.add(Label::new(scope.small()).truncate());
             });
         });
+        if list != List::FlameGraph {
+            self.flame_graph.rest();
+        }
         let table = self.tables.entry(list).or_default();
         match list {
             List::GpuWork => kernels::gpu_ui(ui, scene, table),
             List::Layers => self.layers.ui(ui, scene, table),
             List::Requests => requests::ui(ui, scene, table),
+            List::FlameGraph => self.flame_graph.ui(ui, scene),
             List::Calls => kernels::host_ui(ui, scene, table, Category::Call),
             List::Ranges => kernels::host_ui(ui, scene, table, Category::Range),
             List::Processes => processes::processes_ui(ui, scene, table),

@@ -6,12 +6,14 @@ use tegralens_model::store::{History, SpanUsage};
 use tegralens_protocol::{Container, Process, Usage, metric};
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, or_dash, words};
+use crate::window::drawing::widgets::quantity_or_dash;
 use crate::window::scene::{Picked, Scene};
 use crate::window::timeline::stack::GpuSplit;
 
 struct Row<'a, T> {
     history: &'a History<T>,
     figures: SpanUsage,
+    gpu_percent: Option<f64>,
 }
 
 fn rows<'a, T>(
@@ -20,7 +22,13 @@ fn rows<'a, T>(
     usage: fn(&T) -> Usage,
 ) -> Vec<Row<'a, T>> {
     histories
-        .filter_map(|history| Some(Row { history, figures: scene.usage(history, usage(&history.last))? }))
+        .filter_map(|history| {
+            Some(Row {
+                history,
+                figures: scene.usage(history, usage(&history.last))?,
+                gpu_percent: scene.gpu_percent(history),
+            })
+        })
         .collect()
 }
 
@@ -33,6 +41,21 @@ fn size_columns<'a, T>() -> [Column<Row<'a, T>>; 6] {
         figures!("Load", 42.0, |row| row.figures.usage.cpu_load_permille, load_or_dash),
         figures!("Mapped files", 82.0, |row| row.figures.usage.mapped_bytes, size_or_dash),
     ]
+}
+
+/// Adds the column of GPU time after the first few, where that was measured.
+fn with_gpu_time<'a, T>(
+    scene: &Scene<'_>,
+    mut columns: Vec<Column<Row<'a, T>>>,
+    place: usize,
+) -> Vec<Column<Row<'a, T>>> {
+    if scene.store.processes().gpu_shares.source.is_some() {
+        columns.insert(
+            place,
+            figures!("GPU time", 64.0, |row| row.gpu_percent, |it| quantity_or_dash(it, metric::PERCENT)),
+        );
+    }
+    columns
 }
 
 fn with_fate<T>(name: &str, history: &History<T>) -> String {
@@ -54,6 +77,11 @@ pub(super) fn processes_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table
     let facts = [
         gap.map(|gap| printable(&format!("GPU memory: {gap}"))),
         scene.focus.span_ns.as_ref().map(|_| "Sizes are at the selection's end, and the load is its mean".to_owned()),
+        store
+            .processes()
+            .gpu_shares
+            .caveat()
+            .map(|caveat| format!("GPU time is an estimate: {}", caveat.trim_end_matches('.'))),
         Some(store.processes().omitted)
             .filter(|&omitted| omitted > 0)
             .map(|it| format!("{it} small, idle processes are not listed")),
@@ -83,6 +111,7 @@ pub(super) fn processes_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table
         words!("ROS 2 node", Cells::Text(100.0), |row| row.history.last.details.ros_node.as_deref()),
         words!("Command", Cells::Text(180.0), |row| row.history.last.details.command.as_deref()),
     ];
+    let columns = with_gpu_time(scene, columns.into(), 2);
     let (split, picked) =
         (GpuSplit::new(scene), |process: &Process| Picked::Process((process.pid, process.name.clone())));
     let look = |row: &Row<'_, Process>| RowLook {
@@ -113,7 +142,7 @@ pub(super) fn containers_ui(ui: &mut Ui, scene: &Scene<'_>, table: &mut Table) {
         text: |row| with_fate(&row.history.last.name, row.history),
         order: |one, other| one.history.last.name.cmp(&other.history.last.name),
     };
-    let columns: Vec<_> = [name].into_iter().chain(size_columns()).collect();
+    let columns = with_gpu_time(scene, [name].into_iter().chain(size_columns()).collect(), 1);
     table.ui(ui, &columns, "Peak GPU", &mut rows, |row| RowLook {
         is_faded: !row.history.is_listed,
         ..RowLook::default()

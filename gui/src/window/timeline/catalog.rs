@@ -6,6 +6,7 @@ use tegralens_protocol::Log;
 use tegralens_protocol::metric::{self, Band};
 
 use super::frame_times::FrameTimes;
+use super::gpu_time::GpuTime;
 use super::plot::{BUCKET_POINTS, Curve, CurveStyle, Plot, Values};
 use super::stack::{GpuMemory, Ledger};
 use super::tokens::TokenRate;
@@ -18,15 +19,17 @@ use crate::window::scene::{Scene, family, newest_programs};
 pub(crate) const LANES: &str = "lanes";
 const FRAMES: &str = "frames";
 const TOKENS: &str = "tokens";
+const GPU_TIME: &str = "gpu_time";
 const COUNTERS: &str = "counters";
 
 /// This prefix and a metric's name are the key of a track of that metric alone.
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
 /// Each track's key, which `window.json` stores, and its title.
-pub(crate) const TRACKS: [(&str, &str); 19] = [
+pub(crate) const TRACKS: [(&str, &str); 20] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
+    (GPU_TIME, "GPU time by process"),
     (TOKENS, "Tokens a second"),
     (FRAMES, "Frame time"),
     (LANES, "Kernels, copies and ranges"),
@@ -57,9 +60,9 @@ const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
-        Page::Overview => &["gpu", "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
+        Page::Overview => &["gpu", GPU_TIME, "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
         Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
-        Page::Kernels => &[TOKENS, "gpu_busy", FRAMES, LANES, COUNTERS, "cuda_memory"],
+        Page::Kernels => &[TOKENS, "gpu_busy", GPU_TIME, FRAMES, LANES, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
         Page::Findings | Page::Compare => &[],
     };
@@ -93,6 +96,7 @@ fn track<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Box<dyn Track 
             Box::new(Plot::new(curves("memory", scene, axis)?))
         }
         "ledger" => Box::new(Ledger::new(scene)),
+        GPU_TIME => Box::new(GpuTime::new(scene)?),
         "gpu_memory" => Box::new(GpuMemory::new(scene)),
         _ => Box::new(Plot::new(curves(key, scene, axis)?)),
     };

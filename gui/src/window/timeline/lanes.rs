@@ -1,14 +1,17 @@
-//! The lanes, by program: one for each CUDA stream and its layers, and for each thread's calls and ranges.
+//! The lanes, by program: one for each CUDA stream and its layers, and for each thread's states, calls and
+//! ranges.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rect, Sense, Shape, Stroke, Ui, pos2, vec2};
-use tegralens_model::store::{Lane, LaneCells, Place, Program};
+use tegralens_model::store::{Bar, LaneCells, Place};
 use tegralens_protocol::Log;
 
+use super::lane_list::{LaneRow, ProgramRows, label, listed};
 use super::lane_paint::{self, CELL_POINTS, Hovered, LanePaint};
 use super::rows::Rows;
+use super::thread_lane::{self, HoveredThread};
 use crate::window::drawing::{theme, widgets};
 use crate::window::scene::filter::Filter;
 use crate::window::scene::worker::Worker;
@@ -16,6 +19,7 @@ use crate::window::scene::{self, Picked, Scene, tracing_hints};
 
 const HEADING_HEIGHT: f32 = 20.0;
 const LANE_HEIGHT: f32 = 22.0;
+const THREAD_HEIGHT: f32 = 16.0;
 const SPACING: f32 = 2.0;
 const EMPTY_HEIGHT: f32 = 64.0;
 
@@ -30,56 +34,21 @@ struct Question {
     revision: u64,
 }
 
+pub(super) enum UnderPointer {
+    Work(Hovered),
+    Thread(HoveredThread),
+}
+
 #[derive(Default)]
 pub(super) struct Lanes {
     /// The programs whose lanes are collapsed.
     collapsed: BTreeSet<usize>,
+    /// The programs that show a lane for each of their threads.
+    with_all_threads: BTreeSet<usize>,
     /// The colour of each index of totals.
     colors: Vec<Color32>,
     /// The cells of the matches, by lane.
     wanted_cells: Worker<Question, BTreeMap<usize, LaneCells>>,
-}
-
-/// Returns the programs that pass the filter, with their indexes. Running ones come first, since those that have ended
-/// only pile up.
-fn listed<'a>(scene: &Scene<'a>) -> Vec<(usize, &'a Lane)> {
-    let activity = scene.store.activity();
-    let lanes = activity.lanes().iter().enumerate();
-    let mut lanes: Vec<_> = lanes.filter(|(_, lane)| scene.focus.filter.admits_program(lane.program)).collect();
-    let thread = |place| match place {
-        Place::Stream(_) | Place::Layers { .. } => None,
-        Place::Ranges { thread, .. } | Place::Calls { thread } => Some(thread),
-    };
-    // A stream's layers lie just above it, the outermost first.
-    let on_gpu = |place| match place {
-        Place::Stream(queue) => Some((queue, u8::MAX)),
-        Place::Layers { queue, depth } => Some((queue, depth)),
-        _ => None,
-    };
-    lanes.sort_by_key(|(_, lane)| {
-        (
-            !activity.programs()[lane.program].is_running,
-            lane.program,
-            thread(lane.place),
-            on_gpu(lane.place),
-            lane.place,
-        )
-    });
-    lanes
-}
-
-fn label(program: &Program, place: Place) -> String {
-    match place {
-        Place::Stream(queue) if queue.opencl_device().is_some() => format!("OpenCL queue {}", queue.stream),
-        Place::Stream(queue) if queue.device > 0 => format!("GPU {}, stream {}", queue.device, queue.stream),
-        Place::Stream(queue) => format!("Stream {}", queue.stream),
-        Place::Layers { queue, depth: 0 } => format!("Layers, stream {}", queue.stream),
-        Place::Layers { depth, .. } => format!("Layers, level {}", u32::from(depth) + 1),
-        Place::Ranges { thread, depth: Some(0) } => format!("NVTX, {}", program.thread_label(thread)),
-        Place::Ranges { depth: Some(depth), .. } => format!("NVTX, level {}", u32::from(depth) + 1),
-        Place::Ranges { thread, depth: None } => format!("Marks, {}", program.thread_label(thread)),
-        Place::Calls { thread } => format!("Calls, {}", program.thread_label(thread)),
-    }
 }
 
 impl Lanes {
@@ -88,17 +57,25 @@ impl Lanes {
     }
 
     pub(super) fn height(&self, scene: &Scene<'_>) -> f32 {
-        let lanes = listed(scene);
-        let programs = lanes.chunk_by(|one, next| one.1.program == next.1.program).count();
-        let shown = lanes.iter().filter(|(_, lane)| !self.collapsed.contains(&lane.program)).count();
-        let height = programs as f32 * (HEADING_HEIGHT + SPACING) + shown as f32 * (LANE_HEIGHT + SPACING);
-        if lanes.is_empty() { EMPTY_HEIGHT } else { height }
+        let programs = listed(scene, &self.with_all_threads);
+        let shown = programs.iter().filter(|it| !self.collapsed.contains(&it.program)).flat_map(|it| &it.rows);
+        let heights =
+            shown.map(|row| SPACING + if matches!(row, LaneRow::Thread(_)) { THREAD_HEIGHT } else { LANE_HEIGHT });
+        let height = programs.len() as f32 * (HEADING_HEIGHT + SPACING) + heights.sum::<f32>();
+        if programs.is_empty() { EMPTY_HEIGHT } else { height }
     }
 
     /// Shows the lanes, and returns what is under the pointer. Lanes grow by `growth` where there is room.
-    pub(super) fn ui(&mut self, ui: &mut Ui, scene: &mut Scene<'_>, rows: &Rows<'_>, growth: f32) -> Option<Hovered> {
-        let (activity, palette, lanes) = (scene.store.activity(), scene.palette, listed(scene));
-        if lanes.is_empty() {
+    pub(super) fn ui(
+        &mut self,
+        ui: &mut Ui,
+        scene: &mut Scene<'_>,
+        rows: &Rows<'_>,
+        growth: f32,
+    ) -> Option<UnderPointer> {
+        let (activity, palette) = (scene.store.activity(), scene.palette);
+        let programs = listed(scene, &self.with_all_threads);
+        if programs.is_empty() {
             empty_ui(ui, scene, rows);
             return None;
         }
@@ -112,12 +89,26 @@ impl Lanes {
 
         ui.spacing_mut().item_spacing.y = SPACING;
         let (mut hovered, mut in_view) = (None, Vec::new());
-        for lanes in lanes.chunk_by(|one, next| one.1.program == next.1.program) {
-            if !self.heading_ui(ui, scene, rows, lanes[0].1.program) {
+        let launch =
+            picked.and_then(|(bar, _)| activity.cause(&bar).map(|cause| cause.bar).filter(|call| *call != bar));
+        let ends = [launch.and_then(|call| Some((call, activity.lane_of(&call)?))), picked];
+        let mut end_areas = [None; 2];
+        for of in &programs {
+            if !self.heading_ui(ui, scene, rows, of) {
                 continue;
             }
-            for &(index, lane) in lanes {
+            for row in &of.rows {
+                let (index, lane) = match *row {
+                    LaneRow::Work(index, lane) => (index, lane),
+                    LaneRow::Thread(thread) => {
+                        hovered = hovered.or(thread_ui(ui, scene, rows, (of.program, thread), growth));
+                        continue;
+                    }
+                };
                 let (legend, area) = rows.add(ui, (growth * LANE_HEIGHT).round());
+                for (end, end_area) in ends.iter().zip(&mut end_areas) {
+                    *end_area = end.filter(|(_, lane)| *lane == index).map(|(bar, _)| (bar, area)).or(*end_area);
+                }
                 if revealed == Some(index) {
                     ui.scroll_to_rect(area, None);
                 }
@@ -126,9 +117,7 @@ impl Lanes {
                 }
                 in_view.push(index);
                 let label = label(&activity.programs()[lane.program], lane.place);
-                widgets::describe(&ui.interact(legend, ui.make_persistent_id(index), Sense::hover()), || label.clone());
-                let at = legend.left_center() + vec2(13.0, 0.0);
-                widgets::paint_line(ui.painter(), at, legend.width() - 13.0, &label, theme::SMALL, palette.weak);
+                label_ui(ui, legend, ui.make_persistent_id(index), &label);
                 let paint = LanePaint {
                     scene,
                     axis: rows.axis,
@@ -155,8 +144,11 @@ impl Lanes {
                 if let Some((bar, _)) = picked.filter(|(_, lane)| *lane == index) {
                     lane_paint::paint_outline(ui.painter(), area, rows.axis, &bar, Stroke::new(2.0, palette.strong));
                 }
-                hovered = hovered.or(here);
+                hovered = hovered.or(here.map(UnderPointer::Work));
             }
+        }
+        if let [Some(call), Some(work)] = end_areas {
+            paint_launch(ui, rows, call, work);
         }
         if dims {
             let (range_ns, filter) = (rows.axis.range_ns(), scene.focus.filter.clone());
@@ -179,7 +171,8 @@ impl Lanes {
     }
 
     /// Shows a program's heading, and returns whether its lanes are shown.
-    fn heading_ui(&mut self, ui: &mut Ui, scene: &Scene<'_>, rows: &Rows<'_>, index: usize) -> bool {
+    fn heading_ui(&mut self, ui: &mut Ui, scene: &Scene<'_>, rows: &Rows<'_>, of: &ProgramRows<'_>) -> bool {
+        let index = of.program;
         let (program, palette) = (&scene.store.activity().programs()[index], scene.palette);
         let (_, row) = ui.allocate_space(vec2(ui.available_width(), HEADING_HEIGHT));
         if ui.is_rect_visible(row) {
@@ -209,9 +202,58 @@ impl Lanes {
                 theme::SMALL,
                 palette.weak,
             );
+            self.threads_switch_ui(ui, row.with_max_x(rows.axis.x_range.max), of);
         }
         !self.collapsed.contains(&index)
     }
+
+    /// Shows, at the right of a heading, the switch between all of a program's threads and those that matter.
+    fn threads_switch_ui(&mut self, ui: &mut Ui, row: Rect, of: &ProgramRows<'_>) {
+        let text = match (of.further_threads, self.with_all_threads.contains(&of.program)) {
+            (0, _) => return,
+            (_, true) => "Show fewer threads".to_owned(),
+            (1, false) => "Show 1 more thread".to_owned(),
+            (count, false) => format!("Show {count} more threads"),
+        };
+        let layout = egui::Layout::right_to_left(egui::Align::Center);
+        let mut ui = ui.new_child(egui::UiBuilder::new().id_salt(("threads", of.program)).max_rect(row).layout(layout));
+        if widgets::quiet_button(&mut ui, &text).clicked() && !self.with_all_threads.remove(&of.program) {
+            self.with_all_threads.insert(of.program);
+        }
+    }
+}
+
+fn label_ui(ui: &Ui, legend: Rect, id: egui::Id, label: &str) {
+    widgets::describe(&ui.interact(legend, id, Sense::hover()), || label.to_owned());
+    let at = legend.left_center() + vec2(13.0, 0.0);
+    widgets::paint_line(ui.painter(), at, legend.width() - 13.0, label, theme::SMALL, theme::palette(ui).weak);
+}
+
+fn thread_ui(
+    ui: &mut Ui,
+    scene: &Scene<'_>,
+    rows: &Rows<'_>,
+    (program, thread): (usize, u32),
+    growth: f32,
+) -> Option<UnderPointer> {
+    let (legend, area) = rows.add(ui, (growth * THREAD_HEIGHT).round());
+    ui.is_rect_visible(area).then_some(())?;
+    let log = &scene.store.activity().programs()[program].cpu;
+    label_ui(ui, legend, ui.make_persistent_id((program, thread)), &format!("CPU, {}", log.thread_label(thread)));
+    thread_lane::paint(ui.painter(), area, rows.axis, log, thread);
+    rows.finish(ui, area, Log::Activity);
+    let time_ns = rows.axis.time_from_x(rows.pointer_in(ui, area)?.x);
+    Some(UnderPointer::Thread(HoveredThread { program, thread, time_ns }))
+}
+
+/// Joins a call to the work that it launched. Each comes with the area of its lane.
+fn paint_launch(ui: &Ui, rows: &Rows<'_>, (call, call_area): (Bar, Rect), (work, work_area): (Bar, Rect)) {
+    let (painter, color) = (ui.painter().with_clip_rect(call_area.union(work_area)), theme::palette(ui).strong);
+    let from = pos2(rows.axis.x_from_time(call.start_ns), call_area.center().y);
+    let to = pos2(rows.axis.x_from_time(work.start_ns), work_area.center().y);
+    lane_paint::paint_outline(&painter, call_area, rows.axis, &call, Stroke::new(1.0, color));
+    painter.line_segment([from, to], Stroke::new(1.5, color));
+    painter.circle_filled(from, 2.5, color);
 }
 
 fn wanted(scene: &Scene<'_>, only: Option<usize>) -> impl Fn(u32) -> bool + Send + use<> {

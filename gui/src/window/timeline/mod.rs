@@ -2,6 +2,8 @@
 
 pub(super) mod catalog;
 mod frame_times;
+mod gpu_time;
+mod lane_list;
 mod lane_paint;
 mod lanes;
 mod legend;
@@ -12,6 +14,7 @@ pub(super) mod plot;
 mod rows;
 mod ruler;
 pub(super) mod stack;
+mod thread_lane;
 mod tokens;
 mod track;
 mod track_list;
@@ -95,6 +98,7 @@ impl Timeline {
                             legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries)
                         }
                         Some(PointerTarget::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
+                        Some(PointerTarget::Thread(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
                         Some(PointerTarget::Span(title, span_ns)) => {
                             ui.label(widgets::title(ui, title));
                             ui.weak(format!("From {}. Click to open it.", axis.label(*span_ns.start())));
@@ -126,6 +130,8 @@ impl Timeline {
             };
         } else if let Some(PointerTarget::Span(_, span_ns)) = under.filter(|_| response.clicked()) {
             scene.open(span_ns.clone());
+        } else if let Some(PointerTarget::Thread(hovered)) = under.filter(|_| response.clicked()) {
+            scene.focus.span_ns = hovered.moment(scene.store.activity()).map(|moment| moment.span_ns);
         } else if response.clicked() {
             scene.requests.extend(note_ns.map(Request::EditNote));
             scene.focus.picked = hovered.and_then(Hovered::bar).map(Picked::Bar);

@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use egui::{CursorIcon, Rect, Response, Sense, Stroke, Ui, vec2};
 
 use super::lane_paint::Hovered;
-use super::lanes::Lanes;
+use super::lanes::{Lanes, UnderPointer};
 use super::legend::{self, Entry};
 use super::rows::Rows;
+use super::thread_lane::HoveredThread;
 use super::track::Track;
 use super::{catalog, plot};
 use crate::window::drawing::canvas::Canvas;
@@ -25,6 +26,7 @@ const MAX_LANE_GROWTH: f32 = 1.4;
 pub(super) enum PointerTarget {
     Plot(Vec<Entry>),
     Lane(Hovered),
+    Thread(HoveredThread),
     /// A frame or a request, with its title.
     Span(String, RangeInclusive<i64>),
     /// A track without data, whose reason may be too long for its row.
@@ -71,7 +73,10 @@ pub(super) fn ui(
         widgets::describe(&handle, || format!("Track {}", catalog::title(key)));
         let here = match track {
             Some((entries, track)) => plot_ui(ui, scene, rows, key, &*track, entries, height),
-            None => ui.scope(|ui| lanes.ui(ui, scene, rows, lane_growth)).inner.map(PointerTarget::Lane),
+            None => ui.scope(|ui| lanes.ui(ui, scene, rows, lane_growth)).inner.map(|under| match under {
+                UnderPointer::Work(hovered) => PointerTarget::Lane(hovered),
+                UnderPointer::Thread(hovered) => PointerTarget::Thread(hovered),
+            }),
         };
         under = under.or(here);
         blocks.push((index, handle));

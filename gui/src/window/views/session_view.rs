@@ -73,6 +73,7 @@ impl SessionView {
         self.statistics.is_running()
             || self.analysis_runner.is_working()
             || self.parts.timeline.is_working()
+            || self.parts.tables.is_working()
             || self.parts.comparison.is_working()
     }
 
@@ -88,7 +89,7 @@ impl SessionView {
         self.content_ui(ui, settings, others, &mut requests);
         requests.retain(|request| {
             match request {
-                Request::SetTracing(order) => self.session.set_tracing(*order),
+                Request::Switch(switch) => self.session.switch(*switch),
                 Request::EditNote(time_ns) => self.note_editor = Some(self.note_editor_at(*time_ns)),
                 Request::SaveSelection | Request::OpenFile | Request::Connect => return true,
             }

@@ -1,6 +1,7 @@
 //! What all sensors are built from, and the state that several of them share.
 
 pub(crate) mod gpu_idle;
+pub(crate) mod gpu_time_state;
 pub(crate) mod kernel_log_progress;
 pub(crate) mod nvml;
 pub(crate) mod sample;

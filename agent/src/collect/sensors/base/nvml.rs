@@ -51,6 +51,18 @@ impl Nvml {
         self.library()?.device_by_index(0).and_then(|gpu| gpu.temperature(TemperatureSensor::Gpu)).map_err(gap)
     }
 
+    /// Each process's share of the first GPU in percent since a time of NVML's, and the time of the newest sample.
+    pub(crate) fn shares_since(&self, since_us: u64) -> Result<(Vec<(u32, u32)>, u64), Gap> {
+        let samples = match self.library()?.device_by_index(0).and_then(|gpu| gpu.process_utilization_stats(since_us)) {
+            Err(NvmlError::NotFound) => Vec::new(),
+            answer => answer.map_err(gap)?,
+        };
+        // Some drivers pad the list with rows that are out of range.
+        let sound = || samples.iter().filter(|sample| sample.pid != 0 && sample.sm_util <= 100);
+        let newest_us = sound().map(|sample| sample.timestamp).fold(since_us, u64::max);
+        Ok((sound().map(|sample| (sample.pid, sample.sm_util)).collect(), newest_us))
+    }
+
     /// The total and the holders, over all GPUs. On Thor their sum is the only total there is.
     pub(crate) fn memory(&self) -> Result<(u64, GpuHolders), Gap> {
         let library = self.library()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tegralens_protocol::{Board, Event, Gap, Metric, Process};
+use tegralens_protocol::{Board, Event, Gap, GpuTime, Metric, Process};
 
 /// No clock of a board is near this limit.
 pub(crate) const MAX_HERTZ: i64 = 100_000_000_000;
@@ -32,6 +32,8 @@ pub(crate) type Outcome = Option<Result<i64, Gap>>;
 pub(crate) struct Sample {
     pub(crate) readings: Vec<(Arc<Metric>, Outcome)>,
     pub(crate) processes: Option<Vec<ScannedProcess>>,
+    /// The processes' shares of the last second, or `Some(None)` when their measuring ends.
+    pub(crate) gpu_time: Option<Option<GpuTime>>,
     pub(crate) board: Option<Board>,
     pub(crate) events: Vec<Event>,
     /// The events from before the agent started, with their times.

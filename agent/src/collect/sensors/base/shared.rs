@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use tegralens_protocol::Gap;
 
 use super::gpu_idle::IdlePause;
+use super::gpu_time_state::GpuTimeState;
 use super::kernel_log_progress::KernelLogProgress;
 use super::nvml::Nvml;
 use crate::collect::counters::CounterState;
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) nvml: Nvml,
     pub(crate) gpu_idle_pause: Mutex<IdlePause>,
     pub(crate) gpu_total: Mutex<Option<Result<GpuTotal, Gap>>>,
+    pub(crate) gpu_time: Arc<Mutex<GpuTimeState>>,
     /// `AnonPages`, or zero while it is unknown.
     pub(crate) all_anonymous_bytes: AtomicU64,
     pub(crate) kernel_log: Mutex<KernelLogProgress>,

@@ -74,8 +74,11 @@ pub(super) fn load_sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
             )
         });
         let is_off = device.is_off();
-        let is_paused = lock(&shared.gpu_idle_pause).lasts_at(now_ns);
+        // The trace of context switches keeps the GPU awake anyway, and needs each load.
+        let is_traced = load.is_some() && lock(&shared.gpu_time).wants_trace(now_ns);
+        let is_paused = lock(&shared.gpu_idle_pause).lasts_at(now_ns) && !is_traced;
         if is_paused && !is_off {
+            lock(&shared.gpu_time).note_load(0);
             return Sample::skipped();
         }
         let permille = match load {
@@ -85,6 +88,7 @@ pub(super) fn load_sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
             None => files.watched(NVML, || shared.nvml.load_percent()).map(|percent| 10 * i64::from(percent)),
         };
         lock(&shared.gpu_idle_pause).note_load(now_ns, permille == Ok(0), device.idle_delay_ns.filter(|_| !is_off));
+        permille.iter().for_each(|&permille| lock(&shared.gpu_time).note_load(permille));
         let mut sample = Sample::default();
         sample.add(Arc::clone(&metric), permille);
         sample

@@ -22,6 +22,7 @@ use super::base::sample::{Sample, ScannedProcess, SensorReader, Tick};
 use super::base::shared::Shared;
 use super::gpu;
 use crate::host::files::Files;
+use crate::host::lock::lock;
 use details::DetailsReader;
 use pids::NewPids;
 use state::{ProcessState, SCANS_PER_REFRESH, Scan};
@@ -42,6 +43,12 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
     Box::new(move |tick| processes.read(tick))
 }
 
+fn only_awake_holder(scanned: &[ScannedProcess]) -> Option<u32> {
+    let processes = scanned.iter().filter(|seen| seen.started_ticks.is_some()).map(|seen| &seen.process);
+    let mut awake = processes.filter(|it| it.usage.gpu_bytes > Some(0) && it.usage.cpu_load_permille != Some(0));
+    awake.next().filter(|_| awake.next().is_none()).map(|process| process.pid)
+}
+
 impl Processes {
     fn read(&mut self, tick: Tick) -> Sample {
         let holders = self.gpu.holders(tick);
@@ -53,6 +60,7 @@ impl Processes {
         let scanned = self.scan(tick, holders.as_ref().ok()).map(|()| self.scanned(tick, holders.ok()));
         let running = scanned.as_ref().map(|all| all.iter().filter(|seen| seen.started_ticks.is_some()).count() as i64);
         sample.add(count(metric::PROCESS_COUNT), running.map_err(Gap::clone));
+        lock(&self.shared.gpu_time).only_awake_holder = scanned.as_deref().ok().and_then(only_awake_holder);
         Sample { processes: scanned.ok(), ..sample }
     }
 

@@ -112,6 +112,18 @@ impl Case<'_> {
         rises.max_by(|one, other| one.1.total_cmp(&other.1))
     }
 
+    /// Returns the process whose measured share of the GPU rose the most, with that share, if it rose by enough.
+    fn measured_rival(&self) -> Option<(&Process, f64)> {
+        let others = self.evidence.processes.iter().filter(|other| Some(other.last.pid) != self.program.pid);
+        let shares = others.filter_map(|other| {
+            let percent =
+                |span_ns: &RangeInclusive<i64>| self.evidence.gpu_shares.mean_percent(&other.gpu_share, span_ns);
+            let (calm, slow) = (percent(&self.calm_ns).unwrap_or(0.0), percent(&self.slowdown.span_ns)?);
+            (slow - calm >= LEAST_RISE_PERCENT).then_some((&other.last, slow - calm, slow))
+        });
+        shares.max_by(|one, other| one.1.total_cmp(&other.1)).map(|(process, _, percent)| (process, percent))
+    }
+
     /// Returns the other holders of the GPU whose kernels are not known, each with its CPU load, the busiest first.
     fn other_holders(&self) -> Vec<(&History<Process>, Option<f64>)> {
         let span_ns = &self.slowdown.span_ns;
@@ -157,6 +169,11 @@ impl Case<'_> {
                 rival.pid.map(|pid| (pid, rival.name.clone())).into_iter().collect(),
             ),
             None if !load_shows_rival && (!may_hide_rival || holders.is_empty()) => return None,
+            // The shares are too rough to prove a rival by themselves, but they tell which one it is.
+            None if let Some((rival, percent)) = self.measured_rival() => (
+                format!("{} had the GPU for an estimated {percent:.0}% of those seconds", label_of(rival)),
+                vec![(rival.pid, rival.name.clone())],
+            ),
             None => {
                 let who = match listed(holders.iter().map(|(process, _)| label_of(&process.last))) {
                     Some(names) if holders.len() == 1 => {

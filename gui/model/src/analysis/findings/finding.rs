@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use tegralens_common::text::printable;
 use tegralens_protocol::Event;
 
+use crate::analysis::cpu::{CpuCause, CpuVerdict};
 use crate::analysis::evidence::TracedProgram;
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
@@ -72,6 +73,8 @@ pub struct Finding {
     pub suspects: Vec<(u32, String)>,
     /// For a lack of memory, who took it. `process` is then the victim.
     pub culprit: Option<Culprit>,
+    /// For a late frame, what its thread did instead of launching work.
+    pub cpu: Option<CpuCause>,
     /// What happened, with its numbers.
     pub summary: String,
     /// What to try.
@@ -102,6 +105,7 @@ impl Finding {
             loop_number,
             suspects,
             culprit,
+            cpu: None,
             summary,
             advice,
             evidence,
@@ -130,6 +134,15 @@ impl Finding {
 
     pub(super) fn about_loop(self, program: &TracedProgram, of: &Loop) -> Self {
         Self { loop_number: Some(of.number), ..self.about(program.pid, &program.name) }
+    }
+
+    /// Adds what the samples of the thread say. The summary must already have the cause, if there is one.
+    pub(super) fn with_cpu(mut self, verdict: Option<CpuVerdict>) -> Self {
+        let Some(CpuVerdict { cause, doubt, facts }) = verdict else { return self };
+        self.summary.extend(doubt.map(|doubt| format!(" {doubt}")));
+        self.advice = cause.as_ref().map_or(self.advice, |cause| cause.advice().to_owned());
+        self.evidence.extend(facts);
+        Self { cpu: cause, ..self }
     }
 
     pub(super) fn with_fact(mut self, label: &'static str, text: impl Into<Option<String>>) -> Self {

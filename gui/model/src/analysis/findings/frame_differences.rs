@@ -10,7 +10,7 @@ use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, Loop};
 use crate::store::loops::{FrameRecord, Gap, OwnAndUsual, SlowFrame};
 
-const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. The mode `full` shows its calls and NVTX ranges there.";
+const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. `--cpu` names the function there, and the mode `full` shows its calls and NVTX ranges.";
 
 /// What sets a frame apart, and what to try.
 pub(super) struct Differences {

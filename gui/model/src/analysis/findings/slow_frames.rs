@@ -9,7 +9,8 @@ use tegralens_protocol::metric::{self, HERTZ};
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::frame_differences::{self, against, details_of, other_work_ns};
 use super::wording::{listed, time};
-use crate::analysis::evidence::{Evidence, TracedProgram};
+use crate::analysis::cpu::{CauseFinder, CpuCause, CpuVerdict};
+use crate::analysis::evidence::Evidence;
 use crate::analysis::loops::{Delay, DelayKind, Loop, describe_pattern, evenly_spaced};
 
 pub(crate) const SLOW_FRAME: FindingKind =
@@ -24,6 +25,17 @@ const SLIGHT_DELAY_NS: i64 = 50_000_000;
 
 const FRAMES_LISTED: usize = 12;
 
+/// A look at a frame's samples takes a few milliseconds, so only a loop's longest delays get one.
+const MAX_LOOKED_INTO: usize = 500;
+
+/// Late frames with one cause.
+struct Group<'a> {
+    of: &'a Loop,
+    delays: Vec<&'a Delay>,
+    /// What the samples say of the worst of them.
+    verdict: Option<CpuVerdict>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     BeganLate,
@@ -34,13 +46,11 @@ enum Cause {
 
 /// Finds the slow frames, the cause that cost the most first.
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let mut groups: Vec<_> = evidence
-        .loops
-        .iter()
-        .flat_map(|of| by_cause(evidence.program_of(of), of).into_iter().map(move |it| (of, it)))
-        .collect();
-    groups.sort_by_cached_key(|(of, delays)| (kind(evidence, of, delays) != SLOW_FRAME, Reverse(cost_ns(of, delays))));
-    groups.iter().filter_map(|(of, delays)| finding(evidence, of, delays)).collect()
+    let mut groups: Vec<_> = evidence.loops.iter().flat_map(|of| by_cause(evidence, of)).collect();
+    groups.sort_by_cached_key(|Group { of, delays, .. }| {
+        (kind(evidence, of, delays) != SLOW_FRAME, Reverse(cost_ns(of, delays)))
+    });
+    groups.into_iter().filter_map(|group| finding(evidence, group)).collect()
 }
 
 fn kind(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> FindingKind {
@@ -57,7 +67,8 @@ fn cost_ns(of: &Loop, delays: &[&Delay]) -> i64 {
     delays.iter().map(|delay| delay.excess_ns().max(beats_ns(delay))).fold(0, i64::saturating_add)
 }
 
-fn by_cause<'a>(program: &TracedProgram, of: &'a Loop) -> Vec<Vec<&'a Delay>> {
+fn by_cause<'a>(evidence: &Evidence, of: &'a Loop) -> Vec<Group<'a>> {
+    let program = evidence.program_of(of);
     let cause = |delay: &Delay| {
         let frame = &of.frames[delay.frame];
         let is_usual_work = || {
@@ -74,11 +85,43 @@ fn by_cause<'a>(program: &TracedProgram, of: &'a Loop) -> Vec<Vec<&'a Delay>> {
             _ => Cause::MoreWork,
         }
     };
-    let mut causes = BTreeMap::<Cause, Vec<&Delay>>::new();
-    for delay in of.delays.iter().filter(|delay| delay.kind == DelayKind::Slow) {
-        causes.entry(cause(delay)).or_default().push(delay);
+    let slow: Vec<_> =
+        of.delays.iter().filter(|delay| delay.kind == DelayKind::Slow).map(|it| (it, cause(it))).collect();
+    let idle = slow.iter().filter(|(_, cause)| matches!(cause, Cause::BeganLate | Cause::GpuIdled));
+    let mut verdicts = cpu_verdicts(evidence, of, idle.map(|(delay, _)| *delay).collect());
+    let mut causes = BTreeMap::<_, Vec<&Delay>>::new();
+    for (delay, cause) in slow {
+        let verdict = verdicts.get(&(delay.frame, delay.is_wait));
+        let of_cpu = verdict.and_then(|verdict| verdict.cause.as_ref()).map(CpuCause::identity);
+        // One function can make one frame long and the next one late.
+        causes.entry((of_cpu.is_none().then_some(cause), of_cpu)).or_default().push(delay);
     }
-    causes.into_values().flat_map(|delays| split_off_series(of, delays)).collect()
+    let groups = causes.into_iter().flat_map(|((_, of_cpu), delays)| match of_cpu {
+        Some(_) => vec![delays],
+        None => split_off_series(of, delays),
+    });
+    let group = |delays: Vec<&'a Delay>| {
+        let verdict = worst(&delays).and_then(|worst| verdicts.remove(&(worst.frame, worst.is_wait)));
+        Group { of, delays, verdict }
+    };
+    groups.map(group).collect()
+}
+
+/// Returns what the samples say of each delay, by its frame and by whether it is the wait before that.
+fn cpu_verdicts(evidence: &Evidence, of: &Loop, mut delays: Vec<&Delay>) -> BTreeMap<(usize, bool), CpuVerdict> {
+    const UNSEEN: &str = "The loop has too many slow frames to look into the samples of each; a shorter span does.";
+
+    let Some(mut finder) = CauseFinder::new(evidence, of) else { return BTreeMap::new() };
+    delays.sort_by_key(|delay| Reverse(delay.excess_ns()));
+    let others = delays.split_off(delays.len().min(MAX_LOOKED_INTO));
+    delays.sort_by_key(|delay| delay.frame);
+    let verdicts = delays.into_iter().map(|delay| (delay, finder.explain(delay)));
+    let verdicts = verdicts.chain(others.into_iter().map(|delay| (delay, CpuVerdict::unknown(UNSEEN))));
+    verdicts.map(|(delay, verdict)| ((delay.frame, delay.is_wait), verdict)).collect()
+}
+
+fn worst<'a>(delays: &[&'a Delay]) -> Option<&'a Delay> {
+    delays.iter().copied().max_by_key(|delay| delay.time_ns.own)
 }
 
 /// Separates delays that come every so many frames from the others, which then have another cause. One that begins at
@@ -95,16 +138,19 @@ fn split_off_series<'a>(of: &Loop, delays: Vec<&'a Delay>) -> Vec<Vec<&'a Delay>
     vec![series, others]
 }
 
-fn finding(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> Option<Finding> {
+fn finding(evidence: &Evidence, Group { of, delays, verdict }: Group<'_>) -> Option<Finding> {
+    let delays = &delays[..];
     let (first, last) = delays.first().zip(delays.last())?;
-    let (program, worst) = (evidence.program_of(of), *delays.iter().max_by_key(|delay| delay.time_ns.own)?);
+    let (program, worst) = (evidence.program_of(of), worst(delays)?);
     let differences = frame_differences::of(evidence, of, worst);
     let what = match evidence.deadline_ns {
         _ if worst.is_wait => format!("began {} late", time(worst.excess_ns())),
         Some(deadline_ns) => format!("took {}, against a deadline of {}", time(worst.time_ns.own), time(deadline_ns)),
         None => format!("took {}, against {} for the median frame", time(worst.time_ns.own), time(worst.time_ns.usual)),
     };
-    let why = listed(differences.phrases).unwrap_or_else(|| "no one difference stands out".to_owned());
+    let mut on_gpu = listed(differences.phrases);
+    let on_cpu = verdict.as_ref().and_then(|verdict| verdict.cause.as_ref()).map(CpuCause::phrase);
+    let why = on_cpu.or_else(|| on_gpu.take()).unwrap_or_else(|| "no one difference stands out".to_owned());
     let (number, dropped) = (of.frame_number(worst.frame), delays.iter().map(|delay| delay.dropped).sum::<u64>());
     let period_ns = of.period_ns(worst.frame);
     let cost = match (dropped, period_ns) {
@@ -135,6 +181,8 @@ fn finding(evidence: &Evidence, of: &Loop, delays: &[&Delay]) -> Option<Finding>
     let finding = Finding::new(kind(evidence, of, delays), span_ns, summary, differences.advice)
         .about_loop(program, of)
         .with_fact("Frames", listed(numbers).filter(|_| delays.len() > 1))
+        .with_cpu(verdict)
+        .with_fact("On the GPU", on_gpu)
         .with_fact("Layer that grew", differences.layer)
         .with_fact("GPU busy", details.map(|details| against(details.busy_ns)))
         .with_fact("Longest gap within it", details.map(|details| against(details.gap.length_ns)))

@@ -137,15 +137,12 @@ impl Trimmer {
             }
             Message::Digest(digest) => programs.write_digest(frame, digest, output),
             Message::CudaMemory(memory) => programs.write_memory(frame, memory, output),
+            Message::CpuSamples(samples) => programs.write_cpu_samples(frame, samples, output),
             Message::Counters(counters) => programs::write_counters(frame, counters, output),
             Message::Missed(_) | Message::OutsideSegment => Ok(()),
-            // These hold nothing but what happened at the wire frame's own time.
-            Message::Board(_) | Message::Events(_) | Message::Unknown => {
-                if output.contains(frame.time_ns()) {
-                    output.copy(frame, 0)
-                } else {
-                    Ok(())
-                }
+            // These hold nothing but what happened at the wire frame's own time, or in the second up to it.
+            Message::Board(_) | Message::Events(_) | Message::GpuTime(_) | Message::Unknown => {
+                if output.contains(frame.time_ns()) { output.copy(frame, 0) } else { Ok(()) }
             }
             // These were handled above.
             Message::Begin | Message::Excerpt(_) | Message::Note(_) | Message::Remark(_) | Message::MissingSpan(_) => {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use tegralens_protocol::{
-    ActivityBatch, ActivityEncoder, Counters, CudaMemory, Digest, EncodeError, Frame, Labels, Log, MemoryLevel, NameId,
-    Operation, Payload, SegmentLabels, Source, Work,
+    ActivityBatch, ActivityEncoder, Counters, CpuSamples, CudaMemory, Digest, EncodeError, Frame, Labels, Log,
+    MemoryLevel, NameId, Operation, Payload, SegmentLabels, Source, Work,
 };
 
 use super::output::Output;
@@ -200,6 +200,27 @@ impl Programs {
         }
         self.announce(frame.source(), output)?;
         output.replace(frame, trimmed.to_frame(output.clamp(frame.time_ns()))?, trimmed.records)
+    }
+
+    pub(super) fn write_cpu_samples(
+        &mut self,
+        frame: &Frame,
+        mut samples: CpuSamples,
+        output: &mut Output,
+    ) -> Result<(), EncodeError> {
+        let is_whole = [samples.earliest_ns(), frame.time_ns()].into_iter().all(|time_ns| output.contains(time_ns));
+        if !is_whole {
+            samples.clip(output.clamp(0), output.clamp(i64::MAX as u64));
+            if samples.threads.is_empty() {
+                return Ok(());
+            }
+        }
+        self.announce(frame.source(), output)?;
+        if is_whole {
+            output.copy(frame, 0)
+        } else {
+            output.replace(frame, samples.to_frame(output.clamp(frame.time_ns()))?, 0)
+        }
     }
 
     pub(super) fn write_memory(

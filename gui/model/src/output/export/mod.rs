@@ -3,6 +3,7 @@
 //! A store evicts old detail, and an export must hold all of it. So the export reads the source's decoded wire frames a
 //! second time, and takes its columns, its time axis and its kernels' names from the store that the first pass filled.
 
+mod call_spans;
 mod csv_writer;
 mod kernels_csv;
 mod metrics_csv;
@@ -129,6 +130,20 @@ impl<'a> Export<'a> {
                 }
             }
             Message::CudaMemory(memory) => self.write_memory(frame.source(), &memory)?,
+            Message::GpuTime(time) => {
+                if let Some(end_ns) = self.within(frame.time_ns()) {
+                    self.sink.gpu_time((end_ns - time.length_ns as i64).max(*self.range_ns.start()), &time)?;
+                }
+            }
+            Message::CpuSamples(mut samples) if self.format == Format::Perfetto => {
+                let [from_ns, to_ns] =
+                    [self.range_ns.start(), self.range_ns.end()].map(|it| (it - self.offset_ns).max(0));
+                samples.clip(from_ns as u64, to_ns as u64);
+                let program = self.programs.get(&frame.source()).unwrap_or(&UNKNOWN_PROGRAM);
+                self.sink.cpu_samples(program, &samples, self.offset_ns)?;
+            }
+            // No table has them.
+            Message::CpuSamples(_) => {}
             Message::Counters(batch) => self.write_counters(&batch)?,
             Message::Activity(batch) => self.write_activity(frame, &batch)?,
             Message::Labels(labels) => {

@@ -8,8 +8,11 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use tegralens_common::text::{cut, printable_json};
-use tegralens_protocol::{MemoryLevel, Metric, Period, ProcessTable, Queue, Work, metric};
+use tegralens_protocol::{
+    CpuSamples, GpuTime, Language, MemoryLevel, Metric, Period, ProcessTable, Queue, Rival, Work, metric,
+};
 
+use super::call_spans::call_spans;
 use super::sink::{Basis, ExportSink, Program, Row, decimal, kind_of};
 use crate::analysis::{Analysis, Evidence};
 use crate::store::Store;
@@ -38,6 +41,9 @@ enum Place {
     Calls(u32),
     NestedRanges(u32),
     OtherRanges(u32),
+    States(u32),
+    Rivals(u32),
+    Stacks(u32, Language),
     Requests,
     Sums,
     Events,
@@ -54,6 +60,10 @@ impl Place {
             Self::Calls(thread) => format!("Calls of {}", named(thread)),
             Self::NestedRanges(thread) => format!("Ranges of {}", named(thread)),
             Self::OtherRanges(thread) => format!("Marks and free ranges of {}", named(thread)),
+            Self::States(thread) => format!("State of {}", named(thread)),
+            Self::Rivals(thread) => format!("Who had the core of {}", named(thread)),
+            Self::Stacks(thread, Language::Python) => format!("Python stacks of {}", named(thread)),
+            Self::Stacks(thread, Language::Native) => format!("Native stacks of {}", named(thread)),
             Self::Requests => "Requests".to_owned(),
             Self::Sums => "Work by the second".to_owned(),
             Self::Events => "Events and notes".to_owned(),
@@ -173,7 +183,7 @@ impl<W: Write> Perfetto<W> {
         }
         let tracks = self.tracks.entry((pid, place)).or_default();
         // Each NVTX domain has its own stack, so a thread's pushed ranges may cross, and Perfetto would drop those.
-        let may_nest = matches!(place, Place::NestedRanges(_));
+        let may_nest = matches!(place, Place::NestedRanges(_) | Place::Stacks(..));
         let free = tracks.iter().position(|track| place == Place::Events || track.has_room(range_ns, may_nest));
         if let Some(track) = tracks.get_mut(free.unwrap_or(MAX_TRACKS_PER_PLACE - 1)) {
             track.add(range_ns, may_nest);
@@ -279,6 +289,47 @@ impl<W: Write> ExportSink for Perfetto<W> {
             let gpu_bytes = process.usage.gpu_bytes.filter(|&bytes| bytes > 0 || has_gpu_track);
             for (name, bytes) in [("GPU memory", gpu_bytes), ("CPU memory", process.usage.cpu_bytes)] {
                 bytes.map_or(Ok(()), |bytes| self.counter(process.pid, time_ns, name, metric::BYTES, bytes as f64))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn gpu_time(&mut self, start_ns: i64, time: &GpuTime) -> io::Result<()> {
+        const NAME: &str = "GPU time, estimated";
+
+        let earlier = self.counters.iter().filter(|(_, counters)| counters.contains_key(NAME)).map(|(pid, _)| *pid);
+        for pid in Vec::from_iter(earlier.chain(time.shares_permille.iter().map(|(pid, _)| *pid))) {
+            self.counter(pid, start_ns, NAME, metric::PERCENT, f64::from(time.permille_of(pid)) / 10.0)?;
+        }
+        Ok(())
+    }
+
+    fn cpu_samples(&mut self, program: &Program, samples: &CpuSamples, offset_ns: i64) -> io::Result<()> {
+        let on_axis = |start_ns: u64, end_ns: u64| start_ns as i64 + offset_ns..=end_ns as i64 + offset_ns;
+        for thread in &samples.threads {
+            let (id, name) = (thread.id, Some(thread.name.as_str()).filter(|name| !name.is_empty()));
+            for span in &thread.states {
+                let state = ["Running", "Waiting for a core", "Asleep"][span.value as usize];
+                let members = format_args!(r#""name":"{state}","cat":"thread_state""#);
+                self.slice(program, (Place::States(id), name), &on_axis(span.start_ns, span.end_ns), members)?;
+            }
+            for span in &thread.rivals {
+                let rival = json!(match &span.value {
+                    Rival::Process { pid: id, name } | Rival::Thread { id, name } => format!("{name} ({id})"),
+                    Rival::Unseen => "Idle, or outside its container".to_owned(),
+                });
+                let members = format_args!(r#""name":{rival},"cat":"rival""#);
+                self.slice(program, (Place::Rivals(id), name), &on_axis(span.start_ns, span.end_ns), members)?;
+            }
+            for language in [Language::Python, Language::Native] {
+                for (span_ns, call) in call_spans(samples, &thread.samples[language as usize]) {
+                    let function = &samples.functions[call.function as usize];
+                    let arguments = json!({"file": function.file, "line": (call.line > 0).then_some(call.line)});
+                    let title = json!(function.name);
+                    let members = format_args!(r#""name":{title},"cat":"stack","args":{arguments}"#);
+                    let place = (Place::Stacks(id, language), name);
+                    self.slice(program, place, &on_axis(span_ns.start, span_ns.end), members)?;
+                }
             }
         }
         Ok(())

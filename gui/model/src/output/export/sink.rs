@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use tegralens_common::kernel_names::Label;
-use tegralens_protocol::{MemoryLevel, Metric, Operation, Period, ProcessTable, Sum};
+use tegralens_protocol::{CpuSamples, GpuTime, MemoryLevel, Metric, Operation, Period, ProcessTable, Sum};
 
 use crate::import::decoded::DecodedFrame;
 
@@ -62,6 +62,16 @@ pub(super) trait ExportSink {
     }
 
     fn processes(&mut self, _time_ns: i64, _table: &ProcessTable) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Takes the shares of the second that begins at a time.
+    fn gpu_time(&mut self, _start_ns: i64, _time: &GpuTime) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Takes samples whose times `offset_ns` turns into those of the axis.
+    fn cpu_samples(&mut self, _program: &Program, _samples: &CpuSamples, _offset_ns: i64) -> io::Result<()> {
         Ok(())
     }
 

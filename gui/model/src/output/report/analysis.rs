@@ -10,7 +10,7 @@ use tegralens_protocol::metric::WATTS;
 
 use super::wrap::paragraph;
 use crate::analysis::findings::{Culprit, Finding, Severity};
-use crate::analysis::{Analysis, Energy, FrameStatistics};
+use crate::analysis::{Analysis, CpuCause, Energy, FrameStatistics};
 use crate::store::Store;
 
 /// Only this many findings of a kind get their evidence and advice. The rest get one sentence each.
@@ -54,6 +54,7 @@ struct FindingRow {
     r#loop: Option<usize>,
     culprit: Option<CulpritRow>,
     suspects: Vec<SuspectRow>,
+    cpu: Option<CpuCause>,
     summary: String,
     advice: String,
     evidence: Vec<Fact>,
@@ -110,7 +111,7 @@ impl AnalysisRows {
         };
         let finding = |finding: Finding| {
             let Finding { kind, span_ns, process, loop_number, suspects, culprit, .. } = finding;
-            let Finding { summary, advice, evidence, figures, .. } = finding;
+            let Finding { cpu, summary, advice, evidence, figures, .. } = finding;
             let (pid, name) = process.unzip();
             FindingRow {
                 kind: kind.name,
@@ -122,6 +123,7 @@ impl AnalysisRows {
                 r#loop: loop_number,
                 culprit: culprit.map(culprit_row),
                 suspects: suspects.into_iter().map(|(pid, name)| SuspectRow { pid, name }).collect(),
+                cpu,
                 summary,
                 advice,
                 evidence: evidence.into_iter().map(|(label, text)| Fact { label, text }).collect(),

@@ -1,6 +1,7 @@
 //! What `tegralens report` prints. Serialised it is the JSON, whose keys are public; displayed it is the text.
 
 mod analysis;
+mod cpu_rows;
 mod gpu_rows;
 mod gpu_text;
 pub(super) mod model_rows;
@@ -14,15 +15,17 @@ use tegralens_common::text::{natural_order, printable, quantity, size_or_dash, u
 use tegralens_protocol::{Log, ProcessDetails, Usage, metric};
 
 use crate::analysis::{Analysis, Evidence};
-use crate::store::Store;
 use crate::store::caveats::Losses;
 use crate::store::processes::History;
+use crate::store::{GpuShares, Store};
 use analysis::AnalysisRows;
+use cpu_rows::CpuRows;
 use gpu_rows::GpuReport;
 use model_rows::ModelRows;
 
 const PROCESSES_IN_TEXT: usize = 10;
 const EVENTS_IN_TEXT: usize = 20;
+const ALL_TIME: std::ops::RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// The summary of a store.
 #[derive(Debug, Serialize)]
@@ -41,11 +44,14 @@ pub struct Report {
     estimates: Vec<&'static str>,
     processes: Vec<ProcessRow>,
     containers: Vec<ContainerRow>,
+    gpu_time: Option<GpuTimeRow>,
     events: Vec<EventRow>,
     forgotten_events: u64,
     notes: Vec<NoteRow>,
     #[serde(flatten)]
     gpu: GpuReport,
+    #[serde(flatten)]
+    cpu_rows: CpuRows,
     warnings: Vec<String>,
     remarks: Vec<String>,
 }
@@ -107,17 +113,42 @@ struct Sizes {
     mapped_bytes: Option<u64>,
     peak_gpu_bytes: Option<u64>,
     peak_cpu_bytes: Option<u64>,
+    gpu_percent: Option<f64>,
     exited: bool,
 }
 
+/// What the processes' `gpu_percent` rest on. With the unattributed part, they add up to the load.
+#[derive(Debug, Serialize)]
+struct GpuTimeRow {
+    source: &'static str,
+    seconds: u64,
+    load_percent: f64,
+    unattributed_percent: f64,
+    caveat: Option<&'static str>,
+}
+
+impl GpuTimeRow {
+    fn of(shares: &GpuShares) -> Option<Self> {
+        Some(Self {
+            source: shares.source?.name(),
+            seconds: shares.load.count(),
+            load_percent: shares.mean_percent(&shares.load, &ALL_TIME)?,
+            unattributed_percent: shares.mean_percent(&shares.unattributed, &ALL_TIME)?,
+            caveat: shares.caveat(),
+        })
+    }
+}
+
 impl Sizes {
-    fn of<T>(history: &History<T>, Usage { gpu_bytes, cpu_bytes, mapped_bytes, .. }: Usage) -> Self {
+    fn of<T>(store: &Store, history: &History<T>, Usage { gpu_bytes, cpu_bytes, mapped_bytes, .. }: Usage) -> Self {
         let History { peak_gpu_bytes, peak_cpu_bytes, has_exited: exited, .. } = *history;
-        Self { gpu_bytes, cpu_bytes, mapped_bytes, peak_gpu_bytes, peak_cpu_bytes, exited }
+        let gpu_percent = store.processes().gpu_percent(history, &ALL_TIME);
+        Self { gpu_bytes, cpu_bytes, mapped_bytes, peak_gpu_bytes, peak_cpu_bytes, gpu_percent, exited }
     }
 
     fn peaks(&self) -> String {
-        format!("{:>15}  {:>15}", size_or_dash(self.peak_gpu_bytes), size_or_dash(self.peak_cpu_bytes))
+        let gpu_time = self.gpu_percent.map(|percent| format!("{percent:>9.1}%")).unwrap_or_default();
+        format!("{:>15}  {:>15}{gpu_time}", size_or_dash(self.peak_gpu_bytes), size_or_dash(self.peak_cpu_bytes))
     }
 }
 
@@ -153,7 +184,7 @@ impl Report {
             store.all_series().filter_map(|series| Some((series.name.clone(), series.gap.as_ref()?.to_string())));
         let processes = store.processes().by_peak().into_iter().map(|history| {
             let ProcessDetails { user, command, container, ros_node } = (*history.last.details).clone();
-            let sizes = Sizes::of(history, history.last.usage);
+            let sizes = Sizes::of(store, history, history.last.usage);
             ProcessRow {
                 pid: history.last.pid,
                 name: history.last.name.clone(),
@@ -167,7 +198,7 @@ impl Report {
         let containers = store.processes().containers().into_iter();
         let containers = containers.map(|history| ContainerRow {
             name: history.last.name.clone(),
-            sizes: Sizes::of(history, history.last.usage),
+            sizes: Sizes::of(store, history, history.last.usage),
         });
         let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)) as f64 / 1e9;
         let notes =
@@ -223,6 +254,8 @@ impl Report {
                 .collect(),
             processes: processes.collect(),
             containers: containers.collect(),
+            gpu_time: GpuTimeRow::of(&store.processes().gpu_shares),
+            cpu_rows: CpuRows::of(store),
             events: events.collect(),
             forgotten_events: store.events().forgotten,
             notes: notes.collect(),
@@ -244,8 +277,9 @@ impl Report {
     }
 
     fn write_processes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gpu_time = if self.gpu_time.is_some() { "  GPU time" } else { "" };
         if !self.processes.is_empty() {
-            writeln!(out, "\n{:>8}  {:>15}  {:>15}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
+            writeln!(out, "\n{:>8}  {:>15}  {:>15}{gpu_time}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
         }
         for row in self.processes.iter().take(PROCESSES_IN_TEXT) {
             let container = row.container.as_ref().map(|container| format!(" in {container}")).unwrap_or_default();
@@ -261,8 +295,14 @@ impl Report {
         if self.processes.len() > PROCESSES_IN_TEXT {
             writeln!(out, "and {} smaller ones, which --json lists", self.processes.len() - PROCESSES_IN_TEXT)?;
         }
+        if let Some(GpuTimeRow { seconds, load_percent, unattributed_percent, caveat, .. }) = &self.gpu_time {
+            let sums = format!(
+                "GPU time is an estimate over {seconds} s, in which {unattributed_percent:.1}% of a load of {load_percent:.1}% is unattributed."
+            );
+            wrap::paragraph(out, "  ", &[&sums, caveat.unwrap_or_default()].join(" "))?;
+        }
         if !self.containers.is_empty() {
-            writeln!(out, "\n{:>25}  {:>15}  Container", "Peak GPU memory", "Peak CPU memory")?;
+            writeln!(out, "\n{:>25}  {:>15}{gpu_time}  Container", "Peak GPU memory", "Peak CPU memory")?;
         }
         self.containers
             .iter()
@@ -299,6 +339,7 @@ impl fmt::Display for Report {
             let heading = if index == 0 { "\nNotes\n" } else { "" };
             writeln!(out, "{heading}{:>8.1} s  {}", note.time_s, printable(&note.text))?;
         }
-        self.gpu.fmt(out)
+        self.gpu.fmt(out)?;
+        self.cpu_rows.fmt(out)
     }
 }

@@ -26,7 +26,7 @@ pub use bar::{Bar, Detail, Tally};
 pub use busy::Busy;
 pub use cells::{Cell, LaneCells};
 use foldhash::HashMap;
-use tegralens_protocol::{CudaMemory, Frame, Source, TraceMode};
+use tegralens_protocol::{CpuSamples, CudaMemory, Frame, Source, TraceMode};
 
 use super::loops::FrameOptions;
 use super::timeline::Timeline;
@@ -168,6 +168,10 @@ impl Activity {
         self.programs.entries.iter_mut().flat_map(|program| program.loop_detector.frame_logs()).collect()
     }
 
+    pub(crate) fn cpu_logs(&mut self) -> Vec<&mut dyn Evictable> {
+        self.programs.entries.iter_mut().map(|program| &mut program.cpu as &mut dyn Evictable).collect()
+    }
+
     pub(crate) fn indexes(&mut self) -> Vec<&mut dyn Evictable> {
         let all = self.lanes.entries.iter_mut().map(|lane| &mut lane.bars).chain([&mut self.launched]);
         all.map(|bars| bars as &mut dyn Evictable)
@@ -286,6 +290,12 @@ impl Activity {
         if self.sources.len() < MAX_PROGRAMS {
             self.sources.insert(id, source);
         }
+    }
+
+    pub(crate) fn add_cpu_samples(&mut self, frame: &Frame, samples: CpuSamples, timeline: &Timeline) {
+        // Samples from just before the source was first announced lie in a reader's lead-in.
+        let Some(source) = self.sources.get(&frame.source()) else { return };
+        self.programs.entries[source.program].cpu.add(frame, samples, timeline);
     }
 
     pub(crate) fn add_memory(&mut self, source_id: u32, memory: CudaMemory, timeline: &mut Timeline) {

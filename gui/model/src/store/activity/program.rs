@@ -11,6 +11,7 @@ use super::stack::{ContextUse, LocalTotals, Stack};
 use super::totals::Category;
 use super::untraced::{UntracedSpan, UntracedSpans};
 use crate::index::Series;
+use crate::store::cpu::CpuLog;
 use crate::store::holes::Hole;
 use crate::store::loops::LoopDetector;
 use crate::store::timeline::Timeline;
@@ -84,6 +85,8 @@ pub struct Program {
     pub has_layers: bool,
     /// What it has allocated, unless that was never traced.
     pub memory: Option<Box<HeldMemory>>,
+    /// What its threads did, if they were sampled.
+    pub cpu: CpuLog,
     /// When its probe's connection was seen to end. That is unknown if the agent stopped first.
     pub(crate) ended_ns: Option<i64>,
     pub(crate) loop_detector: LoopDetector,
