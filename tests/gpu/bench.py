@@ -1,7 +1,8 @@
 """What tracing costs on a real NVIDIA GPU, beside a bare CUPTI floor and the peers. Prints Markdown.
 
 Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. The part `tokens` also needs
---llama, as check.py does. All variants of a workload stay alive and take short turns on one core, in a new order each
+--llama, as check.py does, and `cpu` needs py-spy.
+All variants of a workload stay alive and take short turns on one core, in a new order each
 round, so that drift meets them alike. Each set starts them anew, since a process keeps the luck of its memory layout.
 A ratio is taken within a set. Its mean over the sets is shown with its standard error, and a variant that runs twice
 shows the noise.
@@ -58,6 +59,11 @@ NSYS, TORCH = "Nsight Systems", "torch.profiler"
 IDLE_CUPTI = "CUPTI, asked for nothing"
 NSYS_GRAPHS, NSYS_NVTX = "Nsight Systems, whole graphs", "Nsight Systems, with NVTX"
 
+# The variants with samples of the CPU: ours by their mode, and py-spy's by its flags at our rate.
+WITH_CPU = {"kernels with --cpu": "kernels", "memory with --cpu": "memory"}
+PY_SPY = {"py-spy": (), "py-spy --nonblocking": ("--nonblocking",)}
+NSYS_SAMPLING = "Nsight Systems, sampling too"
+
 # What each variant of one set said of each of its turns.
 Turns = dict[str, list[Json]]
 
@@ -85,8 +91,16 @@ class Variant:
 
 
 def start_variant(rig: Rig, plain: tuple[Word, ...], profiled: tuple[Word, ...], name: str) -> Variant:
-    if name in MODES:
-        return Variant(rig, (), plain, rig.variables("--trace", name))
+    if name.removesuffix(" again") in MODES:
+        return Variant(rig, (), plain, rig.variables("--trace", name.removesuffix(" again")))
+    if name in WITH_CPU:
+        return Variant(rig, (), plain, rig.variables("--trace", WITH_CPU[name], "--cpu"))
+    if name in PY_SPY:
+        spy = (arguments.py_spy, "record", "--rate=199", "--subprocesses", *PY_SPY[name])
+        return Variant(rig, (*spy, "-o", rig.path / f"spy{len(rig.started)}", "--"), plain, {})
+    if name == NSYS_SAMPLING:
+        nsys = (arguments.nsys, "profile", "--trace=cuda", "--sample=process-tree", "--cpuctxsw=process-tree")
+        return Variant(rig, (*nsys, "--backtrace=dwarf", "-o", rig.path / f"nsys{len(rig.started)}"), plain, {})
     if name in WITHOUT_LABELS:
         return Variant(rig, (), plain, rig.variables("--trace", WITHOUT_LABELS[name]) | {"NVTX_INJECTION64_PATH": ""})
     if name in (NSYS_GRAPHS, NSYS_NVTX):
@@ -242,6 +256,44 @@ def sizes() -> None:
     )
 
 
+def cpu() -> None:
+    """What the samples of the CPU add to ResNet-50 at batch 1, beside the peers'."""
+    pairs = [("kernels again", "kernels"), *WITH_CPU.items(), (NSYS_SAMPLING, NSYS), *((it, "untraced") for it in PY_SPY)]
+    names, order, sets = list(dict.fromkeys(name for pair in pairs for name in pair)), random.Random(1), []
+    for _ in range(0, arguments.sets, 2):
+        sets += run_sets(WORKLOADS["resnet50"][:2], [names] * 2, 60, order)
+    usual_us = statistics.median(turn["us"] for turns in sets for turn in turns["untraced"])
+    print(f"\nResNet-50 at batch 1, {usual_us:.0f} µs a frame untraced, {len(sets)} sets\n")
+    print("| Variant | Against | Time | More resident memory |\n| --- | --- | --- | --- |")
+    for name, base in pairs:
+        more_mib = statistics.mean(turns[name][-1]["rss_bytes"] - turns[base][-1]["rss_bytes"] for turns in sets) / MIB
+        print(f"| {name} | {base} | {ratio(sets, name, base)} | {more_mib:.1f} MiB |", flush=True)
+
+
+def cpu_sizes() -> None:
+    """The bytes and the helper threads' time of the CPU's samples, while ResNet-50 runs without a pause."""
+    with Rig(arguments.binaries) as rig:
+        rig.serve()
+        command = (sys.executable, PROGRAMS / "resnet50.py", "paced", 1, 100_000)
+        program, take = rig.start(*command, env=rig.variables("--trace", "memory", "--cpu")), rig.watch()
+        time.sleep(10)
+        helpers = [it for it in Path(f"/proc/{program.pid}/task").iterdir() if "tegralens-" in (it / "comm").read_text()]
+
+        def helpers_s() -> float:
+            return sum(int((helper / "schedstat").read_text().split()[0]) for helper in helpers) / 1e9
+
+        take()
+        stop, before_s, start_s = rig.record(), helpers_s(), time.monotonic()
+        time.sleep(15)
+        wire_bytes, length_s = take()["wire_bytes"], time.monotonic() - start_s
+        percent = 100 * (helpers_s() - before_s) / length_s
+        rings = [line.split()[0] for line in Path(f"/proc/{program.pid}/maps").open() if "perf_event" in line]
+        ring_mib = sum(int(ring.split("-")[1], 16) - int(ring.split("-")[0], 16) for ring in rings) / MIB
+        (samples,) = stop()["cpu"]
+    print(f"\nThe CPU's samples: {wire_bytes / length_s / 1000:.1f} kB/s, {percent:.1f}% of a core, {ring_mib:.1f} MiB of")
+    print(f"perf rings, {len(samples['threads'])} threads. {' '.join(samples['notes'])}", flush=True)
+
+
 def main() -> None:
     print(machine())
     arguments.output.mkdir(parents=True, exist_ok=True)
@@ -263,12 +315,13 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes]}
+    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes, cpu, cpu_sizes]}
     parts = [*WORKLOADS, *other_parts]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
     parser.add_argument("output", type=Path, nargs="?", default=REPOSITORY / "target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
+    parser.add_argument("--py-spy", default=shutil.which("py-spy"), help="for the part `cpu`")
     parser.add_argument("--seconds", type=float, default=300, help="how long `targets` starts sets of a workload")
     parser.add_argument("--llama", type=Path, help="llama_chat.cpp, built")
     parser.add_argument("--sets", type=int, default=5, help="for the table of all modes")

@@ -1,8 +1,9 @@
-// Keeps the GPU busy for a known share of the time, and prints that share.
+// Keeps the GPU busy for a known share of the time, and prints for how long that was in all.
 //
 // Usage: duty PERIOD_MS BUSY_MS SECONDS
 // Its kernel does a fixed amount of work, which is timed once on the otherwise idle GPU. So the share holds also while
 // other programs take turns with it. It starts when a line arrives on its standard input.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -40,7 +41,8 @@ int main(int, char **arguments) {
     double start_s = now_s();
     for (; now_s() < start_s + seconds; runs++) {
         run_s(out, rounds);
-        std::this_thread::sleep_for(std::chrono::duration<double>(start_s + (runs + 1) * period_s - now_s()));
+        double next_s = start_s + std::min((runs + 1) * period_s, seconds);
+        std::this_thread::sleep_for(std::chrono::duration<double>(next_s - now_s()));
     }
-    printf("{\"percent\": %.2f}\n", 100 * runs * busy_s / (now_s() - start_s));
+    printf("{\"busy_s\": %.3f}\n", runs * busy_s);
 }

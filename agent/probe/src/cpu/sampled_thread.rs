@@ -1,5 +1,6 @@
 //! One of the program's threads, as the sampler looks at it about 200 times a second.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tegralens_common::cpu_rights::CpuRights;
@@ -65,7 +66,11 @@ impl Readers {
 
 /// A sleep that still lasts. Its stacks are read once, and stand for all of it.
 struct Sleep {
+    /// From when on its samples are still to be added.
     since_ns: u64,
+    /// When it began and ended by the switch records, where there are any.
+    began_ns: Option<u64>,
+    ended_ns: Option<u64>,
     blocker: Blocker,
     stacks: [Option<Arc<Stack>>; 2],
 }
@@ -186,6 +191,7 @@ impl SampledThread {
             self.states.take_sums(sums, blocked.is_none(), [last_look_ns, self.looked_ns]);
             return blocked;
         }
+        self.sleep.iter_mut().for_each(|sleep| sleep.ended_ns = switches.first().map(|switch| switch.time_ns));
         for wait in self.states.take_switches(&switches, sums.waiting_ns) {
             if wait.end_ns - wait.start_ns >= LEAST_WAIT_NS && self.is_foremost && self.rivals.len() < MAX_RIVALS {
                 self.rivals.extend(readers.cores.rivals(&wait));
@@ -224,21 +230,26 @@ impl SampledThread {
         let stacks = [native.and_then(|stack| readers.keep(stack)), readers.python_stack(self.id, true)];
         let has_woken = running_ns != Some(self.sums.running_ns) || thread_files::running_ns(self.id) != running_ns;
         let blocker = holder.map_or(blocked.blocker, |holder| Blocker::Gil { holder });
-        (!has_woken).then_some(Sleep { since_ns, blocker, stacks })
+        let began_ns = self.switches.as_ref().map(|_| self.states.since_ns());
+        (!has_woken).then_some(Sleep { since_ns, began_ns, ended_ns: None, blocker, stacks })
     }
 
-    /// Adds the samples of the sleep up to a time.
-    fn add_sleep(&mut self, end_ns: u64) {
-        let Some(sleep) = self.sleep.as_mut().filter(|sleep| sleep.since_ns < end_ns) else { return };
-        let start_ns = std::mem::replace(&mut sleep.since_ns, end_ns);
+    /// Adds the samples of the sleep up to the last look that found it. Every long sleep is found, and so gets its exact
+    /// times. A short one stands for a whole period, and thereby for the short ones that no look has found.
+    fn add_sleep(&mut self, looked_ns: u64) {
+        let Some(sleep) = &mut self.sleep else { return };
+        let exact_ns = sleep.began_ns.map(|began_ns| began_ns..sleep.ended_ns.unwrap_or(looked_ns));
+        let exact_ns = exact_ns.filter(|exact_ns| exact_ns.end >= exact_ns.start + PERIOD_NS);
+        let Range { start: start_ns, end: end_ns } = exact_ns.unwrap_or(sleep.since_ns..looked_ns);
+        (sleep.since_ns, sleep.began_ns) = (end_ns, sleep.began_ns.map(|_| end_ns));
         for (samples, stack) in self.samples.iter_mut().zip(sleep.stacks.clone()) {
             let value = stack.map(|stack| RawSample { stack, blocker: Some(sleep.blocker) });
             samples.extend(value.map(|value| Timed { start_ns, end_ns, value }));
         }
     }
 
-    fn end_sleep(&mut self, end_ns: u64) {
-        self.add_sleep(end_ns);
+    fn end_sleep(&mut self, looked_ns: u64) {
+        self.add_sleep(looked_ns);
         self.sleep = None;
     }
 

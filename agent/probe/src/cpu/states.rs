@@ -47,6 +47,11 @@ impl StateLog {
         self.open.state
     }
 
+    /// When that state began.
+    pub(super) fn since_ns(&self) -> u64 {
+        self.open.time_ns
+    }
+
     fn close(&mut self, end_ns: u64, state: ThreadState) {
         push(&mut self.spans, self.open.time_ns, end_ns, state);
         self.open.time_ns = self.open.time_ns.max(end_ns);

@@ -262,10 +262,11 @@ impl<'a> Case<'a> {
     fn why_no_function(&self, times: &OwnAndUsual<'a>, state: ThreadState) -> String {
         let sampled_ns = |language| times.own.stacks(language, state).map(|stack| stack.time_ns).sum::<f64>();
         let sampled_ns = sampled_ns(Language::Python).max(sampled_ns(Language::Native));
-        if sampled_ns >= LEAST_SAMPLED_NS.max(times.own.state_ns(state) / 2.0) {
-            return "No one function has most of that time.".to_owned();
-        }
-        let sentences = ["There are too few samples of it to name a function.".to_owned()].into_iter();
+        let reason = match sampled_ns >= LEAST_SAMPLED_NS.max(times.own.state_ns(state) / 2.0) {
+            true => "No one function with a name has most of that time.",
+            false => "There are too few samples of it to name a function.",
+        };
+        let sentences = [reason.to_owned()].into_iter();
         Vec::from_iter(sentences.chain(self.finder.program.cpu.probe_notes())).join(" ")
     }
 

@@ -91,12 +91,12 @@ impl<'a> OwnAndUsual<'a> {
 
 /// Of a chain of suspects, the index of the one to name: the program's innermost function, or else a library's.
 pub(super) fn to_name(chain: &[Suspect<'_>]) -> Option<usize> {
-    let is_entry = |function: &Function| function.name == "_start";
+    let is_entry = |function: &Function| function.name == "_start" || function.name.starts_with("__libc_start");
     let innermost = |fits: &dyn Fn(&Function) -> bool| chain.iter().position(|suspect| fits(suspect.function));
     innermost(&|it| it.origin == Origin::Program && !is_entry(it))
         .or_else(|| innermost(&|it| it.origin == Origin::Library && it.name != it.file))
         .or_else(|| innermost(&|it| it.origin == Origin::Library))
-        .or_else(|| innermost(&|it| it.name != Function::GARBAGE_COLLECTION && !is_entry(it)))
+        .or_else(|| innermost(&|it| it.name != Function::GARBAGE_COLLECTION && it.name != it.file && !is_entry(it)))
 }
 
 /// Whether a function is one in which CUDA or OpenCL wait for the GPU.

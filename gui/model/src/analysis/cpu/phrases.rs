@@ -137,6 +137,8 @@ impl CpuCause {
             true => format!("{} longer", duration((self.time_ns - self.usual_ns) as f64)),
             false => duration(self.time_ns as f64),
         };
+        // States are measured, but the time in a function is worked out from samples.
+        let time = if self.function.is_some() { format!("about {time}") } else { time };
         match self.kind {
             CpuCauseKind::Running if self.function.is_some() => format!("{time}{}", self.particulars()),
             CpuCauseKind::Core => format!("its thread waited {time} for a core{}", self.particulars()),
