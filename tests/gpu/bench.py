@@ -257,11 +257,20 @@ def sizes() -> None:
 
 
 def cpu() -> None:
-    """What the samples of the CPU add to ResNet-50 at batch 1, beside the peers'."""
-    pairs = [("kernels again", "kernels"), *WITH_CPU.items(), (NSYS_SAMPLING, NSYS), *((it, "untraced") for it in PY_SPY)]
+    """What the samples of the CPU add to ResNet-50 at batch 1, beside py-spy's."""
+    sampling_costs([("kernels again", "kernels"), *WITH_CPU.items(), *((name, "untraced") for name in PY_SPY)])
+
+
+def cpu_nsys() -> None:
+    """The same for Nsight Systems' sampling, whose helpers would disturb the other variants."""
+    sampling_costs([(NSYS, "untraced"), (NSYS_SAMPLING, NSYS)])
+
+
+def sampling_costs(pairs: list[tuple[str, str]]) -> None:
+    """Each pair has a variant, and the one that it is measured against."""
     names, order, sets = list(dict.fromkeys(name for pair in pairs for name in pair)), random.Random(1), []
     for _ in range(0, arguments.sets, 2):
-        sets += run_sets(WORKLOADS["resnet50"][:2], [names] * 2, 60, order)
+        sets += run_sets(WORKLOADS["resnet50"][:2], [names] * 2, 40, order)
     usual_us = statistics.median(turn["us"] for turns in sets for turn in turns["untraced"])
     print(f"\nResNet-50 at batch 1, {usual_us:.0f} µs a frame untraced, {len(sets)} sets\n")
     print("| Variant | Against | Time | More resident memory |\n| --- | --- | --- | --- |")
@@ -279,19 +288,19 @@ def cpu_sizes() -> None:
         time.sleep(10)
         helpers = [it for it in Path(f"/proc/{program.pid}/task").iterdir() if "tegralens-" in (it / "comm").read_text()]
 
-        def helpers_s() -> float:
-            return sum(int((helper / "schedstat").read_text().split()[0]) for helper in helpers) / 1e9
+        def helpers_s() -> list[float]:
+            return [int((helper / "schedstat").read_text().split()[0]) / 1e9 for helper in helpers]
 
         take()
         stop, before_s, start_s = rig.record(), helpers_s(), time.monotonic()
         time.sleep(15)
         wire_bytes, length_s = take()["wire_bytes"], time.monotonic() - start_s
-        percent = 100 * (helpers_s() - before_s) / length_s
+        naming, sampling = (100 * (now - then) / length_s for now, then in zip(helpers_s(), before_s, strict=True))
         rings = [line.split()[0] for line in Path(f"/proc/{program.pid}/maps").open() if "perf_event" in line]
         ring_mib = sum(int(ring.split("-")[1], 16) - int(ring.split("-")[0], 16) for ring in rings) / MIB
         (samples,) = stop()["cpu"]
-    print(f"\nThe CPU's samples: {wire_bytes / length_s / 1000:.1f} kB/s, {percent:.1f}% of a core, {ring_mib:.1f} MiB of")
-    print(f"perf rings, {len(samples['threads'])} threads. {' '.join(samples['notes'])}", flush=True)
+    print(f"\nThe CPU's samples: {wire_bytes / length_s / 1000:.1f} kB/s, {sampling:.1f}% of a core to sample and")
+    print(f"{naming:.1f}% to name, {ring_mib:.1f} MiB of perf rings, {len(samples['threads'])} threads. {' '.join(samples['notes'])}", flush=True)
 
 
 def main() -> None:
@@ -315,7 +324,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes, cpu, cpu_sizes]}
+    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes, cpu, cpu_nsys, cpu_sizes]}
     parts = [*WORKLOADS, *other_parts]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")

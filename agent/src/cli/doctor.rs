@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tegralens_common::cpu_rights::{self, CpuRights};
+use tegralens_common::cpu_rights::{self, CpuRights, Filter};
 use tegralens_common::text::{printable, wrapped};
+use tegralens_common::tracing_text::THOR_SOC;
 use tegralens_protocol::GapCause;
 use tegralens_protocol::metric::{COUNTERS_RATE, GPU_UNATTRIBUTED};
 
 use crate::host::tracing_support::TracingSupport;
 use crate::serve::status::Status;
 
-const GPU_TIME: &str = "GPU time by process";
-
 /// Each source's name, and how the names of its metrics start. A metric belongs to the first that fits.
-const SOURCES: [(&str, &[&str]); 22] = [
+const SOURCES: [(&str, &[&str]); 21] = [
     ("GPU memory", &["gpu.memory"]),
     ("GPU memory by process", &["gpu.holders"]),
-    (GPU_TIME, &["gpu.unattributed", "gpu.switches_lost"]),
     ("GPU page pool", &["memory.ledger.gpu_pool"]),
     ("What CUDA would say", &["memory.ledger.gpu", "memory.cuda_used", "memory.gpu_headroom"]),
     ("CMA", &["memory.cma"]),
@@ -28,7 +26,7 @@ const SOURCES: [(&str, &[&str]); 22] = [
     ("Processes", &["process."]),
     ("Kernel log", &["kernel_log."]),
     ("CPU", &["cpu."]),
-    ("GPU load and clock", &["gpu."]),
+    ("GPU load and clock", &["gpu.load", "gpu.clock"]),
     ("Memory controller", &["emc."]),
     ("Engines", &["engine."]),
     ("Power rails", &["power."]),
@@ -72,14 +70,15 @@ impl Diagnosis {
         let mut checks: Vec<_> = identity(status)
             .into_iter()
             .chain(checks)
-            .chain([tracing(support), opencl(support), cpu_sampling(support), counters(status)])
+            .chain([
+                tracing(support),
+                opencl(support),
+                cpu_sampling(support),
+                gpu_time(status, support),
+                counters(status),
+            ])
             .collect();
 
-        let is_measured = status.metrics.contains_key(GPU_UNATTRIBUTED)
-            || status.gap(GPU_UNATTRIBUTED).is_some_and(|(cause, _)| cause != GapCause::Asleep);
-        if let Some(check) = checks.iter_mut().find(|check| check.source == GPU_TIME && !is_measured) {
-            *check = unmeasured_gpu_time(support);
-        }
         let unseen = status.processes.iter().filter(|process| process.usage.cpu_bytes.is_none()).count();
         if let Some(check) = checks.iter_mut().find(|check| check.source == "GPU memory by process" && unseen > 0) {
             check.notes.push(format!(
@@ -126,16 +125,19 @@ fn tracing(support: &TracingSupport) -> Check {
     Check { source: "Kernel tracing", verdict, notes: notes.collect() }
 }
 
-fn unmeasured_gpu_time(support: &TracingSupport) -> Check {
-    let (verdict, note) = if support.has_switch_trace {
-        (
-            "off",
-            "it keeps the GPU awake. The window turns it on for a while, and for good `serve --gpu-time` or `sudo tegralens-agent install --set gpu-time=on`",
-        )
-    } else {
-        ("not seen yet", "it comes from NVML, once a process has kept the GPU busy for a second")
+fn gpu_time(status: &Status, support: &TracingSupport) -> Check {
+    const HOW: &str = "it keeps the GPU awake. The window turns it on for a while; for good, `serve --gpu-time` does, or \
+                       for the service `sudo tegralens-agent install --set gpu-time=on`";
+
+    let has_nvgpu = status.board.soc.as_deref().is_some_and(|soc| soc != THOR_SOC);
+    let (verdict, note) = match status.gap(GPU_UNATTRIBUTED) {
+        _ if status.metrics.contains_key(GPU_UNATTRIBUTED) => ("working".to_owned(), None),
+        Some((cause, detail)) if cause != GapCause::Asleep => (cause.to_string(), Some(detail)),
+        _ if support.has_switch_trace => ("off".to_owned(), Some(HOW)),
+        _ if has_nvgpu => (GapCause::NotOnBoard.to_string(), Some("there is no /dev/nvhost-ctxsw-gpu")),
+        _ => ("not seen yet".to_owned(), Some("it comes from NVML, once a process has kept the GPU busy for a second")),
     };
-    Check { source: GPU_TIME, verdict: verdict.to_owned(), notes: vec![note.to_owned()] }
+    Check { source: "GPU time by process", verdict, notes: Vec::from_iter(note.map(String::from)) }
 }
 
 fn cpu_sampling(support: &TracingSupport) -> Check {
@@ -144,8 +146,14 @@ fn cpu_sampling(support: &TracingSupport) -> Check {
 
     let (verdict, notes) = match support.cpu_rights {
         Some(CpuRights::All) => ("working", Vec::new()),
-        Some(rights) if support.is_in_container => ("working in part", vec![rights.lacks(), cpu_rights::CONTAINER_FIX]),
-        Some(rights) => ("working in part", vec![rights.lacks(), FIX]),
+        Some(rights) => {
+            let fix = match support.filter {
+                Filter::Absent => FIX,
+                Filter::OfContainer => cpu_rights::CONTAINER_FIX,
+                Filter::Unknown => cpu_rights::FILTER_REASON,
+            };
+            ("working in part", vec![rights.lacks(), fix])
+        }
         None => ("working in part", vec![CpuRights::ProcOnly.lacks(), "This kernel has none."]),
     };
     let note = Some(notes.join(" ")).filter(|note| !note.is_empty());

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rustix::thread::CapabilitySet;
-use tegralens_common::cpu_rights::{self, CpuRights};
+use tegralens_common::cpu_rights::{CpuRights, Filter};
 use tegralens_common::cupti_discovery;
 
 /// Where nvgpu has its trace of context switches: in each release, and from L4T 35 on.
@@ -19,7 +19,7 @@ pub(crate) struct TracingSupport {
     pub(crate) opencl_loader: Option<Result<PathBuf, String>>,
     /// What the sampling of threads may use, or `None` if this kernel has no perf events.
     pub(crate) cpu_rights: Option<CpuRights>,
-    pub(crate) is_in_container: bool,
+    pub(crate) filter: Filter,
     /// Whether the GPU's driver can trace its context switches.
     pub(crate) has_switch_trace: bool,
 }
@@ -33,7 +33,7 @@ impl TracingSupport {
             library: Self::library(),
             opencl_loader: opencl_loader(root),
             cpu_rights: cpu_rights(),
-            is_in_container: cpu_rights::is_in_container(),
+            filter: Filter::own(),
             has_switch_trace: SWITCH_TRACES.iter().any(|path| root.join(path).exists()),
         }
     }
@@ -56,9 +56,12 @@ fn cpu_rights() -> Option<CpuRights> {
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()?;
     let wanted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     let is_capable = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted));
-    // Docker's filter lets perf events through only with those capabilities.
-    let without = if cpu_rights::is_in_container() { CpuRights::ProcOnly } else { CpuRights::at_paranoid_level(level) };
-    Some(if is_capable { CpuRights::All } else { without })
+    Some(match Filter::own() {
+        Filter::Absent | Filter::OfContainer if is_capable => CpuRights::All,
+        Filter::Absent => CpuRights::at_paranoid_level(level),
+        // Docker's filter lets perf events through only with those capabilities.
+        Filter::OfContainer | Filter::Unknown => CpuRights::ProcOnly,
+    })
 }
 
 fn opencl_loader(root: &Path) -> Option<Result<PathBuf, String>> {

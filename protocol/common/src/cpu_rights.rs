@@ -6,9 +6,35 @@ pub const FILTER_REASON: &str = "It has a system call filter, which could kill i
 /// How a container gets the rights.
 pub const CONTAINER_FIX: &str = "Start its container with `--cap-add PERFMON`, or before Linux 5.8 with SYS_ADMIN.";
 
-/// Whether this process runs in a container of Docker or Podman.
-pub fn is_in_container() -> bool {
-    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists())
+/// Which system call filter a thread has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filter {
+    /// None.
+    Absent,
+    /// Only that of Docker or Podman, which refuses a call with an error.
+    OfContainer,
+    /// Another, which may kill the program for a call, as systemd's does.
+    Unknown,
+}
+
+impl Filter {
+    /// That of the calling thread.
+    pub fn own() -> Self {
+        let filters_of = |process: &str| {
+            let status = std::fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+            let status = String::from_utf8_lossy(&status);
+            Vec::from_iter(status.lines().filter(|line| line.starts_with("Seccomp")).map(str::to_owned))
+        };
+        let own = filters_of("thread-self");
+        let is_in_container = ["/.dockerenv", "/run/.containerenv"].iter().any(|it| std::path::Path::new(it).exists());
+        if own.iter().all(|line| line.ends_with("\t0")) {
+            Self::Absent
+        } else if is_in_container && own == filters_of("1") {
+            Self::OfContainer
+        } else {
+            Self::Unknown
+        }
+    }
 }
 
 /// What perf events a program may open, from the least to the most.

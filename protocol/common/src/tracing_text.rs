@@ -4,6 +4,9 @@ use tegralens_protocol::{ProbeCost, ProbeStatus, TraceMode};
 
 use crate::text;
 
+/// The first Tegra whose GPU time by process comes from NVML, and needs no switch.
+pub const THOR_SOC: &str = "tegra264";
+
 /// What CUPTI adds to the program's own threads in a mode. The figures are those of docs/performance.md.
 pub fn launch_cost(mode: TraceMode) -> &'static str {
     match mode {

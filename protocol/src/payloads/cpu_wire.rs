@@ -10,6 +10,8 @@ use crate::frame::{Frame, Kind};
 use crate::limits::MAX_TIME_NS;
 use crate::payload::{self, Planes};
 
+/// Each sample can stand for a stack of the greatest depth, so their number bounds a reader's work.
+const MAX_SAMPLES: usize = 1 << 15;
 const MAX_NOTES: usize = 8;
 const MAX_NOTE_BYTES: usize = 1024;
 
@@ -116,6 +118,8 @@ pub(crate) fn decode(frame: &Frame) -> Result<CpuSamples, DecodeError> {
     let wire: Wire = payload::decode(frame)?;
     ensure(wire.start_ns <= wire.end_ns && wire.end_ns <= MAX_TIME_NS, "a time is out of range")?;
     ensure(wire.threads.len() <= CpuSamples::MAX_THREADS && wire.notes.len() <= MAX_NOTES, "it holds too much")?;
+    let samples: usize = wire.threads.iter().flat_map(|thread| &thread.samples).map(|it| it.values.len()).sum();
+    ensure(samples <= MAX_SAMPLES, "it holds too many samples")?;
     let has_short_texts = wire.functions.iter().all(|function| is_short(&function.name) && is_short(&function.file))
         && wire.notes.iter().all(|note| note.len() <= MAX_NOTE_BYTES);
     ensure(has_short_texts, "its names are too long")?;

@@ -20,7 +20,7 @@ fn forged(kind: Kind, flags: u8, payload: &[u8]) -> Frame {
 
 #[test]
 fn changed_frames_never_panic_and_what_decodes_can_be_indexed() {
-    let frames = [golden::all_frames(), golden::label_frames()].concat();
+    let frames = [golden::all_frames(), golden::label_frames(), crate::cpu::frames()].concat();
     let mut random = fastrand::Rng::with_seed(4);
     let mut refused = 0;
     for _ in 0..3000 {
@@ -41,6 +41,10 @@ fn changed_frames_never_panic_and_what_decodes_can_be_indexed() {
                 ),
                 Ok(Message::Readings(batch)) => {
                     assert!(batch.readings.iter().all(|reading| reading.metric < batch.metrics.len()))
+                }
+                Ok(Message::CpuSamples(mut samples)) => {
+                    samples.clip(0, samples.end_ns);
+                    assert!(samples.stacks.iter().all(|node| (node.function as usize) < samples.functions.len()))
                 }
                 Ok(_) => {}
                 Err(_) => refused += 1,

@@ -1,6 +1,7 @@
 //! The encoding, through the crate's public items.
 #![allow(clippy::unwrap_used)]
 
+mod cpu;
 mod damage;
 mod golden;
 mod round_trip;

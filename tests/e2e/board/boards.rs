@@ -182,6 +182,7 @@ fn doctor_says_what_works_and_how_to_fix_the_rest() {
         needed.lines().skip(2).all(|line| line[23..].starts_with("working") && !line.contains("in part")),
         "{healthy}"
     );
+    assert!(optional.contains("GPU time by process    not on this board"), "{optional}");
     assert!(optional.contains("Hardware counters      off\n    `serve --counters` turns them on"), "{optional}");
 
     std::fs::remove_dir_all(rig.path("root/sys/kernel/debug")).unwrap();

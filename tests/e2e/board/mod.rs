@@ -5,6 +5,7 @@ pub(crate) mod capture;
 pub(crate) mod dumps;
 pub(crate) mod events;
 mod faults;
+mod gpu_time;
 pub(crate) mod ledger;
 mod means;
 mod nvmap;

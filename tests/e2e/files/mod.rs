@@ -2,6 +2,7 @@
 
 pub(crate) mod bad_files;
 pub(crate) mod bad_input;
+mod cpu;
 pub(crate) mod export;
 pub(crate) mod findings;
 mod gates;

@@ -1,6 +1,7 @@
 //! The real probe, as the agent carries it, in a program with stand-ins for libcupti, the driver and NVTX.
 
 mod counters;
+mod cpu;
 mod faults;
 mod harm;
 mod intruders;

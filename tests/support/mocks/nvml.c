@@ -35,3 +35,22 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, Proce
 int nvmlDeviceGetGraphicsRunningProcesses_v3(void *device, unsigned *count, Process *processes) {
     return list_one(count, processes, GIBIBYTE);
 }
+
+#ifdef SHARES
+typedef struct {
+    unsigned pid;
+    unsigned long long time_us;
+    unsigned sm, memory, encoder, decoder;
+} Share;
+
+// With SHARES=1, process 4242 has two thirds of the load, and one that no table lists has the rest. With 0 it never
+// has a sample, as a driver that cannot tell might.
+int nvmlDeviceGetProcessUtilization(void *device, Share *shares, unsigned *count, unsigned long long since_us) {
+    enum { NOT_FOUND = 6 };
+    if (!SHARES) return NOT_FOUND;
+    *count = 3;
+    if (!shares) return INSUFFICIENT_SIZE;
+    shares[0] = (Share){4242, since_us + 1, 42}, shares[1] = (Share){9, since_us + 2, 21}, shares[2] = (Share){7, 0, ~0u};
+    return SUCCESS;
+}
+#endif

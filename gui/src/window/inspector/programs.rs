@@ -57,9 +57,9 @@ fn switch_ui(
 /// The switch for GPU time by process, on the boards that have it off until somebody asks.
 fn gpu_time_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
     const SECONDS: u32 = 300;
-    const THOR: &str = "tegra264";
 
-    let has_nvgpu = scene.store.board().and_then(|board| board.soc.as_ref()).is_some_and(|soc| soc != THOR);
+    let has_nvgpu =
+        scene.store.board().and_then(|board| board.soc.as_ref()).is_some_and(|soc| soc != tracing_text::THOR_SOC);
     let is_on = scene.store.series(metric::GPU_UNATTRIBUTED).is_some_and(|series| series.gap.is_none());
     let hint = "That keeps the GPU awake, and locks Nsight Systems out of its trace of context switches";
     if scene.is_live

@@ -7,6 +7,7 @@ mod models;
 mod renderer;
 mod saving;
 mod snapshots;
+mod threads;
 mod timeline;
 mod views;
 

@@ -62,7 +62,7 @@ pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
         Page::Overview => &["gpu", GPU_TIME, "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
         Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
-        Page::Kernels => &[TOKENS, "gpu_busy", GPU_TIME, FRAMES, LANES, COUNTERS, "cuda_memory"],
+        Page::Kernels => &[TOKENS, "gpu_busy", FRAMES, LANES, GPU_TIME, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
         Page::Findings | Page::Compare => &[],
     };

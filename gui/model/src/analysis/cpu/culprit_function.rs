@@ -13,6 +13,9 @@ const LEAST_SHARE: f64 = 0.6;
 /// A running thread is sampled every 5 ms, and a function needs three samples.
 pub(super) const LEAST_SAMPLED_NS: f64 = 12_000_000.0;
 
+/// Below this share of a state's time, its samples are too few to stand for all of it.
+pub(super) const WELL_SAMPLED: f64 = 0.8;
+
 /// A function is new if usual frames spend less than this share of its time in it.
 const NEW_SHARE: f64 = 0.1;
 
@@ -59,8 +62,13 @@ impl<'a> OwnAndUsual<'a> {
         state: ThreadState,
         counts: impl Fn(&WeightedStack<'a>) -> bool,
     ) -> (f64, f64) {
-        let usual_ns = self.usual.time_where(language, state, &counts) / self.usual_frames;
-        (self.own.time_where(language, state, &counts), usual_ns)
+        // The states are measured, so the samples are scaled to them. Where many of the late frame's are missing, that
+        // would blame whatever happened to be sampled.
+        let own_share =
+            Some(self.own.sampled_share(language, state)).filter(|share| *share >= WELL_SAMPLED).unwrap_or(1.0);
+        let usual_share = self.usual.sampled_share(language, state).max(0.01);
+        let usual_ns = self.usual.sampled_ns(language, state, &counts) / usual_share / self.usual_frames;
+        (self.own.sampled_ns(language, state, &counts) / own_share, usual_ns)
     }
 
     /// Returns the chain of calls that has most of `extra_ns`, the innermost first.

@@ -1,13 +1,17 @@
 //! What the samples of a program's threads come to: a [`Profile`] of any span, and the cause of a late frame.
 
-mod cause;
+mod case;
+mod cause_finder;
 mod culprit_function;
+mod holders;
 mod moment;
 mod phrases;
 mod profile;
 mod thread_time;
+mod verdict;
 
-pub(crate) use cause::{CauseFinder, CpuVerdict};
+pub(crate) use cause_finder::CauseFinder;
 pub use moment::ThreadMoment;
+pub(crate) use phrases::CpuVerdict;
 pub use phrases::{CpuCause, CpuCauseKind, Location};
 pub use profile::{FunctionTimes, Profile, ProfileNode, ProfileOptions};

@@ -195,3 +195,18 @@ impl CpuCause {
         }
     }
 }
+
+/// What the samples say of one late frame.
+#[derive(Clone, Debug)]
+pub(crate) struct CpuVerdict {
+    pub(crate) cause: Option<CpuCause>,
+    /// A sentence on what the samples cannot tell.
+    pub(crate) doubt: Option<String>,
+    pub(crate) facts: Vec<(&'static str, String)>,
+}
+
+impl CpuVerdict {
+    pub(crate) fn unknown(doubt: &str) -> Self {
+        Self { cause: None, doubt: Some(doubt.to_owned()), facts: Vec::new() }
+    }
+}

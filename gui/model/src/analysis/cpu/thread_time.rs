@@ -59,17 +59,19 @@ impl<'a> ThreadTime<'a> {
         self.stacks[language as usize].iter().filter(move |stack| state_of(stack) == state)
     }
 
-    /// Estimates the time of some of its samples in a state: the state's measured time, by their share of its samples.
-    pub(super) fn time_where(
+    /// The share of its time in a state that its samples stand for. It is about 1, unless samples were lost.
+    pub(super) fn sampled_share(&self, language: Language, state: ThreadState) -> f64 {
+        self.stacks(language, state).map(|stack| stack.time_ns).sum::<f64>() / self.state_ns(state).max(1.0)
+    }
+
+    /// The time that some of its samples in a state stand for.
+    pub(super) fn sampled_ns(
         &self,
         language: Language,
         state: ThreadState,
         counts: impl Fn(&WeightedStack<'a>) -> bool,
     ) -> f64 {
-        let all_ns: f64 = self.stacks(language, state).map(|stack| stack.time_ns).sum();
-        let part_ns: f64 = self.stacks(language, state).filter(|it| counts(it)).map(|stack| stack.time_ns).sum();
-        // Samples of less than half of the time say nothing of the rest.
-        part_ns * (self.state_ns(state) / all_ns.max(1.0)).min(2.0)
+        self.stacks(language, state).filter(|stack| counts(stack)).map(|stack| stack.time_ns).sum()
     }
 }
 

@@ -4,6 +4,7 @@ mod check;
 mod compare;
 mod contention;
 mod counters;
+mod cpu;
 mod delays;
 mod energy;
 mod frames;
