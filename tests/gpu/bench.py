@@ -1,7 +1,7 @@
 """What tracing costs on a real NVIDIA GPU, beside a bare CUPTI floor and the peers. Prints Markdown.
 
 Needs nvcc, nsys, PyTorch with torchvision, and `cargo build --release --workspace`. The part `tokens` also needs
---llama, as check.py does, and `cpu` needs py-spy.
+--llama, as check.py does, and `cpu_py_spy` needs py-spy.
 All variants of a workload stay alive and take short turns on one core, in a new order each
 round, so that drift meets them alike. Each set starts them anew, since a process keeps the luck of its memory layout.
 A ratio is taken within a set. Its mean over the sets is shown with its standard error, and a variant that runs twice
@@ -13,7 +13,9 @@ import json
 import os
 import random
 import shutil
+import signal
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -95,12 +97,11 @@ def start_variant(rig: Rig, plain: tuple[Word, ...], profiled: tuple[Word, ...],
         return Variant(rig, (), plain, rig.variables("--trace", name.removesuffix(" again")))
     if name in WITH_CPU:
         return Variant(rig, (), plain, rig.variables("--trace", WITH_CPU[name], "--cpu"))
-    if name in PY_SPY:
-        spy = (arguments.py_spy, "record", "--rate=199", "--subprocesses", *PY_SPY[name])
-        return Variant(rig, (*spy, "-o", rig.path / f"spy{len(rig.started)}", "--"), plain, {})
     if name == NSYS_SAMPLING:
         nsys = (arguments.nsys, "profile", "--trace=cuda", "--sample=process-tree", "--cpuctxsw=process-tree")
-        return Variant(rig, (*nsys, "--backtrace=dwarf", "-o", rig.path / f"nsys{len(rig.started)}"), plain, {})
+        # Naming the addresses in PyTorch's libraries would take minutes at the end, and is no part of a turn.
+        nsys += ("--backtrace=dwarf", "--resolve-symbols=false")
+        return Variant(rig, (*nsys, "-o", rig.path / f"nsys{len(rig.started)}"), plain, {})
     if name in WITHOUT_LABELS:
         return Variant(rig, (), plain, rig.variables("--trace", WITHOUT_LABELS[name]) | {"NVTX_INJECTION64_PATH": ""})
     if name in (NSYS_GRAPHS, NSYS_NVTX):
@@ -115,6 +116,12 @@ def start_variant(rig: Rig, plain: tuple[Word, ...], profiled: tuple[Word, ...],
         return Variant(rig, (), plain, {"CUDA_INJECTION64_PATH": str(FLOOR), "FLOOR_IS_IDLE": "1"})
     env = {"CUDA_INJECTION64_PATH": str(FLOOR)} if name.startswith("floor") else {}
     return Variant(rig, (), profiled if name == TORCH else plain, env)
+
+
+def attach_py_spy(rig: Rig, variant: Variant, flags: tuple[str, ...]) -> subprocess.Popen:
+    """It attaches by pid, since it would not follow the shell's exec."""
+    output = rig.path / f"spy{len(rig.started)}"
+    return rig.start(arguments.py_spy, "record", "--rate=199", *flags, "-o", output, "--pid", variant.process.pid)
 
 
 def take_turns(variants: dict[str, Variant], rounds: int, order: random.Random) -> Turns:
@@ -139,7 +146,13 @@ def run_sets(commands: Commands, names_by_set: list[list[str]], rounds: int, ord
             variant.connect()
         for variant in everyone:
             variant.turn()
-        turns = [take_turns(variants, rounds, order) for variants in sets]
+        turns = []
+        for variants in sets:
+            spies = [attach_py_spy(rig, variants[name], PY_SPY[name]) for name in variants if name in PY_SPY]
+            turns.append(take_turns(variants, rounds, order))
+            assert all(spy.poll() is None for spy in spies), "py-spy has ended early"
+            for spy in spies:
+                spy.send_signal(signal.SIGINT)
         for variant in everyone:
             variant.orders.close()
         # nsys leaves its helpers behind if it is killed.
@@ -257,22 +270,29 @@ def sizes() -> None:
 
 
 def cpu() -> None:
-    """What the samples of the CPU add to ResNet-50 at batch 1, beside py-spy's."""
-    sampling_costs([("kernels again", "kernels"), *WITH_CPU.items(), *((name, "untraced") for name in PY_SPY)])
+    """What the samples of the CPU add to ResNet-50 at batch 1. As for `targets`, that takes many sets."""
+    pairs = [("kernels again", "kernels"), ("kernels with --cpu", "kernels")]
+    sampling_costs(pairs, SETS_AT_ONCE, time.monotonic() + arguments.seconds)
+
+
+def cpu_py_spy() -> None:
+    """The same in the mode `memory`, beside py-spy."""
+    sampling_costs([("memory with --cpu", "memory"), *((name, "untraced") for name in PY_SPY)], 2)
 
 
 def cpu_nsys() -> None:
-    """The same for Nsight Systems' sampling, whose helpers would disturb the other variants."""
-    sampling_costs([(NSYS, "untraced"), (NSYS_SAMPLING, NSYS)])
+    """The same beside Nsight Systems' sampling."""
+    sampling_costs([("kernels with --cpu", "kernels"), (NSYS_SAMPLING, NSYS)], 2)
 
 
-def sampling_costs(pairs: list[tuple[str, str]]) -> None:
+def sampling_costs(pairs: list[tuple[str, str]], sets_at_once: int, deadline_s: float = 0) -> None:
     """Each pair has a variant, and the one that it is measured against."""
     names, order, sets = list(dict.fromkeys(name for pair in pairs for name in pair)), random.Random(1), []
-    for _ in range(0, arguments.sets, 2):
-        sets += run_sets(WORKLOADS["resnet50"][:2], [names] * 2, 40, order)
-    usual_us = statistics.median(turn["us"] for turns in sets for turn in turns["untraced"])
-    print(f"\nResNet-50 at batch 1, {usual_us:.0f} µs a frame untraced, {len(sets)} sets\n")
+    while not sets or time.monotonic() < deadline_s:
+        sets += run_sets(WORKLOADS["resnet50"][:2], [names] * sets_at_once, 40, order)
+        print(f"After {len(sets)} sets:", *(f"{it[0]} {ratio(sets, *it)};" for it in pairs), file=sys.stderr)
+    usual_us = statistics.median(turn["us"] for turns in sets for turn in turns[pairs[0][1]])
+    print(f"\nResNet-50 at batch 1, {usual_us:.0f} µs a frame as {pairs[0][1]}, {len(sets)} sets\n")
     print("| Variant | Against | Time | More resident memory |\n| --- | --- | --- | --- |")
     for name, base in pairs:
         more_mib = statistics.mean(turns[name][-1]["rss_bytes"] - turns[base][-1]["rss_bytes"] for turns in sets) / MIB
@@ -286,7 +306,9 @@ def cpu_sizes() -> None:
         command = (sys.executable, PROGRAMS / "resnet50.py", "paced", 1, 100_000)
         program, take = rig.start(*command, env=rig.variables("--trace", "memory", "--cpu")), rig.watch()
         time.sleep(10)
-        helpers = [it for it in Path(f"/proc/{program.pid}/task").iterdir() if "tegralens-" in (it / "comm").read_text()]
+        helpers = [
+            it for it in Path(f"/proc/{program.pid}/task").iterdir() if "tegralens-" in (it / "comm").read_text()
+        ]
 
         def helpers_s() -> list[float]:
             return [int((helper / "schedstat").read_text().split()[0]) / 1e9 for helper in helpers]
@@ -296,11 +318,13 @@ def cpu_sizes() -> None:
         time.sleep(15)
         wire_bytes, length_s = take()["wire_bytes"], time.monotonic() - start_s
         naming, sampling = (100 * (now - then) / length_s for now, then in zip(helpers_s(), before_s, strict=True))
-        rings = [line.split()[0] for line in Path(f"/proc/{program.pid}/maps").open() if "perf_event" in line]
+        maps = Path(f"/proc/{program.pid}/maps").read_text().splitlines()
+        rings = [line.split()[0] for line in maps if "perf_event" in line]
         ring_mib = sum(int(ring.split("-")[1], 16) - int(ring.split("-")[0], 16) for ring in rings) / MIB
         (samples,) = stop()["cpu"]
     print(f"\nThe CPU's samples: {wire_bytes / length_s / 1000:.1f} kB/s, {sampling:.1f}% of a core to sample and")
-    print(f"{naming:.1f}% to name, {ring_mib:.1f} MiB of perf rings, {len(samples['threads'])} threads. {' '.join(samples['notes'])}", flush=True)
+    print(f"{naming:.1f}% to name, {ring_mib:.1f} MiB of perf rings, {len(samples['threads'])} threads.")
+    print(*samples["notes"], flush=True)
 
 
 def main() -> None:
@@ -324,14 +348,19 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    other_parts = {part.__name__: part for part in [targets, tokens, labels, soak, delays, sizes, cpu, cpu_nsys, cpu_sizes]}
+    other_parts = {
+        part.__name__: part
+        for part in [targets, tokens, labels, soak, delays, sizes, cpu, cpu_py_spy, cpu_nsys, cpu_sizes]
+    }
     parts = [*WORKLOADS, *other_parts]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path, nargs="?", default=REPOSITORY / "target/release")
     parser.add_argument("output", type=Path, nargs="?", default=REPOSITORY / "target/gpu")
     parser.add_argument("--nsys", default=shutil.which("nsys"), required=not shutil.which("nsys"))
-    parser.add_argument("--py-spy", default=shutil.which("py-spy"), help="for the part `cpu`")
-    parser.add_argument("--seconds", type=float, default=300, help="how long `targets` starts sets of a workload")
+    parser.add_argument("--py-spy", default=shutil.which("py-spy"), help="for the part `cpu_py_spy`")
+    parser.add_argument(
+        "--seconds", type=float, default=300, help="how long `targets` and `cpu` start sets of a workload"
+    )
     parser.add_argument("--llama", type=Path, help="llama_chat.cpp, built")
     parser.add_argument("--sets", type=int, default=5, help="for the table of all modes")
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)

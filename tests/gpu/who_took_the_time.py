@@ -29,8 +29,8 @@ def the_rival_of_a_victim(rig: Rig) -> Claims:
     yield f"{[finding['summary'] for finding in findings]}, and not {idler.pid}", suspects == [[bully.pid]]
 
 
-def shares_of(rig: Rig, plan: list[tuple[float, float]]) -> tuple[str, float]:
-    """Runs untraced programs for 10 s. Returns a line on their true and estimated shares, and the larger error."""
+def shares_of(rig: Rig, plan: list[tuple[float, float]]) -> tuple[str, list[float]]:
+    """Runs untraced programs for 10 s. Returns a line on their true and estimated shares, and the errors."""
     programs = []
     for period_ms, busy_ms in plan:
         programs.append(rig.start(WORK / "duty", str(period_ms), str(busy_ms), 10))
@@ -40,23 +40,28 @@ def shares_of(rig: Rig, plan: list[tuple[float, float]]) -> tuple[str, float]:
     for program in programs:
         print(file=program.stdin, flush=True)
     busy_s = [json.loads(program.stdout.readline())["busy_s"] for program in programs]
+    time.sleep(1)
     report = stop()
+    for program in programs:
+        program.stdin.close()
+        program.wait()
     percents = {row["pid"]: row["gpu_percent"] for row in report["processes"]}
     found = [percents[program.pid] * report["gpu_time"]["seconds"] / 10 for program in programs]
     true = [10 * seconds for seconds in busy_s]
     line = f"{plan}: {[round(it, 1) for it in found]}% for a true {[round(it, 1) for it in true]}%"
-    return line, max(abs(estimate - truth) for estimate, truth in zip(found, true, strict=True))
+    return line, [estimate - truth for estimate, truth in zip(found, true, strict=True)]
 
 
 def shares_of_untraced_programs(rig: Rig) -> Claims:
     output_of("nvcc", "-O2", "-arch=native", "-o", WORK / "duty", PROGRAMS / "duty.cu")
     rig.serve()
     for plan in [TURN_TAKERS[:1], TURN_TAKERS]:
-        line, error = shares_of(rig, plan)
-        yield line, error <= 5
-    # NVML cannot tell these apart well. Their errors are printed for docs/performance.md.
+        line, errors = shares_of(rig, plan)
+        yield line, max(map(abs, errors)) <= 5
+    # NVML cannot tell these apart well, so only their sum is held to the truth. docs/performance.md has their errors.
     for plan in AT_THE_SAME_TIME:
-        yield shares_of(rig, plan)[0], True
+        line, errors = shares_of(rig, plan)
+        yield f"in sum, {line}", abs(sum(errors)) <= 10
 
 
 CHECKS = [the_function_of_a_hiccup, the_rival_of_a_victim, shares_of_untraced_programs]

@@ -54,10 +54,9 @@ fn the_shares_of_the_context_switches_add_up_to_the_load_in_each_output() {
         (&"context_switches".into(), &0.0.into())
     );
     assert!(output_of(&mut rig.agent_without_root(&["status"])).contains("of its load of 80% is unattributed"));
-    assert_near(
-        rig.scrape("tegralens_process_gpu_load_ratio{name=\"yolo server\",container=\"vision\"}").map(|it| 100.0 * it),
-        55.0,
-    );
+    let row = status["processes"].as_array().unwrap().iter().find(|row| row["pid"] == 4242).unwrap();
+    let series = format!("process_gpu_load_ratio{{name={},container={}}}", row["name"], row["container"]);
+    assert_near(rig.scrape(&series).map(|ratio| 100.0 * ratio), 55.0);
 
     recorder.terminate();
     let report = rig.report("run.mcap");
@@ -85,7 +84,7 @@ fn the_trace_is_off_until_a_viewer_asks_and_ends_by_itself() {
     let watcher = Watcher::new(&ticket);
     watcher.wait_until(|seen| !seen.store.processes().is_empty());
     assert!(percent_of(&agents_status(&rig), 4242).is_none() && !rig.path("trace.state").exists());
-    assert!(output_of(&mut rig.agent_without_root(&["doctor"])).contains("GPU time by process    off"));
+    assert!(output_of(&mut rig.agent(&["doctor"])).contains("GPU time by process    off"));
 
     let ask = |length| output_of(rig.laptop(&["trace", "--gpu-time", length]).env("TEGRALENS_TICKET", &ticket));
     assert!(ask("2h").contains("3600 s"));

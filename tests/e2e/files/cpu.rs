@@ -15,8 +15,8 @@ fn a_hiccup_names_its_function_in_its_four_frames_and_nowhere_else() {
     let report = report("hiccup");
     let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{report}") };
     assert_eq!(finding["evidence"][0], json!({"label": "Frames", "text": "52, 152, 252 and 352"}));
-    assert_eq!(finding["cpu"]["function"], json!({"name": "flush_detections", "file": "apps.py", "line": 81}));
-    assert!(finding["summary"].as_str().unwrap().ends_with("about 41.3 ms in `flush_detections` (apps.py:81)."));
+    assert_eq!(finding["cpu"]["function"], json!({"name": "flush_detections", "file": "apps.py", "line": 25}));
+    assert!(finding["summary"].as_str().unwrap().ends_with("about 40.7 ms in `flush_detections` (apps.py:25)."));
 
     let functions = report["cpu"][0]["functions"].as_array().unwrap();
     let flush = functions.iter().find(|row| row["name"] == "flush_detections").unwrap();
@@ -36,8 +36,8 @@ fn of_two_cameras_on_one_stream_the_one_that_stalled_is_blamed_and_healthy_ones_
 fn a_victim_names_the_untraced_process_whose_share_rose() {
     let report = report("victim");
     let finding = &findings(&report, "gpu_contention")[0];
-    assert_eq!((&finding["pid"], &finding["suspects"]), (&json!(873), &json!([{"pid": 872, "name": "python3"}])));
-    assert!(finding["summary"].as_str().unwrap().contains("python3 (872) had the GPU for an estimated"), "{finding}");
+    assert_eq!((&finding["pid"], &finding["suspects"]), (&json!(844), &json!([{"pid": 843, "name": "python3"}])));
+    assert!(finding["summary"].as_str().unwrap().contains("python3 (843) had the GPU for an estimated"), "{finding}");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_span_has_only_its_own_samples_and_the_same_cause() {
         let output = output_of(rig.laptop(&["report", "--json", "--from", from, "--to", to]).arg(&path));
         serde_json::from_str::<Value>(&output).unwrap()
     };
-    let (calm, slow) = (of_span("15.3", "16.5"), of_span("16", "17.5"));
+    let (calm, slow) = (of_span("10.6", "11.8"), of_span("11.3", "12.8"));
     assert!(!calm["cpu"].to_string().contains("flush_detections"));
     assert!((calm["cpu"][0]["sampled_s"].as_f64().unwrap() - 1.2).abs() < 0.001);
     assert_eq!(findings(&slow, "slow_frame")[0]["cpu"]["function"]["name"], "flush_detections");
@@ -62,11 +62,11 @@ fn perfetto_gets_states_and_stacks_whose_slices_nest() {
     let tracks: Vec<_> =
         events.iter().filter(|it| it["name"] == "thread_name").map(|it| it["args"]["name"].as_str().unwrap()).collect();
     assert!(
-        ["State of thread 664", "Python stacks of thread 664", "Native stacks of thread 664"]
+        ["State of thread 668", "Python stacks of thread 668", "Native stacks of thread 668"]
             .iter()
             .all(|it| tracks.contains(it))
     );
-    assert!(!tracks.iter().any(|track| track.contains("thread 664, overlapping")), "{tracks:?}");
+    assert!(!tracks.iter().any(|track| track.contains("thread 668, overlapping")), "{tracks:?}");
     let flushes = events.iter().filter(|event| event["name"] == "flush_detections");
     let flushed_us: f64 = flushes.map(|event| event["dur"].as_f64().unwrap()).sum();
     assert!((150e3..170e3).contains(&flushed_us), "{flushed_us}");

@@ -45,4 +45,7 @@ int main(int, char **arguments) {
         std::this_thread::sleep_for(std::chrono::duration<double>(next_s - now_s()));
     }
     printf("{\"busy_s\": %.3f}\n", runs * busy_s);
+    fflush(stdout);
+    // NVML forgets the last second of a process that has ended.
+    while (getchar() != EOF) {}
 }

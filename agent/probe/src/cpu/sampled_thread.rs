@@ -23,6 +23,10 @@ pub(super) const PERIOD_NS: u64 = 5_025_000;
 /// Threads that launch no work have their native stacks sampled this many times less often.
 const RARER: u64 = 4;
 
+/// Each native sample interrupts its thread, and a Python sample does not. So where Python's stacks tell what a thread
+/// does, its native ones are sampled this many times less often.
+const RARER_IN_PYTHON: u64 = 2;
+
 /// A shorter wait for a core is not looked into.
 const LEAST_WAIT_NS: u64 = 1_000_000;
 const MAX_RIVALS: usize = 200;
@@ -79,6 +83,8 @@ pub(super) struct SampledThread {
     id: u32,
     name: String,
     pub(super) is_foremost: bool,
+    /// Whether it ran Python for most of the last batch in which it ran.
+    runs_python: bool,
     switches: Option<Ring>,
     stacks: Option<Ring>,
     /// Linux's sums at the last look, and when that was.
@@ -102,6 +108,7 @@ impl SampledThread {
             id,
             name: thread_files::name(id)?,
             is_foremost,
+            runs_python: false,
             switches: switches.flatten(),
             stacks: None,
             sums,
@@ -118,7 +125,23 @@ impl SampledThread {
     }
 
     fn stack_period_ns(&self) -> u64 {
-        if self.is_foremost { PERIOD_NS } else { RARER * PERIOD_NS }
+        match (self.is_foremost, self.runs_python) {
+            (true, false) => PERIOD_NS,
+            (true, true) => RARER_IN_PYTHON * PERIOD_NS,
+            (false, _) => RARER * PERIOD_NS,
+        }
+    }
+
+    /// Sets the rate of native samples by the batch that is about to be taken.
+    pub(super) fn follow_language(&mut self, readers: &mut Readers) {
+        let [native_ns, python_ns] = self.samples.each_ref().map(|samples| {
+            samples.iter().filter(|it| it.value.blocker.is_none()).map(|it| it.end_ns - it.start_ns).sum::<u64>()
+        });
+        let runs_python = 2 * python_ns > native_ns;
+        if self.is_foremost && native_ns >= 10 * PERIOD_NS && runs_python != self.runs_python {
+            self.runs_python = runs_python;
+            self.open_stacks(readers);
+        }
     }
 
     /// Opens the ring of stacks at the thread's rate. It has room for 35 ms of a foremost thread, and 60 ms of another.

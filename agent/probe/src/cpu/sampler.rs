@@ -159,7 +159,10 @@ impl Sampler {
 
     fn hand_on(&mut self, batches: &SyncSender<RawBatch>, is_last: bool) {
         let mut threads = std::mem::take(&mut self.ended);
-        threads.extend(self.threads.values_mut().map(SampledThread::take));
+        for thread in self.threads.values_mut() {
+            thread.follow_language(&mut self.readers);
+            threads.push(thread.take());
+        }
         let mut notes = self.notes.clone();
         notes.extend(self.python_note.clone().into_iter().chain(self.readers.lacks_rings.then(|| NO_RINGS.into())));
         let gaps = SamplingGaps { forks: FORKS.swap(0, Ordering::Relaxed), ..std::mem::take(&mut self.readers.gaps) };

@@ -15,7 +15,7 @@ fn a_slow_frames_finding_opens_its_flame_graph_beside_its_threads_lane() {
     window.click("Finding: Slow frames");
     window.wait_for("camera > step > flush_detections");
     window.click("Native");
-    window.wait_for("> _start > __libc_start_main");
+    window.wait_for("_json.cpython");
 }
 
 #[test]

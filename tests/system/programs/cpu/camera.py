@@ -14,7 +14,8 @@ PERIOD_S, FAULT_S, FRAMES_BETWEEN_FAULTS = 0.04, 0.08, 25
 PASSWORD = "correct-horse-battery"
 
 gpu = ctypes.CDLL("./libgpu.so")
-asked, locked, map_lock, plan_asked = threading.Semaphore(0), threading.Semaphore(0), threading.Lock(), threading.Event()
+asked, locked = threading.Semaphore(0), threading.Semaphore(0)
+map_lock, plan_asked = threading.Lock(), threading.Event()
 kept = [[] for _ in range(3_000_000 * ("garbage" in sys.argv))]
 
 

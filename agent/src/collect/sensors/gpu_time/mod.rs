@@ -48,6 +48,18 @@ impl Period {
     }
 }
 
+/// Divides a period's busy time by NVML's means, which are over the `unasked_ns` since its last answer.
+///
+/// Their ratios count, since the load lags behind them. But NVML forgets a process that has ended, whose time must not
+/// go to the others. So the processes get at most what their rounded means allow, and that lag.
+fn divide_load(busy_ns: f64, percents: &[(u32, u32)], unasked_ns: u64) -> BTreeMap<u32, f64> {
+    const LOAD_LAG_NS: f64 = 200_000_000.0;
+
+    let sum: f64 = percents.iter().map(|(_, percent)| f64::from(*percent)).sum();
+    let most_ns = (sum + percents.len() as f64) / 100.0 * unasked_ns as f64 + LOAD_LAG_NS;
+    percents.iter().map(|&(pid, percent)| (pid, busy_ns.min(most_ns) * f64::from(percent) / sum.max(1.0))).collect()
+}
+
 struct GpuTimeSensor {
     files: Files,
     shared: Arc<Shared>,
@@ -60,6 +72,8 @@ struct GpuTimeSensor {
     has_traced: bool,
     /// The time of NVML's last sample, on its own clock.
     last_sample_us: u64,
+    /// When NVML was last asked.
+    asked_ns: u64,
     /// Whether NVML has ever named a process. Until then, its silence may mean that it cannot.
     has_named: bool,
 }
@@ -75,6 +89,7 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
         trace_failure: None,
         has_traced: false,
         last_sample_us: 0,
+        asked_ns: 0,
         has_named: false,
     };
     Box::new(move |tick| {
@@ -110,7 +125,8 @@ impl GpuTimeSensor {
         Some(std::mem::replace(period, Period { start_ns: now_ns, ..Period::default() }))
     }
 
-    fn ask_nvml(&mut self) -> Result<Vec<(u32, u32)>, Gap> {
+    fn ask_nvml(&mut self, now_ns: u64) -> Result<Vec<(u32, u32)>, Gap> {
+        self.asked_ns = now_ns;
         let (percents, last_sample_us) =
             self.files.watched(NVML, || self.shared.nvml.shares_since(self.last_sample_us))?;
         self.last_sample_us = last_sample_us;
@@ -121,7 +137,7 @@ impl GpuTimeSensor {
         let (load, _) = self.add_load(now_ns)?;
         // The driver notes pids only while somebody asks, and its first answer is of an unknown time.
         if self.last_sample_us == 0 && load > 0.0 {
-            let is_supported = self.ask_nvml().is_ok();
+            let is_supported = self.ask_nvml(now_ns).is_ok();
             self.last_sample_us = self.last_sample_us.max(1);
             self.period = Some(Period { start_ns: now_ns, ..Period::default() });
             lock(&self.shared.gpu_time).is_first_answer_due = is_supported;
@@ -129,13 +145,11 @@ impl GpuTimeSensor {
         let mut period = self.take_period_if_over(now_ns)?;
         lock(&self.shared.gpu_time).is_first_answer_due = false;
         // An idle GPU is not asked, since that could keep it from powering down.
-        let percents = if period.busy_ns > 0.0 { self.ask_nvml() } else { Ok(Vec::new()) };
+        let unasked_ns = now_ns - self.asked_ns;
+        let percents = if period.busy_ns > 0.0 { self.ask_nvml(now_ns) } else { Ok(Vec::new()) };
         self.has_named |= percents.as_ref().is_ok_and(|percents| !percents.is_empty());
         let time = percents.map(|percents| {
-            // After a rest, NVML's means include the idle time in which it was not asked. So only their ratios count.
-            let sum: u32 = percents.iter().map(|(_, percent)| percent).sum();
-            let share_ns = |(pid, percent)| (pid, period.busy_ns * f64::from(percent) / f64::from(sum.max(1)));
-            period.by_pid_ns = percents.into_iter().map(share_ns).collect();
+            period.by_pid_ns = divide_load(period.busy_ns, &percents, unasked_ns);
             period.finish(now_ns, GpuTimeSource::Nvml)
         });
         time.transpose().filter(|_| self.has_named).map(sample_of)
@@ -180,5 +194,18 @@ impl GpuTimeSensor {
             *period.by_pid_ns.entry(pid).or_default() += share * length_ns;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_of_a_process_that_has_ended_goes_to_no_other() {
+        assert_eq!(divide_load(0.9e9, &[(1, 60), (2, 20)], SECOND_NS), [(1, 0.675e9), (2, 0.225e9)].into());
+        assert_eq!(divide_load(0.9e9, &[(2, 19)], SECOND_NS), [(2, 0.4e9)].into());
+        // After a rest of 99 s, a second of full load is a mean of 1%.
+        assert_eq!(divide_load(1e9, &[(2, 1)], 100 * SECOND_NS), [(2, 1e9)].into());
     }
 }

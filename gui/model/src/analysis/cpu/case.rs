@@ -19,8 +19,10 @@ pub(super) struct Case<'a> {
     pub(super) around_ns: RangeInclusive<i64>,
     /// How much extra time a cause must have.
     pub(super) needed_ns: f64,
-    /// The period of the loop's beat, if the delay is a wait between two frames.
+    /// The period of the loop's beat, if it has one.
     pub(super) beat_ns: Option<f64>,
+    /// Whether the delay is a wait between two frames.
+    pub(super) is_wait: bool,
 }
 
 pub(super) fn length_ns(span_ns: &RangeInclusive<i64>) -> f64 {

@@ -55,6 +55,25 @@ impl<'a> CauseFinder<'a> {
     }
 
     pub(crate) fn explain(&mut self, delay: &Delay) -> CpuVerdict {
+        const EARLIER: &str = "That was just before the frame, which then waited for the next beat.";
+
+        let verdict = self.explain_span(delay);
+        // Frames that are found without marks may have the loop's wait for its beat within them. The cause of a longer
+        // one then lies before the frame.
+        let Some(before) = delay.frame.checked_sub(1).filter(|_| verdict.may_be_wait_for_beat) else { return verdict };
+        let usual_wait_ns = self.of.usual.interval_ns - self.of.usual.time_ns;
+        let wait = Delay::of_wait(delay.frame, &self.of.frames[before..], usual_wait_ns, delay.kind);
+        if wait.excess_ns() < delay.excess_ns() / 3 {
+            return verdict;
+        }
+        let mut verdict = self.explain_span(&wait);
+        if verdict.cause.is_some() {
+            verdict.doubt = Some(verdict.doubt.map_or(EARLIER.into(), |doubt| format!("{EARLIER} {doubt}")));
+        }
+        verdict
+    }
+
+    fn explain_span(&mut self, delay: &Delay) -> CpuVerdict {
         let start_ns = *delay.span_ns.start();
         let own_ns = start_ns..=(*delay.span_ns.end()).min(start_ns + LONGEST_NS);
         let usual_ns = self.usual_spans_ns(delay, &own_ns);
@@ -72,7 +91,8 @@ impl<'a> CauseFinder<'a> {
             of: self.of,
             batches: &self.batches,
             needed_ns: idle_ns.min(LONGEST_NS) as f64 / 3.0,
-            beat_ns: self.of.period_ns(delay.frame).filter(|_| delay.is_wait),
+            beat_ns: self.of.period_ns(delay.frame),
+            is_wait: delay.is_wait,
             own_ns,
             usual_ns,
             around_ns,

@@ -10,8 +10,11 @@ use super::thread_time::{ThreadTime, WeightedStack};
 /// A function is blamed only if it has this much of the state's extra time. So at most one chain of calls is.
 const LEAST_SHARE: f64 = 0.6;
 
-/// A running thread is sampled every 5 ms, and a function needs three samples.
-pub(super) const LEAST_SAMPLED_NS: f64 = 12_000_000.0;
+/// A running thread is sampled about this often.
+pub(super) const SAMPLE_PERIOD_NS: f64 = 5_000_000.0;
+
+/// A function needs three samples, of which the outer ones may lie partly outside the frame.
+pub(super) const LEAST_SAMPLED_NS: f64 = 2.4 * SAMPLE_PERIOD_NS;
 
 /// Below this share of a state's time, its samples are too few to stand for all of it.
 pub(super) const WELL_SAMPLED: f64 = 0.8;

@@ -203,10 +203,12 @@ pub(crate) struct CpuVerdict {
     /// A sentence on what the samples cannot tell.
     pub(crate) doubt: Option<String>,
     pub(crate) facts: Vec<(&'static str, String)>,
+    /// Whether the cause is a usual sleep that took longer, but less than a beat.
+    pub(super) may_be_wait_for_beat: bool,
 }
 
 impl CpuVerdict {
     pub(crate) fn unknown(doubt: &str) -> Self {
-        Self { cause: None, doubt: Some(doubt.to_owned()), facts: Vec::new() }
+        Self { cause: None, doubt: Some(doubt.to_owned()), facts: Vec::new(), may_be_wait_for_beat: false }
     }
 }

@@ -4,7 +4,9 @@ use tegralens_common::text::duration;
 use tegralens_protocol::{Function, Language, Origin, ThreadState};
 
 use super::case::Case;
-use super::culprit_function::{LEAST_SAMPLED_NS, OwnAndUsual, Suspect, WELL_SAMPLED, to_name, waits_for_gpu};
+use super::culprit_function::{
+    LEAST_SAMPLED_NS, OwnAndUsual, SAMPLE_PERIOD_NS, Suspect, WELL_SAMPLED, to_name, waits_for_gpu,
+};
 use super::phrases::{CpuCause, CpuCauseKind, CpuVerdict, Location};
 use super::thread_time::WeightedStack;
 use crate::analysis::units::SECOND_NS;
@@ -75,14 +77,18 @@ impl<'a> Case<'a> {
         verdict.facts.push(("Thread, and usually", format!("{label} {}", STATES.map(part).join(", "))));
 
         // A loop that has missed its beat waits for the next one, which is the effect and not the cause.
+        // Within a frame such a sleep may also be the cause, so there it only comes last.
         let waits_for_beat = self.beat_ns.is_some_and(|period_ns| {
             times.own.state_ns(ThreadState::Asleep) < period_ns && times.usual_state_ns(ThreadState::Asleep) > 0.0
-        });
+        }) && !self.sleeps_in_new_place(times);
+        let is_effect = |state: &ThreadState| *state == ThreadState::Asleep && waits_for_beat;
         let extra_ns = |state: &ThreadState| times.extra_ns(*state);
         let states = STATES.iter().map(|(state, _)| *state).filter(|state| extra_ns(state) >= self.needed_ns);
-        let states =
-            states.filter(|&state| state != ThreadState::Asleep || !waits_for_beat || self.sleeps_in_new_place(times));
-        let Some(state) = states.max_by(|one, other| extra_ns(one).total_cmp(&extra_ns(other))) else { return verdict };
+        let states = states.filter(|state| !(self.is_wait && is_effect(state)));
+        let Some(state) = states.max_by_key(|state| (!is_effect(state), extra_ns(state) as i64)) else {
+            return verdict;
+        };
+        verdict.may_be_wait_for_beat = is_effect(&state);
 
         let (time_ns, usual_ns) = (times.own.state_ns(state) as i64, times.usual_state_ns(state) as i64);
         let (function, called_from, within, holder) = Default::default();
@@ -118,7 +124,11 @@ impl<'a> Case<'a> {
         let chain = if is_python { &python } else { &native };
         if let Some(index) = to_name(chain) {
             let (named, is_own) = (&chain[index], |suspect: &&Suspect<'_>| suspect.function.origin == Origin::Program);
-            (cause.time_ns, cause.usual_ns) = (named.own_ns as i64, named.usual_ns as i64);
+            // Where the samples and the measured delay agree within one sample, the measured one is more exact.
+            let measured_ns = named.usual_ns + times.extra_ns(state);
+            let is_exact = (0.0..SAMPLE_PERIOD_NS).contains(&(named.own_ns - measured_ns));
+            let time_ns = if is_exact { measured_ns } else { named.own_ns };
+            (cause.time_ns, cause.usual_ns) = (time_ns as i64, named.usual_ns as i64);
             cause.function = Some(named.location());
             // A function that is not seen in usual frames may just be short, unless a callee of the named one is too.
             let new_callers = chain[index + 1..].iter().filter(is_own).take_while(|caller| caller.is_new());

@@ -138,7 +138,7 @@ impl Finding {
 
     /// Adds what the samples of the thread say. The summary must already have the cause, if there is one.
     pub(super) fn with_cpu(mut self, verdict: Option<CpuVerdict>) -> Self {
-        let Some(CpuVerdict { cause, doubt, facts }) = verdict else { return self };
+        let Some(CpuVerdict { cause, doubt, facts, .. }) = verdict else { return self };
         self.summary.extend(doubt.map(|doubt| format!(" {doubt}")));
         self.advice = cause.as_ref().map_or(self.advice, |cause| cause.advice().to_owned());
         self.evidence.extend(facts);

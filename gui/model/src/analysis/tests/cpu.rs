@@ -84,6 +84,7 @@ fn camera(acts: impl Fn(u64) -> [Vec<Act>; 2]) -> Script {
     let mut script = app(|gpu| {
         let all =
             CpuSamples { threads: vec![ThreadSamples { id: 7, ..ThreadSamples::default() }], ..CpuSamples::default() };
+        gpu.batch_operations = 20;
         gpu.rest(SECOND);
         let (start_ns, mut sampler) = (gpu.now_ns, Sampler { all, now_ns: gpu.now_ns, next_sample_ns: gpu.now_ns + 1 });
         for frame in 0..200 {
@@ -102,12 +103,26 @@ fn camera(acts: impl Fn(u64) -> [Vec<Act>; 2]) -> Script {
     script
 }
 
+/// This is longer than the pause after it, so frames are cut here and have the wait for the beat within them.
 const INFER: Act = Run("main>step>infer", 30);
 
 /// Every frame infers for 30 ms, and frame 100 does something more within it.
 fn with_fault(fault: &[Act]) -> Finding {
     camera(|frame| [[INFER].iter().chain(fault.iter().filter(|_| frame == 100)).copied().collect(), vec![]])
         .only(SLOW_FRAME)
+}
+
+#[test]
+fn a_fault_is_found_wherever_the_frames_are_cut() {
+    for (infer_ms, part, fault_ms) in [(5, 0, 55), (5, 1, 55), (30, 0, 31), (30, 1, 31), (30, 0, 70), (40, 1, 18)] {
+        let script = camera(|frame| {
+            let mut acts = [vec![Run("main>step>infer", infer_ms)], vec![]];
+            acts[part].extend((frame == 100).then_some(Run("main>step>save", fault_ms)));
+            acts
+        });
+        let finding = script.only(SLOW_FRAME);
+        assert_eq!(cause(&finding), (CpuCauseKind::Running, Some("save")), "{finding:?}");
+    }
 }
 
 fn cause(finding: &Finding) -> (CpuCauseKind, Option<&str>) {
@@ -133,7 +148,7 @@ fn a_sleep_a_lock_a_read_and_a_rival_each_get_their_words() {
         (Sleep("main>step>save", Blocker::Io, 40), "asleep on input or output in `save`"),
         (Run("main>step>cudaStreamSynchronize", 40), "waiting for the GPU"),
         (Wait(Some("cc1\x1bplus"), 31), "waited 31.0 ms for a core that `cc1\\u{1b}plus` had"),
-        (Wait(None, 31), "for a core. That cost 1 beat of its 20.0 Hz. Who had the core was not seen."),
+        (Wait(None, 31), "Who had the core was not seen."),
     ] {
         assert_says(&with_fault(&[act]), &[words]);
     }

@@ -7,12 +7,14 @@ use tegralens_protocol::{CpuSamples, StackNode, StackSample, Timed};
 /// Samples that are this close count as following each other.
 const JOINED_PAUSE_NS: u64 = 1_000_000;
 
-/// Returns each call's span on the board's clock. A call comes after those within it.
+/// Returns each call's span on the board's clock. A call comes after those within it. None begins before
+/// `since_ns`, where the last batch's calls ended.
 pub(super) fn call_spans<'a>(
     batch: &'a CpuSamples,
     samples: &[Timed<StackSample>],
+    since_ns: u64,
 ) -> Vec<(Range<u64>, &'a StackNode)> {
-    let (mut spans, mut open, mut until_ns) = (Vec::new(), Vec::<(u64, &StackNode)>::new(), 0);
+    let (mut spans, mut open, mut until_ns) = (Vec::new(), Vec::<(u64, &StackNode)>::new(), since_ns);
     for sample in samples {
         // Samples stand for the time around them, and so may overlap a little.
         let is_joined = !open.is_empty() && sample.start_ns <= until_ns + JOINED_PAUSE_NS;

@@ -8,6 +8,7 @@ mod csv_writer;
 mod kernels_csv;
 mod metrics_csv;
 mod perfetto;
+mod perfetto_tracks;
 mod report_csv;
 mod sink;
 

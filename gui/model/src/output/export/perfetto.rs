@@ -1,6 +1,5 @@
 //! The JSON trace format, which Perfetto opens. Times are microseconds on the store's axis, and so never negative.
 
-use std::collections::VecDeque;
 use std::fmt::Arguments;
 use std::io::{self, BufWriter, Write};
 use std::ops::RangeInclusive;
@@ -9,10 +8,11 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 use tegralens_common::text::{cut, printable_json};
 use tegralens_protocol::{
-    CpuSamples, GpuTime, Language, MemoryLevel, Metric, Period, ProcessTable, Queue, Rival, Work, metric,
+    CpuSamples, GpuTime, Language, MemoryLevel, Metric, Period, ProcessTable, Rival, Work, metric,
 };
 
 use super::call_spans::call_spans;
+use super::perfetto_tracks::{Place, Track};
 use super::sink::{Basis, ExportSink, Program, Row, decimal, kind_of};
 use crate::analysis::{Analysis, Evidence};
 use crate::store::Store;
@@ -26,81 +26,12 @@ const FIRST_THREAD_ID: u32 = 1 << 23;
 /// Slices on one track must nest, so slices that overlap go onto further tracks.
 const MAX_TRACKS_PER_PLACE: usize = 64;
 
-const MAX_OUTERMOST_SLICES: usize = 4096;
-
 /// This bounds the tables of tracks, counters and processes. A full table is emptied, which repeats some names and
 /// loses nothing.
 const MAX_REMEMBERED: usize = 1 << 16;
 
 /// Each slice repeats its full name, and PyTorch's reach a KiB.
 const FULL_NAME_BYTES: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
-    Stream(Queue),
-    Calls(u32),
-    NestedRanges(u32),
-    OtherRanges(u32),
-    States(u32),
-    Rivals(u32),
-    Stacks(u32, Language),
-    Requests,
-    Sums,
-    Events,
-}
-
-impl Place {
-    fn title(self, thread_name: Option<&str>) -> String {
-        let named = |id: u32| thread_name.map_or_else(|| format!("thread {id}"), |name| format!("{name} ({id})"));
-        match self {
-            Self::Stream(queue @ Queue { device, context, stream }) => match queue.opencl_device() {
-                Some(device) => format!("OpenCL device {device}, queue {stream}"),
-                None => format!("GPU {device}, context {context}, stream {stream}"),
-            },
-            Self::Calls(thread) => format!("Calls of {}", named(thread)),
-            Self::NestedRanges(thread) => format!("Ranges of {}", named(thread)),
-            Self::OtherRanges(thread) => format!("Marks and free ranges of {}", named(thread)),
-            Self::States(thread) => format!("State of {}", named(thread)),
-            Self::Rivals(thread) => format!("Who had the core of {}", named(thread)),
-            Self::Stacks(thread, Language::Python) => format!("Python stacks of {}", named(thread)),
-            Self::Stacks(thread, Language::Native) => format!("Native stacks of {}", named(thread)),
-            Self::Requests => "Requests".to_owned(),
-            Self::Sums => "Work by the second".to_owned(),
-            Self::Events => "Events and notes".to_owned(),
-        }
-    }
-}
-
-/// A track of slices, which Perfetto shows as a thread.
-struct Track {
-    thread_id: u32,
-    /// The newest slices that lie in no other, in order of time.
-    outermost_ns: VecDeque<(i64, i64)>,
-}
-
-impl Track {
-    /// Whether a slice comes after all others or, if slices may nest, holds wholly each one that it reaches.
-    fn has_room(&self, range_ns: &RangeInclusive<i64>, may_nest: bool) -> bool {
-        let mut reached = self.outermost_ns.iter().rev().take_while(|(_, end_ns)| end_ns > range_ns.start());
-        reached.all(|(start_ns, end_ns)| may_nest && range_ns.contains(start_ns) && range_ns.contains(end_ns))
-    }
-
-    /// A range comes when it ends, so those within it have come before.
-    fn add(&mut self, range_ns: &RangeInclusive<i64>, may_nest: bool) {
-        let mut end_ns = *range_ns.end();
-        while let Some((_, inner_end_ns)) =
-            self.outermost_ns.pop_back_if(|(start_ns, _)| !may_nest || range_ns.start() <= start_ns)
-        {
-            end_ns = end_ns.max(inner_end_ns);
-        }
-        if self.outermost_ns.len() == MAX_OUTERMOST_SLICES {
-            // The two oldest become one. A range that begins between them then goes to another track, which loses nothing.
-            let oldest_start_ns = self.outermost_ns.pop_front().map(|(start_ns, _)| start_ns);
-            self.outermost_ns[0].0 = oldest_start_ns.unwrap_or(i64::MIN);
-        }
-        self.outermost_ns.push_back((*range_ns.start(), end_ns));
-    }
-}
 
 pub(super) struct Perfetto<W: Write> {
     output: BufWriter<W>,
@@ -190,7 +121,7 @@ impl<W: Write> Perfetto<W> {
             return Ok(track.thread_id);
         }
         let (thread_id, suffix) = (self.next_thread_id, if tracks.is_empty() { "" } else { ", overlapping" });
-        tracks.push(Track { thread_id, outermost_ns: [(*range_ns.start(), *range_ns.end())].into() });
+        tracks.push(Track::new(thread_id, range_ns));
         self.next_thread_id = thread_id.saturating_add(1);
         let arguments = json!({"name": place.title(thread_name) + suffix});
         self.write(format_args!(r#""ph":"M","pid":{pid},"tid":{thread_id},"name":"thread_name","args":{arguments}"#))?;
@@ -322,12 +253,14 @@ impl<W: Write> ExportSink for Perfetto<W> {
                 self.slice(program, (Place::Rivals(id), name), &on_axis(span.start_ns, span.end_ns), members)?;
             }
             for language in [Language::Python, Language::Native] {
-                for (span_ns, call) in call_spans(samples, &thread.samples[language as usize]) {
+                let (pid, place) = (self.name_program(program)?, (Place::Stacks(id, language), name));
+                let written_until_ns = self.tracks.get(&(pid, place.0)).and_then(|tracks| tracks.first()?.end_ns());
+                let since_ns = written_until_ns.map_or(0, |until_ns| (until_ns - offset_ns).max(0) as u64);
+                for (span_ns, call) in call_spans(samples, &thread.samples[language as usize], since_ns) {
                     let function = &samples.functions[call.function as usize];
                     let arguments = json!({"file": function.file, "line": (call.line > 0).then_some(call.line)});
                     let title = json!(function.name);
                     let members = format_args!(r#""name":{title},"cat":"stack","args":{arguments}"#);
-                    let place = (Place::Stacks(id, language), name);
                     self.slice(program, place, &on_axis(span_ns.start, span_ns.end), members)?;
                 }
             }
