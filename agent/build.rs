@@ -2,12 +2,8 @@
 
 use std::env;
 use std::error::Error;
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 
 const PREBUILT_VARIABLE: &str = "TEGRALENS_PROBE_FILE";
 
@@ -29,11 +25,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         None => build_probe()?,
     };
-    // Packed, it takes half a megabyte less of the agent.
-    let packed = File::create(PathBuf::from(env::var("OUT_DIR")?).join("probe.gz"))?;
-    let mut packer = GzEncoder::new(packed, Compression::best());
-    std::io::copy(&mut File::open(probe)?, &mut packer)?;
-    packer.finish()?;
+    // Packed, it takes a megabyte less of the agent.
+    let packed = zstd::bulk::compress(&std::fs::read(probe)?, 19)?;
+    std::fs::write(PathBuf::from(env::var("OUT_DIR")?).join("probe.zst"), packed)?;
     Ok(())
 }
 

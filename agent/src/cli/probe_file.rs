@@ -1,17 +1,16 @@
 //! The probe that this binary carries, and its copy on disk.
 
 use std::fs::Permissions;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use flate2::read::GzDecoder;
 
 use crate::host::directories::{self, Directories};
 
 #[cfg(feature = "probe")]
-static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.gz"));
+static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.zst"));
 
 /// Without the feature no command can be run, so nothing reads this.
 #[cfg(not(feature = "probe"))]
@@ -20,8 +19,9 @@ static PACKED: &[u8] = &[];
 pub(super) const FILE_NAME: &str = "libtegralens_probe.so";
 
 pub(super) fn bytes() -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    GzDecoder::new(PACKED).read_to_end(&mut bytes).map(|_| bytes)
+    const MAX_BYTES: usize = 16 << 20;
+
+    zstd::bulk::decompress(PACKED, MAX_BYTES)
 }
 
 /// Whether `path` names some copy of the probe.
