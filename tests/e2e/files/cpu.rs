@@ -41,6 +41,15 @@ fn a_victim_names_the_untraced_process_whose_share_rose() {
 }
 
 #[test]
+fn the_shares_of_a_run_add_up_to_its_mean_load_though_it_began_idle() {
+    let report = report("victim");
+    let shares: f64 = report["processes"].as_array().unwrap().iter().filter_map(|it| it["gpu_percent"].as_f64()).sum();
+    let load = &report["metrics"]["gpu.load"];
+    let sum = shares + report["gpu_time"]["unattributed_percent"].as_f64().unwrap();
+    assert!((sum - load["mean"].as_f64().unwrap()).abs() < 0.5, "{sum} against {load}");
+}
+
+#[test]
 fn a_span_has_only_its_own_samples_and_the_same_cause() {
     let (rig, path) = (Rig::new(ORIN), fixture("cpu/hiccup"));
     let of_span = |from, to| {

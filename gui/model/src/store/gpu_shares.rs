@@ -12,6 +12,11 @@ use crate::index::Series;
 /// The measuring has had a break if a second begins this long after the last one's end.
 const LEAST_BREAK_NS: i64 = 500_000_000;
 
+const SECOND_NS: i64 = 1_000_000_000;
+/// A reading this near a second's end was taken as the next one began.
+const SAME_TICK_NS: i64 = 50_000_000;
+const MAX_IDLE_SECONDS: i64 = 24 * 3600;
+
 /// What the shares of the processes add up to.
 #[derive(Clone, Debug, Default)]
 pub struct GpuShares {
@@ -33,6 +38,19 @@ impl GpuShares {
         for (series, percent) in [(&mut self.load, load_percent), (&mut self.unattributed, unattributed_percent)] {
             break_ns.into_iter().for_each(|end_ns| series.set_level(end_ns, None));
             series.push(*span_ns.start(), percent);
+        }
+    }
+
+    /// NVML's shares begin with the GPU's first work. Without the idle seconds before that, the means of a run's shares
+    /// would add up to more than its mean load.
+    pub(super) fn add_idle_seconds_before(&mut self, first_ns: i64, board_load: &Series) {
+        let seconds_ns = (1..=MAX_IDLE_SECONDS).map(|back| first_ns - back * SECOND_NS);
+        let is_idle = |&start_ns: &i64| {
+            let readings = board_load.extreme_readings(&(start_ns..=start_ns + SECOND_NS - SAME_TICK_NS));
+            readings.is_some_and(|[_, (_, highest)]| highest == 0.0)
+        };
+        for start_ns in Vec::from_iter(seconds_ns.take_while(is_idle)).into_iter().rev() {
+            self.add(&(start_ns..=start_ns + SECOND_NS), 0.0, 0.0);
         }
     }
 

@@ -1,6 +1,8 @@
 //! Routes each wire frame to the part of the store that keeps its data.
 
-use tegralens_protocol::{Board, Event, Frame, Log, Message, Note, ProcessTable, ReadingsBatch, Source, event};
+use tegralens_protocol::{
+    Board, Event, Frame, GpuTime, GpuTimeSource, Log, Message, Note, ProcessTable, ReadingsBatch, Source, event, metric,
+};
 
 use super::missing::Restart;
 use super::preview::Preview;
@@ -49,10 +51,7 @@ impl Store {
         match message {
             Message::Readings(batch) => self.add_readings(frame, batch, time_ns),
             Message::Processes(table) => self.add_processes(table, time_ns),
-            Message::GpuTime(time) => {
-                let span_ns = self.timeline.kept_part(time_ns - time.length_ns as i64..=time_ns);
-                span_ns.into_iter().for_each(|span_ns| self.processes.add_gpu_time(&span_ns, &time));
-            }
+            Message::GpuTime(time) => self.add_gpu_time(&time, time_ns),
             Message::CpuSamples(samples) => self.activity.add_cpu_samples(frame, samples, &self.timeline),
             Message::Events(events) => self.add_events(events, time_ns),
             Message::Source(source) => self.add_source(frame.source(), source, time_ns),
@@ -103,6 +102,15 @@ impl Store {
         let lost = self.metrics.add(frame, batch, &mut self.timeline);
         self.losses.readings = self.losses.readings.saturating_add(lost);
         self.note_kernel_log_losses(time_ns);
+    }
+
+    fn add_gpu_time(&mut self, time: &GpuTime, time_ns: i64) {
+        let Some(span_ns) = self.timeline.kept_part(time_ns - time.length_ns as i64..=time_ns) else { return };
+        let is_first = time.source == GpuTimeSource::Nvml && self.processes.gpu_shares.source.is_none();
+        if let Some(load) = self.series(metric::GPU_LOAD).filter(|_| is_first).cloned() {
+            self.processes.gpu_shares.add_idle_seconds_before(*span_ns.start(), &load);
+        }
+        self.processes.add_gpu_time(&span_ns, time);
     }
 
     fn add_processes(&mut self, table: ProcessTable, time_ns: i64) {

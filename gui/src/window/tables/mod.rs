@@ -15,7 +15,7 @@ use egui::{Label, RichText, Ui};
 use tegralens_model::store::Category;
 
 use self::table::Table;
-use super::drawing::widgets;
+use super::drawing::{theme, widgets};
 use super::scene::Scene;
 use crate::commands::window_arguments::Page;
 
@@ -89,7 +89,9 @@ impl Tables {
                 }
             }
             widgets::right_ui(ui, |ui| {
-                if list != List::FlameGraph {
+                if list == List::FlameGraph {
+                    ui.add_space(theme::SCROLL_MARGIN);
+                } else {
                     let copy = widgets::quiet_button(ui, "Copy table");
                     self.tables.entry(list).or_default().copies =
                         copy.on_hover_text("All rows and columns, for a spreadsheet").clicked();

@@ -8,6 +8,7 @@ use tegralens_protocol::metric::{self, PERCENT};
 
 use super::legend::Entry;
 use super::plot;
+use super::stack::GpuSplit;
 use super::track::Track;
 use crate::window::drawing::canvas::Canvas;
 use crate::window::drawing::widgets::quantity_or_dash;
@@ -36,8 +37,12 @@ impl<'a> GpuTime<'a> {
         users.truncate(PROCESSES_SHOWN);
         // An order by size would swap the colours whenever two shares cross.
         users.sort_by_key(|user| user.last.pid);
+        let split = GpuSplit::new(scene);
         let processes = users.into_iter().enumerate().map(|(index, user)| {
-            (format!("{} ({})", user.last.name, user.last.pid), &user.gpu_share, scene.palette.curve(index))
+            // A process keeps the colour that it has in the memory's stack and in the table. Those are greens, as the
+            // first curve is.
+            let color = split.color_of(user).unwrap_or(scene.palette.curve(1 + index));
+            (format!("{} ({})", user.last.name, user.last.pid), &user.gpu_share, color)
         });
         (shares.source.is_some() || problem.is_some()).then(|| Self {
             shares,
