@@ -1,4 +1,4 @@
-//! The probe as a layer, with a stand-in for OpenCL. `tests/system/opencl.sh` has the real one.
+//! The probe as a layer, with a stand-in for OpenCL. `tests/system/tracing/opencl.sh` has the real one.
 
 use super::*;
 

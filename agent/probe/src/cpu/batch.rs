@@ -11,8 +11,7 @@ use tegralens_protocol::{
 
 use super::byte_budget::{self, ByteBudget};
 use super::native::Symbols;
-use super::sampled_thread::PERIOD_NS;
-use super::stack::{Call, Stack};
+use super::stack::{Call, PERIOD_NS, Stack};
 use super::thread_files;
 use crate::base::guard::lock;
 use crate::base::worker_thread;

@@ -6,6 +6,7 @@
 
 mod batch;
 mod byte_budget;
+mod mappings;
 mod native;
 mod own_memory;
 mod perf;

@@ -7,18 +7,15 @@ use tegralens_common::cpu_rights::CpuRights;
 use tegralens_protocol::{Blocker, Language, Rival, SamplingGaps, ThreadState, Timed};
 
 use super::batch::{RawSample, RawThread};
-use super::native::Mappings;
+use super::mappings::Mappings;
 use super::own_memory::OwnMemory;
 use super::perf::{Record, Registers, Ring};
 use super::python::Interpreter;
 use super::rivals::CoreHistory;
-use super::stack::Stack;
+use super::stack::{PERIOD_NS, Stack};
 use super::states::{StateLog, Sums, Switch};
 use super::thread_files::{self, Blocked};
 use crate::base::clock::monotonic_ns;
-
-/// 199 Hz keeps step with no camera. A delay that costs a frame at 60 Hz then has three samples.
-pub(super) const PERIOD_NS: u64 = 5_025_000;
 
 /// Threads that launch no work have their native stacks sampled this many times less often.
 const RARER: u64 = 4;

@@ -9,12 +9,13 @@ use tegralens_common::cpu_rights::CpuRights;
 use tegralens_protocol::SamplingGaps;
 
 use super::batch::{RawBatch, RawThread};
-use super::native::Mappings;
+use super::mappings::Mappings;
 use super::own_memory::OwnMemory;
 use super::python::Interpreter;
 use super::rivals::CoreHistory;
 use super::roster::Roster;
-use super::sampled_thread::{PERIOD_NS, Readers, SampledThread};
+use super::sampled_thread::{Readers, SampledThread};
+use super::stack::PERIOD_NS;
 use super::{rights, thread_files};
 use crate::base::clock::monotonic_ns;
 use crate::collect::inbox::thread_id;

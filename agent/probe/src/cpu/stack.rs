@@ -6,6 +6,9 @@ use tegralens_protocol::Function;
 
 use super::native::Library;
 
+/// 199 Hz keeps step with no camera. A delay that costs a frame at 60 Hz then has three samples.
+pub(super) const PERIOD_NS: u64 = 5_025_000;
+
 /// Deeper stacks lose their outer calls.
 pub(super) const MAX_CALLS: usize = 200;
 

@@ -1,4 +1,4 @@
-"""Python programs for tests/system/python.sh. Each starts the probe as the CUDA driver would.
+"""Python programs for tests/system/tracing/python.sh. Each starts the probe as the CUDA driver would.
 
 program.py ranges COUNT    so many ranges of different names; prints by how many MiB that made it grow
 program.py load LIBRARY    loads a library after CUDA has started, as `import torch` would

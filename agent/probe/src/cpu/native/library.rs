@@ -18,17 +18,17 @@ use super::names;
 
 /// One executable line of `/proc/self/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Mapping {
-    pub(super) addresses: Range<u64>,
-    pub(super) file_offset: u64,
-    pub(super) inode: u64,
+pub(in crate::cpu) struct Mapping {
+    pub(in crate::cpu) addresses: Range<u64>,
+    pub(in crate::cpu) file_offset: u64,
+    pub(in crate::cpu) inode: u64,
     /// The file, a name such as `[vdso]`, or nothing for code that the program has generated.
-    pub(super) path: String,
+    pub(in crate::cpu) path: String,
 }
 
 /// A part of a file, in a mapping of our own: the program may unload its own at any time.
 #[derive(Clone)]
-pub(super) struct Table {
+pub(in crate::cpu) struct Table {
     bytes: Arc<Mmap>,
     address: u64,
 }
@@ -42,12 +42,12 @@ impl Deref for Table {
 }
 
 pub(in crate::cpu) struct Library {
-    pub(super) mapping: Mapping,
+    pub(in crate::cpu) mapping: Mapping,
     /// The file's name without its directory.
     pub(super) name: String,
     pub(super) origin: Origin,
     /// What is added to an address of the file to get that in memory.
-    pub(super) bias: u64,
+    pub(in crate::cpu) bias: u64,
     /// The device and the inode of the file that was first read. A file that has replaced it has other symbols.
     identity: Option<(u64, u64)>,
     /// `.eh_frame_hdr` and `.eh_frame`.
@@ -109,7 +109,7 @@ fn identity(elf: &Elf) -> Option<(u64, u64)> {
 
 impl Library {
     /// Reads what it can of the mapping's file. Without one, its addresses have only the mapping's name.
-    pub(super) fn load(mapping: &Mapping) -> Self {
+    pub(in crate::cpu) fn load(mapping: &Mapping) -> Self {
         let elf = mapping.open();
         let segments = elf.as_ref().and_then(Elf::segments).unwrap_or_default();
         let mapped = mapping.file_offset..mapping.file_offset + (mapping.addresses.end - mapping.addresses.start);
@@ -134,7 +134,7 @@ impl Library {
         self.mapping.open().filter(|elf| identity(elf) == self.identity)
     }
 
-    pub(super) fn for_unwinder(&self) -> Module<Table> {
+    pub(in crate::cpu) fn for_unwinder(&self) -> Module<Table> {
         let mut sections = ExplicitModuleSectionInfo::<Table> {
             base_svma: 0,
             text_svma: None,

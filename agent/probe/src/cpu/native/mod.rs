@@ -1,11 +1,9 @@
-//! Stacks of machine code: the [`mappings`] find and unwind each address's [`library`], and [`symbols`] names it.
+//! The files of machine code: each [`library`] has its tables for unwinding, and [`symbols`] names its addresses.
 
 mod elf;
 mod library;
-mod mappings;
 mod names;
 mod symbols;
 
-pub(super) use library::Library;
-pub(super) use mappings::Mappings;
+pub(super) use library::{Library, Mapping, Table};
 pub(super) use symbols::Symbols;

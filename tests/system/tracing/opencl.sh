@@ -2,7 +2,7 @@
 # Traces unmodified OpenCL programs on PoCL, through the agent and QUIC. Needs PoCL, ocl-icd with its headers, jq, and a
 # python3 with PyOpenCL. Usage: opencl.sh [BINARIES]
 # shellcheck source=tests/system/lib/common.sh
-source "$(dirname "$0")/lib/common.sh"
+source "$(dirname "$0")/../lib/common.sh"
 cd "$work"
 export XDG_CACHE_HOME=$work/cache PYOPENCL_CTX=portable
 report() { "$bin/tegralens" report run.mcap --json | jq -c "$1"; }

@@ -3,7 +3,7 @@
 # packages nvidia-cuda-cupti 13.0.85 and -cu12 12.6.68, and OTHERS has -cu11 11.8 and nvidia-cuda-cupti 13.2.75.
 # Usage: passes.sh BINARIES NEW OTHERS
 # shellcheck source=tests/system/lib/common.sh
-source "$(dirname "$0")/lib/common.sh"
+source "$(dirname "$0")/../lib/common.sh"
 libraries=${2:?name the directories with the packages}/nvidia other_libraries=${3:?name the one with the others too}/nvidia
 export TEGRALENS_CUPTI=$libraries/cu13/lib/libcupti.so.13
 passes() { "${agent[@]}" passes "$@"; }

@@ -5,7 +5,7 @@
 # A busy machine can add slow frames of its own, or turn one of the three planted ones into a wait for a core. So each
 # cause must be found, and no function may be blamed but those that were planted.
 # shellcheck source=tests/system/lib/common.sh
-source "$(dirname "$0")/lib/common.sh"
+source "$(dirname "$0")/../lib/common.sh"
 programs=$repository/tests/system/programs/cpu
 cd "$work"
 export XDG_CACHE_HOME=$work/cache

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder, UnwinderNative};
 
-use super::library::{Library, Mapping, Table};
-use crate::cpu::perf::Registers;
-use crate::cpu::stack::{Call, MAX_CALLS, Stack};
+use super::native::{Library, Mapping, Table};
+use super::perf::Registers;
+use super::stack::{Call, MAX_CALLS, Stack};
 
 /// PyTorch maps about 300 libraries.
 const MAX_MAPPINGS: usize = 8192;
@@ -19,7 +19,7 @@ const MAX_MAPPINGS: usize = 8192;
 const REFRESH_PAUSE_NS: u64 = 250_000_000;
 
 #[derive(Default)]
-pub(in crate::cpu) struct Mappings {
+pub(super) struct Mappings {
     /// In order of address, each with its library once a stack has had it.
     mappings: Vec<(Mapping, Option<Arc<Library>>)>,
     unwinder: UnwinderNative<Table, MayAllocateDuringUnwind>,
@@ -61,7 +61,7 @@ fn for_unwinder(Registers { frame_pointer, stack_pointer, program_counter, .. }:
 
 impl Mappings {
     /// Reads the list again if libraries have been loaded or unloaded. Returns whether they have.
-    pub(in crate::cpu) fn follow_changes(&mut self, now_ns: u64) -> bool {
+    pub(super) fn follow_changes(&mut self, now_ns: u64) -> bool {
         let code_size = code_size();
         let has_changed = code_size != self.code_size || self.mappings.is_empty();
         if has_changed {
@@ -101,7 +101,7 @@ impl Mappings {
     }
 
     /// The libraries that may hold Python's interpreter: the program itself, and those that are named for it.
-    pub(in crate::cpu) fn python_candidates(&mut self) -> Vec<Arc<Library>> {
+    pub(super) fn python_candidates(&mut self) -> Vec<Arc<Library>> {
         let program = std::fs::read_link("/proc/self/exe").unwrap_or_default();
         let is_candidate = |path: &str| program.as_os_str() == path || path.contains("/libpython3");
         let indexes = (0..self.mappings.len()).filter(|&index| is_candidate(&self.mappings[index].0.path));
@@ -109,7 +109,7 @@ impl Mappings {
     }
 
     /// Unwinds a stack. `read` gives the word at an address of it.
-    pub(in crate::cpu) fn unwind(
+    pub(super) fn unwind(
         &mut self,
         registers: Registers,
         now_ns: u64,

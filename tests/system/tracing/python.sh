@@ -2,7 +2,7 @@
 # The probe in a real Python, with stand-ins for libcupti and the driver. Needs jq, and no GPU. Each NVTX is a directory
 # into which pip has installed a release of `nvtx`. Usage: python.sh BINARIES NVTX…
 # shellcheck source=tests/system/lib/common.sh
-source "$(dirname "$0")/lib/common.sh"
+source "$(dirname "$0")/../lib/common.sh"
 cd "$work"
 program=$repository/tests/system/programs/python/program.py
 export CUDA_HOME=$work/cuda-13.0 LD_LIBRARY_PATH=$work/driver MOCK_DRIVER_VERSION=13000
