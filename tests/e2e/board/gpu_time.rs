@@ -57,7 +57,7 @@ fn the_shares_of_the_context_switches_add_up_to_the_load_in_each_output() {
     let row = status["processes"].as_array().unwrap().iter().find(|row| row["pid"] == 4242).unwrap();
     let series = format!("process_gpu_load_ratio{{name={},container={}}}", row["name"], row["container"]);
     assert_near(rig.scrape(&series).map(|ratio| 100.0 * ratio), 55.0);
-    assert_eq!(rig.scrape("gpu_switches_lost_records"), Some(0.0));
+    assert_eq!(rig.scrape("gpu_switches_lost_records_total"), Some(0.0));
     assert!(rig.scrape("gpu_unattributed_ratio").is_some_and(|ratio| ratio < 0.01));
 
     recorder.terminate();

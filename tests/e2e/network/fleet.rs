@@ -145,7 +145,7 @@ fn the_names_are_the_released_ones() {
     let threads: Vec<_> = boards().into_iter().map(|board| std::thread::spawn(move || names_of(board))).collect();
     let names: BTreeSet<_> = threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
     // These need a sampler or a trace of the GPU, and are tested with those.
-    let others = ["counter_", "gpu_switches_lost", "gpu_unattributed", "process_gpu_load"];
+    let others = ["counter", "gpu_switches_lost", "gpu_unattributed", "process_gpu_load"];
     let is_other = |name: &String| others.iter().any(|start| name.starts_with(&format!("tegralens_{start}")));
     assert_eq!(names, released.into_iter().filter(|name| !is_other(name)).collect());
 }
