@@ -30,9 +30,9 @@ mkdir -p /image/proc && mount -t proc proc /image/proc
 exec env -i "${variables[@]}" /usr/sbin/chroot /image /program
 END
 copy_to_board docker-run /root/docker-run
-read -ra flags <<<"$(on_board runuser -u guest -- tegralens-agent env --docker --trace kernels)"
+read -ra flags <<<"$(on_board runuser -u guest -- tegralens-agent env --docker --trace kernels --cpu)"
 expect "Compose gets the same" \
-    "$(on_board tegralens-agent env --compose vision --trace kernels | sed -n 's/^      - /-v /p; s/^      \([A-Z].*\): /-e \1=/p' | xargs)" "${flags[*]}"
+    "$(on_board tegralens-agent env --compose vision --trace kernels --cpu | sed -n 's/^      - /-v /p; s/^      \([A-Z].*\): /-e \1=/p' | xargs)" "${flags[*]}"
 
 "$bin/tegralens" record "$ticket" --output run.mcap &
 recorder=$!
@@ -54,6 +54,12 @@ wait_until is_traced
 echo "kernel after 200 500" >&4
 wait_until has_rows "[[\"after\",$host_pid,200],[\"before\",$host_pid,100]]"
 echo "ok its kernels have the host's pid, before and after a restart of the service"
+is_named() {
+    "$bin/tegralens" report run.mcap --json |
+        jq -e "any(.cpu[] | select(.pid == $host_pid) | .functions[]; .name == \"main\" and .file == \"program\")" >/dev/null
+}
+wait_until is_named
+echo "ok its functions have their names, though the host has no such path"
 
 fails_with "no orders from within a container" on_board unshare --pid --fork tegralens-agent ticket
 exec 4>&-

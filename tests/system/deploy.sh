@@ -84,7 +84,7 @@ expect "a full disk does not even stop it" "$(main_pid)" "$pid"
 on_board umount /usr/local/bin
 
 on_board sh -c 'echo "rate = 20" >>/etc/tegralens/agent.conf'
-fails_with "agent.conf, line 30: line 7 has set rate already" deploy easy@board
+fails_with "agent.conf, line 34: line 7 has set rate already" deploy easy@board
 on_board sed -i 30d /etc/tegralens/agent.conf
 recordings=$(on_board ls /var/lib/tegralens/black-box)
 deploy --agent later-agent --set prometheus=127.0.0.1 root@board >/dev/null

@@ -1,4 +1,5 @@
-//! The sampling of threads, as far as it does not depend on the machine's speed. `tests/system/tracing/cpu.sh` plants faults.
+//! The sampling of threads, as far as it does not depend on the machine's speed.
+//! `tests/system/tracing/cpu.sh` plants faults.
 
 use tegralens_model::store::CpuLog;
 use tegralens_tests::{Seen, wait_until};
