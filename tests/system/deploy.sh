@@ -85,7 +85,7 @@ on_board umount /usr/local/bin
 
 on_board sh -c 'echo "rate = 20" >>/etc/tegralens/agent.conf'
 fails_with "agent.conf, line 34: line 7 has set rate already" deploy easy@board
-on_board sed -i 30d /etc/tegralens/agent.conf
+on_board sed -i '/^rate = 20/d' /etc/tegralens/agent.conf
 recordings=$(on_board ls /var/lib/tegralens/black-box)
 deploy --agent later-agent --set prometheus=127.0.0.1 root@board >/dev/null
 on_board cmp /usr/local/bin/tegralens-agent - <later-agent
