@@ -5,7 +5,7 @@ use std::fmt;
 
 use tegralens_common::cpu_rights::{self, CpuRights, Filter};
 use tegralens_common::text::{printable, wrapped};
-use tegralens_common::tracing_text::THOR_SOC;
+use tegralens_common::tracing_text::has_nvgpu;
 use tegralens_protocol::GapCause;
 use tegralens_protocol::metric::{COUNTERS_RATE, GPU_UNATTRIBUTED};
 
@@ -129,12 +129,13 @@ fn gpu_time(status: &Status, support: &TracingSupport) -> Check {
     const HOW: &str = "it keeps the GPU awake. The window turns it on for a while; for good, `serve --gpu-time` does, or \
                        for the service `sudo tegralens-agent install --set gpu-time=on`";
 
-    let has_nvgpu = status.board.soc.as_deref().is_some_and(|soc| soc != THOR_SOC);
     let (verdict, note) = match status.gap(GPU_UNATTRIBUTED) {
         _ if status.metrics.contains_key(GPU_UNATTRIBUTED) => ("working".to_owned(), None),
         Some((cause, detail)) if cause != GapCause::Asleep => (cause.to_string(), Some(detail)),
         _ if support.has_switch_trace => ("off".to_owned(), Some(HOW)),
-        _ if has_nvgpu => (GapCause::NotOnBoard.to_string(), Some("there is no /dev/nvhost-ctxsw-gpu")),
+        _ if has_nvgpu(status.board.soc.as_deref()) => {
+            (GapCause::NotOnBoard.to_string(), Some("there is no /dev/nvhost-ctxsw-gpu"))
+        }
         _ => ("not seen yet".to_owned(), Some("it comes from NVML, once a process has kept the GPU busy for a second")),
     };
     Check { source: "GPU time by process", verdict, notes: Vec::from_iter(note.map(String::from)) }

@@ -28,12 +28,13 @@ impl TracingSupport {
     /// Checks with this process's user and environment.
     pub(crate) fn check(root: &Path) -> Self {
         let lacks_privilege = cupti_discovery::lacks_privilege(root, rustix::process::geteuid().is_root());
+        let filter = Filter::own();
         Self {
             lacks_privilege,
             library: Self::library(),
             opencl_loader: opencl_loader(root),
-            cpu_rights: cpu_rights(),
-            filter: Filter::own(),
+            cpu_rights: cpu_rights(filter),
+            filter,
             has_switch_trace: SWITCH_TRACES.iter().any(|path| root.join(path).exists()),
         }
     }
@@ -52,11 +53,11 @@ impl TracingSupport {
     }
 }
 
-fn cpu_rights() -> Option<CpuRights> {
+fn cpu_rights(filter: Filter) -> Option<CpuRights> {
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse().ok()?;
     let wanted = CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
     let is_capable = rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.intersects(wanted));
-    Some(match Filter::own() {
+    Some(match filter {
         Filter::Absent | Filter::OfContainer if is_capable => CpuRights::All,
         Filter::Absent => CpuRights::at_paranoid_level(level),
         // Docker's filter lets perf events through only with those capabilities.

@@ -210,15 +210,15 @@ impl Agent {
 
     fn serve_until(self, stop: impl Future) {
         let Self { runtime, parts, probes, control, metrics } = self;
-        let mut viewer_server = ViewerServer::new(
+        let viewer_server = ViewerServer::new(
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
             Arc::clone(&parts.probes),
+            parts.sampler.gpu_time(),
             parts.black_box.as_ref().map(|black_box| black_box.access.clone()),
             parts.identity_store.identity.subscribe(),
             parts.announces,
         );
-        viewer_server.gpu_time = parts.sampler.gpu_time();
         runtime.block_on(async {
             if let Some((scrapes, exporter)) = metrics {
                 tokio::spawn(exporter.serve(scrapes));

@@ -92,6 +92,7 @@ impl SimulatedAgent {
             Arc::clone(&self.history),
             Arc::clone(&self.schedule.latest),
             Arc::clone(&self.probes),
+            Arc::default(),
             Some(black_box),
             identity.subscribe(),
             false,

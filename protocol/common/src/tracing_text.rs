@@ -4,8 +4,10 @@ use tegralens_protocol::{ProbeCost, ProbeStatus, TraceMode};
 
 use crate::text;
 
-/// The first Tegra whose GPU time by process comes from NVML, and needs no switch.
-pub const THOR_SOC: &str = "tegra264";
+/// Whether a board's GPU time by process comes from nvgpu's trace, as on each Tegra but Thor.
+pub fn has_nvgpu(soc: Option<&str>) -> bool {
+    soc.is_some_and(|soc| soc != "tegra264")
+}
 
 /// What CUPTI adds to the program's own threads in a mode. The figures are those of docs/performance.md.
 pub fn launch_cost(mode: TraceMode) -> &'static str {

@@ -42,6 +42,11 @@ impl GpuTime {
     /// The most processes in a wire frame.
     pub const MAX_PROCESSES: usize = 256;
 
+    /// The GPU's load: all shares, and the unattributed rest.
+    pub fn load_permille(&self) -> u16 {
+        self.shares_permille.iter().map(|(_, permille)| *permille).fold(self.unattributed_permille, u16::saturating_add)
+    }
+
     /// One process's share.
     pub fn permille_of(&self, pid: u32) -> u16 {
         self.shares_permille.iter().find(|(listed, _)| *listed == pid).map_or(0, |(_, permille)| *permille)
@@ -55,8 +60,7 @@ impl Payload for GpuTime {
 pub(crate) fn decode(frame: &Frame) -> Result<GpuTime, DecodeError> {
     let time = GpuTime::from_frame(frame)?;
     ensure(time.shares_permille.len() <= GpuTime::MAX_PROCESSES, "it holds too many processes")?;
-    let attributed: u32 = time.shares_permille.iter().map(|(_, permille)| u32::from(*permille)).sum();
-    ensure(attributed + u32::from(time.unattributed_permille) <= 1000, "its shares add up to more than all")?;
+    ensure(time.load_permille() <= 1000, "its shares add up to more than all")?;
     ensure(time.length_ns <= frame.time_ns(), "a time is out of range")?;
     Ok(time)
 }

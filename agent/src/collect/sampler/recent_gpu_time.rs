@@ -39,8 +39,6 @@ impl RecentGpuTime {
     }
 
     pub(crate) fn load_percent(&self) -> Option<f64> {
-        self.mean_percent(|time| {
-            time.shares_permille.iter().map(|(_, it)| it).sum::<u16>() + time.unattributed_permille
-        })
+        self.mean_percent(GpuTime::load_permille)
     }
 }

@@ -107,8 +107,8 @@ impl Store {
     fn add_gpu_time(&mut self, time: &GpuTime, time_ns: i64) {
         let Some(span_ns) = self.timeline.kept_part(time_ns - time.length_ns as i64..=time_ns) else { return };
         let is_first = time.source == GpuTimeSource::Nvml && self.processes.gpu_shares.source.is_none();
-        if let Some(load) = self.series(metric::GPU_LOAD).filter(|_| is_first).cloned() {
-            self.processes.gpu_shares.add_idle_seconds_before(*span_ns.start(), &load);
+        if let Some(load) = self.metrics.get(metric::GPU_LOAD).filter(|_| is_first) {
+            self.processes.gpu_shares.add_idle_seconds_before(*span_ns.start(), load);
         }
         self.processes.add_gpu_time(&span_ns, time);
     }

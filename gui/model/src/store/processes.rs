@@ -196,7 +196,7 @@ impl Processes {
                 .into_iter()
                 .for_each(|history| history.note_gpu_share(*span_ns.start(), share));
         }
-        let load = percent(time.shares_permille.iter().map(|(_, it)| it).sum::<u16>() + time.unattributed_permille);
+        let load = percent(time.load_permille());
         self.gpu_shares.add(span_ns, load, (load - shares.values().sum::<f64>()).max(0.0));
         self.gpu_shares.source = Some(time.source);
         self.gpu_shares.shared_seconds += u64::from(shares.len() > 1);

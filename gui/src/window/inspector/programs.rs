@@ -58,8 +58,7 @@ fn switch_ui(
 fn gpu_time_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
     const SECONDS: u32 = 300;
 
-    let has_nvgpu =
-        scene.store.board().and_then(|board| board.soc.as_ref()).is_some_and(|soc| soc != tracing_text::THOR_SOC);
+    let has_nvgpu = tracing_text::has_nvgpu(scene.store.board().and_then(|board| board.soc.as_deref()));
     let is_on = scene.store.series(metric::GPU_UNATTRIBUTED).is_some_and(|series| series.gap.is_none());
     let hint = "That keeps the GPU awake, and locks Nsight Systems out of its trace of context switches";
     if scene.is_live

@@ -68,7 +68,7 @@ struct GpuTimeSensor {
     /// The time up to which `period` has been summed up.
     summed_ns: u64,
     trace: Option<(SwitchDevice, SwitchLog)>,
-    trace_failure: Option<(u64, Gap)>,
+    trace_failed_ns: Option<u64>,
     has_traced: bool,
     /// The time of NVML's last sample, on its own clock.
     last_sample_us: u64,
@@ -86,7 +86,7 @@ pub(super) fn sensor(files: Files, shared: Arc<Shared>) -> SensorReader {
         period: None,
         summed_ns: 0,
         trace: None,
-        trace_failure: None,
+        trace_failed_ns: None,
         has_traced: false,
         last_sample_us: 0,
         asked_ns: 0,
@@ -157,16 +157,16 @@ impl GpuTimeSensor {
 
     fn read_switches(&mut self, now_ns: u64) -> Option<Sample> {
         if !lock(&self.shared.gpu_time).wants_trace(now_ns) {
-            (self.trace, self.period, self.trace_failure) = (None, None, None);
+            (self.trace, self.period, self.trace_failed_ns) = (None, None, None);
             let is_news = std::mem::take(&mut self.has_traced);
             return is_news.then(|| sample_of(Err(Gap::new(GapCause::Asleep, "its measuring has been switched off"))));
         }
         self.has_traced = true;
-        if self.trace_failure.as_ref().is_some_and(|(failed_ns, _)| now_ns < failed_ns + RETRY_PAUSE_NS) {
+        if self.trace_failed_ns.is_some_and(|failed_ns| now_ns < failed_ns + RETRY_PAUSE_NS) {
             return None;
         }
         if let Err(gap) = self.follow_switches(now_ns) {
-            (self.trace, self.period, self.trace_failure) = (None, None, Some((now_ns, gap.clone())));
+            (self.trace, self.period, self.trace_failed_ns) = (None, None, Some(now_ns));
             return Some(sample_of(Err(gap)));
         }
         let time = self.take_period_if_over(now_ns)?.finish(now_ns, GpuTimeSource::ContextSwitches)?;

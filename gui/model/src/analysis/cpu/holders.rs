@@ -43,7 +43,7 @@ impl<'a> Case<'a> {
     /// The one other thread that ran for most of a wait, and that mostly does not run.
     fn busy_meanwhile(&self, cause: &CpuCause) -> Option<u32> {
         let is_busy = |thread: &u32| {
-            let running_share = |span_ns: &RangeInclusive<i64>| {
+            let running_ns_in = |span_ns: &RangeInclusive<i64>| {
                 let mut running_ns = 0;
                 self.program.cpu.for_each_state(*thread, span_ns, false, |part_ns, times_ns| {
                     let within_ns = part_ns.end().min(span_ns.end()) - part_ns.start().max(span_ns.start());
@@ -51,7 +51,7 @@ impl<'a> Case<'a> {
                 });
                 running_ns as f64
             };
-            let (own_ns, all_ns) = (running_share(&self.own_ns), running_share(&self.around_ns));
+            let (own_ns, all_ns) = (running_ns_in(&self.own_ns), running_ns_in(&self.around_ns));
             let usual_share = (all_ns - own_ns) / (length_ns(&self.around_ns) - length_ns(&self.own_ns)).max(1.0);
             own_ns - usual_share * length_ns(&self.own_ns) >= (cause.time_ns - cause.usual_ns) as f64 / 2.0
         };

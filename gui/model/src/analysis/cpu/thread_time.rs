@@ -61,7 +61,7 @@ impl<'a> ThreadTime<'a> {
 
     /// The share of its time in a state that its samples stand for. It is about 1, unless samples were lost.
     pub(super) fn sampled_share(&self, language: Language, state: ThreadState) -> f64 {
-        self.stacks(language, state).map(|stack| stack.time_ns).sum::<f64>() / self.state_ns(state).max(1.0)
+        self.sampled_ns(language, state, |_| true) / self.state_ns(state).max(1.0)
     }
 
     /// The time that some of its samples in a state stand for.
