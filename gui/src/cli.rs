@@ -10,7 +10,7 @@ use anyhow::bail;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use tegralens_client::boards::Boards;
-use tegralens_client::pull::Pull;
+use tegralens_client::pull::{Edge, Pull, Span};
 use tegralens_client::recorder::Recorder;
 use tegralens_client::source::{self, Source};
 use tegralens_common::text::printable;
@@ -19,12 +19,14 @@ use tegralens_model::output::Format;
 use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::commands::arguments::{
-    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, path_parser,
+    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, parse_moment,
+    path_parser,
 };
 use crate::commands::boards::BoardList;
 use crate::commands::deploy::Deploy;
+use crate::commands::file_span::Moment;
 use crate::commands::gates::{Check, Compare, GateFailed};
-use crate::commands::report::{self, ReadOptions};
+use crate::commands::report::ReportArguments;
 use crate::commands::window_arguments::WindowArguments;
 use crate::commands::{export, manuals, record, trace};
 
@@ -54,7 +56,7 @@ enum Command {
     /// Open the window on this Linux machine's live data
     #[cfg(target_os = "linux")]
     Local(WindowArguments),
-    /// Replay a real recording of ResNet-50 on an NVIDIA H200
+    /// Open a real recording of two cameras on an NVIDIA H100, with slow frames to look into
     Demo(WindowArguments),
     /// Record a board to a file, without a window
     Record {
@@ -66,44 +68,34 @@ enum Command {
         #[arg(long, value_parser = parse_duration)]
         duration: Option<Duration>,
     },
-    /// Fetch a board's black box, or a span of it, as one recording
+    /// Fetch what a board has recorded by itself (its black box), or a span of that, as one recording
     Pull {
         #[command(flatten)]
         board: BoardArgument,
         #[command(flatten)]
         output: OutputArguments,
-        /// Begin this long ago, such as 1h. Only time in which the agent ran counts [default: with the oldest]
-        #[arg(long, value_name = "T", value_parser = parse_duration)]
-        since: Option<Duration>,
-        /// End this long ago [default: now]
-        #[arg(long, value_name = "T", value_parser = parse_duration)]
-        until: Option<Duration>,
+        /// Begin at this time of day, such as 03:12 or "2026-12-28 03:12", or this long ago, such as 1h. Only time in
+        /// which the agent ran counts [default: with the oldest data]
+        #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+        since: Option<Moment>,
+        /// End at this time of day, or this long ago [default: now]
+        #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+        until: Option<Moment>,
     },
-    /// Print the findings, frames, requests, layers, energy, metrics, processes and kernels of a recording or a tegrastats log
-    Report {
+    /// Print what went wrong in a recording or a tegrastats log, and where its time, memory and energy went
+    Report(ReportArguments),
+    /// Print what changed between runs: frame times, drops, tokens, layers, kernels, memory, energy and temperature
+    Compare(Compare),
+    /// Hold one run to budgets and to findings that it must not have; exit with 3 if it fails
+    Check(Check),
+    /// Turn a recording or a tegrastats log into a page to send, a table for a spreadsheet or a trace for Perfetto
+    Export {
         /// A recording or a tegrastats log
         file: PathBuf,
         #[command(flatten)]
         input: InputArguments,
         #[command(flatten)]
         frames: FrameArguments,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// Leave out autotuning's own kernels, such as XLA's redzone_checker
-        #[arg(long)]
-        hide_tuning: bool,
-    },
-    /// Print what changed between runs: frame times, drops, tokens, layers, kernels, memory, energy and temperature
-    Compare(Compare),
-    /// Hold one run to budgets and to findings that it must not have; exit with 3 if it fails
-    Check(Check),
-    /// Write a recording or a tegrastats log for a spreadsheet or for Perfetto
-    Export {
-        /// A recording or a tegrastats log
-        file: PathBuf,
-        #[command(flatten)]
-        input: InputArguments,
         /// What to write
         #[arg(long, value_enum)]
         format: ExportFormat,
@@ -150,6 +142,8 @@ enum Command {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ExportFormat {
+    /// A page with the findings and their charts, in one file that loads nothing
+    Html,
     /// A table, safe to open in a spreadsheet
     Csv,
     /// A JSON trace with kernels, ranges and counters, for ui.perfetto.dev
@@ -232,30 +226,36 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             record::record(&Recorder { ticket, destination, duration, notes: None }, &boards)
         }
         Some(Command::Pull { board, output, since, until }) => {
-            if since.is_some_and(|since| since <= until.unwrap_or_default()) {
+            let [since, until] = [since, until].map(|moment| {
+                moment.map(|moment| match moment {
+                    Moment::Length(ago) => Edge::Ago(ago),
+                    Moment::TimeOfDay(time) => Edge::At(time),
+                })
+            });
+            if let (Some(Edge::Ago(since)), Edge::Ago(until)) = (since, until.unwrap_or(Edge::Ago(Duration::ZERO)))
+                && since <= until
+            {
                 bail!(UsageError("--since must be longer ago than --until, and than now"));
             }
             let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
-            record::pull(&Pull { ticket, since, until: until.unwrap_or_default(), destination }, &boards)
+            record::pull(&Pull { ticket, span: Span::Between { since, until }, destination }, &boards)
         }
-        Some(Command::Report { file, input, frames, json, hide_tuning }) => {
-            let options = ReadOptions { clip_ns: input.clip_ns()?, frames: frames.options() };
-            report::report(&input.file(file), &options, json, hide_tuning)
-        }
+        Some(Command::Report(report)) => report.run(),
         Some(Command::Compare(compare)) => compare.run(),
         Some(Command::Check(check)) => check.run(),
-        Some(Command::Export { file, input, format, table, output }) => {
+        Some(Command::Export { file, input, frames, format, table, output }) => {
             let format = match (format, table) {
                 (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
                 (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
                 (ExportFormat::Csv, Some(Table::Layers)) => Format::LayersCsv,
                 (ExportFormat::Csv, Some(Table::Requests)) => Format::RequestsCsv,
                 (ExportFormat::Perfetto, None) => Format::Perfetto,
-                (ExportFormat::Perfetto, Some(_)) => {
-                    bail!(UsageError("--table is for --format csv; a trace has both"))
+                (ExportFormat::Html, None) => Format::Html,
+                (ExportFormat::Perfetto | ExportFormat::Html, Some(_)) => {
+                    bail!(UsageError("--table is for --format csv"))
                 }
             };
-            export::export(&input.file(file), input.clip_ns()?, format, &output.destination(false)?)
+            export::export(&input.file(file), input.span()?, frames.options(), format, &output.destination(false)?)
         }
         Some(Command::Trace { mut board, mut mode, pid, nvtx, cpu, no_cpu, gpu_time }) => {
             // With the board in the environment, a single word is the mode, unless a board has that name.

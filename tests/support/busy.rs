@@ -37,18 +37,29 @@ impl<'a> BusyOrin<'a> {
 
     /// Call it ten times a second.
     pub fn step(&mut self) {
-        self.tick += 1;
-        let phase = self.tick % TICKS_PER_ROUND;
+        const KILLED_AT: u64 = 255;
+
+        let phase = (self.tick + 1) % TICKS_PER_ROUND;
         let is_heavy = (70..240).contains(&phase);
-        self.degrees += 0.016 * (if is_heavy { 106.0 } else { 52.0 } - self.degrees);
-        let load = if is_heavy { 0.86 } else { 0.28 } + 0.12 * self.random.f64();
-        self.set_load(load, self.degrees > 99.0);
-        self.set_memory(phase);
+        let leaked_kib = if phase < KILLED_AT { 50_000 * phase } else { 0 };
+        self.set(is_heavy, leaked_kib, if (60..KILLED_AT).contains(&phase) { 6_000_000 } else { 2_000_000 });
+        if phase == KILLED_AT {
+            self.log_kill();
+        }
         if let Some((socket, workload, encoder)) = &mut self.probe {
             for (frame, _) in workload.run(encoder, if is_heavy { 24_000 } else { 3000 }, monotonic_ns()) {
                 socket.write_all(frame.as_bytes()).unwrap();
             }
         }
+    }
+
+    /// Moves the board on by one step, with so much memory in the leaking process and on the GPU.
+    pub(crate) fn set(&mut self, is_heavy: bool, leaked_kib: u64, gpu_kib: u64) {
+        self.tick += 1;
+        self.degrees += 0.016 * (if is_heavy { 106.0 } else { 52.0 } - self.degrees);
+        let load = if is_heavy { 0.86 } else { 0.28 } + 0.12 * self.random.f64();
+        self.set_load(load, self.degrees > 99.0);
+        self.set_memory(leaked_kib, 100_000 + gpu_kib);
     }
 
     fn set_load(&mut self, load: f64, is_throttled: bool) {
@@ -75,11 +86,7 @@ impl<'a> BusyOrin<'a> {
         self.rig.set("proc/stat", &(line("cpu ".into(), self.busy_jiffies.iter().sum(), 1200 * self.tick) + &cores));
     }
 
-    fn set_memory(&self, phase: u64) {
-        const KILLED_AT: u64 = 255;
-
-        let leaked_kib = if phase < KILLED_AT { 50_000 * phase } else { 0 };
-        let gpu_kib = 100_000 + if (60..KILLED_AT).contains(&phase) { 6_000_000 } else { 2_000_000 };
+    fn set_memory(&self, leaked_kib: u64, gpu_kib: u64) {
         let line = |line: &str| match line.split(':').next() {
             Some("MemFree") => format!("MemFree: {} kB\n", 20_000_000 - leaked_kib - gpu_kib),
             Some("MemAvailable") => format!("MemAvailable: {} kB\n", 25_000_000 - leaked_kib - gpu_kib),
@@ -103,10 +110,12 @@ impl<'a> BusyOrin<'a> {
         );
         self.rig.set("sys/kernel/debug/nvmap/iovmm/clients", &clients);
         self.rig.set("sys/kernel/debug/nvmap/stats/total_memory", &format!("{}\n", 1024 * gpu_kib));
-        if phase == KILLED_AT {
-            let mut log = std::fs::File::options().append(true).open(self.rig.path("root/dev/kmsg")).unwrap();
-            let line = "Out of memory: Killed process 4300 (camera_node) total-vm:14000000kB, anon-rss:12730000kB";
-            log.write_all(format!("3,{},900,-;{line}\n", 2 + self.tick / TICKS_PER_ROUND).as_bytes()).unwrap();
-        }
+    }
+
+    /// Writes into the kernel's log that the leaking process was killed.
+    pub(crate) fn log_kill(&self) {
+        let mut log = std::fs::File::options().append(true).open(self.rig.path("root/dev/kmsg")).unwrap();
+        let line = "Out of memory: Killed process 4300 (camera_node) total-vm:14000000kB, anon-rss:12730000kB";
+        log.write_all(format!("3,{},900,-;{line}\n", 2 + self.tick / TICKS_PER_ROUND).as_bytes()).unwrap();
     }
 }

@@ -4,6 +4,7 @@
 
 mod busy;
 mod made_up;
+mod night;
 mod nvmap;
 mod rig;
 mod tree;
@@ -18,6 +19,7 @@ use tegralens_protocol::recording::Reader;
 
 pub use busy::BusyOrin;
 pub use made_up::{MadeUpBoard, TICK_NS};
+pub use night::{NIGHT_ZONE, simulate_night};
 pub use nvmap::SimulatedNvmap;
 pub use rig::{Rig, Running, error_of, output_of, status_of};
 pub use tree::{boards, expectations, lay_over, unpack};

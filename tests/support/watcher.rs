@@ -51,7 +51,7 @@ impl Watcher {
         let handle = move |event| {
             let mut seen = shared.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
             match event {
-                Event::Connected(_) => seen.connections += 1,
+                Event::Connected(..) => seen.connections += 1,
                 Event::Disconnected(error) => seen.errors.push(error),
                 Event::Heads(_) => {}
                 Event::Preview(frame) => seen.store.preview(&frame),

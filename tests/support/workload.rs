@@ -30,7 +30,8 @@ pub struct Workload {
 
 impl Default for Workload {
     fn default() -> Self {
-        let mut reader = Reader::new(std::fs::File::open(crate::asset("../gui/assets/demo.mcap")).unwrap()).unwrap();
+        let mut reader =
+            Reader::new(std::fs::File::open(crate::asset("data/fixtures/resnet50.mcap")).unwrap()).unwrap();
         let (mut decoder, mut steps, mut status) = (Decoder::default(), Vec::new(), ProbeStatus::default());
         while let Some(frame) = reader.next_frame().unwrap() {
             match decoder.decode(&frame).unwrap().message {

@@ -20,7 +20,7 @@ CRATES = ["protocol", "protocol/common", "protocol/link", "agent", "agent/probe"
 ORDER = {
     "agent/probe/src": ["base", "send", "collect", "cuda", "nvtx", "opencl", "cpu", "entry"],
     "agent/src": ["host", "history", "collect", "serve", "cli"],
-    "gui/model/src": ["index", "import", "store", "analysis", "edit", "output"],
+    "gui/model/src": ["index", "clock", "import", "store", "analysis", "edit", "output"],
     "gui/src": ["commands", "window", "cli"],
     "gui/src/window": ["settings", "drawing", "scene", "timeline", "inspector", "tables", "dialogs", "views", "app"],
 }

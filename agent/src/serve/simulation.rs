@@ -111,6 +111,11 @@ impl SimulatedAgent {
         Ok((ticket, running))
     }
 
+    /// Sets the board's wall clock, which from then on moves with the simulated time.
+    pub fn set_wall_clock(&self, now_ns: u64, wall_clock_ns: i64) {
+        lock(&self.schedule.latest).simulated_wall_offset_ns = Some(wall_clock_ns - now_ns as i64);
+    }
+
     /// Makes the agent expect a counter sampler, as `serve --counters` does.
     pub fn expect_sampler(&self, now_ns: u64) {
         lock(&self.schedule.counters()).expect_sampler(now_ns);
@@ -154,7 +159,7 @@ impl SimulatedAgent {
     /// gives.
     pub fn connect(&self, resume_point: Option<ResumePoint>, now_ns: u64) -> Option<(Vec<Frame>, Streams)> {
         let run_id = self.history.run_id;
-        let present = sampler::board_frame(&lock(&self.schedule.latest), run_id, now_ns, now_ns).ok()?;
+        let present = sampler::board_frame(&lock(&self.schedule.latest), run_id, now_ns).ok()?;
         let mut frames = Vec::new();
         if let Some(resume_point) = resume_point.filter(|resume_point| resume_point.run_id != run_id) {
             catch_up::send_earlier_runs(

@@ -88,7 +88,7 @@ impl ViewerServer {
     /// The `Board` wire frame of this moment.
     fn present(&self) -> Option<Frame> {
         let now_ns = (self.clock)();
-        sampler::board_frame(&lock(&self.latest), self.history.run_id, now_ns, now_ns).ok()
+        sampler::board_frame(&lock(&self.latest), self.history.run_id, now_ns).ok()
     }
 
     async fn stream_to(&self, viewer: &mut Viewer) -> Option<()> {

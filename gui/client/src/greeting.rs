@@ -15,7 +15,7 @@ pub fn greet(mut ticket: Ticket) -> Result<(Ticket, Board), LinkError> {
     let mut board = Board::default();
     loop {
         match events.recv_timeout(PATIENCE).map_err(|_| LinkError::Broken("no reading has come".into()))? {
-            Event::Connected(reached) => ticket = reached,
+            Event::Connected(reached, _) => ticket = reached,
             Event::Disconnected(error) => return Err(error),
             Event::Frame(frame) if frame.kind() == Kind::BOARD => board = Board::from_frame(&frame)?,
             Event::Frame(frame) if frame.kind() == Kind::READINGS => return Ok((ticket, board)),

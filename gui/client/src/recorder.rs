@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
 use tegralens_common::recording_writer::RecordingWriter;
@@ -16,6 +16,7 @@ use tegralens_protocol::{Board, EncodeError, Frame, Kind, Payload, Remark};
 
 use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
+use crate::pull::dates::viewer_clock;
 use crate::stop::StopRequest;
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -73,7 +74,7 @@ impl Recorder {
         let (subscription, events) = Subscription::queued(self.ticket.clone(), Start::Now, QUEUED_FRAMES)?;
 
         let (ticket, board) = greeting(&events, stop)?;
-        let started = Instant::now();
+        let (started, date) = (Instant::now(), viewer_clock(&board, SystemTime::now()));
         let file = shown.create().map_err(|error| anyhow!("cannot create {shown}: {error}. Choose another place"))?;
         let unwritable = |error| {
             anyhow!(
@@ -81,7 +82,8 @@ impl Recorder {
             )
         };
         let mut output = CountingWriter::new(RecordingWriter::live(file).map_err(unwritable)?);
-        let (mut state, opening) = RecorderState::start(&board, self.duration)?;
+        let (mut state, mut opening) = RecorderState::start(&board, self.duration)?;
+        opening.extend(date);
         output.write_all(Ok(opening)).and_then(|()| output.writer.flush()).map_err(unwritable)?;
         report(RecorderEvent::Started(&Board::from_frame(&board)?, &ticket));
 
@@ -154,7 +156,8 @@ impl Recorder {
                 Ok(Event::Disconnected(error)) if std::mem::take(&mut is_connected) => {
                     report(RecorderEvent::Interrupted(&error))
                 }
-                Ok(Event::Connected(_)) => {
+                Ok(Event::Connected(_, greeting)) => {
+                    output.write_all(Ok(Vec::from_iter(viewer_clock(&greeting, SystemTime::now()))))?;
                     is_connected = true;
                     report(RecorderEvent::Resumed);
                 }
@@ -196,7 +199,7 @@ fn greeting(events: &Receiver<Event>, stop: &StopRequest) -> anyhow::Result<(Tic
     let mut reached = None;
     while !stop.is_asked.load(Relaxed) {
         match events.recv_timeout(POLL_PERIOD) {
-            Ok(Event::Connected(ticket)) => reached = Some(ticket),
+            Ok(Event::Connected(ticket, _)) => reached = Some(ticket),
             Ok(Event::Frame(frame)) if let Some(ticket) = reached.take() => return Ok((ticket, frame)),
             Ok(Event::Disconnected(error)) => bail!(error),
             _ => {}

@@ -1,7 +1,6 @@
 //! The arguments that several commands share, and their parsers.
 
 use std::io::IsTerminal;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +13,8 @@ use tegralens_client::input_file::InputFile;
 use tegralens_client::source;
 use tegralens_link::Ticket;
 use tegralens_model::store::FrameOptions;
+
+use super::file_span::{FROM_AFTER_TO, FileSpan, Moment};
 
 /// A wrong use of the command line that clap cannot see. It is printed like clap's own errors, with the exit code 2.
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +65,7 @@ impl OutputArguments {
 #[derive(clap::Args)]
 pub(crate) struct LogArguments {
     /// The time between the samples of a tegrastats log that has no times, such as 500ms [default: 1s]
-    #[arg(long, value_name = "T", value_parser = parse_interval)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_interval)]
     pub(crate) interval: Option<Duration>,
 }
 
@@ -74,7 +75,7 @@ pub(crate) struct FrameArguments {
     #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     range: Option<String>,
     /// The time that a frame may take, such as 33ms [default: the loop's beat]
-    #[arg(long, value_name = "T", value_parser = parse_deadline)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_deadline)]
     deadline: Option<Duration>,
     /// How much of a language model each step reads, such as 2GiB [default: what the program loaded]
     #[arg(long, value_name = "SIZE", value_parser = parse_model_size)]
@@ -89,12 +90,12 @@ impl FrameArguments {
 
 #[derive(clap::Args)]
 pub(crate) struct InputArguments {
-    /// Leave out what comes before this time since the beginning, such as 10s
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    from: Option<Duration>,
-    /// Leave out what comes after this time since the beginning
-    #[arg(long, value_name = "T", value_parser = parse_duration)]
-    to: Option<Duration>,
+    /// Begin at this time of day, such as 03:12 or "2026-12-28 03:12", or this long after the start, such as 10s
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    from: Option<Moment>,
+    /// End at this time of day, or this long after the start
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    to: Option<Moment>,
     #[command(flatten)]
     logs: LogArguments,
 }
@@ -104,13 +105,13 @@ impl InputArguments {
         InputFile { path, interval: self.logs.interval }
     }
 
-    /// Returns the span to keep, counted from a file's beginning.
-    pub(crate) fn clip_ns(&self) -> anyhow::Result<RangeInclusive<i64>> {
-        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
-            bail!(UsageError("--from must not be later than --to"));
+    pub(crate) fn span(&self) -> anyhow::Result<FileSpan> {
+        if let (Some(Moment::Length(from)), Some(Moment::Length(to))) = (self.from, self.to)
+            && from > to
+        {
+            bail!(UsageError(FROM_AFTER_TO));
         }
-        let nanoseconds = |time: Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
-        Ok(self.from.map_or(i64::MIN, nanoseconds)..=self.to.map_or(i64::MAX, nanoseconds))
+        Ok(FileSpan { from: self.from, to: self.to })
     }
 }
 
@@ -137,6 +138,16 @@ fn parse_model_size(text: &str) -> Result<u64, &'static str> {
 pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     number.filter(|percent| (0.0..1e6).contains(percent)).ok_or("write it with a percent sign, like 5% or 2.5%")
+}
+
+/// Parses a time of day, or else a length of time.
+pub(crate) fn parse_moment(text: &str) -> Result<Moment, &'static str> {
+    match text.contains(':') {
+        true => text.parse().map(Moment::TimeOfDay),
+        false => parse_duration(text)
+            .map(Moment::Length)
+            .or(Err("write it like 30s, 5m or 2h, or as a time of day like 03:12")),
+    }
 }
 
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {

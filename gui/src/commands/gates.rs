@@ -1,14 +1,17 @@
 //! `tegralens compare` and `tegralens check`, whose exit codes a CI job acts on.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
+use tegralens_client::atomic_file::{Existing, is_same_file};
+use tegralens_client::destination::Destination;
 use tegralens_model::analysis::{
     self, Analysis, Budget, Comparison, Demands, Evidence, Forbidden, Gate, Outcome, Pair,
 };
 
-use super::arguments::{FrameArguments, InputArguments, parse_percent};
-use super::report::{ReadOptions, print};
+use super::arguments::{FrameArguments, InputArguments, parse_percent, path_parser};
+use super::report::{print_json, print_text};
 
 /// The analyses of all runs are in memory at once.
 const MAX_RUNS_A_SIDE: usize = 64;
@@ -32,8 +35,7 @@ struct Reading {
 
 impl Reading {
     fn analyse(&self, path: &Path) -> anyhow::Result<Analysis> {
-        let options = ReadOptions { clip_ns: self.input.clip_ns()?, frames: self.frames.options() };
-        let store = options.of(&self.input.file(path.to_owned()))?;
+        let store = self.input.span()?.read(&self.input.file(path.to_owned()), self.frames.options())?;
         ensure!(store.span_ns().is_some(), "{} holds no data. Record for some seconds", path.display());
         Ok(Analysis::of(Evidence::of(&store)))
     }
@@ -50,7 +52,7 @@ fn conclude(outcome: Option<Outcome>, doubts: &[String], printed: anyhow::Result
 
 #[derive(clap::Args)]
 pub(crate) struct Compare {
-    /// A recording or a tegrastats log
+    /// The earlier run: a recording or a tegrastats log
     #[arg(value_name = "BEFORE", required_unless_present_any = ["before", "after"], requires = "second")]
     first: Option<PathBuf>,
     /// The run to compare it with
@@ -62,26 +64,49 @@ pub(crate) struct Compare {
     /// Repeated runs to compare with them, in place of AFTER
     #[arg(long, value_name = "FILE", num_args = 1..=MAX_RUNS_A_SIDE, requires = "before", conflicts_with = "first")]
     after: Vec<PathBuf>,
-    /// Exit with 3 if a gated figure is worse by more than this and its noise, such as 5%, and with 1 if the runs do
-    /// not tell
+    /// Fail if a frame time, a rate or a count of drops is worse by more than this, such as 5%, beyond its noise. The
+    /// exit code is then 3, or 1 if the runs cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_over: Option<f64>,
     /// Compare two different programs, each by its name or pid, such as python3=trtexec
     #[arg(long, value_name = "BEFORE=AFTER")]
     pair: Vec<Pair>,
+    /// Also write the comparison as a page to send, such as change.html
+    #[arg(long, short, visible_alias = "html", value_name = "FILE", value_parser = path_parser())]
+    output: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
     #[command(flatten)]
     reading: Reading,
 }
 
 impl Compare {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let analyse = |single: &Option<PathBuf>, repeated: &[PathBuf]| {
-            single.iter().chain(repeated).map(|path| self.reading.analyse(path)).collect::<anyhow::Result<Vec<_>>>()
-        };
-        let sides = [analyse(&self.first, &self.before)?, analyse(&self.second, &self.after)?];
+        let paths = [(&self.first, &self.before), (&self.second, &self.after)]
+            .map(|(single, repeated)| Vec::from_iter(single.iter().chain(repeated)));
+        let destination = self.output.map(|output| {
+            let is_read = paths.iter().flatten().any(|path| is_same_file(path, &output));
+            ensure!(!is_read, "that would replace a file that is read. Choose another --output");
+            Existing::allowed(&output, self.force).map(|existing| Destination::File(output, existing))
+        });
+        let destination = destination.transpose()?;
+        let analyse =
+            |side: &[&PathBuf]| side.iter().map(|path| self.reading.analyse(path)).collect::<anyhow::Result<Vec<_>>>();
+        let sides = [analyse(&paths[0])?, analyse(&paths[1])?];
         let [before, after] = sides.each_ref().map(|side| side.iter().collect::<Vec<_>>());
         let comparison = Comparison::of(&before, &after, &Gate { fail_over_percent: self.fail_over, pairs: self.pair });
-        conclude(comparison.outcome, &comparison.doubts, print(&comparison, self.reading.json))
+        if let Some(destination) = destination {
+            // The page is for others, so it has the files' names and not their folders.
+            let name = |path: &&PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let named = [0, 1].map(|side| Vec::from_iter(paths[side].iter().map(name).zip(&sides[side])));
+            let page = comparison.page([&named[0], &named[1]]).to_html();
+            destination.write(|mut file| Ok(file.write_all(page.as_bytes())?))?;
+            log::info!("Saved {destination}.");
+        }
+        let printed =
+            if self.reading.json { print_json(&comparison) } else { print_text(&comparison.document(), false) };
+        conclude(comparison.outcome, &comparison.doubts, printed)
     }
 }
 
@@ -114,6 +139,7 @@ impl Check {
         let Self { file, max, min, forbid, program, loop_number, reading } = self;
         let demands = Demands { max, min, forbidden: forbid, program, loop_number };
         let check = analysis::Check::of(&reading.analyse(&file)?, &demands);
-        conclude(Some(check.outcome), &check.doubts, print(&check, reading.json))
+        let printed = if reading.json { print_json(&check) } else { print_text(&check.document(), false) };
+        conclude(Some(check.outcome), &check.doubts, printed)
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod arguments;
 pub(crate) mod boards;
 pub(crate) mod deploy;
 pub(crate) mod export;
+pub(crate) mod file_span;
 pub(crate) mod gates;
 pub(crate) mod manuals;
 pub(crate) mod record;

@@ -50,6 +50,8 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     })?;
     store.board().into_iter().for_each(|board| remember(boards, board, &ticket));
     problem.into_iter().for_each(|problem| log::info!("Warning: the black box has paused: {problem}."));
-    print_saved(&store, &pull.destination, &recorder::summary(&store));
+    let span_ns = store.span_ns().filter(|span_ns| store.time_labels().is_time_of_day(*span_ns.end()));
+    let range = span_ns.map(|span_ns| format!(", from {}", store.time_labels().range(&span_ns)));
+    print_saved(&store, &pull.destination, &(recorder::summary(&store) + &range.unwrap_or_default()));
     Ok(())
 }

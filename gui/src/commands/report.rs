@@ -1,42 +1,49 @@
-//! `tegralens report`, and how it and the gates read a file.
+//! `tegralens report`, and how it and the gates print.
 
 use std::io::Write;
-use std::ops::RangeInclusive;
 
-use anyhow::ensure;
-use tegralens_client::input_file::InputFile;
 use tegralens_common::text::printable_json;
-use tegralens_model::output::Report;
-use tegralens_model::store::{FrameOptions, Store};
+use tegralens_model::output::{Document, Report};
 
-pub(super) const WHOLE_NS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+use super::arguments::{FrameArguments, InputArguments};
 
-pub(super) const NOTHING_BETWEEN: &str =
-    "the recording has nothing between --from and --to. Without them, the report gives its length";
+/// The width of what goes to a file, and the least that a table can be laid out in.
+const USUAL_COLUMNS: usize = 100;
+const LEAST_COLUMNS: usize = 20;
 
-/// Which part of a file a report or a comparison takes, and how it finds frames.
-pub(crate) struct ReadOptions {
-    pub(crate) clip_ns: RangeInclusive<i64>,
-    pub(crate) frames: FrameOptions,
+#[derive(clap::Args)]
+pub(crate) struct ReportArguments {
+    /// A recording or a tegrastats log
+    file: std::path::PathBuf,
+    #[command(flatten)]
+    input: InputArguments,
+    #[command(flatten)]
+    frames: FrameArguments,
+    /// Print each finding in full, with the facts that it rests on
+    #[arg(long)]
+    evidence: bool,
+    /// Print all of it as JSON
+    #[arg(long)]
+    json: bool,
+    /// Leave out the kernels that a framework runs only to choose among others, such as XLA's redzone_checker
+    #[arg(long)]
+    hide_tuning: bool,
 }
 
-impl ReadOptions {
-    pub(super) fn of(&self, file: &InputFile) -> anyhow::Result<Store> {
-        let store = file.fill(Store::for_totals(self.clip_ns.clone()).with_frame_options(self.frames.clone()))?;
-        ensure!(store.span_ns().is_some() || self.clip_ns == WHOLE_NS, NOTHING_BETWEEN);
-        Ok(store)
+impl ReportArguments {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let file = self.input.file(self.file);
+        let report = Report::of(&self.input.span()?.read(&file, self.frames.options())?, self.hide_tuning);
+        if self.json { print_json(&report) } else { print_text(&report.document(self.evidence), self.evidence) }
     }
 }
 
-pub(super) fn print(subject: &(impl serde::Serialize + std::fmt::Display), json: bool) -> anyhow::Result<()> {
-    let text = if json {
-        format!("{}\n", printable_json(&serde_json::to_string_pretty(subject)?))
-    } else {
-        subject.to_string()
-    };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
+pub(super) fn print_json(subject: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", printable_json(&serde_json::to_string_pretty(subject)?))?)
 }
 
-pub(crate) fn report(file: &InputFile, options: &ReadOptions, json: bool, hides_tuning: bool) -> anyhow::Result<()> {
-    print(&Report::of(&options.of(file)?, hides_tuning), json)
+pub(super) fn print_text(document: &Document, shows_evidence: bool) -> anyhow::Result<()> {
+    let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let columns = chosen.or_else(|| Some(terminal_size::terminal_size()?.0.0.into())).unwrap_or(USUAL_COLUMNS);
+    Ok(std::io::stdout().write_all(document.to_text(columns.clamp(LEAST_COLUMNS, 1000), shows_evidence).as_bytes())?)
 }

@@ -40,7 +40,7 @@ impl Programs {
     fn follow(&mut self, within: Duration) -> anyhow::Result<Option<(Log, u64)>> {
         loop {
             match self.events.recv_timeout(within) {
-                Ok(Event::Connected(_) | Event::Preview(_) | Event::Heads(_)) => {}
+                Ok(Event::Connected(..) | Event::Preview(_) | Event::Heads(_)) => {}
                 Ok(Event::Disconnected(error)) => bail!(error),
                 Ok(Event::Frame(frame)) => {
                     let source = (frame.kind() == Kind::SOURCE).then(|| Source::from_frame(&frame)).transpose()?;

@@ -45,7 +45,7 @@ pub(crate) struct WindowArguments {
     /// The theme for this window [default: the last one chosen]
     #[arg(long, value_enum)]
     pub(crate) theme: Option<Theme>,
-    /// The memory for each source. Past it, old detail goes and its summaries stay
+    /// The most memory for each board or file. Beyond it, the oldest data is kept only as summaries
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_budget)]
     pub(crate) memory: usize,
     /// Save the window as a PNG once it has data, and exit

@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) window_size: [u16; 2],
     pub(crate) shows_sidebar: bool,
     pub(crate) shows_inspector: bool,
+    /// Whether times count from the start, in place of the time of day.
+    pub(crate) counts_seconds: bool,
     pub(crate) inspector_width: u16,
     /// The height of the tables. Until the user drags it, it follows the window's height.
     pub(crate) tables_height: Option<u16>,
@@ -47,7 +49,8 @@ impl Default for Settings {
             window_size: [1440, 860],
             shows_sidebar: true,
             shows_inspector: true,
-            inspector_width: 300,
+            counts_seconds: false,
+            inspector_width: 320,
             tables_height: None,
             tracks: BTreeMap::new(),
             recent_files: Vec::new(),

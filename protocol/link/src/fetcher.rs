@@ -1,7 +1,7 @@
 //! Downloads the files of the black box. Each call blocks, and resumes where it was after the connection breaks.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use quinn::{Connection, RecvStream};
 use tegralens_protocol::{Frame, MAX_PAYLOAD_BYTES, Payload};
@@ -37,6 +37,7 @@ pub struct Fetcher {
 struct Requester {
     connector: Connector,
     connection: Option<Connection>,
+    greeting: Option<(Frame, SystemTime)>,
 }
 
 impl Fetcher {
@@ -45,13 +46,18 @@ impl Fetcher {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self {
             runtime: Some(runtime),
-            requester: Requester { connector: Connector::new(ticket), connection: None },
+            requester: Requester { connector: Connector::new(ticket), connection: None, greeting: None },
         })
     }
 
     /// The ticket to remember.
     pub fn ticket(&self) -> &Ticket {
         &self.requester.connector.ticket
+    }
+
+    /// The `Board` wire frame with which the agent last greeted, and when that came.
+    pub fn greeting(&self) -> Option<&(Frame, SystemTime)> {
+        self.requester.greeting.as_ref()
     }
 
     /// Lists the files of the black box. An error from `on_progress` ends the call.
@@ -137,7 +143,11 @@ impl Requester {
     ) -> Result<Option<usize>, LinkError> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.connector.connect(Start::Never).await?.0,
+            None => {
+                let (connection, _, greeting) = self.connector.connect(Start::Never).await?;
+                self.greeting = Some((greeting, SystemTime::now()));
+                connection
+            }
         };
         let read = async {
             let mut stream = match answer.take() {

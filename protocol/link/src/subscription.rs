@@ -40,9 +40,9 @@ enum Command {
 /// What a [`Subscription`] reports.
 #[derive(Debug)]
 pub enum Event {
-    /// The agent let the viewer in, and this is the ticket to remember. Its `Board` wire frame follows, with the
-    /// board's present time. After a restart of the agent, what was left of its earlier runs comes before that.
-    Connected(Ticket),
+    /// The agent let the viewer in, with the ticket to remember and its greeting: a `Board` wire frame with the board's
+    /// present time. The greeting follows as a wire frame too, after what was left of the agent's earlier runs.
+    Connected(Ticket, Frame),
     /// The next wire frame of one of the logs.
     Frame(Frame),
     /// One of the newest wire frames of the readings log, sent while older ones are still on their way. It comes again
@@ -143,7 +143,7 @@ impl<H: FnMut(Event)> LogReceiver<H> {
             .map_or(self.start, |ResumePoint { run_id, positions, .. }| Start::Resume { run_id, positions });
         let (connection, Welcome { run_id, positions, .. }, board) = self.connector.connect(start).await?;
         while commands.try_recv().is_ok() {}
-        (self.handle)(Event::Connected(self.connector.ticket.clone()));
+        (self.handle)(Event::Connected(self.connector.ticket.clone(), board.clone()));
         if let Some(resume_point) = self.resume_point.filter(|resume_point| resume_point.run_id != run_id) {
             self.catch_up(&connection, resume_point)
                 .await

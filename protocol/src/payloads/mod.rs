@@ -28,7 +28,7 @@ pub use digest::{Digest, Period, Sum};
 pub use event::{Event, Events};
 pub use gpu_time::{GpuTime, GpuTimeSource, MeasureGpuTime};
 pub use labels::{Labels, RangeLabel, SegmentLabels};
-pub use notices::{Begin, Board, Excerpt, Missed, MissingSpan, Note, Remark, Source};
+pub use notices::{Begin, Board, Excerpt, Missed, MissingSpan, Note, Remark, Source, ViewerClock};
 pub use operation::{Launch, NameId, Operation, Queue, Work};
 pub(crate) use processes::ProcessesSegment;
 pub use processes::{Container, Process, ProcessDetails, ProcessTable, ProcessesEncoder, Usage};
@@ -102,6 +102,8 @@ impl Kind {
     pub const GPU_TIME: Self = Self(29);
     /// See [`MeasureGpuTime`](crate::MeasureGpuTime).
     pub const MEASURE_GPU_TIME: Self = Self(30);
+    /// See [`ViewerClock`](crate::ViewerClock).
+    pub const VIEWER_CLOCK: Self = Self(31);
 }
 
 /// What a wire frame says. Later releases add variants.
@@ -137,6 +139,8 @@ pub enum Message<'a> {
     Missed(Missed),
     /// Data is missing that cannot be counted.
     MissingSpan(MissingSpan),
+    /// The time of day by the clock of the machine that recorded.
+    ViewerClock(ViewerClock),
     /// A recording begins here.
     Begin,
     /// How long a recording is that was cut from another.
@@ -171,6 +175,7 @@ impl Message<'_> {
             | Self::Excerpt(_)
             | Self::Note(_)
             | Self::Remark(_)
+            | Self::ViewerClock(_)
             | Self::OutsideSegment => false,
         }
     }
@@ -202,6 +207,7 @@ impl Message<'_> {
             Self::Excerpt(excerpt) => Message::Excerpt(excerpt),
             Self::Note(note) => Message::Note(note),
             Self::Remark(remark) => Message::Remark(remark),
+            Self::ViewerClock(clock) => Message::ViewerClock(clock),
             Self::Begin => Message::Begin,
             Self::OutsideSegment => Message::OutsideSegment,
             Self::Unknown => Message::Unknown,
@@ -230,6 +236,7 @@ pub(crate) fn decode_standalone(frame: &Frame) -> Result<Message<'static>, Decod
         Kind::LABELS => Message::Labels(labels::decode(frame)?),
         Kind::CPU_SAMPLES => Message::CpuSamples(cpu_wire::decode(frame)?),
         Kind::GPU_TIME => Message::GpuTime(gpu_time::decode(frame)?),
+        Kind::VIEWER_CLOCK => Message::ViewerClock(ViewerClock::from_frame(frame)?),
         _ => Message::Unknown,
     })
 }

@@ -113,6 +113,20 @@ pub struct Remark {
     pub is_loss: bool,
 }
 
+/// What the viewer's wall clock read at this wire frame's time. A recording has it where the board's own was wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ViewerClock {
+    /// The [`Board::run_id`] on whose clock the time is. This may stand just before that run's first wire frame, or
+    /// anywhere after it.
+    pub run_id: u64,
+    /// Nanoseconds since 1970.
+    pub wall_clock_ns: i64,
+}
+
+impl Payload for ViewerClock {
+    const KIND: Kind = Kind::VIEWER_CLOCK;
+}
+
 impl Payload for Remark {
     const KIND: Kind = Kind::REMARK;
 }

@@ -196,7 +196,7 @@ fn measure_agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol:
 fn full_logs(rig: &Rig) {
     let (agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", "200"]));
     let watcher = Watcher::new(&ticket);
-    let demo = tegralens_tests::frames_of(&asset("../gui/assets/demo.mcap"));
+    let demo = tegralens_tests::frames_of(&asset("data/fixtures/resnet50.mcap"));
     let kernels: Vec<_> = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).collect();
     let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();

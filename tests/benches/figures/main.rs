@@ -24,7 +24,7 @@ fn main() {
     }
     sizes::measure_simulated_readings();
     for recording in
-        [tegralens_tests::asset("../gui/assets/demo.mcap")].into_iter().chain(recordings.iter().map(PathBuf::from))
+        [tegralens_tests::asset("data/fixtures/resnet50.mcap")].into_iter().chain(recordings.iter().map(PathBuf::from))
     {
         sizes::measure_kernels(&recording);
     }

@@ -22,7 +22,7 @@ pub(crate) fn measure(seconds: u64, kernels_per_second: u64) {
     println!("{:.1} million kernels and {seconds} s of 100 metrics, in {megabytes:.0} MB", kernels / 1e6);
 
     // The fonts, the catalogue of kernel names and egui's buffers are no part of a kernel's cost.
-    let mut warm = Headless::open(tegralens_tests::asset("../gui/assets/demo.mcap").as_os_str()).unwrap();
+    let mut warm = Headless::open(tegralens_tests::asset("data/fixtures/resnet50.mcap").as_os_str()).unwrap();
     load(&mut warm);
     frames::draw(&mut warm, Vec::new());
     let (before_bytes, started) = (resident_bytes(), Instant::now());

@@ -50,7 +50,7 @@ fn the_golden_metrics_are_a_table_with_empty_cells_for_what_was_not_read() {
 
 #[test]
 fn a_span_of_the_demo_has_what_its_report_has() {
-    let (rig, file, span) = (Rig::new(ORIN), asset("../gui/assets/demo.mcap"), ["--from", "9s", "--to", "10.5s"]);
+    let (rig, file, span) = (Rig::new(ORIN), asset("data/fixtures/resnet50.mcap"), ["--from", "9s", "--to", "10.5s"]);
     let report: Value =
         serde_json::from_str(&output_of(rig.laptop(&["report", "--json"]).arg(&file).args(span))).unwrap();
     let mut expected = BTreeMap::new();

@@ -77,7 +77,7 @@ fn a_disk_that_takes_no_more_stops_the_recording_with_a_message_and_a_file_that_
 
 #[test]
 fn a_damaged_recording_keeps_what_lies_before_and_after_and_counts_the_rest() {
-    let (rig, file) = (Rig::new(ORIN), asset("../gui/assets/demo.mcap"));
+    let (rig, file) = (Rig::new(ORIN), asset("data/fixtures/resnet50.mcap"));
     let (whole, bytes) = (rig.report(&file), std::fs::read(&file).unwrap());
     let all_operations = |report: &serde_json::Value| {
         let rows = ["kernels", "transfers", "ranges"].into_iter().flat_map(|list| report[list].as_array().unwrap());

@@ -160,7 +160,7 @@ fn the_golden_key_gives_the_golden_ticket() {
 
 #[test]
 fn the_demo_is_small_whole_and_names_no_host_or_path() {
-    let file = asset("../gui/assets/demo.mcap");
+    let file = asset("data/fixtures/resnet50.mcap");
     assert!(file.metadata().unwrap().len() < 2_000_000);
     let report = Rig::new(ORIN).report(&file);
     assert_eq!(

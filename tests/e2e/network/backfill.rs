@@ -44,7 +44,7 @@ fn wait_for_load(rig: &Rig, watcher: &Watcher, permille: u32) {
 fn flood(rig: &Rig, paced_by: Option<&Watcher>, meanwhile: impl FnOnce()) {
     const FRAMES_AHEAD: usize = 64;
 
-    let (demo, is_over) = (frames_of(&asset("../gui/assets/demo.mcap")), AtomicBool::new(false));
+    let (demo, is_over) = (frames_of(&asset("data/fixtures/resnet50.mcap")), AtomicBool::new(false));
     let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
     let received = |seen: &Seen| seen.frames.iter().filter(|(frame, _)| frame.kind() == Kind::ACTIVITY).count();

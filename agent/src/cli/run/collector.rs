@@ -124,7 +124,7 @@ impl RunRecording {
             (Duration::from_secs_f64(DEFAULT_RATE_HZ.recip()), Publisher::quiet(Arc::clone(history)));
         let began_ns = monotonic_ns();
         let sampler = Sampler::start(sensors::ALL, Arc::new(Root::new(root)), period, Some(publisher))?;
-        let board = sampler::board_frame(&lock(&sampler.latest), history.run_id, began_ns, monotonic_ns())?;
+        let board = sampler::board_frame(&lock(&sampler.latest), history.run_id, began_ns)?;
         let mut writer = RecordingWriter::live(file)?;
         writer.write_opening(&board, began_ns)?;
         writer.flush().context("cannot write the recording. Choose another place")?;

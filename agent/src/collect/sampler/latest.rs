@@ -32,6 +32,8 @@ pub(crate) struct LatestValues {
     /// The metrics of each sensor.
     readings: Vec<Vec<MetricState>>,
     pub(crate) board: Board,
+    /// How far the wall clock is ahead of the monotonic one, where both are simulated.
+    pub(crate) simulated_wall_offset_ns: Option<i64>,
     pub(crate) processes: ProcessTracker,
     pub(crate) gpu_time: RecentGpuTime,
     /// Recent events with their times, the oldest first. Starts and exits are left out.

@@ -12,6 +12,10 @@ use tegralens_protocol::{
 use super::latest::{CachedId, Changes, LatestValues};
 use crate::history::History;
 use crate::history::runs::RunEnd;
+use crate::host::clock::monotonic_ns;
+
+/// A smaller change of the wall clock may be a delay between the readings of the two clocks.
+const LEAST_STEP_NS: u64 = 500_000_000;
 
 const MAX_LOGGED_PROBLEMS: usize = 256;
 
@@ -19,6 +23,8 @@ pub(crate) struct Publisher {
     history: Arc<History>,
     readings: ReadingsEncoder,
     segment: u64,
+    /// How far the wall clock was ahead of the monotonic one at the last sample.
+    wall_offset_ns: Option<i64>,
     tables: ProcessesEncoder,
     /// The problems that have been logged, or `None` where standard error belongs to a traced program.
     logged_problems: Option<HashSet<String>>,
@@ -30,7 +36,14 @@ impl Publisher {
     }
 
     pub(crate) fn quiet(history: Arc<History>) -> Self {
-        Self { history, readings: Default::default(), segment: 0, tables: Default::default(), logged_problems: None }
+        Self {
+            history,
+            readings: Default::default(),
+            segment: 0,
+            wall_offset_ns: None,
+            tables: Default::default(),
+            logged_problems: None,
+        }
     }
 
     pub(super) fn push(&mut self, time_ns: u64, metric: &Metric, cached: &mut CachedId, raw: &Result<i64, Gap>) {
@@ -72,8 +85,12 @@ impl Publisher {
         let readings = self.readings.finish();
         self.segment += u64::from(self.readings.is_between_segments());
         let readings = readings?;
-        if changes.has_other_board || readings.as_ref().is_some_and(Frame::starts_segment) {
-            append(board_frame(latest, self.history.run_id, now_ns, now_ns)?, 0);
+        // A step of the wall clock is told at once, so that each moment gets the time of day that the board had.
+        let offset_ns = wall_offset_ns(latest);
+        let has_stepped =
+            self.wall_offset_ns.replace(offset_ns).is_some_and(|it| it.abs_diff(offset_ns) > LEAST_STEP_NS);
+        if changes.has_other_board || has_stepped || readings.as_ref().is_some_and(Frame::starts_segment) {
+            append(board_frame(latest, self.history.run_id, now_ns)?, 0);
         }
         if let Some(frame) = readings {
             append(frame, values);
@@ -100,9 +117,17 @@ impl Publisher {
     }
 }
 
+/// Returns how far the wall clock is ahead of the monotonic one. That changes only when the clock is set, or the board
+/// has slept.
+fn wall_offset_ns(latest: &LatestValues) -> i64 {
+    latest.simulated_wall_offset_ns.unwrap_or_else(|| {
+        let wall_now_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
+        wall_now_ns.saturating_sub(monotonic_ns() as i64)
+    })
+}
+
 /// The board as it is now, with the wall clock counted back to `time_ns`. Nothing else uses the wall clock.
-pub(crate) fn board_frame(latest: &LatestValues, run_id: u64, time_ns: u64, now_ns: u64) -> Result<Frame, EncodeError> {
-    let wall_now_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64);
-    let wall_clock_ns = wall_now_ns.saturating_sub(now_ns as i64 - time_ns as i64);
+pub(crate) fn board_frame(latest: &LatestValues, run_id: u64, time_ns: u64) -> Result<Frame, EncodeError> {
+    let wall_clock_ns = wall_offset_ns(latest).saturating_add(time_ns as i64);
     Board { run_id, wall_clock_ns, ..latest.board.clone() }.to_frame(time_ns)
 }

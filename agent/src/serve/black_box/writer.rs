@@ -157,14 +157,14 @@ impl BlackBoxWriter {
     }
 
     /// Opens a file that starts where the last one ends on the disk, with the segments that were open there.
-    fn open(&mut self, now_ns: u64) -> io::Result<OpenFile> {
+    fn open(&mut self) -> io::Result<OpenFile> {
         let begin_ns = self.synced.newest_ns + 1;
         let box_ms = self.box_ms(begin_ns);
         self.storage.make_directory()?;
         self.storage.check_room(self.problem.is_some())?;
         let file = SyncedFile::create(&self.storage, box_ms, self.history.run_id)?;
         let mut writer = RecordingWriter::new(file, Chunking::Manual)?;
-        let board = sampler::board_frame(&lock(&self.latest), self.history.run_id, begin_ns, now_ns);
+        let board = sampler::board_frame(&lock(&self.latest), self.history.run_id, begin_ns);
         writer.write_opening(&board.map_err(io::Error::other)?, begin_ns)?;
         self.written = self.synced;
         self.activity.begin_file();
@@ -188,7 +188,7 @@ impl BlackBoxWriter {
 
     fn write(&mut self, now_ns: u64, is_due: bool) -> io::Result<()> {
         let mut must_sync = is_due || self.file.is_none();
-        let mut file = self.file.take().map_or_else(|| self.open(now_ns), Ok)?;
+        let mut file = self.file.take().map_or_else(|| self.open(), Ok)?;
         // After a pause there may be more than one file's worth.
         while file.new_bytes < 2 * self.storage.file_bytes()
             && let Some(frame) = file.readings.try_next()

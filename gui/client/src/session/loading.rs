@@ -1,22 +1,28 @@
-//! Fills a session's store from a file, at once or at the pace at which it was recorded.
+//! Fills a session's store from a file.
 
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tegralens_model::import::{Delivery, Input, Loader};
 
-use super::shared::{Shared, State, Wake};
+use super::shared::{RepaintLock, Shared, State, Wake};
 use crate::progress::Progress;
 
 /// Starts a thread that ends with the file, or when the session is closed.
-pub(super) fn start(input: Input, shared: &Arc<Mutex<Shared>>, progress: Arc<Progress>, wake: Wake) -> io::Result<()> {
+pub(super) fn start(
+    input: Input,
+    shared: &Arc<Mutex<Shared>>,
+    repaint_lock: RepaintLock,
+    progress: Arc<Progress>,
+    wake: Wake,
+) -> io::Result<()> {
     let mut loader = Loader::start(input, Delivery::EachFrame)?;
-    let is_paced = shared.lock().state == State::Replaying;
+
     let shared = Arc::downgrade(shared);
     std::thread::Builder::new().name("store".into()).spawn(move || {
-        let outcome = fill(&mut loader, &shared, is_paced, &wake);
+        let outcome = fill(&mut loader, &shared, &repaint_lock, &wake);
         let Some(shared) = shared.upgrade() else { return };
         let mut shared = shared.lock();
         shared.store.note_damage(loader.damage());
@@ -31,14 +37,9 @@ pub(super) fn start(input: Input, shared: &Arc<Mutex<Shared>>, progress: Arc<Pro
     Ok(())
 }
 
-fn fill(loader: &mut Loader, shared: &Weak<Mutex<Shared>>, is_paced: bool, wake: &Wake) -> io::Result<()> {
-    let (started, mut first_ns) = (Instant::now(), None);
+fn fill(loader: &mut Loader, shared: &Weak<Mutex<Shared>>, repaint_lock: &RepaintLock, wake: &Wake) -> io::Result<()> {
     while let Some(decoded) = loader.next_frame()? {
-        if is_paced {
-            let time_ns = decoded.frame().time_ns();
-            let due = Duration::from_nanos(time_ns.saturating_sub(*first_ns.get_or_insert(time_ns)));
-            std::thread::sleep(due.saturating_sub(started.elapsed()));
-        }
+        repaint_lock.wait();
         let Some(shared) = shared.upgrade() else { break };
         let mut shared = shared.lock();
         shared.keep(decoded.frame());

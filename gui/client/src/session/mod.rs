@@ -8,7 +8,7 @@ mod writing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use parking_lot::{Mutex, MutexGuard};
@@ -17,18 +17,23 @@ use tegralens_model::edit::Backlog;
 use tegralens_model::import::Input;
 use tegralens_model::store::{FrameOptions, Store};
 
+use tegralens_protocol::{Payload, Remark};
+
 use crate::boards::{self, Boards};
 use crate::input_file::InputFile;
 use crate::progress::Progress;
+use crate::pull::dates::viewer_clock;
 use crate::source::Source;
 
 pub use recording::Recording;
 pub use saving::Saver;
 
-pub use shared::{Shared, State, Wake};
+pub use shared::{RepaintLock, Shared, State, Wake};
 pub use writing::{Content, SaveRequest, Saved};
 
 static DEMO: &[u8] = include_bytes!("../../../assets/demo.mcap");
+
+const ABOUT_THE_DEMO: &str = "This is a real recording from an NVIDIA H100 in a server, not from a Jetson.";
 
 /// What all sessions of a window are opened with.
 #[derive(Clone)]
@@ -50,6 +55,8 @@ pub struct Session {
     /// What to call it until the board gives its name.
     label: String,
     shared: Arc<Mutex<Shared>>,
+    /// The window holds this during a repaint, and the threads that fill the store wait for it.
+    pub repaint_lock: RepaintLock,
     wake: Wake,
     /// The ticket, for a live source.
     pub ticket: Option<Ticket>,
@@ -81,7 +88,8 @@ impl SessionOpener {
                 Ok(session)
             }
             Source::Demo => {
-                let session = self.session("Demo".into(), State::Replaying, None);
+                let session = self.session("Demo".into(), State::Loading, None);
+                session.lock().store.ingest(&Remark { text: ABOUT_THE_DEMO.to_owned(), is_loss: false }.to_frame(0)?);
                 session.load(Input::new(DEMO, None)?)?;
                 Ok(session)
             }
@@ -116,6 +124,7 @@ impl SessionOpener {
                 self.wake.clone(),
             ),
             shared,
+            repaint_lock: RepaintLock::default(),
             wake: self.wake.clone(),
             ticket: None,
             path,
@@ -131,12 +140,14 @@ impl SessionOpener {
         let mut session = self.session(ticket.address().to_owned(), State::Connecting, None);
         session.ticket = Some(ticket.clone());
         let (shared, wake) = (Arc::clone(&session.shared), self.wake.clone());
-        let mut to_remember = None;
+        let (repaint_lock, mut to_remember) = (session.repaint_lock.clone(), None);
         session.subscription = Some(Subscription::start(ticket, Start::Oldest, move |event| {
+            repaint_lock.wait();
             let mut shared = shared.lock();
             let before = shared.state.clone();
             match event {
-                Event::Connected(ticket) => {
+                Event::Connected(ticket, greeting) => {
+                    viewer_clock(&greeting, SystemTime::now()).iter().for_each(|date| shared.store.ingest(date));
                     // Only a changed ticket is remembered, so that a board that the user has forgotten stays forgotten.
                     to_remember = Some(ticket.clone()).filter(|_| shared.reached.as_ref() != Some(&ticket));
                     (shared.state, shared.reached) = (State::Live, Some(ticket));
@@ -172,7 +183,7 @@ impl SessionOpener {
 
 impl Session {
     fn load(&self, input: Input) -> std::io::Result<()> {
-        loading::start(input, &self.shared, Arc::clone(&self.loading), self.wake.clone())
+        loading::start(input, &self.shared, self.repaint_lock.clone(), Arc::clone(&self.loading), self.wake.clone())
     }
 
     /// Whether this is the session of that file.
@@ -209,6 +220,12 @@ impl Session {
         format!("{}-{time}", boards::plain_name(self.label().trim_end_matches(".mcap").trim_end_matches(".log")))
     }
 
+    /// Returns a path in `directory` that no file has, with its name and `suffix` before the extension.
+    pub fn new_path(&self, directory: &Path, suffix: &str, extension: &str) -> PathBuf {
+        let names = boards::numbered_names(self.file_stem() + suffix);
+        names.map(|name| directory.join(format!("{name}.{extension}"))).find(|path| !path.exists()).unwrap_or_default()
+    }
+
     /// Sets a note, or removes it if the text is empty. The change also goes to the file that is open or being
     /// recorded.
     pub fn set_note(&mut self, time_ns: i64, text: &str) -> anyhow::Result<()> {
@@ -234,8 +251,7 @@ impl Session {
     /// Starts recording the board to a new file in `directory`.
     pub fn start_recording(&mut self, directory: &Path) -> anyhow::Result<()> {
         let ticket = self.current_ticket().context("only a live board can be recorded")?;
-        let mut paths = boards::numbered_names(self.file_stem()).map(|stem| directory.join(stem + ".mcap"));
-        let path = paths.find(|path| !path.exists()).unwrap_or_default();
+        let path = self.new_path(directory, "", "mcap");
         self.recording = Some(Recording::start(ticket, path, self.wake.clone())?);
         Ok(())
     }

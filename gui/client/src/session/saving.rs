@@ -82,6 +82,11 @@ impl Saver {
         self.has_new_edits || self.running.is_some() && self.job == Job::WriteNotes
     }
 
+    /// Whether what is being written comes from a black box.
+    pub fn is_fetching(&self) -> bool {
+        self.running.is_some() && self.job == Job::FetchBlackBox
+    }
+
     /// The progress of what is being written.
     pub fn progress(&self) -> Option<&Progress> {
         self.running.as_ref().map(|(progress, _)| &**progress)
@@ -103,7 +108,7 @@ impl Saver {
         let (shared, file, progress) = (Arc::clone(&self.shared), self.file.clone(), Arc::<Progress>::default());
         let watched = Arc::clone(&progress);
         self.job = match self.waiting.as_ref().map(|order| &order.content) {
-            Some(Content::Span(..)) => Job::SaveSpan,
+            Some(Content::Span(..) | Content::Finding(..) | Content::Comparison(_)) => Job::SaveSpan,
             Some(Content::BlackBox(..)) => Job::FetchBlackBox,
             None => Job::WriteNotes,
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::Ticket;
 use tegralens_model::edit::Backlog;
 use tegralens_model::store::Store;
@@ -10,6 +11,22 @@ use tegralens_protocol::Frame;
 
 /// Asks the window to draw within this time.
 pub type Wake = Arc<dyn Fn(Duration) + Send + Sync>;
+
+/// Lets the window go first. A repaint locks a session many times, and would otherwise wait for a wire frame each time.
+#[derive(Clone, Default)]
+pub struct RepaintLock(Arc<Mutex<()>>);
+
+impl RepaintLock {
+    /// Holds back the threads that fill the store, until the result is dropped.
+    pub fn hold(&self) -> MutexGuard<'_, ()> {
+        self.0.lock()
+    }
+
+    /// Waits for a repaint to end. The wait is limited, since a repaint that closes the session waits for this thread.
+    pub(super) fn wait(&self) {
+        drop(self.0.try_lock_for(Duration::from_millis(50)));
+    }
+}
 
 /// How far a session has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,8 +39,6 @@ pub enum State {
     Reconnecting(String),
     /// A file is being read.
     Loading,
-    /// A file is being read at the pace at which it was recorded.
-    Replaying,
     /// A file has been read to its end.
     Loaded,
     /// The user has stopped the loading.

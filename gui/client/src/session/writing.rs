@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use parking_lot::Mutex;
 use tegralens_common::recording_writer::{Chunking, RecordingWriter};
 use tegralens_link::Ticket;
+use tegralens_model::analysis::Finding;
+use tegralens_model::clock::TimeOfDay;
 use tegralens_model::edit::ExcerptBuilder;
 use tegralens_model::import::{DecodedFrame, OwningDecoder};
-use tegralens_model::output::{Export, Format};
+use tegralens_model::output::{Document, Export, Format};
 use tegralens_model::store::{Hole, Store};
 use tegralens_protocol::recording::Damage;
 use tegralens_protocol::{Frame, Log, Note, Payload};
@@ -25,7 +26,7 @@ use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
 use crate::input_file::InputFile;
 use crate::progress::Progress;
-use crate::pull::{Pull, Pulled};
+use crate::pull::{Pull, Pulled, Span};
 use crate::recorder;
 
 /// This many wire frames are copied from the backlog at once, during which the window must wait.
@@ -37,8 +38,12 @@ const GONE: &str = "the data of that span is no longer there. Select a later one
 pub enum Content {
     /// A span, as an export or, without a format, as a recording.
     Span(Option<Format>, RangeInclusive<i64>),
-    /// The black box from this long ago on, or all of it.
-    BlackBox(Ticket, Option<Duration>),
+    /// A page on a finding, with the tables of a span.
+    Finding(Box<Finding>, RangeInclusive<i64>),
+    /// A page that compares two runs.
+    Comparison(Document),
+    /// A span of a board's black box.
+    BlackBox(Ticket, Span),
 }
 
 /// A file that the user has asked for.
@@ -61,6 +66,8 @@ pub struct Saved {
     pub is_recording: bool,
     /// Whether nothing is missing from it.
     pub is_complete: bool,
+    /// The time of day that it was fetched for.
+    pub sought: Option<TimeOfDay>,
 }
 
 impl Saved {
@@ -68,7 +75,7 @@ impl Saved {
     pub(super) fn recording(path: PathBuf, store: &Store, remark: &str) -> Self {
         let (notices, mut summary) = (store.loss_notices(), recorder::summary(store));
         notices.iter().for_each(|notice| summary += &format!(". {}", notice.trim_end_matches('.')));
-        Self { path, summary: summary + remark, is_recording: true, is_complete: notices.is_empty() }
+        Self { path, summary: summary + remark, is_recording: true, is_complete: notices.is_empty(), sought: None }
     }
 }
 
@@ -114,14 +121,26 @@ pub(super) fn write_file(
     SaveRequest { content, path, existing }: SaveRequest,
     progress: &Arc<Progress>,
 ) -> anyhow::Result<Saved> {
-    let (format, range_ns) = match content {
-        Content::Span(format, range_ns) => (format, range_ns),
-        Content::BlackBox(ticket, since) => {
-            let pull =
-                Pull { ticket, since, until: Duration::ZERO, destination: Destination::File(path.clone(), existing) };
+    let (format, range_ns, subject) = match content {
+        Content::Span(format, range_ns) => (format, range_ns, None),
+        Content::Finding(finding, range_ns) => (Some(Format::Html), range_ns, Some(*finding)),
+        Content::Comparison(document) => {
+            Destination::File(path.clone(), existing)
+                .write(|mut file| Ok(file.write_all(document.to_html().as_bytes())?))?;
+            return Ok(Saved {
+                path,
+                summary: "a page".to_owned(),
+                is_recording: false,
+                is_complete: true,
+                sought: None,
+            });
+        }
+        Content::BlackBox(ticket, span) => {
+            let pull = Pull { ticket, span, destination: Destination::File(path.clone(), existing) };
             let Pulled { store, problem, .. } = pull.run(progress, |_| {})?;
             let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
-            return Ok(Saved::recording(path, &store, &problem));
+            let sought = if let Span::Around(time) = span { Some(time) } else { None };
+            return Ok(Saved { sought, ..Saved::recording(path, &store, &problem) });
         }
     };
     let mut builder = ExcerptBuilder::new(&shared.lock().store, range_ns.clone(), source.is_none());
@@ -142,7 +161,7 @@ pub(super) fn write_file(
             let (_, store) = output.finish()?;
             return Ok(Saved::recording(path, &store, ""));
         };
-        let mut export = Export::new(format, &shared.lock().store, range_ns.clone(), file)?;
+        let mut export = Export::new(format, &shared.lock().store, range_ns.clone(), subject, file)?;
         let mut take = |decoded: DecodedFrame| {
             builder.note(decoded.frame());
             Ok(export.take(decoded)?)
@@ -161,7 +180,13 @@ pub(super) fn write_file(
             false if has_hole => ", without what is missing where the tracks are hatched",
             false => "",
         };
-        Ok(Saved { path, summary: export.finish()? + lack, is_recording: false, is_complete: lack.is_empty() })
+        Ok(Saved {
+            path,
+            summary: export.finish()? + lack,
+            is_recording: false,
+            is_complete: lack.is_empty(),
+            sought: None,
+        })
     })
 }
 

@@ -11,6 +11,8 @@ use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 
 use super::loops::Loop;
 use super::request::Requests;
+use super::units::SECOND_NS;
+use crate::clock::{TimeLabels, WallClock};
 use crate::index::{GpuWork, Series};
 use crate::store::activity::layers::{LayerTotals, OwnWork};
 use crate::store::activity::{Busy, Category, HeldMemory, Stack};
@@ -90,6 +92,15 @@ pub(crate) struct TracedProgram {
 }
 
 impl TracedProgram {
+    /// Returns a sentence on how to see more of its CPU side. It names only what is not switched on yet.
+    pub(crate) fn how_to_see_cpu_side(&self) -> &'static str {
+        match (self.cpu.sampled_ns > 0 || self.cpu.is_on, self.modes.contains(&TraceMode::Full)) {
+            (false, _) => "Trace it with `--cpu`, which names the function.",
+            (true, false) => "The window has its threads' lanes, and the mode `full` adds its calls.",
+            (true, true) => "The window has its threads' lanes and its calls.",
+        }
+    }
+
     /// Returns the share of a span in which it had work on the GPU.
     pub(crate) fn busy_percent(&self, span_ns: &RangeInclusive<i64>) -> f64 {
         let (start_ns, end_ns) = (*span_ns.start(), *span_ns.end());
@@ -103,6 +114,7 @@ pub struct Evidence {
     pub(crate) span_ns: RangeInclusive<i64>,
     /// The moment that is shown as time zero.
     zero_ns: i64,
+    pub(crate) clock: WallClock,
     pub(crate) board: Board,
     pub(crate) events: Vec<TimedEvent>,
     pub(crate) processes: Vec<History<Process>>,
@@ -129,6 +141,7 @@ pub struct Evidence {
     /// How many programs and events did not fit.
     pub(crate) left_out: usize,
     activity_holes: Vec<Hole>,
+    pub(crate) readings_holes: Vec<Hole>,
     series: BTreeMap<String, Series>,
 }
 
@@ -175,6 +188,7 @@ impl Evidence {
             layer_work,
             has_digests: activity.has_digests(),
             zero_ns: store.zero_ns().unwrap_or(0),
+            clock: store.clock().clone(),
             board: store.board().cloned().unwrap_or_default(),
             events: events.drain(early_events..).cloned().collect(),
             processes: store.processes().foremost(MAX_PROCESSES),
@@ -188,6 +202,7 @@ impl Evidence {
             model_bytes: activity.frame_options.model_bytes,
             losses: store.loss_notices(),
             left_out: early_events + programs.len().saturating_sub(MAX_PROGRAMS),
+            readings_holes: store.holes(Log::Readings, &span_ns).to_vec(),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
             series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),
             span_ns,
@@ -217,9 +232,16 @@ impl Evidence {
         self.min_mean_max(name, range_ns).map(|[_, mean, _]| mean)
     }
 
-    /// Returns a moment as the report and the ruler count it.
+    /// Returns what writes its moments for people.
+    pub(crate) fn time_labels(&self) -> TimeLabels<'_> {
+        TimeLabels::new(&self.clock, self.zero_ns..=*self.span_ns.end())
+    }
+
+    /// Returns a moment's time of day, or else its time since the start.
     pub(crate) fn time_of(&self, time_ns: i64) -> String {
-        format!("{:.1} s", (time_ns - self.zero_ns).max(0) as f64 / 1e9)
+        let labels = self.time_labels();
+        let step_ns = if labels.is_time_of_day(time_ns) { SECOND_NS } else { SECOND_NS / 10 };
+        labels.moment(time_ns.max(self.zero_ns), step_ns)
     }
 
     /// Returns the events of one kind in a span of time.
@@ -248,6 +270,13 @@ impl Evidence {
             }
         }
         bursts.into_iter().map(|(burst, _)| burst).collect()
+    }
+
+    /// Whether some program's allocations were being recorded at a time.
+    pub(crate) fn traces_memory_at(&self, time_ns: i64) -> bool {
+        let lives =
+            |it: &&TracedProgram| it.announced_ns <= Some(time_ns) && it.ended_ns.is_none_or(|it| it >= time_ns);
+        self.programs.iter().filter(lives).any(|it| it.modes.iter().any(|mode| *mode != TraceMode::Off))
     }
 
     /// Whether the GPU's memory is known to be part of RAM.

@@ -1,6 +1,7 @@
 //! Works out findings, frame statistics, layers, requests, energy and comparisons. It works on [`Evidence`], a copy of the store, so that
 //! the store never waits for it.
 
+mod chart;
 mod cpu;
 mod energy;
 mod evidence;
@@ -17,6 +18,7 @@ mod summary;
 mod tests;
 mod units;
 
+pub use chart::{Chart, ChartCurve, CurveRole};
 pub use cpu::{CpuCause, CpuCauseKind, FunctionTimes, Location, Profile, ProfileNode, ProfileOptions, ThreadMoment};
 pub use energy::{Energy, RailEnergy};
 pub use evidence::Evidence;

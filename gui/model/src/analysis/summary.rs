@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tegralens_common::text::printable;
 
+use super::chart::Chart;
 use super::energy::{self, Energy, EnergyMeter};
 use super::evidence::Evidence;
 use super::findings::{self, Finding};
@@ -13,6 +14,8 @@ use super::loop_finder;
 use super::loops::{FrameStatistics, Loop};
 use super::request::{Request, Requests};
 use super::request_finder::{self, RequestSummary};
+use crate::clock::TimeLabels;
+use crate::store::Category;
 
 /// What one loop's frames come to in a span of time.
 #[derive(Clone, Debug)]
@@ -73,10 +76,13 @@ impl Analysis {
         let Evidence { frame_range, left_out, .. } = &self.evidence;
         let unmatched =
             frame_range.as_ref().filter(|_| self.whole.frames.iter().all(|it| it.of.range.is_none())).map(|name| {
-                format!(
-                    "No NVTX range begins with \"{}\". Check the name, and trace with --nvtx or in the mode `full`.",
-                    printable(name)
-                )
+                let has_ranges = self.evidence.names.iter().any(|name| name.category == Category::Range);
+                let how = if has_ranges {
+                    "Check the name"
+                } else {
+                    "Check that the program has ranges, and that they are traced"
+                };
+                format!("No NVTX range begins with \"{}\". {how}.", printable(name))
             });
         let left_out =
             (*left_out > 0).then(|| format!("Findings leave out the {left_out} oldest programs and events."));
@@ -84,6 +90,23 @@ impl Analysis {
         let forgotten = (forgotten > 0)
             .then(|| format!("The oldest {forgotten} frames and steps have left memory, and are not counted."));
         [unmatched, left_out, forgotten].into_iter().flatten()
+    }
+
+    /// Returns the findings in order of their severity.
+    pub fn by_severity(&self) -> Vec<&Finding> {
+        let mut all: Vec<_> = self.findings.iter().collect();
+        all.sort_by_key(|finding| finding.kind.severity);
+        all
+    }
+
+    /// Returns the picture that shows a finding, unless the source has nothing to draw there.
+    pub fn chart(&self, finding: &Finding) -> Option<Chart> {
+        Chart::of(&self.evidence, finding)
+    }
+
+    /// Returns what writes its moments for people.
+    pub fn time_labels(&self) -> TimeLabels<'_> {
+        self.evidence.time_labels()
     }
 
     /// Returns all loops, in the order of [`Measures::frames`].

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, Payload, Remark};
+use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, Payload, Remark, ViewerClock};
 
 use super::trim::{self, Trimmer};
 use crate::store::timeline::AgentRuns;
@@ -24,7 +24,7 @@ pub struct ExcerptBuilder {
     range_ns: RangeInclusive<i64>,
     runs: AgentRuns,
     trimmer: Trimmer,
-    /// The store's notes, remarks and missing spans. They are written last, since they may have come at any time.
+    /// The store's notes, remarks, dates and missing spans. They are written last, since they may have come at any time.
     closing_frames: Vec<Frame>,
     /// What turns a time of the current run into a time on the axis. `None` if the run lies outside the span.
     offset_ns: Option<i64>,
@@ -44,7 +44,12 @@ impl ExcerptBuilder {
         let notes =
             store.notes().range(range_ns.clone()).filter_map(|(&time_ns, text)| store.note_frame(time_ns, text));
         let remarks = store.caveats.remarks.iter().filter_map(|remark| remark.to_frame(0).ok());
-        let closing_frames = notes.chain(remarks).chain(frames_of_missing(store, &range_ns, is_live)).collect();
+        let dates = store.clock().borrowed_dates(&range_ns).filter_map(|(time_ns, wall_clock_ns)| {
+            let (run_id, board_ns) = store.runs().board_from_axis(time_ns)?;
+            ViewerClock { run_id, wall_clock_ns }.to_frame(board_ns).ok()
+        });
+        let closing_frames =
+            notes.chain(remarks).chain(dates).chain(frames_of_missing(store, &range_ns, is_live)).collect();
         Self {
             range_ns,
             runs: store.runs(),

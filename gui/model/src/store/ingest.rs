@@ -43,8 +43,9 @@ impl Store {
         if let Message::Board(board) = &message {
             self.note_board(board.clone(), frame.time_ns());
         }
-        // These three may be about any run, so their times say nothing of how far the source has come.
-        if !matches!(message, Message::Note(_) | Message::MissingSpan(_) | Message::Remark(_)) {
+        // These may be about any run, so their times say nothing of how far the source has come.
+        if !matches!(message, Message::Note(_) | Message::MissingSpan(_) | Message::Remark(_) | Message::ViewerClock(_))
+        {
             self.advance_to(frame, &message, loss);
         }
         let time_ns = self.timeline.axis_from_board(frame.time_ns());
@@ -65,6 +66,7 @@ impl Store {
             Message::Note(note) => self.add_note(&note, frame.time_ns()),
             Message::MissingSpan(span) => self.add_missing_span(&span, frame.time_ns()),
             Message::Remark(remark) => self.losses.malformed_frames += u64::from(!self.caveats.add_remark(&remark)),
+            Message::ViewerClock(clock) => self.timeline.note_viewer_clock(clock, frame.time_ns()),
             Message::Unknown => self.losses.unknown_frames += 1,
             // The board has been noted above, and the decoder has counted what the other two stand for.
             Message::Board(_) | Message::Missed(_) | Message::OutsideSegment => {}

@@ -26,6 +26,7 @@ use self::metrics::Metrics;
 use self::missing::Restart;
 use self::preview::Preview;
 use self::timeline::{AgentRuns, Timeline};
+use crate::clock::{TimeLabels, WallClock};
 use crate::index::{Series, keep_within};
 
 pub use self::activity::occupancy::{Limit, Occupancy};
@@ -104,11 +105,14 @@ impl Store {
     }
 
     /// Makes a store for a report on a span of this one's source.
-    pub(crate) fn empty_for(&self, range_ns: &RangeInclusive<i64>) -> Self {
+    pub fn empty_for(&self, range_ns: &RangeInclusive<i64>) -> Self {
         let (origin_ns, whole_ns) = (self.timeline.origin_ns.unwrap_or(0), self.span_ns().unwrap_or(0..=0));
         let from_ns = if range_ns.start() > whole_ns.start() { range_ns.start() - origin_ns } else { i64::MIN };
         let to_ns = if range_ns.end() < whole_ns.end() { range_ns.end() - origin_ns } else { i64::MAX };
-        Self::for_totals(from_ns..=to_ns).with_frame_options(self.activity.frame_options.clone())
+        let mut store = Self::for_totals(from_ns..=to_ns).with_frame_options(self.activity.frame_options.clone());
+        (store.timeline, store.caveats.damage) = (self.timeline.alike(from_ns..=to_ns), self.caveats.damage);
+        store.notes = self.notes.range(range_ns.clone()).map(|(time_ns, text)| (*time_ns, text.clone())).collect();
+        store
     }
 
     /// Sets how frames are found and judged. Call it on an empty store.
@@ -213,6 +217,22 @@ impl Store {
         self.timeline.zero_ns()
     }
 
+    /// The time of day on its axis.
+    pub fn clock(&self) -> &WallClock {
+        &self.timeline.clock
+    }
+
+    /// The same, to choose its zone, or to replace it by that of a store which has more of the source.
+    pub fn clock_mut(&mut self) -> &mut WallClock {
+        &mut self.timeline.clock
+    }
+
+    /// Returns what writes its moments for people.
+    pub fn time_labels(&self) -> TimeLabels<'_> {
+        let end_ns = self.span_ns().map_or(0, |span_ns| *span_ns.end());
+        TimeLabels::new(self.clock(), self.zero_ns().unwrap_or(0)..=end_ns)
+    }
+
     /// Returns one metric.
     pub fn series(&self, name: &str) -> Option<&Series> {
         self.metrics.get(name)
@@ -256,6 +276,7 @@ impl Store {
         self.caveats
             .texts(false)
             .chain(own.iter().filter(|(applies, _)| *applies).map(|(_, it)| it.to_string()))
+            .chain(self.span_ns().into_iter().flat_map(|span_ns| self.clock().remarks(&self.time_labels(), &span_ns)))
             .collect()
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use tegralens_protocol::{Container, Event, GpuTime, Process, ProcessTable, Usage};
+use tegralens_protocol::{Container, Event, GpuTime, Process, ProcessTable, Usage, metric};
 
 use super::events::is_notable_size;
 use super::gpu_shares::GpuShares;
@@ -59,7 +59,9 @@ impl<T> History<T> {
 
     fn note_usage(&mut self, time_ns: i64, usage: Usage) {
         for (series, bytes) in self.sizes.iter_mut().zip([usage.gpu_bytes, usage.cpu_bytes, usage.mapped_bytes]) {
-            series.is_level = true;
+            if !std::mem::replace(&mut series.is_level, true) {
+                series.unit = metric::BYTES.to_owned();
+            }
             series.set_level(time_ns, bytes.map(|bytes| bytes as f64));
         }
         self.load_permille.weighting = Weighting::SincePrevious;
@@ -84,6 +86,11 @@ impl<T> History<T> {
     /// The GPU memory that it was known to hold at a time.
     pub fn gpu_bytes_at(&self, time_ns: i64) -> u64 {
         self.sizes[0].value_at(time_ns).map_or(0, |bytes| bytes as u64)
+    }
+
+    /// Its CPU memory over time.
+    pub fn cpu_bytes(&self) -> &Series {
+        &self.sizes[1]
     }
 
     /// Returns its usage in a span of time, or `None` if it was not listed then.
@@ -265,6 +272,24 @@ impl Processes {
     /// Returns the processes that held GPU memory in a span of time, the largest first.
     pub fn gpu_holders(&self, range_ns: &RangeInclusive<i64>) -> Vec<&History<Process>> {
         Self::sorted(self.by_pid_and_name.values().filter(|history| history.holds_gpu_memory_in(range_ns)))
+    }
+
+    /// Returns the `count` processes that held the most CPU memory in a span of time, the largest first.
+    pub fn cpu_holders(&self, range_ns: &RangeInclusive<i64>, count: usize) -> Vec<&History<Process>> {
+        let mut all: Vec<_> = self.by_pid_and_name.values().collect();
+        all.sort_unstable_by_key(|history| (Reverse(history.peak_cpu_bytes), history.last.pid));
+        let mut largest = Vec::<(Option<u64>, &History<Process>)>::new();
+        for history in all {
+            // No process holds more in the span than at its peak, so the rest need not be looked at.
+            if largest.len() == count && largest.last().is_none_or(|(bytes, _)| *bytes >= history.peak_cpu_bytes) {
+                break;
+            }
+            if let bytes @ Some(1..) = peak_within(history.cpu_bytes(), range_ns) {
+                largest.insert(largest.partition_point(|(larger, _)| *larger >= bytes), (bytes, history));
+                largest.truncate(count);
+            }
+        }
+        largest.into_iter().map(|(_, history)| history).collect()
     }
 
     fn sorted<'a>(histories: impl Iterator<Item = &'a History<Process>>) -> Vec<&'a History<Process>> {

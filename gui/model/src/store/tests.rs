@@ -166,7 +166,7 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
 
 #[test]
 fn decoding_on_another_thread_fills_a_store_alike() {
-    for name in ["../assets/demo.mcap", "../../tests/data/golden/1/recording.mcap"] {
+    for name in ["../../tests/data/fixtures/resnet50.mcap", "../../tests/data/golden/1/recording.mcap"] {
         let file = std::fs::File::open(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
         let mut reader = tegralens_protocol::recording::Reader::new(file).unwrap();
         let (mut plain, mut unpacked, mut decoder) =

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use tegralens_protocol::{Board, Event, event};
+use tegralens_protocol::{Board, Event, ViewerClock, event};
+
+use crate::clock::WallClock;
 
 /// This bound keeps axis times far from overflow, whatever a file claims.
 const MAX_OFFSET_NS: i64 = 1 << 61;
@@ -54,6 +56,11 @@ impl AgentRuns {
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pub(crate) runs: AgentRuns,
+    pub(crate) clock: WallClock,
+    /// The viewer's clock for a run that has not begun yet, with its time on that run's clock.
+    awaited_clock: Option<(ViewerClock, u64)>,
+    /// Where another store of the same source has put the runs. A live source's first ones may have left memory since.
+    known_runs: AgentRuns,
     newest_frame_ns: i64,
     /// The length of an excerpt.
     length_ns: Option<i64>,
@@ -72,7 +79,33 @@ impl Timeline {
     pub(crate) fn new(clip_ns: RangeInclusive<i64>) -> Self {
         let (runs, newest_frame_ns, length_ns, offset_ns, anchor, origin_ns, has_beginning, span_ns) =
             Default::default();
-        Self { runs, newest_frame_ns, length_ns, offset_ns, anchor, origin_ns, has_beginning, clip_ns, span_ns }
+        let (clock, awaited_clock, known_runs) = Default::default();
+        Self {
+            runs,
+            clock,
+            awaited_clock,
+            known_runs,
+            newest_frame_ns,
+            length_ns,
+            offset_ns,
+            anchor,
+            origin_ns,
+            has_beginning,
+            clip_ns,
+            span_ns,
+        }
+    }
+
+    /// Makes an empty timeline with the same axis.
+    pub(crate) fn alike(&self, clip_ns: RangeInclusive<i64>) -> Self {
+        Self { origin_ns: self.origin_ns, known_runs: self.runs.clone(), ..Self::new(clip_ns) }
+    }
+
+    pub(crate) fn note_viewer_clock(&mut self, clock: ViewerClock, board_ns: u64) {
+        match self.runs.offset_of(clock.run_id) {
+            Some(offset_ns) => self.clock.note_viewer(board_ns as i64 + offset_ns, clock.wall_clock_ns),
+            None => self.awaited_clock = Some((clock, board_ns)),
+        }
     }
 
     pub(crate) fn axis_from_board(&self, board_ns: u64) -> i64 {
@@ -122,13 +155,19 @@ impl Timeline {
             self.offset_ns = boot_ns.unwrap_or(known_until_ns + UNKNOWN_PAUSE_NS).min(MAX_OFFSET_NS);
             let detail = if boot_ns.is_some() { "" } else { "its clock cannot tell for how long it was off" };
             mark = Some(Event::new(event::REBOOT, detail));
+            self.clock.begin_boot(self.offset_ns);
         }
+        self.offset_ns = self.known_runs.offset_of(board.run_id).unwrap_or(self.offset_ns);
         if earlier.is_none_or(|earlier| earlier.run_id != board.run_id) {
             let from_ns = earlier.map_or(i64::MIN, |_| (self.newest_frame_ns + 1).max(self.offset_ns));
             self.runs.0.push_back(AgentRun { id: board.run_id, offset_ns: self.offset_ns, from_ns });
             self.runs.0.drain(..self.runs.0.len().saturating_sub(MAX_RUNS));
         }
         self.anchor = Some((self.axis_from_board(board_ns), board.wall_clock_ns));
+        self.clock.note_board(self.axis_from_board(board_ns), board);
+        if let Some((clock, board_ns)) = self.awaited_clock.take_if(|(clock, _)| clock.run_id == board.run_id) {
+            self.note_viewer_clock(clock, board_ns);
+        }
         mark
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tegralens_client::session::Content;
 use tegralens_client::source::Source;
 use tegralens_model::output::Format;
 
@@ -26,6 +27,8 @@ pub(crate) enum Action {
     Start,
     AskForFile,
     Save(Saving),
+    /// Write a file of the session that is shown into the working directory, without asking for a name.
+    SaveAtOnce(Content),
     ToggleRecording,
     /// Forget a remembered board.
     Forget(String),

@@ -1,5 +1,7 @@
 //! Carries out the user's actions: opening, closing, recording, saving, exporting and fetching.
 
+use tegralens_client::atomic_file::Existing;
+use tegralens_client::pull::{Edge, Span};
 use tegralens_client::session::{Content, SaveRequest, Saved, Session, State};
 use tegralens_client::source::Source;
 use tegralens_model::output::Format;
@@ -7,6 +9,8 @@ use tegralens_model::output::Format;
 use super::action::{Action, Saving};
 use super::start::StartScreen;
 use super::{App, Message};
+use crate::commands::file_span::Moment;
+use crate::commands::window_arguments::Page;
 use crate::window::dialogs::file_dialog::{FileDialog, FileRequest, Outcome};
 use crate::window::dialogs::screenshot::Screenshot;
 use crate::window::views::session_view::SessionView;
@@ -30,6 +34,14 @@ impl App {
                 self.ask(context, Purpose::Open, "Open a recording or a tegrastats log", "mcap", None)
             }
             Action::Save(saving) => self.ask_where_to_save(context, saving),
+            Action::SaveAtOnce(content) => {
+                let session = &mut self.views[self.current].session;
+                let path = match content {
+                    Content::BlackBox(..) => session.new_path(&self.directory, "-black-box", "mcap"),
+                    _ => session.new_path(&self.directory, "", Format::Html.extension()),
+                };
+                session.saver.save(SaveRequest { content, path, existing: Existing::Keep })?;
+            }
             Action::ToggleRecording => match &mut self.views[self.current].session {
                 Session { recording: Some(recording), .. } => recording.stop(),
                 session => session.start_recording(&self.directory)?,
@@ -70,6 +82,9 @@ impl App {
         if let Some(index) = known.filter(|_| is_same) {
             (self.current, self.start_screen) = (index, None);
             return Ok(());
+        }
+        if matches!(source, Source::Demo) {
+            self.settings_saver.settings.view = Page::Overview;
         }
         let view = SessionView::new(self.opener.open(source)?, self.sessions_opened);
         self.sessions_opened += 1;
@@ -134,10 +149,18 @@ impl App {
 
     fn report_saved(&mut self, saved: anyhow::Result<Saved>) {
         match saved {
-            Ok(Saved { path, summary, is_recording, is_complete }) => {
-                let (text, recording) = (format!("Saved {}: {summary}", path.display()), is_recording.then_some(path));
-                recording.iter().for_each(|path| self.settings_saver.settings.note_file(path));
+            Ok(Saved { path, summary, is_recording, is_complete, sought }) => {
+                let text = format!("Saved {}: {summary}", path.display());
+                if is_recording {
+                    self.settings_saver.settings.note_file(&path);
+                }
+                let recording = is_recording.then(|| path.clone()).filter(|_| sought.is_none());
                 self.show_message(Message::Saved { text, recording, is_complete });
+                if let Some(time) = sought {
+                    let opened = self.open(Source::Recording(path));
+                    let opened = opened.map(|()| self.views[self.current].go_to.wanted = Some(Moment::TimeOfDay(time)));
+                    self.report(opened);
+                }
             }
             Err(error) => self.report(Err(error)),
         }
@@ -172,7 +195,10 @@ impl App {
             }
             (Saving::BlackBox(since), _) => {
                 let Some(ticket) = view.session.current_ticket() else { return };
-                let purpose = Purpose::File(view.id, Content::BlackBox(ticket, since));
+                let purpose = Purpose::File(
+                    view.id,
+                    Content::BlackBox(ticket, Span::Between { since: since.map(Edge::Ago), until: None }),
+                );
                 return self.ask(context, purpose, "Fetch the black box", "mcap", stem.map(|stem| stem + "-black-box"));
             }
             (Saving::Export(format), true) => ("Export the selection", Some(format)),

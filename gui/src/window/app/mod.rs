@@ -14,9 +14,11 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use egui::{CentralPanel, Key, KeyboardShortcut, Margin, Modifiers, Panel, ThemePreference, Ui};
-use tegralens_client::session::{Session, SessionOpener, State};
+use tegralens_client::pull::Span;
+use tegralens_client::session::{Content, RepaintLock, Session, SessionOpener, State};
 use tegralens_client::source::Source;
 use tegralens_link::Ticket;
+use tegralens_model::output::Format;
 
 use self::action::{Action, Saving};
 use self::actions::Purpose;
@@ -132,6 +134,8 @@ impl App {
             Theme::Dark => ThemePreference::Dark,
             Theme::Light => ThemePreference::Light,
         });
+        let repaint_lock = self.shown().map(|current| self.views[current].session.repaint_lock.clone());
+        let _held = repaint_lock.as_ref().map(RepaintLock::hold);
         navigation::note_open_menus(ui);
         let (mut actions, theme) = (self.input_actions(ui), self.settings_saver.settings.theme);
         if ui.input(|input| input.events.contains(&egui::Event::WindowFocused(true))) {
@@ -193,6 +197,12 @@ impl App {
         });
         let settings = &mut self.settings_saver.settings;
         if settings.shows_sidebar {
+            let others = self
+                .views
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, view)| Some(*index) != shown && view.session.ticket.is_some());
+            others.for_each(|(_, view)| view.update_health(ui));
             let (views, remembered, recent_files) = (&self.views[..], &self.remembered, &settings.recent_files[..]);
             let frame = theme::panel(palette.panel).inner_margin(Margin::symmetric(8, 5));
             let panel = Panel::left("sources").resizable(false).exact_size(sidebar::WIDTH).frame(frame);
@@ -204,11 +214,8 @@ impl App {
             let others = self.views.iter_mut().enumerate().filter(|(index, _)| *index != current);
             let others = others.filter(|_| settings.view == Page::Compare).map(|(_, view)| view.as_other(ui));
             let others: Vec<_> = others.collect();
-            actions.extend(self.views[current].ui(ui, settings, &others).into_iter().map(|request| match request {
-                Request::OpenFile => Action::AskForFile,
-                Request::SaveSelection => Action::Save(Saving::Selection),
-                _ => Action::Start,
-            }));
+            let requests = self.views[current].ui(ui, settings, &others);
+            actions.extend(requests.into_iter().filter_map(|request| action_for(&self.views[current], request)));
         }
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
             let painter = ui.layer_painter(egui::LayerId::new(egui::Order::Foreground, egui::Id::unique("drop")));
@@ -241,7 +248,7 @@ impl App {
     fn step_screenshot(&mut self, ui: &Ui) {
         let is_settled = |view: &SessionView| match view.session.lock().state {
             State::Connecting | State::Loading => false,
-            State::Live | State::Replaying => self.opened.elapsed() >= LIVE_WAIT,
+            State::Live => self.opened.elapsed() >= LIVE_WAIT,
             _ => !view.is_working(),
         };
         let is_ready = self.exit_with.is_none() || self.views.iter().all(is_settled);
@@ -262,6 +269,29 @@ impl App {
             (None, Err(error)) => self.report(Err(error)),
         }
     }
+}
+
+/// Returns what the app must do for a request that a session's view has passed on.
+fn action_for(view: &SessionView, request: Request) -> Option<Action> {
+    Some(match request {
+        Request::OpenFile => Action::AskForFile,
+        Request::Connect => Action::Start,
+        Request::SaveSelection => Action::Save(Saving::Selection),
+        Request::SavePage(finding) => {
+            let span_ns = view.page_span_ns(finding.as_deref())?;
+            Action::SaveAtOnce(match finding {
+                Some(finding) => Content::Finding(finding, span_ns),
+                None => Content::Span(Some(Format::Html), span_ns),
+            })
+        }
+        Request::SaveComparison(page) => Action::SaveAtOnce(Content::Comparison(page)),
+        Request::FetchAround(time) => {
+            Action::SaveAtOnce(Content::BlackBox(view.session.current_ticket()?, Span::Around(time)))
+        }
+        Request::Switch(_) | Request::EditNote(_) | Request::MarkSeen | Request::ToggleSeconds | Request::Show(_) => {
+            return None;
+        }
+    })
 }
 
 /// Shows a message, and returns whether it stays.

@@ -8,6 +8,7 @@ use tegralens_client::session::State;
 use tegralens_client::source::Source;
 use tegralens_common::text::{printable, quantity};
 use tegralens_link::Ticket;
+use tegralens_model::analysis::Finding;
 use tegralens_model::store::Store;
 use tegralens_protocol::metric;
 
@@ -15,6 +16,7 @@ use super::action::Action;
 use crate::window::drawing::canvas::Canvas;
 use crate::window::drawing::theme;
 use crate::window::drawing::widgets::{self, Icon};
+use crate::window::inspector::finding::plain;
 use crate::window::scene;
 use crate::window::scene::axis::{Axis, View};
 use crate::window::views::session_view::SessionView;
@@ -22,7 +24,8 @@ use crate::window::views::{history_strip, status};
 
 pub(super) const WIDTH: f32 = 196.0;
 const ROW_HEIGHT: f32 = 26.0;
-const TILE_HEIGHT: f32 = 100.0;
+const TILE_HEIGHT: f32 = 118.0;
+const HEALTH_HEIGHT: f32 = 18.0;
 
 pub(super) struct Sidebar<'a> {
     pub(super) views: &'a [SessionView],
@@ -103,6 +106,9 @@ impl Sidebar<'_> {
         let (rect, response) = ui.allocate_exact_size(vec2(ui.available_width(), height), Sense::click());
         let (word, color) = status::word(session, &shared, palette);
         widgets::describe(&response, || format!("Show {label}"));
+        let open = self.views[index].open_findings().filter(|_| has_figures);
+        let worst = open.as_ref().and_then(|open| open.first());
+        let health_color = worst.map(|finding| palette.severity(finding.kind.severity));
         self.actions.extend(response.clicked().then_some(Action::Show(index)));
         if !ui.is_rect_visible(rect) {
             return;
@@ -118,12 +124,13 @@ impl Sidebar<'_> {
                 palette.border
             },
         );
-        painter.rect(rect, theme::RADIUS, palette.background, stroke, StrokeKind::Inside);
+        let fill = health_color.map_or(palette.background, |color| palette.background.lerp_to_gamma(color, 0.1));
+        painter.rect(rect, theme::RADIUS, fill, stroke, StrokeKind::Inside);
         let head = inner.left_top() + vec2(0.0, ROW_HEIGHT / 2.0);
         painter.circle_filled(
             head + vec2(3.5, 0.0),
             3.5,
-            if session.recording.is_some() { palette.error } else { color },
+            if session.recording.is_some() { palette.error } else { health_color.unwrap_or(color) },
         );
         widgets::paint_line(
             &painter,
@@ -145,9 +152,12 @@ impl Sidebar<'_> {
         }
         let last_line = inner.left_bottom() - vec2(0.0, if has_figures { 15.0 } else { 12.0 });
         if has_figures {
+            let row =
+                Rect::from_min_size(inner.left_top() + vec2(0.0, ROW_HEIGHT - 3.0), vec2(inner.width(), HEALTH_HEIGHT));
+            health_ui(ui, row, (index, &shared.store), open.as_deref());
             paint_figures(
                 &painter,
-                inner.with_min_y(inner.top() + ROW_HEIGHT),
+                inner.with_min_y(inner.top() + ROW_HEIGHT + HEALTH_HEIGHT),
                 &shared.store,
                 shared.state == State::Live,
             );
@@ -156,6 +166,33 @@ impl Sidebar<'_> {
             widgets::paint_line(&painter, last_line, inner.width(), word, theme::SMALL, color);
         }
     }
+}
+
+/// Shows a board's worst open finding in words. `index` is that of its session.
+fn health_ui(ui: &Ui, row: Rect, (index, store): (usize, &Store), open: Option<&[&Finding]>) {
+    const MAX_IN_TOOLTIP: usize = 6;
+
+    let (palette, times) = (theme::palette(ui), store.time_labels());
+    let (text, font, color) = match open {
+        None => ("Looking for findings…".to_owned(), theme::SMALL, palette.weak),
+        Some([]) => ("No open findings".to_owned(), theme::SMALL, palette.weak),
+        Some([worst, ..]) => (worst.kind.title.to_owned(), theme::title_font(), palette.severity(worst.kind.severity)),
+    };
+    widgets::paint_line(ui.painter(), row.left_center(), row.width() + 6.0, &text, font, color);
+    let response = ui.interact(row, ui.make_persistent_id(("health", index)), Sense::hover());
+    widgets::describe(&response, || format!("Health: {text}"));
+    response.on_hover_ui(|ui| {
+        for finding in open.unwrap_or_default().iter().take(MAX_IN_TOOLTIP) {
+            ui.colored_label(
+                palette.severity(finding.kind.severity),
+                format!("{}: {}", finding.when(&times), plain(&finding.headline)),
+            );
+        }
+        let range = store.span_ns().map(|span_ns| times.range(&span_ns)).unwrap_or_default();
+        ui.weak(format!(
+            "The window has this board from {range}. Findings stay open until you mark them as seen, under Findings."
+        ));
+    });
 }
 
 /// Paints the newest figures, and below them the last half minute's load unless the board is not live.
@@ -183,7 +220,7 @@ fn paint_figures(painter: &egui::Painter, rect: Rect, store: &Store, is_live: bo
     if let Some(whole_ns) = store.span_ns().filter(|_| is_live) {
         let area = Rect::from_x_y_ranges(rect.x_range(), rect.top() + 36.0..=rect.bottom() - 8.0);
         let mut canvas = Canvas::new(painter, area);
-        history_strip::paint_load(&mut canvas, &Axis::new(View::LIVE, &whole_ns, 0, area.x_range()), store);
+        history_strip::paint_load(&mut canvas, &Axis::new(View::LIVE, &whole_ns, area.x_range()), store);
         canvas.finish();
     }
 }

@@ -37,7 +37,7 @@ impl StartScreen {
             ui.add_space(14.0);
             ui.weak("No board at hand?");
             ui.horizontal(|ui| {
-                actions.extend(ui.button("Replay the demo").clicked().then_some(Action::Open(Source::Demo)));
+                actions.extend(ui.button("Open the demo").clicked().then_some(Action::Open(Source::Demo)));
                 #[cfg(target_os = "linux")]
                 actions.extend(ui.button("Watch this machine").clicked().then_some(Action::Open(Source::ThisMachine)));
                 actions

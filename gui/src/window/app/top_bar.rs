@@ -41,7 +41,13 @@ pub(super) fn ui(ui: &mut Ui, view: Option<&SessionView>, settings: &mut Setting
             if let Some(progress) = view.session.saver.progress() {
                 let (size, layout) =
                     (egui::vec2(240.0, ui.available_height()), egui::Layout::left_to_right(egui::Align::Center));
-                ui.allocate_ui_with_layout(size, layout, |ui| status::progress_ui(ui, "Saving", progress));
+                ui.allocate_ui_with_layout(size, layout, |ui| {
+                    status::progress_ui(
+                        ui,
+                        if view.session.saver.is_fetching() { "Fetching" } else { "Saving" },
+                        progress,
+                    )
+                });
             }
             record_ui(ui, &view.session, actions);
             let shared = view.session.lock();
@@ -83,7 +89,7 @@ fn save_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
                 view.focus.span_ns.is_some(),
                 "Drag across the tracks to select a span",
             ),
-            (Saving::All, "All as a recording…", has_data, "There is no data yet"),
+            (Saving::All, "All data as a recording…", has_data, "There is no data yet"),
             (Saving::Picture, "The window as a PNG…", true, ""),
         ] {
             let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text(why_not);
@@ -109,8 +115,13 @@ fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
     ui.menu_button("Export", |ui| {
         let store = &view.session.lock().store;
         let (has_data, has_work) = (store.span_ns().is_some(), !store.activity().totals().is_empty());
-        ui.weak(if view.focus.span_ns.is_some() { "The selection" } else { "All, since nothing is selected" });
+        ui.weak(if view.focus.span_ns.is_some() {
+            "Of the selection"
+        } else {
+            "Of all data, since nothing is selected"
+        });
         for (format, label, is_possible) in [
+            (Format::Html, "A page to send, as HTML…", has_data),
             (Format::MetricsCsv, "Metrics as CSV…", has_data),
             (Format::KernelsCsv, "Kernels as CSV…", has_work),
             (Format::LayersCsv, "Layers as CSV…", store.activity().has_layers()),
@@ -159,9 +170,9 @@ fn record_ui(ui: &mut Ui, session: &Session, actions: &mut Vec<Action>) {
         ui.colored_label(palette.error, format!("{}:{:02}", elapsed.as_secs() / 60, elapsed.as_secs() % 60));
     } else if session.ticket.is_some() {
         let is_live = session.lock().state == State::Live;
-        let button = ui
-            .add_enabled(is_live, Button::new("Record"))
-            .on_hover_text("From now on, to a file. Save keeps what is past.");
+        let button = ui.add_enabled(is_live, Button::new("Record")).on_hover_text(
+            "Records from now on, to a file in the working directory. Save writes what has come already.",
+        );
         actions.extend(button.clicked().then_some(Action::ToggleRecording));
     }
 }

@@ -18,6 +18,8 @@ const LEFT: [Section; 2] = [
             ("Home, double-click", "Show all"),
             ("Space", "Pause, or follow again"),
             ("End", "Go to the newest data"),
+            ("G", "Go to a time, such as 03:12"),
+            ("T", "Time of day, or time since the start"),
         ],
     ),
     (
@@ -40,9 +42,10 @@ const RIGHT: [Section; 2] = [
             ("F", "Zoom to that kernel, or to the span"),
             ("M", "Select the span of that kernel"),
             ("Comma, period", "The kernel before, and the next"),
-            ("Esc", "Drop the kernel, then the span"),
+            ("Esc", "Deselect the kernel, then the span"),
             ("N", "Pin a note at the pointer"),
             ("Drag a legend", "Move its track"),
+            ("Click a legend", "Open a steady track, or close it"),
         ],
     ),
     (

@@ -8,6 +8,8 @@ use egui::{
 };
 use tegralens_common::text::{cut, printable, quantity};
 
+use tegralens_model::output::shorten;
+
 use super::theme;
 
 pub(crate) use tegralens_common::text::{grouped, length};
@@ -218,6 +220,36 @@ pub(crate) fn line(painter: &Painter, width: f32, text: &str, font: FontId, colo
     // The width is rounded, so that a label whose room changes with a zoom is mostly found in egui's cache.
     job.wrap = egui::text::TextWrapping::truncate_at_width((width / 6.0).floor() * 6.0);
     painter.layout_job(job)
+}
+
+/// Shortens a name to `width`, and keeps where it differs from its neighbours. Those are asked for only if it is too
+/// wide.
+pub(crate) fn fitted(
+    painter: &Painter,
+    width: f32,
+    name: String,
+    font: FontId,
+    neighbours: impl FnOnce() -> Vec<String>,
+) -> String {
+    /// No font of the window has wider letters, and no name is shown with more.
+    const WIDEST_LETTER: f32 = 12.0;
+    const MAX_BYTES: usize = 400;
+
+    let width_of = |text: &str| painter.layout_no_wrap(text.to_owned(), font.clone(), Color32::PLACEHOLDER).size().x;
+    let name = cut(&name, MAX_BYTES);
+    if name.len() as f32 * WIDEST_LETTER <= width || width_of(name) <= width {
+        return name.to_owned();
+    }
+    let (neighbours, mut text) = (neighbours(), name.to_owned());
+    // Letters differ in width, so the first guess may still be too wide.
+    for _ in 0..3 {
+        let chars = (text.chars().count() as f32 * width / width_of(&text)) as usize;
+        text = shorten(name, neighbours.iter().map(|other| cut(other, MAX_BYTES)), chars.max(2));
+        if width_of(&text) <= width {
+            break;
+        }
+    }
+    text
 }
 
 /// Paints a [`line()`] from `left_center` on, and returns where it ends.

@@ -19,7 +19,7 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
         let mut opens_worst = false;
         let label = &frames.of.label;
         widgets::section_ui(ui, &if count == 1 { format!("A frame of {label}") } else { label.clone() }, |ui| {
-            opens_worst = count > 1 && widgets::quiet_button(ui, "Open the worst").clicked();
+            opens_worst = count > 1 && widgets::quiet_button(ui, "Open the slowest").clicked();
         });
         if count == 1 {
             let mut whole = scene.analysis.into_iter().flat_map(|analysis| &analysis.whole.frames);
@@ -27,19 +27,19 @@ pub(super) fn frames_ui(ui: &mut Ui, scene: &mut Scene<'_>, shows_rails: bool) {
             whole
                 .find(|it| (it.of.program, it.of.number) == (frames.of.program, frames.of.number))
                 .into_iter()
-                .for_each(|it| fact_ui(ui, "Median of all", &time(it.statistics.p50_ns)));
+                .for_each(|it| fact_ui(ui, "Median frame", &time(it.statistics.p50_ns)));
         } else {
-            let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} a second")).unwrap_or_default();
+            let rate = rate_hz.map(|rate_hz| format!(" at {rate_hz:.1} fps")).unwrap_or_default();
             fact_ui(ui, "Frames", &(widgets::grouped(count) + &rate));
             let beat =
                 beat_hz.zip(dropped).map(|(hz, dropped)| format!("{hz:.1} Hz, {} dropped", widgets::grouped(dropped)));
-            fact_ui(ui, "Beat", beat.as_deref().unwrap_or("none"));
+            fact_ui(ui, "Fixed rate", beat.as_deref().unwrap_or("none"));
             fact_ui(ui, "p50, p99, worst", &frames.statistics.times_ns().map(time).join(", "));
             if let Some(intervals_ns) = frames.statistics.intervals_ns() {
-                fact_ui(ui, "Start to start", &intervals_ns.map(time).join(", "));
+                fact_ui(ui, "Between starts", &intervals_ns.map(time).join(", "));
             }
         }
-        frames.energy.iter().for_each(|energy| rails_ui(ui, "Energy a frame", energy, shows_rails));
+        frames.energy.iter().for_each(|energy| rails_ui(ui, "Energy per frame", energy, shows_rails));
         let notes = frames.of.notes.iter().filter(|_| scene.focus.span_ns.is_none()).map(|note| format!(" {note}"));
         ui.label(
             RichText::new(format!("Taken from {}.{}", frames.of.origin(), String::from_iter(notes))).small().weak(),

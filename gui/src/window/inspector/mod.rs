@@ -1,7 +1,7 @@
 //! The panel at the right: what is picked, the selection, and what the view has to say of its own subject.
 
 mod counters;
-mod finding;
+pub(super) mod finding;
 mod histogram;
 mod layer;
 mod measures;
@@ -38,6 +38,10 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
 
 fn sections_ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page) {
     finding::ui(ui, scene);
+    // A kernel that was picked is what the user asks about, so nothing pushes it down.
+    if scene.focus.totals().is_none() && (page == Page::Overview || scene.focus.span_ns.is_some()) {
+        finding::list_ui(ui, scene);
+    }
     match (scene.focus.totals(), scene.focus.picked.clone()) {
         (Some(totals), _) => work::ui(ui, scene, totals),
         (_, Some(Picked::Process(key))) => process::ui(ui, scene, &key),

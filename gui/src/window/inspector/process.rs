@@ -38,7 +38,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, key: &(u32, String)) {
             ] {
                 fact_ui(ui, name, &size_or_dash(bytes));
             }
-            fact_ui(ui, "Load, of one core", &load_or_dash(usage.cpu_load_permille));
+            fact_ui(ui, "CPU load, 100% a core", &load_or_dash(usage.cpu_load_permille));
             if let Some(percent) = scene.gpu_percent(history) {
                 fact_ui(ui, "GPU time, estimated", &widgets::quantity_or_dash(Some(percent), metric::PERCENT));
             }

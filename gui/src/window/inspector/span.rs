@@ -30,11 +30,16 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>) {
         }
     }
     ui.add_space(2.0);
-    ui.horizontal(|ui| {
+    ui.horizontal_wrapped(|ui| {
         if ui.button("Zoom to it").on_hover_text("F").clicked() {
             *scene.view = View::fitting(&span_ns);
         }
-        if ui.button("Save as a recording…").clicked() {
+        if scene.focus.finding.is_none()
+            && ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory").clicked()
+        {
+            scene.requests.push(Request::SavePage(None));
+        }
+        if ui.button("Save a recording…").clicked() {
             scene.requests.push(Request::SaveSelection);
         }
     });

@@ -110,10 +110,10 @@ fn launch_ui(ui: &mut Ui, program: &Program, device: u32, launch: &Launch) {
     }
     fact_ui(ui, "Grid", &grid);
     fact_ui(ui, "Block", &block);
-    fact_ui(ui, "Registers a thread", &launch.registers.to_string());
+    fact_ui(ui, "Registers per thread", &launch.registers.to_string());
     let shared_bytes = u64::from(launch.static_shared_bytes) + u64::from(launch.dynamic_shared_bytes);
-    fact_ui(ui, "Shared memory a block", &size_or_dash(Some(shared_bytes)));
-    fact_ui(ui, "Local memory a thread", &size_or_dash(program.local_bytes(device, launch)));
+    fact_ui(ui, "Shared memory per block", &size_or_dash(Some(shared_bytes)));
+    fact_ui(ui, "Local memory per thread", &size_or_dash(program.local_bytes(device, launch)));
     if let Some(occupancy) = program.occupancy(device, launch) {
         ui.add_space(2.0);
         widgets::meter_ui(ui, ui.available_width(), occupancy.percent as f32 / 100.0, theme::palette(ui).gpu);

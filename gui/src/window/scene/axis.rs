@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use egui::Rangef;
+use tegralens_model::clock::{Ticks, TimeLabels};
 
 const LIVE_WIDTH_NS: i64 = 30_000_000_000;
 const MIN_WIDTH_NS: i64 = 200;
@@ -102,16 +103,15 @@ impl View {
 pub(crate) struct Axis {
     start_ns: i64,
     width_ns: i64,
-    zero_ns: i64,
     pub(crate) x_range: Rangef,
     /// The last moment with data. A live view reaches past it at first.
     pub(crate) newest_ns: i64,
 }
 
 impl Axis {
-    pub(crate) fn new(view: View, span_ns: &RangeInclusive<i64>, zero_ns: i64, x_range: Rangef) -> Self {
+    pub(crate) fn new(view: View, span_ns: &RangeInclusive<i64>, x_range: Rangef) -> Self {
         let (start_ns, width_ns) = view.resolve(span_ns);
-        Self { start_ns, width_ns, zero_ns, x_range, newest_ns: *span_ns.end() }
+        Self { start_ns, width_ns, x_range, newest_ns: *span_ns.end() }
     }
 
     pub(crate) fn range_ns(&self) -> RangeInclusive<i64> {
@@ -148,50 +148,15 @@ impl Axis {
         self.start_ns + self.ns_in(x - self.x_range.min)
     }
 
-    /// Round times in view, with labels as precise as their step. Deep in a zoom those would be long and all alike, so
-    /// they count from a base, whose label comes first.
-    pub(crate) fn ticks(&self) -> (Option<String>, Vec<(i64, String)>) {
+    /// Returns the round times in view.
+    pub(crate) fn ticks(&self, times: &TimeLabels<'_>) -> Ticks {
         const MIN_SPACING: f32 = 100.0;
-        const SECOND_NS: i64 = 1_000_000_000;
-        let decimal = (0..10).flat_map(|power| [1, 2, 5].map(|factor| factor * 10_i64.pow(power)));
-        let clock = [10, 30, 60, 120, 300, 600, 1800].map(|seconds| seconds * SECOND_NS);
-        let hours = (0..21).map(|doublings| (3600 * SECOND_NS) << doublings);
-        let step_ns = decimal
-            .chain(clock)
-            .chain(hours)
-            .find(|&step_ns| step_ns >= self.ns_in(MIN_SPACING))
-            .unwrap_or(self.width_ns);
-
-        let units = [(1, "ns", 1000), (1000, "µs", 1_000_000), (1_000_000, "ms", 10_000_000)];
-        let unit = units.into_iter().find(|&(.., below_ns)| step_ns < below_ns);
-        let base_ns = |unit_ns: i64| (self.start_ns - self.zero_ns).div_euclid(1000 * unit_ns) * 1000 * unit_ns;
-        let label = |since_ns| match unit {
-            Some((unit_ns, name, _)) => format!("+{} {name}", (since_ns - base_ns(unit_ns)) / unit_ns),
-            None => time_label(since_ns, step_ns),
-        };
-        let first = (self.start_ns - self.zero_ns).div_euclid(step_ns)
-            + i64::from((self.start_ns - self.zero_ns) % step_ns != 0);
-        let since_zero = (first..)
-            .map(|index| index * step_ns)
-            .take_while(|since_ns| self.zero_ns + since_ns <= *self.range_ns().end());
-        let base = unit.map(|(unit_ns, ..)| time_label(base_ns(unit_ns), 1000 * unit_ns));
-        (base, since_zero.map(|since_ns| (self.zero_ns + since_ns, label(since_ns))).collect())
+        times.ticks(&self.range_ns(), self.ns_in(MIN_SPACING))
     }
 
-    pub(crate) fn label(&self, time_ns: i64) -> String {
-        time_label(time_ns - self.zero_ns, self.ns_in(1.0))
-    }
-}
-
-pub(crate) fn time_label(since_ns: i64, step_ns: i64) -> String {
-    let sign = if since_ns < 0 { "-" } else { "" };
-    let (seconds, nanoseconds) = (since_ns.abs() / 1_000_000_000, since_ns.abs() % 1_000_000_000);
-    let decimals = 9_usize.saturating_sub(step_ns.max(1).ilog10() as usize);
-    let fraction = &format!(".{nanoseconds:09}")[..if decimals == 0 { 0 } else { decimals + 1 }];
-    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
-        (0, 0, seconds) => format!("{sign}{seconds}{fraction} s"),
-        (0, minutes, seconds) => format!("{sign}{minutes}:{seconds:02}{fraction} min"),
-        (hours, minutes, seconds) => format!("{sign}{hours}:{minutes:02}:{seconds:02}{fraction} h"),
+    /// Writes a moment as precisely as the pointer can tell it.
+    pub(crate) fn label(&self, times: &TimeLabels<'_>, time_ns: i64) -> String {
+        times.moment(time_ns, self.ns_in(1.0))
     }
 }
 
@@ -202,14 +167,14 @@ mod tests {
     const UPTIME_NS: i64 = 400 * 86_400 * 1_000_000_000;
 
     fn axis(view: View) -> Axis {
-        Axis::new(view, &(UPTIME_NS..=UPTIME_NS + 100_000_000_000), UPTIME_NS, Rangef::new(0.0, 1000.0))
+        Axis::new(view, &(UPTIME_NS..=UPTIME_NS + 100_000_000_000), Rangef::new(0.0, 1000.0))
     }
 
     #[test]
     fn nanoseconds_stay_apart_after_a_year_of_uptime() {
         let axis = axis(View::Fixed { start_ns: UPTIME_NS + 1_500_000_000, width_ns: 1000 });
         assert_eq!(axis.x_from_time(UPTIME_NS + 1_500_000_007), 7.0);
-        let (base, ticks) = axis.ticks();
+        let Ticks { base, all: ticks } = axis.ticks(&TimeLabels::new(&Default::default(), UPTIME_NS..=UPTIME_NS));
         assert_eq!(
             (base.as_deref(), &ticks[1]),
             (Some("1.500000 s"), &(UPTIME_NS + 1_500_000_100, "+100 ns".to_owned()))
@@ -220,6 +185,5 @@ mod tests {
     fn zooming_keeps_the_time_under_the_pointer() {
         let zoomed = View::Whole.moved(&(UPTIME_NS..=UPTIME_NS + 100_000_000_000), 10.0, 0.25, 0.0);
         assert_eq!(axis(zoomed).time_from_x(250.0), axis(View::Whole).time_from_x(250.0));
-        assert_eq!(axis(View::Whole).ticks().1[7].1, "1:10 min");
     }
 }

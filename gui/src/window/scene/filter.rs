@@ -46,6 +46,16 @@ impl Filter {
             && !(self.hides_tuning && totals.is_tuning())
             && self.finds([label.short.as_str(), &label.full, label.meaning.map_or("", |meaning| meaning.owner)])
     }
+
+    /// Returns for each of the totals whether Enter goes to it. A full name holds many words that no bar shows, so it
+    /// counts only if no short name matches.
+    pub(crate) fn targets(&self, activity: &Activity) -> Vec<bool> {
+        let admitted: Vec<_> = activity.totals().iter().map(|totals| self.admits(totals)).collect();
+        let all = activity.totals().iter().zip(&admitted);
+        let shown: Vec<_> =
+            all.map(|(totals, &is_admitted)| is_admitted && self.finds([totals.label.short.as_str()])).collect();
+        if shown.contains(&true) { shown } else { admitted }
+    }
 }
 
 /// The filter's verdict on each of the totals. Names can be kilobytes long, so each is searched once.

@@ -2,6 +2,7 @@
 
 pub(crate) mod axis;
 pub(crate) mod filter;
+mod findings;
 pub(crate) mod tracing_hints;
 pub(crate) mod work_labels;
 pub(crate) mod worker;
@@ -11,13 +12,16 @@ use std::sync::Arc;
 
 use tegralens_link::Switch;
 use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary, Requests};
+use tegralens_model::clock::{TimeLabels, TimeOfDay};
 use tegralens_model::index::{GpuWork, Series};
+use tegralens_model::output::Document;
 use tegralens_model::store::{Bar, History, Program, SpanStatistics, SpanUsage, Store, Tally, Totals};
 use tegralens_protocol::{Usage, metric};
 
 use self::axis::View;
 use self::filter::Filter;
 use super::drawing::theme::Palette;
+use crate::commands::window_arguments::Page;
 
 /// What the inspector is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +66,16 @@ pub(crate) enum Request {
     Switch(Switch),
     EditNote(i64),
     SaveSelection,
+    /// Write a page at once, on a finding or else on the selection.
+    SavePage(Option<Box<Finding>>),
+    SaveComparison(Document),
+    /// Fetch the span around a time from the board's black box, and open it there.
+    FetchAround(TimeOfDay),
+    /// Count the findings so far as seen, so that the board's tile tells only of new ones.
+    MarkSeen,
+    /// Switch between the time of day and the time since the start.
+    ToggleSeconds,
+    Show(Page),
     OpenFile,
     /// The start screen, for another ticket.
     Connect,
@@ -70,9 +84,9 @@ pub(crate) enum Request {
 pub(crate) struct Scene<'a> {
     pub(crate) store: &'a Store,
     pub(crate) palette: &'static Palette,
-    /// All the time with data, and the moment that is shown as zero.
+    /// All the time with data.
     pub(crate) whole_ns: RangeInclusive<i64>,
-    pub(crate) zero_ns: i64,
+    pub(crate) times: TimeLabels<'a>,
     /// Whether there is no live edge to follow.
     pub(crate) is_at_rest: bool,
     /// Whether a board is there to take orders.
@@ -218,7 +232,7 @@ impl<'a> Scene<'a> {
 
     /// Returns a label for a time, as precise as `step_ns`.
     pub(crate) fn time_label(&self, time_ns: i64, step_ns: i64) -> String {
-        axis::time_label(time_ns - self.zero_ns, step_ns)
+        self.times.moment(time_ns, step_ns)
     }
 
     /// Picks a bar and brings it into view, at a zoom that shows it among its neighbours.
@@ -229,8 +243,10 @@ impl<'a> Scene<'a> {
 
     /// Goes to the next match of the search, or to the one before: from the picked bar, else from the edge of the view.
     pub(crate) fn go_to_match(&mut self, goes_back: bool) {
-        let only = self.focus.totals().filter(|_| !self.focus.filter.is_set());
-        let is_wanted = |totals: u32| self.matches[totals as usize] && only.is_none_or(|only| only == totals as usize);
+        // The search may have changed in this very repaint, so `matches` may be behind.
+        let (filter, only) = (&self.focus.filter, self.focus.totals().filter(|_| !self.focus.filter.is_set()));
+        let targets = filter.targets(self.store.activity());
+        let is_wanted = |totals: u32| targets[totals as usize] && only.is_none_or(|only| only == totals as usize);
         let at = |start_ns| Bar { start_ns, end_ns: i64::MIN, ..Bar::default() };
         let nearest = |from: Bar| {
             let bars = self.store.activity().lanes().iter().filter_map(|lane| lane.step(&from, goes_back, &is_wanted));

@@ -2,14 +2,16 @@
 
 use egui::{RichText, Ui};
 use tegralens_common::text::printable;
+use tegralens_model::clock::TimeLabels;
 use tegralens_protocol::Event;
 
-use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, words};
+use super::table::{Cells, Column, RowLook, Table, empty_ui, words};
 use crate::window::drawing::widgets;
-use crate::window::scene::{Scene, axis};
+use crate::window::scene::Scene;
 
 struct Row<'a> {
-    since_zero_ns: i64,
+    time_ns: i64,
+    times: TimeLabels<'a>,
     /// The event, or `None` for a note.
     event: Option<&'a Event>,
     detail: &'a str,
@@ -36,7 +38,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
     let events =
         store.events().within(range_ns.clone()).iter().filter(|timed| *shows_small_processes || timed.is_notable);
     let events = events.filter(|timed| filter.admits_pid(store.activity(), timed.event.pid()));
-    let row = |time_ns, event, detail| Row { since_zero_ns: time_ns - scene.zero_ns, event, detail };
+    let row = |time_ns, event, detail| Row { time_ns, times: scene.times, event, detail };
     let notes = store.notes().range(range_ns).map(|(&time_ns, text)| row(time_ns, None, text.as_str()));
     let mut rows: Vec<_> =
         events.map(|it| row(it.time_ns, Some(&it.event), it.event.detail.as_str())).chain(notes).collect();
@@ -47,6 +49,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
             super::narrowed(scene).unwrap_or("nothing has happened yet. Press N over a track to pin a note"),
         );
     }
+    let time_width = 6.8 * scene.times.moment(*scene.whole_ns.end(), MILLISECOND_NS).len().max(12) as f32;
     let columns: [Column<Row<'_>>; 3] = [
         Column {
             title: "Event",
@@ -54,7 +57,12 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
             text: Row::title,
             order: |one, other| one.event.map(|it| &it.kind).cmp(&other.event.map(|it| &it.kind)),
         },
-        figures!("Time", 96.0, |row| row.since_zero_ns, |since_ns| axis::time_label(since_ns, MILLISECOND_NS)),
+        Column {
+            title: "Time",
+            cells: Cells::Figures(time_width),
+            text: |row| row.times.moment(row.time_ns, MILLISECOND_NS),
+            order: |one, other| other.time_ns.cmp(&one.time_ns),
+        },
         words!("Detail", Cells::Text(0.34 * ui.available_width()), |row| row.event.map(|_| row.detail)),
     ];
     let palette = scene.palette;
@@ -63,6 +71,6 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, shows_sm
         ..RowLook::default()
     };
     if let Some(row) = table.ui(ui, &columns, "Time", &mut rows, look) {
-        *scene.view = scene.view.around(&scene.whole_ns, scene.zero_ns + row.since_zero_ns);
+        *scene.view = scene.view.around(&scene.whole_ns, row.time_ns);
     }
 }

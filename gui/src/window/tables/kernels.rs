@@ -4,6 +4,7 @@ use egui::Ui;
 use tegralens_common::text::duration_or_dash;
 use tegralens_model::index::GpuWork;
 use tegralens_model::store::{Category, Occupancy, Program, Tally, Totals};
+use tegralens_protocol::TraceMode;
 
 use super::table::{Cells, Column, RowLook, Table, empty_ui, figures, or_dash, words};
 use crate::window::drawing::theme;
@@ -48,7 +49,7 @@ fn rows<'a>(scene: &Scene<'a>, is_listed: impl Fn(Category) -> bool) -> Vec<Row<
 fn common_columns<'a>() -> [Column<Row<'a>>; 7] {
     [
         words!("Name", Cells::Rest, |row| Some(row.totals.label.short.as_str())),
-        figures!("Total", 62.0, |row| row.sum(|it| it.total_ns), |(ns, about)| marked(
+        figures!("Total time", 68.0, |row| row.sum(|it| it.total_ns), |(ns, about)| marked(
             about,
             &duration_or_dash(Some(ns))
         )),
@@ -109,17 +110,26 @@ pub(super) fn host_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, cat
     let rows = rows(scene, |other| other == category);
     let (caption, how) = if category == Category::Call {
         (
-            "The driver's functions, which the runtime's call",
+            "These are the CUDA driver's functions. The CUDA runtime calls them for the program",
             "no calls are traced. The tracing mode “full” records launches and synchronisations",
         )
     } else {
         (
-            "GPU time is of what was launched in a range, and in none within it",
+            "A range's GPU time is that of the kernels launched directly in it, without its inner ranges",
             "no ranges are traced. The tracing mode “full” records them, and so does any other with `--nvtx`",
         )
     };
     if rows.is_empty() {
         let has_any = scene.store.activity().totals().iter().any(|totals| totals.category == category);
+        let is_recorded = |program: &Program| {
+            let tracing = program.status.tracing;
+            tracing.mode == TraceMode::Full || category == Category::Range && tracing.nvtx
+        };
+        let how = if scene.store.activity().programs().iter().any(is_recorded) {
+            "they are traced, and the programs have made none"
+        } else {
+            how
+        };
         return empty_ui(ui, super::narrowed(scene).filter(|_| has_any).unwrap_or(how));
     }
     super::caption_ui(ui, caption);
@@ -131,7 +141,7 @@ pub(super) fn host_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table, cat
         mean,
         max,
         figures!("GPU time", 64.0, |row| row.launched.map(|work| work.total_ns), duration_or_dash),
-        figures!("Launched", 78.0, |row| row.launched.map(|work| work.count), |count: Option<u64>| or_dash(
+        figures!("Kernels launched", 100.0, |row| row.launched.map(|work| work.count), |count: Option<u64>| or_dash(
             count.map(grouped)
         )),
         pid,
@@ -154,7 +164,7 @@ fn rows_ui<'a>(
         share: row.share_percent as f32 / 100.0,
         ..RowLook::default()
     };
-    if let Some(row) = table.ui(ui, columns, "Total", &mut rows, look) {
+    if let Some(row) = table.ui(ui, columns, "Total time", &mut rows, look) {
         scene.focus.toggle(Picked::Name(row.index));
     }
 }

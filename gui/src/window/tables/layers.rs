@@ -12,7 +12,7 @@ use crate::window::drawing::theme;
 use crate::window::drawing::widgets::{grouped, marked};
 use crate::window::scene::{Picked, Scene};
 
-const NO_LAYERS: &str = "there are no layers. They are the NVTX ranges that a program launches its kernels in, as TensorRT does, in the tracing mode “kernels”";
+const NO_LAYERS: &str = "there are no layers. They are the NVTX ranges that a program launches its kernels in, as TensorRT does, while its kernels are traced";
 
 #[derive(Default)]
 pub(super) struct LayerTree {
@@ -50,7 +50,7 @@ impl Row<'_> {
 fn columns<'a>() -> [Column<Row<'a>>; 11] {
     [
         Column { text: Row::name, ..words!("Layer", Cells::Rest, |row| Some(row.layer.name.as_str())) },
-        figures!("A frame", 58.0, |row| row.span.per_frame_ns, duration_or_dash),
+        figures!("Per frame", 62.0, |row| row.span.per_frame_ns, duration_or_dash),
         figures!("Share", 44.0, |row| row.share_percent, |share| format!("{share:.1}%")),
         figures!("p50", 54.0, |row| row.whole.and_then(|it| it.p50_ns), duration_or_dash),
         figures!("p99", 54.0, |row| row.whole.and_then(|it| it.p99_ns), duration_or_dash),
@@ -58,7 +58,7 @@ fn columns<'a>() -> [Column<Row<'a>>; 11] {
             about,
             &duration_or_dash(Some(ns))
         )),
-        figures!("Runs", 60.0, |row| row.span.count, |count: Option<u64>| or_dash(count.map(grouped))),
+        figures!("Times run", 64.0, |row| row.span.count, |count: Option<u64>| or_dash(count.map(grouped))),
         Column { text: Row::kernels, ..words!("Kernels", Cells::Text(130.0), |row| row.main_kernel) },
         figures!("Reformatting", 96.0, |row| row.whole.map(|it| it.reformat_ns), duration_or_dash),
         figures!("Copies", 54.0, |row| row.whole.map(|it| it.copy_ns), duration_or_dash),

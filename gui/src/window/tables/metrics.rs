@@ -57,7 +57,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &Scene<'_>, table: &mut Table, keys: &mut V
         figures!("Mean", 78.0, |row| row.figure(row.min_mean_max.map(|it| it[1])), shown),
         figures!("Max", 78.0, |row| row.figure(row.min_mean_max.map(|it| it[2])), shown),
         figures!("Min", 78.0, |row| row.figure(row.min_mean_max.map(|it| it[0])), shown),
-        figures!("Readings in all", 90.0, |row| row.series.count(), widgets::grouped),
+        figures!("Readings, whole run", 118.0, |row| row.series.count(), widgets::grouped),
     ];
     let key = |row: &Row<'_>| format!("{METRIC_PREFIX}{}", row.series.name);
     let look = |row: &Row<'_>| RowLook {

@@ -34,11 +34,11 @@ fn rows<'a, T>(
 
 fn size_columns<'a, T>() -> [Column<Row<'a, T>>; 6] {
     [
-        figures!("Peak GPU", 68.0, |row| row.figures.peak_gpu_bytes, size_or_dash),
-        figures!("Peak CPU", 68.0, |row| row.figures.peak_cpu_bytes, size_or_dash),
+        figures!("Peak GPU memory", 108.0, |row| row.figures.peak_gpu_bytes, size_or_dash),
+        figures!("Peak CPU memory", 108.0, |row| row.figures.peak_cpu_bytes, size_or_dash),
         figures!("GPU memory", 82.0, |row| row.figures.usage.gpu_bytes, size_or_dash),
         figures!("CPU memory", 82.0, |row| row.figures.usage.cpu_bytes, size_or_dash),
-        figures!("Load", 42.0, |row| row.figures.usage.cpu_load_permille, load_or_dash),
+        figures!("CPU load", 60.0, |row| row.figures.usage.cpu_load_permille, load_or_dash),
         figures!("Mapped files", 82.0, |row| row.figures.usage.mapped_bytes, size_or_dash),
     ]
 }
@@ -76,7 +76,11 @@ pub(super) fn processes_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table
     let gap = [metric::GPU_HOLDERS, metric::GPU_MEMORY].iter().find_map(|name| store.series(name)?.gap.as_ref());
     let facts = [
         gap.map(|gap| printable(&format!("GPU memory: {gap}"))),
-        scene.focus.span_ns.as_ref().map(|_| "Sizes are at the selection's end, and the load is its mean".to_owned()),
+        scene
+            .focus
+            .span_ns
+            .as_ref()
+            .map(|_| "Sizes are at the selection's end, and the CPU load is its mean".to_owned()),
         store
             .processes()
             .gpu_shares
@@ -120,7 +124,7 @@ pub(super) fn processes_ui(ui: &mut Ui, scene: &mut Scene<'_>, table: &mut Table
         swatch: Some(split.color_of(row.history).unwrap_or(Color32::TRANSPARENT)),
         ..RowLook::default()
     };
-    if let Some(row) = table.ui(ui, &columns, "Peak GPU", &mut rows, look) {
+    if let Some(row) = table.ui(ui, &columns, "Peak GPU memory", &mut rows, look) {
         scene.focus.toggle(picked(&row.history.last));
     }
 }
@@ -143,7 +147,7 @@ pub(super) fn containers_ui(ui: &mut Ui, scene: &Scene<'_>, table: &mut Table) {
         order: |one, other| one.history.last.name.cmp(&other.history.last.name),
     };
     let columns = with_gpu_time(scene, [name].into_iter().chain(size_columns()).collect(), 1);
-    table.ui(ui, &columns, "Peak GPU", &mut rows, |row| RowLook {
+    table.ui(ui, &columns, "Peak GPU memory", &mut rows, |row| RowLook {
         is_faded: !row.history.is_listed,
         ..RowLook::default()
     });

@@ -4,12 +4,17 @@ use std::cmp::Ordering;
 
 use egui::{Align, Button, Color32, Label, Layout, RichText, Sense, Ui, vec2};
 use egui_extras::TableBuilder;
+use tegralens_common::text::cut;
 
 use crate::window::drawing::{theme, widgets};
 
 const ROW_HEIGHT: f32 = 21.0;
 const DEPTH_WIDTH: f32 = 14.0;
 const COLUMN_SPACING: f32 = 4.0;
+
+/// A name that is cut stays apart from those in so many rows above and below it.
+const NEIGHBOURS: usize = 12;
+const MAX_TOOLTIP_BYTES: usize = 1000;
 
 /// The least width of the column that takes the rest.
 const LEAST_REST_WIDTH: f32 = 230.0;
@@ -182,7 +187,10 @@ impl Table {
         let mut clicked = None;
         table.body(|body| {
             body.rows(ROW_HEIGHT, rows.len(), |mut cells| {
-                let row = &rows[cells.index()];
+                let (row, near) = (
+                    &rows[cells.index()],
+                    &rows[cells.index().saturating_sub(NEIGHBOURS)..rows.len().min(cells.index() + NEIGHBOURS)],
+                );
                 let RowLook { is_selected, is_faded, swatch, share, depth } = look(row);
                 cells.set_selected(is_selected);
                 for (index, column) in columns.iter().enumerate() {
@@ -199,9 +207,22 @@ impl Table {
                             ui.painter().rect_filled(line, 1, palette.faded(color, 0.55));
                         }
                         let color = if is_faded { palette.weak } else { palette.text };
-                        let text = RichText::new((column.text)(row)).font(theme::TABLE).color(color);
+                        let whole = (column.text)(row);
+                        let neighbours = || near.iter().map(column.text).collect();
+                        let shown = match column.has_figures() {
+                            true => whole.clone(),
+                            false => {
+                                widgets::fitted(ui.painter(), rect.width(), whole.clone(), theme::TABLE, neighbours)
+                            }
+                        };
+                        let is_cut = shown != whole;
+                        let text = RichText::new(shown).font(theme::TABLE).color(color);
                         let cell = egui::UiBuilder::new().max_rect(rect).layout(column.layout());
-                        ui.new_child(cell).add(Label::new(text).truncate());
+                        let label = ui.new_child(cell).add(Label::new(text).truncate());
+                        if is_cut {
+                            widgets::describe(&label, || whole.clone());
+                            label.on_hover_text(cut(&whole, MAX_TOOLTIP_BYTES));
+                        }
                     });
                 }
                 if cells.response().clicked() {

@@ -12,7 +12,7 @@ fn tracks(window: &Window) -> Vec<String> {
 #[test]
 fn tracks_theme_view_and_recent_files_are_remembered() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     window.click("Kernels");
     window.click("Tracks");
     (0..2).for_each(|_| window.click("Move Kernels, copies and ranges up"));
@@ -32,7 +32,7 @@ fn tracks_theme_view_and_recent_files_are_remembered() {
     drop(window);
 
     let mut window = Window::new(directory.path());
-    window.click("Open demo.mcap");
+    window.click("Open resnet50.mcap");
     window.wait_for("Recorded");
     assert_eq!(tracks(&window), ["gpu.clock", "Kernels, copies and ranges", "CPU", "GPU busy"]);
     assert_eq!(window.0.ctx.theme(), egui::Theme::Light);

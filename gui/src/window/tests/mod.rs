@@ -33,7 +33,7 @@ use super::app::App;
 use super::drawing::theme;
 use super::views::session_view::SessionView;
 
-const DEMO: &str = "../../gui/assets/demo.mcap";
+const RESNET: &str = "fixtures/resnet50.mcap";
 const GOLDEN: &str = "golden/1/recording.mcap";
 
 struct Window(Harness<'static, App>);

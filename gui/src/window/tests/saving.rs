@@ -15,7 +15,7 @@ fn notes_in(path: &Path) -> Vec<String> {
 #[test]
 fn a_selection_becomes_a_recording_with_its_notes_and_replaces_no_file_unasked() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     window.pin_a_note("outside");
     let span_ns = window.select(0.6, 0.7);
     window.pin_a_note("inside");
@@ -29,7 +29,7 @@ fn a_selection_becomes_a_recording_with_its_notes_and_replaces_no_file_unasked()
     let expected = window.store(counts);
 
     window.click("Save as a recording…");
-    window.name_the_file("demo.mcap");
+    window.name_the_file("resnet50.mcap");
     window.click("Replace the file");
     window.wait_for("That is the recording that is open");
     std::fs::write(directory.path().join("taken.mcap"), "mine").unwrap();
@@ -50,7 +50,7 @@ fn a_selection_becomes_a_recording_with_its_notes_and_replaces_no_file_unasked()
     assert!(window.store(|store| store.is_complete() && store.loss_notices().is_empty()));
     assert_eq!(notes_in(&directory.path().join("part.mcap")), ["inside"]);
     drop(window);
-    assert_eq!(notes_in(&directory.path().join("demo.mcap")), ["outside", "inside"]);
+    assert_eq!(notes_in(&directory.path().join("resnet50.mcap")), ["outside", "inside"]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_note_is_changed_and_removed_in_the_file_and_nothing_else_changes() {
 #[test]
 fn a_cut_recording_is_not_rewritten_for_a_note() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, whole) = (directory.path().join("cut.mcap"), std::fs::read(copy_of(DEMO, directory.path())).unwrap());
+    let (path, whole) = (directory.path().join("cut.mcap"), std::fs::read(copy_of(RESNET, directory.path())).unwrap());
     std::fs::write(&path, &whole[..100_000]).unwrap();
     let mut window = Window::on(Source::Recording(path.clone()), directory.path());
     window.wait_for("has no end");
@@ -91,7 +91,7 @@ fn a_cut_recording_is_not_rewritten_for_a_note() {
 #[test]
 fn a_long_load_shows_its_progress_and_keeps_what_it_had_when_cancelled() {
     let directory = tempfile::tempdir().unwrap();
-    let (pipe, bytes) = (directory.path().join("slow.mcap"), std::fs::read(copy_of(DEMO, directory.path())).unwrap());
+    let (pipe, bytes) = (directory.path().join("slow.mcap"), std::fs::read(copy_of(RESNET, directory.path())).unwrap());
     assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let ((go_on, wait), to_write) = (std::sync::mpsc::sync_channel(0), pipe.clone());
     std::thread::spawn(move || {
@@ -114,7 +114,7 @@ fn a_long_load_shows_its_progress_and_keeps_what_it_had_when_cancelled() {
 #[test]
 fn a_selection_is_exported_as_the_tables_count_it() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     let span_ns = window.select(0.6, 0.62);
     let count = window.store(|store| {
         let statistics = store.activity().snapshot().statistics(&span_ns, None);

@@ -62,7 +62,7 @@ fn compare_each_view(window: &mut Window, state: &str) {
 fn busy_board(directory: &Path, state: State) -> Window {
     let mut window = Window::new(directory);
     open(&mut window, copy_of("fixtures/stall.mcap", directory));
-    open(&mut window, copy_of(DEMO, directory));
+    open(&mut window, copy_of(RESNET, directory));
     show_as_board(&mut window, state);
     window
 }

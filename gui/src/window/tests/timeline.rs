@@ -19,13 +19,13 @@ fn click_at(window: &mut Window, at: Pos2) {
 #[test]
 fn a_dragged_span_is_what_the_tables_show_and_what_a_report_of_it_counts() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     let all = window.store(|store| format!("{} kernels", grouped(store.activity().gpu_work(false).count)));
     assert!(window.shows(&all));
 
     let (span_ns, zero_ns) = (window.select(0.62, 0.45), window.store(Store::zero_ns).unwrap());
     let mut clipped = Store::for_totals(span_ns.start() - zero_ns..=span_ns.end() - zero_ns);
-    frames_of(&copy_of(DEMO, directory.path())).iter().for_each(|frame| clipped.ingest(frame));
+    frames_of(&copy_of(RESNET, directory.path())).iter().for_each(|frame| clipped.ingest(frame));
     assert!(window.shows(&format!("{} kernels", grouped(clipped.activity().gpu_work(false).count))));
     let load = clipped.series("gpu.load").unwrap().min_mean_max().unwrap()[1];
     assert!(window.shows(&format!("Mean GPU load {load:.1}%")) && window.shows(&format!("GPU, mean {load:.1}%")));
@@ -49,7 +49,7 @@ fn a_dragged_span_is_what_the_tables_show_and_what_a_report_of_it_counts() {
 #[test]
 fn keys_wheel_and_strip_move_the_view() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     let (whole_ns, pointer) = (window.range_ns(), window.beside("Track Memory", 0.25));
     let under_pointer_ns = |range_ns: RangeInclusive<i64>| range_ns.start() + width_ns(range_ns.clone()) / 4;
     window.0.hover_at(pointer);
@@ -85,7 +85,7 @@ fn keys_wheel_and_strip_move_the_view() {
 #[test]
 fn a_click_picks_a_kernel_and_leads_to_its_slowest_call_and_its_neighbours() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     window.click("Kernels");
     assert!(window.shows("Grid ") && window.shows("Theoretical occupancy"));
     let on_lane = window.beside("Stream 7", 0.55);
@@ -119,7 +119,7 @@ fn a_click_picks_a_kernel_and_leads_to_its_slowest_call_and_its_neighbours() {
 #[test]
 fn a_search_narrows_the_table_leads_to_each_match_and_can_be_copied() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     window.press(Key::Slash);
     window.write("NCHWtoNHWC");
     assert!(window.shows("nchwToNhwcKernel") && !window.shows("batch_norm"));
@@ -162,7 +162,7 @@ fn a_search_narrows_the_table_leads_to_each_match_and_can_be_copied() {
 #[test]
 fn a_still_window_asks_for_no_frames() {
     let directory = tempfile::tempdir().unwrap();
-    let mut window = Window::on_copy_of(DEMO, directory.path());
+    let mut window = Window::on_copy_of(RESNET, directory.path());
     window.select(0.4, 0.6);
     window.press(Key::Slash);
     window.write("conv");

@@ -2,8 +2,8 @@
 
 use tegralens_model::index::Series;
 use tegralens_model::store::{Counters, Program};
-use tegralens_protocol::Log;
 use tegralens_protocol::metric::{self, Band};
+use tegralens_protocol::{Log, Process};
 
 use super::frame_times::FrameTimes;
 use super::gpu_time::GpuTime;
@@ -26,17 +26,18 @@ const COUNTERS: &str = "counters";
 pub(crate) const METRIC_PREFIX: &str = "metric:";
 
 /// Each track's key, which `window.json` stores, and its title.
-pub(crate) const TRACKS: [(&str, &str); 20] = [
+pub(crate) const TRACKS: [(&str, &str); 21] = [
     ("gpu", "GPU"),
     ("gpu_busy", "GPU busy"),
     (GPU_TIME, "GPU time by process"),
-    (TOKENS, "Tokens a second"),
+    (TOKENS, "Tokens per second"),
     (FRAMES, "Frame time"),
     (LANES, "Kernels, copies and ranges"),
     (COUNTERS, "Hardware counters"),
     ("memory", "Memory"),
     ("ledger", "All RAM"),
     ("gpu_memory", "GPU memory by process"),
+    ("cpu_memory", "CPU memory by process"),
     ("cuda_memory", "Allocated memory"),
     ("swap", "Swap"),
     ("cpu", "CPU"),
@@ -50,10 +51,13 @@ pub(crate) const TRACKS: [(&str, &str); 20] = [
 ];
 
 /// Many sources lack these tracks, and their absence needs no row to explain it.
-const OPTIONAL: [&str; 7] = ["cuda_memory", "swap", "load", "clocks", "engines", "fan", "io"];
+const OPTIONAL: [&str; 8] = ["cpu_memory", "cuda_memory", "swap", "load", "clocks", "engines", "fan", "io"];
 
 /// More programs would leave the lanes no room.
 const PROGRAMS_PLOTTED: usize = 3;
+
+/// The table has the smaller processes.
+const HOLDERS_PLOTTED: usize = 5;
 
 /// More curves would make a legend taller than the window. The table has them all.
 const MAX_CURVES: usize = 16;
@@ -61,7 +65,7 @@ const MAX_CURVES: usize = 16;
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
         Page::Overview => &["gpu", GPU_TIME, "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
-        Page::Memory => &["ledger", "gpu_memory", "cuda_memory", "swap"],
+        Page::Memory => &["ledger", "cpu_memory", "gpu_memory", "cuda_memory", "swap"],
         Page::Kernels => &[TOKENS, "gpu_busy", FRAMES, LANES, GPU_TIME, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],
         Page::Findings | Page::Compare => &[],
@@ -120,15 +124,24 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
             curve("Load", metric::GPU_LOAD, palette.gpu, Area),
             curve("Clock", metric::GPU_CLOCK, palette.gpu, Figure),
         ],
-        "gpu_busy" => [curve("The board's load", metric::GPU_LOAD, palette.gpu, Area)]
-            .into_iter()
-            .chain(busy(scene, axis))
-            .collect(),
+        "gpu_busy" => {
+            [curve("The whole GPU", metric::GPU_LOAD, palette.gpu, Area)].into_iter().chain(busy(scene, axis)).collect()
+        }
         "memory" => vec![
             curve("Used", metric::MEMORY_USED, palette.memory, Area),
             curve("GPU", metric::GPU_MEMORY, palette.gpu, Line),
             curve("Swap", metric::SWAP_USED, palette.swap, Line).filter(|_| has_swap),
         ],
+        "cpu_memory" => {
+            let mut holders = store.processes().cpu_holders(&axis.range_ns(), HOLDERS_PLOTTED);
+            // An order by size would swap the colours whenever two sizes cross.
+            holders.sort_by_key(|holder| holder.last.pid);
+            let label = |process: &Process| format!("{} ({})", process.name, process.pid);
+            let numbered = holders.into_iter().enumerate();
+            numbered
+                .map(|(index, it)| Some(Curve::new(label(&it.last), it.cpu_bytes(), palette.curve(index + 1), Line)))
+                .collect()
+        }
         "cuda_memory" => cuda_memory(scene),
         COUNTERS => counters(scene, axis)?,
         "swap" if has_swap => vec![
@@ -138,7 +151,7 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
                 true => curve("Memory pressure", metric::MEMORY_PRESSURE, palette.text, Figure),
                 false => curve("Stalls for memory", metric::MEMORY_RECLAIM_STALLS, palette.text, Figure),
             },
-            curve("To swap", metric::SWAP_OUT, palette.text, Figure),
+            curve("Written to swap", metric::SWAP_OUT, palette.text, Figure),
         ],
         "cpu" => {
             let cores =
@@ -160,24 +173,24 @@ fn curves<'a>(key: &str, scene: &Scene<'a>, axis: &Axis) -> Option<Vec<Option<Cu
         "load" => vec![
             curve("GPU", metric::GPU_LOAD, palette.gpu, Line),
             curve("CPU", metric::CPU_LOAD, palette.cpu, Line),
-            curve("EMC", metric::EMC_LOAD, palette.memory, Line),
-            curve("EMC, estimated", metric::EMC_LOAD_ESTIMATE, palette.memory, Line),
+            curve("Memory bus (EMC)", metric::EMC_LOAD, palette.memory, Line),
+            curve("Memory bus, estimated", metric::EMC_LOAD_ESTIMATE, palette.memory, Line),
         ],
         "clocks" => vec![
             curve("GPU", metric::GPU_CLOCK, palette.gpu, Line),
             curve("CPU core 0", &metric::cpu_clock(0), palette.cpu, Line),
-            curve("EMC", metric::EMC_CLOCK, palette.memory, Line),
+            curve("Memory (EMC)", metric::EMC_CLOCK, palette.memory, Line),
         ],
         "engines" => lines("engine.", ".load").collect(),
         "fan" => vec![
-            curve("Drive", metric::FAN_PWM, palette.memory, Area),
+            curve("Drive (PWM)", metric::FAN_PWM, palette.memory, Area),
             curve("Speed", metric::FAN_RPM, palette.memory, Figure),
         ],
         "io" => vec![
-            curve("Read", metric::DISK_READ, palette.curve(0), Line),
-            curve("Write", metric::DISK_WRITE, palette.curve(1), Line),
-            curve("Receive", metric::NETWORK_RECEIVE, palette.curve(2), Line),
-            curve("Send", metric::NETWORK_SEND, palette.curve(3), Line),
+            curve("Disk reads", metric::DISK_READ, palette.curve(0), Line),
+            curve("Disk writes", metric::DISK_WRITE, palette.curve(1), Line),
+            curve("Received", metric::NETWORK_RECEIVE, palette.curve(2), Line),
+            curve("Sent", metric::NETWORK_SEND, palette.curve(3), Line),
         ],
         _ => {
             let name = key.strip_prefix(METRIC_PREFIX)?;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rangef};
-use tegralens_common::text::{duration, grouped};
+use tegralens_common::text::{duration, grouped, printable};
 use tegralens_model::analysis::{FrameStatistics, Loop};
 
 use super::legend::Entry;
@@ -62,7 +62,10 @@ impl FrameTimes {
         let mut faults_ns: Vec<_> = phases.iter().flat_map(|of| of.faults(&range_ns, bucket_ns)).collect();
         faults_ns.sort_by_key(|fault_ns| *fault_ns.start());
         Self {
-            title: is_one_of_several.then(|| format!("Frame time, loop {}", of.number)),
+            title: is_one_of_several.then(|| match &of.range {
+                Some(range) => format!("Frame time, {}", printable(range)),
+                None => format!("Frame time, loop {}", of.number),
+            }),
             program: scene.store.activity().programs()[of.program].label(),
             statistics: measured.map(|frames| frames.statistics),
             has_beat: of.has_beat(),
@@ -88,12 +91,12 @@ impl Track for FrameTimes {
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {
         let figure =
             |text: &dyn Fn(FrameStatistics) -> Option<String>| self.statistics.and_then(text).unwrap_or("-".into());
-        let rate = figure(&|it| it.rate_hz.map(|rate_hz| format!("{rate_hz:.1} /s")));
+        let rate = figure(&|it| it.rate_hz.map(|rate_hz| format!("{rate_hz:.1} fps")));
         let times = figure(&|it| Some(format!("{}, {}", duration(it.p50_ns as f64), duration(it.p99_ns as f64))));
-        let beat = figure(&|it| Some(format!("{:.1} Hz, {}", it.beat_hz?, grouped(it.dropped?))));
+        let beat = figure(&|it| Some(format!("{} at {:.0} Hz", grouped(it.dropped?), it.beat_hz?)));
         let entries =
             [(scene.palette.memory, self.program.clone(), rate), (Color32::TRANSPARENT, "p50, p99".into(), times)];
-        let beat = self.has_beat.then(|| (Color32::TRANSPARENT, "Beat, dropped".into(), beat));
+        let beat = self.has_beat.then(|| (Color32::TRANSPARENT, "Dropped".into(), beat));
         entries.into_iter().chain(beat).map(|(color, label, value)| Entry { color, label, value }).collect()
     }
 

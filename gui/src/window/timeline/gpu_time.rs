@@ -72,6 +72,10 @@ impl Track for GpuTime<'_> {
         self.problem.clone()
     }
 
+    fn is_quiet(&self, axis: &Axis) -> bool {
+        plot::are_steady(self.processes.iter().map(|(_, share, _)| *share).chain([&self.shares.load]), axis)
+    }
+
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {
         // The newest second has not been measured yet.
         let is_measured = self.shares.until_ns.is_some_and(|until_ns| scene.time_ns() < until_ns + 2_000_000_000);

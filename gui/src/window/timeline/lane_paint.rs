@@ -1,5 +1,6 @@
 //! Paints one lane: bars with their names, and cells of short bars, shaded by how busy they are.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Painter, Pos2, Rangef, Rect, Stroke, StrokeKind, Ui, vec2};
@@ -90,13 +91,10 @@ impl LanePaint<'_> {
                 pointer.filter(|&it| rect.expand2(vec2(0.5, 2.0)).contains(it)).map(|_| Hovered::Bar(*bar)).or(hovered);
         }
         let painter = canvas.finish();
+        let name_of = |totals: u32| &*self.scene.store.activity().totals()[totals as usize].label.short;
+        let names = BTreeSet::from_iter(labels.iter().map(|(_, totals, _)| name_of(*totals)));
         for (rect, totals, color) in labels {
-            paint_label(
-                &painter,
-                rect.shrink2(vec2(4.0, 0.0)),
-                &self.scene.store.activity().totals()[totals as usize].label.short,
-                color,
-            );
+            paint_label(&painter, rect.shrink2(vec2(4.0, 0.0)), name_of(totals), &names, color);
         }
         hovered.or_else(|| self.cell_at(cells, pointer.filter(|&pointer| area.contains(pointer))?))
     }
@@ -146,12 +144,36 @@ impl LanePaint<'_> {
     }
 }
 
-/// Lays out the whole name and clips it, so that all bars of one name share one layout whatever their widths.
-fn paint_label(painter: &Painter, rect: Rect, name: &str, color: Color32) {
-    const MAX_NAME_BYTES: usize = 96;
+/// Returns the part of a name from the word on in which it differs from the most alike of `names`.
+fn telling_part<'a>(name: &'a str, names: &BTreeSet<&str>) -> &'a str {
+    let around = [names.range(..name).next_back(), names.range(name..).nth(1)];
+    let common_bytes = |other: &&str| name.bytes().zip(other.bytes()).take_while(|(own, other)| own == other).count();
+    let common =
+        cut(name, around.into_iter().flatten().map(common_bytes).max().unwrap_or(0).min(name.len().saturating_sub(1)));
+    &name[common.trim_end_matches(char::is_alphanumeric).len()..]
+}
 
+/// Paints a bar's name. Where only what it shares with another of the lane's `names` would fit, it begins later.
+fn paint_label(painter: &Painter, rect: Rect, name: &str, names: &BTreeSet<&str>, color: Color32) {
+    /// The mean width of a letter, and how much of the telling part is to be seen.
+    const LETTER_POINTS: f32 = 5.8;
+    const TELLING_BYTES: usize = 8;
+
+    let (part, room_bytes) = (telling_part(name, names), (rect.width() / LETTER_POINTS) as usize);
+    let common_bytes = name.len() - part.len();
     // The prefix is dropped, since a bar has little room and all of them are CUDA's.
-    let name = name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')).unwrap_or(name);
+    match name.strip_prefix("[CUDA ").and_then(|rest| rest.strip_suffix(']')) {
+        Some(rest) => paint_clipped(painter, rect, rest, color),
+        None if common_bytes > 0 && common_bytes + part.len().min(TELLING_BYTES) > room_bytes => {
+            paint_clipped(painter, rect, &format!("…{part}"), color)
+        }
+        None => paint_clipped(painter, rect, name, color),
+    }
+}
+
+/// Lays out the whole name and clips it, so that all bars of one name share one layout whatever their widths.
+fn paint_clipped(painter: &Painter, rect: Rect, name: &str, color: Color32) {
+    const MAX_NAME_BYTES: usize = 96;
     let galley = painter.layout_no_wrap(printable(cut(name, MAX_NAME_BYTES)), theme::SMALL, color);
     let at = rect.left_center() - vec2(0.0, galley.size().y / 2.0);
     if galley.size().x <= rect.width() && name.len() <= MAX_NAME_BYTES {

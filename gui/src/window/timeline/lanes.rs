@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use egui::{Color32, Rect, Sense, Shape, Stroke, Ui, pos2, vec2};
-use tegralens_model::store::{Bar, LaneCells, Place};
+use tegralens_model::store::{Bar, Lane, LaneCells, Place};
 use tegralens_protocol::Log;
 
 use super::lane_list::{LaneRow, ProgramRows, label, listed};
@@ -18,7 +18,8 @@ use crate::window::scene::worker::Worker;
 use crate::window::scene::{self, Picked, Scene, tracing_hints};
 
 const HEADING_HEIGHT: f32 = 20.0;
-const LANE_HEIGHT: f32 = 22.0;
+const STREAM_HEIGHT: f32 = 30.0;
+const LANE_HEIGHT: f32 = 20.0;
 const THREAD_HEIGHT: f32 = 16.0;
 const SPACING: f32 = 2.0;
 const EMPTY_HEIGHT: f32 = 64.0;
@@ -59,8 +60,13 @@ impl Lanes {
     pub(super) fn height(&self, scene: &Scene<'_>) -> f32 {
         let programs = listed(scene, &self.with_all_threads);
         let shown = programs.iter().filter(|it| !self.collapsed.contains(&it.program)).flat_map(|it| &it.rows);
-        let heights =
-            shown.map(|row| SPACING + if matches!(row, LaneRow::Thread(_)) { THREAD_HEIGHT } else { LANE_HEIGHT });
+        let heights = shown.map(|row| {
+            SPACING
+                + match row {
+                    LaneRow::Thread(_) => THREAD_HEIGHT,
+                    LaneRow::Work(_, lane) => lane_height(lane, 1.0),
+                }
+        });
         let height = programs.len() as f32 * (HEADING_HEIGHT + SPACING) + heights.sum::<f32>();
         if programs.is_empty() { EMPTY_HEIGHT } else { height }
     }
@@ -105,7 +111,7 @@ impl Lanes {
                         continue;
                     }
                 };
-                let (legend, area) = rows.add(ui, (growth * LANE_HEIGHT).round());
+                let (legend, area) = rows.add(ui, lane_height(lane, growth));
                 for (end, end_area) in ends.iter().zip(&mut end_areas) {
                     *end_area = end.filter(|(_, lane)| *lane == index).map(|(bar, _)| (bar, area)).or(*end_area);
                 }
@@ -221,6 +227,10 @@ impl Lanes {
             self.with_all_threads.insert(of.program);
         }
     }
+}
+
+fn lane_height(lane: &Lane, growth: f32) -> f32 {
+    (growth * if matches!(lane.place, Place::Stream(_)) { STREAM_HEIGHT } else { LANE_HEIGHT }).floor()
 }
 
 fn label_ui(ui: &Ui, legend: Rect, id: egui::Id, label: &str) {

@@ -2,6 +2,8 @@
 
 use egui::{Align2, Color32, Painter, Pos2, Rect, Sense, Ui, pos2, vec2};
 
+use tegralens_common::text::printable;
+
 use crate::window::drawing::{theme, widgets};
 
 const TITLE_HEIGHT: f32 = 18.0;
@@ -39,12 +41,15 @@ fn paint_entries(painter: &Painter, rect: Rect, entries: &[Entry]) {
         let figure = painter.text(pos2(rect.right(), y), Align2::RIGHT_CENTER, value, theme::SMALL, palette.text);
         painter.rect_filled(Rect::from_center_size(pos2(rect.left() + 4.0, y), vec2(8.0, 8.0)), 2, *color);
         let left = rect.left() + 13.0;
-        widgets::paint_line(painter, pos2(left, y), figure.left() - left - 4.0, label, theme::SMALL, palette.weak);
+        let (width, neighbours) =
+            (figure.left() - left - 4.0, || entries.iter().map(|entry| printable(&entry.label)).collect());
+        let label = widgets::fitted(painter, width, printable(label), theme::SMALL, neighbours);
+        widgets::paint_line(painter, pos2(left, y), width + 6.0, &label, theme::SMALL, palette.weak);
     }
 }
 
 pub(super) fn tooltip_ui(ui: &mut Ui, time: &str, entries: &[Entry]) {
     ui.label(widgets::title(ui, time));
-    let (rect, _) = ui.allocate_exact_size(vec2(200.0, ROW_HEIGHT * entries.len() as f32), Sense::hover());
+    let (rect, _) = ui.allocate_exact_size(vec2(240.0, ROW_HEIGHT * entries.len() as f32), Sense::hover());
     paint_entries(ui.painter(), rect, entries);
 }

@@ -20,6 +20,7 @@ mod track;
 mod track_list;
 
 use egui::{Id, PopupAnchor, Rangef, Rect, Response, ScrollArea, Sense, Tooltip, Ui, vec2};
+use tegralens_model::clock::Ticks;
 use track_list::{PointerTarget, SPACING};
 
 use self::lane_paint::Hovered;
@@ -32,13 +33,15 @@ use super::drawing::{theme, widgets};
 use super::scene::axis::{Axis, View};
 use super::scene::{Picked, Request, Scene};
 
-const LEGEND_WIDTH: f32 = 176.0;
+const LEGEND_WIDTH: f32 = 186.0;
 const PINS_HEIGHT: f32 = 20.0;
 
 #[derive(Default)]
 pub(super) struct Timeline {
     navigation: Navigation,
     lanes: Lanes,
+    /// The keys of the tracks that the user has opened while they were quiet.
+    opened: std::collections::BTreeSet<String>,
     /// Where the context menu was opened.
     menu_ns: i64,
 }
@@ -63,14 +66,15 @@ impl Timeline {
         let ruler = Rect::from_x_y_ranges(x_range, ruler.top()..=ruler.top() + ruler::HEIGHT);
 
         let is_on_ruler = pointer.is_some_and(|pointer| ruler.contains(pointer));
-        let axis_of = |scene: &Scene<'_>| Axis::new(*scene.view, &scene.whole_ns, scene.zero_ns, x_range);
+        let axis_of = |scene: &Scene<'_>| Axis::new(*scene.view, &scene.whole_ns, x_range);
         navigation::handle_keys(ui, scene);
         self.navigation.zoom_and_pan(ui, scene, x_range, pointer.map(|pointer| pointer.x), is_on_ruler);
         self.navigation.drag(ui, scene, &axis_of(scene), &response);
         let axis = axis_of(scene);
         scene.cursor_ns = pointer.map(|pointer| axis.time_from_x(x_range.clamp(pointer.x)).min(axis.newest_ns));
 
-        let ((base, ticks), marks, pins) = (axis.ticks(), Marks::new(scene, &axis), Pins::new(scene, &axis));
+        let (Ticks { base, all: ticks }, marks, pins) =
+            (axis.ticks(&scene.times), Marks::new(scene, &axis), Pins::new(scene, &axis));
         let rows = Rows {
             axis: &axis,
             ticks: &ticks,
@@ -78,11 +82,14 @@ impl Timeline {
             pins: &pins,
             pointer: pointer.filter(|_| !response.dragged()),
         };
-        ruler::paint(ui.painter(), ruler, &axis, base.as_deref(), &ticks);
+        ruler::paint(ui.painter(), ruler, &axis, &ticks);
+        ruler::corner_ui(ui, scene, rows.legend_of(ruler.with_min_x(whole.left())), base.as_deref());
         let pins_area = pins_ui(ui, &rows);
         let scroll = ScrollArea::vertical().id_salt(keys.first()).auto_shrink(false);
         let room = ui.available_height();
-        let under = scroll.show(ui, |ui| track_list::ui(ui, scene, &rows, keys, &mut self.lanes, room)).inner;
+        let under = scroll
+            .show(ui, |ui| track_list::ui(ui, scene, &rows, keys, (&mut self.lanes, &mut self.opened), room))
+            .inner;
         ruler::paint_overlay(ui.painter(), area, &axis, scene);
 
         let pin = rows.pointer_in(ui, pins_area).and_then(|pointer| pins.near(pointer.x));
@@ -92,16 +99,16 @@ impl Timeline {
             Tooltip::always_open(ui.ctx().clone(), ui.layer_id(), response.id, PopupAnchor::Pointer).gap(16.0).show(
                 |ui| {
                     ui.set_max_width(420.0);
-                    pin.iter().for_each(|pin| pin.tooltip_ui(ui, &axis));
+                    pin.iter().for_each(|pin| pin.tooltip_ui(ui, &axis, &scene.times));
                     match &under {
                         Some(PointerTarget::Plot(entries)) => {
-                            legend::tooltip_ui(ui, &axis.label(scene.time_ns()), entries)
+                            legend::tooltip_ui(ui, &axis.label(&scene.times, scene.time_ns()), entries)
                         }
                         Some(PointerTarget::Lane(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
                         Some(PointerTarget::Thread(hovered)) => hovered.tooltip_ui(ui, scene.store.activity()),
                         Some(PointerTarget::Span(title, span_ns)) => {
                             ui.label(widgets::title(ui, title));
-                            ui.weak(format!("From {}. Click to open it.", axis.label(*span_ns.start())));
+                            ui.weak(format!("From {}. Click to open it.", axis.label(&scene.times, *span_ns.start())));
                         }
                         Some(PointerTarget::Absence(reason)) => drop(ui.label(reason)),
                         None => {}
@@ -149,8 +156,11 @@ impl Timeline {
                 if ui.button("Zoom to the selection").clicked() {
                     *scene.view = View::fitting(&span_ns);
                 }
-                if ui.button("Save the selection…").clicked() {
+                if ui.button("Save the selection as a recording…").clicked() {
                     scene.requests.push(Request::SaveSelection);
+                }
+                if ui.button("Save a page of the selection").clicked() {
+                    scene.requests.push(Request::SavePage(None));
                 }
             }
             if ui.button("Show all").clicked() {

@@ -2,6 +2,7 @@
 
 use egui::{Color32, Painter, Rangef, Rect, RichText, Shape, Stroke, Ui, pos2};
 use tegralens_common::text::printable;
+use tegralens_model::clock::TimeLabels;
 use tegralens_model::store::TimedEvent;
 
 use crate::window::drawing::canvas::Canvas;
@@ -136,9 +137,9 @@ impl Pin<'_> {
         self.subjects.iter().find(|subject| matches!(subject, Subject::Note(..))).map(|note| note.time_ns())
     }
 
-    pub(super) fn tooltip_ui(&self, ui: &mut Ui, axis: &Axis) {
+    pub(super) fn tooltip_ui(&self, ui: &mut Ui, axis: &Axis, times: &TimeLabels<'_>) {
         for subject in self.subjects.iter().take(MAX_IN_TOOLTIP) {
-            let title = format!("{}  {}", axis.label(subject.time_ns()), subject.title());
+            let title = format!("{}  {}", axis.label(times, subject.time_ns()), subject.title());
             ui.colored_label(subject.color(theme::palette(ui)), title);
             let detail = if let Subject::Event(timed) = subject { &timed.event.detail } else { "Click to change it." };
             if !detail.is_empty() {

@@ -84,6 +84,29 @@ impl<'a> Plot<'a> {
     }
 }
 
+/// Whether some series, which share a scale, would all be drawn as flat lines. One that begins or ends in view is not.
+pub(super) fn are_steady<'a>(all: impl Iterator<Item = &'a Series>, axis: &Axis) -> bool {
+    /// A change of this share of the scale is two or three pixels high.
+    const FLAT_SHARE: f64 = 0.04;
+    const FLAT_CELSIUS: f64 = 2.0;
+
+    let (range_ns, mut extremes, mut unit) = (axis.past_ns(), Vec::new(), "");
+    for series in all {
+        let Some([least, _, most]) = series.min_mean_max_within(&range_ns) else { continue };
+        // The first reading of a source may come a moment after its start.
+        let inner_ns = [range_ns.start() + (range_ns.end() - range_ns.start()) / 10, *range_ns.end()];
+        let is_partial = inner_ns.iter().any(|&time_ns| series.value_at(time_ns).is_none());
+        extremes.push((if is_partial { least.min(0.0) } else { least }, most));
+        unit = &series.unit;
+    }
+    let Some(whole) = extremes.iter().copied().reduce(|one, other| (one.0.min(other.0), one.1.max(other.1))) else {
+        return false;
+    };
+    let (bottom, top) = scale(whole, unit);
+    let flat = if unit == metric::CELSIUS { FLAT_CELSIUS } else { FLAT_SHARE * (top - bottom) };
+    extremes.iter().all(|(least, most)| most - least <= flat)
+}
+
 /// Why a metric has no values.
 pub(crate) fn absence(series: Option<&Series>) -> String {
     match series.and_then(|series| series.gap.as_ref()) {
@@ -95,6 +118,11 @@ pub(crate) fn absence(series: Option<&Series>) -> String {
 impl Track for Plot<'_> {
     fn absence(&self) -> Option<String> {
         self.absence.clone()
+    }
+
+    fn is_quiet(&self, axis: &Axis) -> bool {
+        let drawn = self.curves.iter().filter(|curve| matches!(curve.style, CurveStyle::Area | CurveStyle::Line));
+        are_steady(drawn.map(Curve::series), axis)
     }
 
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {

@@ -1,25 +1,39 @@
 //! The ruler, and what is laid over all tracks: the selection and the cursor.
 
-use egui::{Align2, Color32, Painter, Rangef, Rect, Stroke, pos2, vec2};
+use egui::{Color32, Painter, Rangef, Rect, Sense, Stroke, Ui, pos2, vec2};
 
 use crate::window::drawing::{theme, widgets};
-use crate::window::scene::Scene;
 use crate::window::scene::axis::Axis;
+use crate::window::scene::{Request, Scene};
 
 pub(super) const HEIGHT: f32 = 22.0;
 
-/// Paints the ruler. `ruler` lies over the axis, and the base of its labels goes to its left.
-pub(super) fn paint(painter: &Painter, ruler: Rect, axis: &Axis, base: Option<&str>, ticks: &[(i64, String)]) {
+/// Shows left of the ruler what its labels count from: the date and the zone, or the start. A click switches.
+pub(super) fn corner_ui(ui: &Ui, scene: &mut Scene<'_>, rect: Rect, base: Option<&str>) {
+    let start_ns = *scene.range_ns().start();
+    let (text, hint) = match (scene.times.date_and_zone(start_ns), scene.store.clock().wall_ns(start_ns)) {
+        (Some((date, zone)), _) => {
+            let id =
+                scene.store.clock().zone_id().map(|id| format!("Times are in the zone {id}. ")).unwrap_or_default();
+            (format!("{} {zone}", base.unwrap_or(&date)), id + "Click or press T for the time since the start.")
+        }
+        (None, Some(_)) => {
+            (base.unwrap_or("Since the start").to_owned(), "Click or press T for the time of day.".to_owned())
+        }
+        (None, None) => {
+            (base.unwrap_or("Since the start").to_owned(), "The source does not know the time of day here.".to_owned())
+        }
+    };
+    let response = ui.interact(rect, ui.make_persistent_id("clock"), Sense::click());
+    widgets::describe(&response, || text.clone());
+    let color = if response.hovered() { scene.palette.strong } else { scene.palette.text };
+    widgets::paint_line(ui.painter(), rect.left_center(), rect.width(), &text, theme::SMALL, color);
+    scene.requests.extend(response.on_hover_text(hint).clicked().then_some(Request::ToggleSeconds));
+}
+
+/// Paints the ruler, which lies over the axis.
+pub(super) fn paint(painter: &Painter, ruler: Rect, axis: &Axis, ticks: &[(i64, String)]) {
     let palette = theme::palette(painter.ctx());
-    if let Some(base) = base {
-        painter.text(
-            pos2(ruler.left() - 10.0, ruler.center().y),
-            Align2::RIGHT_CENTER,
-            base,
-            theme::SMALL,
-            palette.text,
-        );
-    }
     for (time_ns, label) in ticks {
         let x = axis.x_from_time(*time_ns);
         painter.vline(x, Rangef::new(ruler.top() + 6.0, ruler.bottom()), Stroke::new(1.0, palette.hovered));
@@ -49,7 +63,7 @@ pub(super) fn paint_overlay(painter: &Painter, area: Rect, axis: &Axis, scene: &
     if let Some(cursor_ns) = scene.cursor_ns {
         let x = axis.x_from_time(cursor_ns);
         painter.vline(x, below_ruler, Stroke::new(1.0, palette.weak));
-        paint_chip(&painter, area, x, axis.label(cursor_ns), [palette.hovered, palette.strong], taken);
+        paint_chip(&painter, area, x, axis.label(&scene.times, cursor_ns), [palette.hovered, palette.strong], taken);
     }
 }
 

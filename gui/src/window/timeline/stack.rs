@@ -180,6 +180,10 @@ impl Track for GpuMemory<'_> {
         absence(self.total)
     }
 
+    fn is_quiet(&self, axis: &Axis) -> bool {
+        plot::are_steady(self.total.into_iter(), axis)
+    }
+
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry> {
         let (total, mut layers) = (scene.value(metric::GPU_MEMORY), Vec::new());
         self.split.layers(total.unwrap_or(0.0), scene.time_ns(), &mut layers);

@@ -37,7 +37,7 @@ impl<'a> TokenRate<'a> {
 
 impl Track for TokenRate<'_> {
     fn title(&self) -> Option<&str> {
-        (self.requests.noun() != "token").then_some("Steps a second")
+        (self.requests.noun() != "token").then_some("Steps per second")
     }
 
     fn absence(&self) -> Option<String> {
@@ -52,8 +52,9 @@ impl Track for TokenRate<'_> {
             .and_then(|it| it.first_token_ns)
             .map_or("-".to_owned(), |[median_ns, _]| duration(median_ns as f64));
         let ceiling = summary.and_then(|it| it.ceiling.as_ref()?.steps_per_s);
-        let ceiling = ceiling
-            .map(|it| (Color32::TRANSPARENT, "Ceiling".into(), widgets::marked(true, &quantity(it, PER_SECOND))));
+        let ceiling = ceiling.map(|it| {
+            (Color32::TRANSPARENT, "Highest possible".into(), widgets::marked(true, &quantity(it, PER_SECOND)))
+        });
         let entries = [
             (scene.palette.accent, self.requests.label.clone(), rate),
             (scene.palette.gpu, "First token".into(), first),

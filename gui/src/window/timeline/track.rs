@@ -17,6 +17,11 @@ pub(super) trait Track {
     /// Why it has nothing to draw at any time.
     fn absence(&self) -> Option<String>;
 
+    /// Whether nothing in it changes enough in view to be seen, so that one row of values says it all.
+    fn is_quiet(&self, _axis: &Axis) -> bool {
+        false
+    }
+
     /// Returns the legend's entries, with their values at the scene's time.
     fn entries(&self, scene: &Scene<'_>) -> Vec<Entry>;
 

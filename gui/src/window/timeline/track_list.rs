@@ -1,5 +1,6 @@
 //! The column of tracks: their heights, their legends, and dragging them into another order.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use egui::{CursorIcon, Rect, Response, Sense, Stroke, Ui, vec2};
@@ -15,12 +16,16 @@ use crate::window::drawing::canvas::Canvas;
 use crate::window::drawing::{theme, widgets};
 use crate::window::scene::Scene;
 
-const ABSENT_HEIGHT: f32 = 24.0;
+/// The height of a track that has no data, or is quiet.
+const LOW_HEIGHT: f32 = 20.0;
 pub(super) const SPACING: f32 = 6.0;
 
 /// The most that a plot and a lane grow to fill the window.
 const MAX_GROWTH: f32 = 3.5;
-const MAX_LANE_GROWTH: f32 = 1.4;
+const MAX_LANE_GROWTH: f32 = 1.8;
+
+/// The index of a track's key, and the track with its legend, unless it is the lanes.
+type Row<'a> = (usize, Option<(Vec<Entry>, Box<dyn Track + 'a>)>);
 
 /// What is under the pointer, below the pins.
 pub(super) enum PointerTarget {
@@ -33,45 +38,62 @@ pub(super) enum PointerTarget {
     Absence(String),
 }
 
-/// Shows the tracks. `room` is the height that they grow to fill.
+/// Shows the tracks. `room` is the height that they grow to fill. `opened` has the keys of the tracks that keep
+/// their height while they are quiet.
 pub(super) fn ui(
     ui: &mut Ui,
     scene: &mut Scene<'_>,
     rows: &Rows<'_>,
     keys: &mut Vec<String>,
-    lanes: &mut Lanes,
+    (lanes, opened): (&mut Lanes, &mut BTreeSet<String>),
     room: f32,
 ) -> Option<PointerTarget> {
-    // Each row has the index of its key, and its track unless it is the lanes.
-    let mut tracks = Vec::new();
+    let mut tracks = Vec::<Row<'_>>::new();
     for (index, key) in keys.iter().enumerate() {
         tracks.extend((key == catalog::LANES).then_some((index, None)));
         tracks.extend(
             catalog::tracks(key, scene, rows.axis).into_iter().map(|it| (index, Some((it.entries(scene), it)))),
         );
     }
-    let all_tracks = || tracks.iter().filter_map(|(_, track)| track.as_ref());
-    let plots = || all_tracks().filter(|(_, track)| track.absence().is_none());
-    let plots_height: f32 = plots().map(|(entries, _)| legend::height(entries.len())).sum();
     let lanes_height = if keys.iter().any(|key| key == catalog::LANES) { lanes.height(scene) } else { 0.0 };
-    let shown = all_tracks().count();
-    let room = room - (shown + 1) as f32 * SPACING - (shown - plots().count()) as f32 * ABSENT_HEIGHT;
-    let lane_growth = (room / (plots_height + lanes_height)).clamp(1.0, MAX_LANE_GROWTH);
-    let growth = ((room - lane_growth * lanes_height) / plots_height).clamp(1.0, MAX_GROWTH);
+    let is_quiet = |(index, track): &Row<'_>| {
+        track.as_ref().is_some_and(|(_, track)| {
+            !opened.contains(&keys[*index]) && track.absence().is_none() && track.is_quiet(rows.axis)
+        })
+    };
+    let mut quiet: Vec<_> = tracks.iter().map(is_quiet).collect();
+    let wanted_height = |((_, track), is_quiet): (&Row<'_>, &bool)| {
+        let (entries, _) = track.as_ref().filter(|(_, track)| !is_quiet && track.absence().is_none())?;
+        Some(legend::height(entries.len()))
+    };
+    // Where nothing else could use the room, quiet tracks keep it.
+    if lanes_height == 0.0 && tracks.iter().zip(&quiet).filter_map(wanted_height).next().is_none() {
+        quiet.fill(false);
+    }
+    let heights: Vec<_> = tracks.iter().zip(&quiet).map(wanted_height).collect();
+    let plots_height: f32 = heights.iter().flatten().sum();
+    let low_count = heights.iter().filter(|height| height.is_none()).count() - usize::from(lanes_height > 0.0);
+    let room = room - tracks.len() as f32 * SPACING - low_count as f32 * LOW_HEIGHT;
+    // The lanes grow first, since their bars have names to show.
+    let lane_growth = ((room - plots_height) / lanes_height.max(1.0)).clamp(1.0, MAX_LANE_GROWTH);
+    let growth = ((room - lane_growth * lanes_height) / plots_height.max(1.0)).clamp(1.0, MAX_GROWTH);
 
     let (mut under, mut blocks) = (None, Vec::new());
     for (row, (index, track)) in tracks.into_iter().enumerate() {
         let (key, top) = (&keys[index], ui.cursor().top());
         // The track is laid out before the lanes' headings, which lie on top of it.
         let height = match &track {
-            Some((_, track)) if track.absence().is_some() => ABSENT_HEIGHT,
-            Some((entries, _)) => (growth * legend::height(entries.len())).floor(),
+            Some(_) => heights[row].map_or(LOW_HEIGHT, |height| (growth * height).floor()),
             None => lane_growth * lanes_height,
         };
         let handle = rows.legend_of(Rect::from_x_y_ranges(ui.max_rect().x_range(), top..=top + height));
         let handle = ui.interact(handle, ui.make_persistent_id(("track", row)), Sense::CLICK | Sense::DRAG);
         widgets::describe(&handle, || format!("Track {}", catalog::title(key)));
+        if handle.clicked() && !opened.remove(key) && quiet[row] {
+            opened.insert(key.clone());
+        }
         let here = match track {
+            Some((entries, track)) if quiet[row] => quiet_ui(ui, rows, key, &*track, entries),
             Some((entries, track)) => plot_ui(ui, scene, rows, key, &*track, entries, height),
             None => ui.scope(|ui| lanes.ui(ui, scene, rows, lane_growth)).inner.map(|under| match under {
                 UnderPointer::Work(hovered) => PointerTarget::Lane(hovered),
@@ -86,6 +108,25 @@ pub(super) fn ui(
     }
     rearrange(ui, keys, &blocks);
     under
+}
+
+/// Shows a track in which nothing changes as one row of its values.
+fn quiet_ui(ui: &mut Ui, rows: &Rows<'_>, key: &str, track: &dyn Track, entries: Vec<Entry>) -> Option<PointerTarget> {
+    let ((legend, area), palette) = (rows.add(ui, LOW_HEIGHT), theme::palette(ui));
+    let title = track.title().unwrap_or(catalog::title(key));
+    widgets::paint_line(ui.painter(), legend.left_center(), legend.width(), title, theme::title_font(), palette.text);
+    let values = Vec::from_iter(entries.iter().map(|entry| format!("{} {}", entry.label, entry.value)));
+    let text = format!("Steady:  {}", values.join("  ·  "));
+    widgets::paint_line(
+        ui.painter(),
+        area.left_center() + vec2(6.0, 0.0),
+        area.width() - 12.0,
+        &text,
+        theme::SMALL,
+        palette.weak,
+    );
+    rows.finish(ui, area, catalog::log(key));
+    rows.pointer_in(ui, area).map(|_| PointerTarget::Plot(entries))
 }
 
 fn plot_ui(

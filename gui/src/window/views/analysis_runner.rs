@@ -11,6 +11,10 @@ use crate::window::scene::worker::Worker;
 
 /// How often live data is analysed, unless that would take more than a tenth of a core.
 pub(crate) const PERIOD: Duration = Duration::from_secs(1);
+
+/// The same for a board of which only the tile is shown.
+pub(crate) const TILE_PERIOD: Duration = Duration::from_secs(5);
+
 const RESTS_PER_WORK: u32 = 10;
 
 /// What tells that the store has changed: its executions, its newest moment and its events.
@@ -24,14 +28,20 @@ pub(crate) struct AnalysisRunner {
 }
 
 impl AnalysisRunner {
-    /// Starts the analyses that are due. The view calls it in each repaint.
-    pub(crate) fn update(&mut self, context: &egui::Context, shared: &Shared, span_ns: Option<&RangeInclusive<i64>>) {
+    /// Starts the analyses that are due. The view calls it in each repaint. Live data is analysed once a `period`.
+    pub(crate) fn update(
+        &mut self,
+        context: &egui::Context,
+        shared: &Shared,
+        span_ns: Option<&RangeInclusive<i64>>,
+        period: Duration,
+    ) {
         let store = &shared.store;
         if shared.state == State::Loading || store.span_ns().is_none() {
             return;
         }
-        let rest = self.whole.latest().map_or(PERIOD, |(_, (_, taken))| PERIOD.max(*taken * RESTS_PER_WORK));
-        let is_moving = matches!(shared.state, State::Live | State::Replaying);
+        let rest = self.whole.latest().map_or(period, |(_, (_, taken))| period.max(*taken * RESTS_PER_WORK));
+        let is_moving = matches!(shared.state, State::Live);
         self.asked.take_if(|(_, asked)| !is_moving || asked.elapsed() >= rest);
         let (revision, _) = *self.asked.get_or_insert_with(|| {
             let newest_ns = store.span_ns().map(|span_ns| *span_ns.end());

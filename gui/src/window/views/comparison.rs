@@ -58,7 +58,12 @@ impl CompareView {
             });
         };
         ui.add_space(4.0);
-        ui.horizontal(|ui| self.sides_ui(ui, label, other, others));
+        let saves = ui
+            .horizontal(|ui| {
+                self.sides_ui(ui, label, other, others);
+                ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory").clicked()
+            })
+            .inner;
         let Some(mut sides) = other.analysis.as_ref().zip(scene.analysis).map(<[_; 2]>::from) else {
             return drop(ui.weak("Waiting for the data of both runs…"));
         };
@@ -67,7 +72,13 @@ impl CompareView {
             let [before, after] = sides.map(Arc::clone);
             move || Comparison::of(&[&before], &[&after], &Gate::default())
         });
-        let Some((_, comparison)) = self.worker.latest() else { return };
+        let Some((runs, comparison)) = self.worker.latest() else { return };
+        if saves {
+            let mut names = [other.label.clone(), label.to_owned()];
+            names.rotate_left(self.is_swapped.into());
+            let [before, after] = [0, 1].map(|side| [(names[side].clone(), &*runs[side].0)]);
+            scene.requests.push(Request::SaveComparison(comparison.page([&before, &after])));
+        }
         let most = if comparison.kernels.is_empty() { 1.0 } else { 0.6 } * ui.available_height();
         ScrollArea::vertical().max_height(most).auto_shrink([false, true]).show(ui, |ui| {
             ui.set_max_width(ui.available_width() - theme::SCROLL_MARGIN);

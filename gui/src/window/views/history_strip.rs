@@ -53,7 +53,7 @@ impl HistoryStrip {
         let area = row.with_min_x(row.left() + 78.0);
         let response = ui.interact(area, ui.make_persistent_id("history"), Sense::CLICK | Sense::DRAG);
         widgets::describe(&response, || "History".to_owned());
-        let axis = Axis::new(View::Whole, &scene.whole_ns, scene.zero_ns, area.x_range());
+        let axis = Axis::new(View::Whole, &scene.whole_ns, area.x_range());
         self.interact(ui, scene, &axis, &response);
 
         let painter = ui.painter();
@@ -87,7 +87,7 @@ impl HistoryStrip {
         }
         Pins::new(scene, &axis).paint_heads(painter, area.top() + 5.0);
         if let Some(pointer) = response.hover_pos() {
-            response.on_hover_text_at_pointer(axis.label(axis.time_from_x(pointer.x)));
+            response.on_hover_text_at_pointer(axis.label(&scene.times, axis.time_from_x(pointer.x)));
         }
     }
 

@@ -4,6 +4,7 @@ pub(crate) mod analysis_runner;
 pub(crate) mod cards;
 pub(crate) mod comparison;
 pub(crate) mod findings;
+pub(crate) mod go_to;
 pub(crate) mod history_strip;
 pub(crate) mod session_view;
 pub(crate) mod status;

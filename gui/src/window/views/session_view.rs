@@ -4,17 +4,19 @@ use std::ops::RangeInclusive;
 
 use egui::{CentralPanel, Frame, Margin, Panel, Ui};
 use tegralens_client::session::{Session, State};
+use tegralens_model::analysis::{Finding, Severity};
 use tegralens_model::store::{SpanStatistics, Store};
 
 use super::analysis_runner::{self, AnalysisRunner};
 use super::comparison::{CompareView, Other};
+use super::go_to::GoTo;
 use super::history_strip::HistoryStrip;
 use super::{cards, findings, status, toolbar};
 use crate::commands::window_arguments::Page;
 use crate::window::dialogs::note_editor::{NoteEditor, Outcome};
 use crate::window::drawing::theme;
 use crate::window::inspector;
-use crate::window::scene::axis::{self, View};
+use crate::window::scene::axis::View;
 use crate::window::scene::filter::Matches;
 use crate::window::scene::worker::Worker;
 use crate::window::scene::{self, Focus, Request, Scene};
@@ -40,6 +42,9 @@ pub(crate) struct SessionView {
     pub(crate) focus: Focus,
     /// This tells its widgets from another session's.
     pub(crate) id: u64,
+    pub(crate) go_to: GoTo,
+    /// The findings that ended by this time have been seen.
+    seen_until_ns: Option<i64>,
     cursor_ns: Option<i64>,
     matches: Matches,
     statistics: Worker<Question, SpanStatistics>,
@@ -58,6 +63,8 @@ impl SessionView {
             view: View::LIVE,
             focus,
             id,
+            go_to: GoTo::default(),
+            seen_until_ns: None,
             cursor_ns,
             matches,
             statistics,
@@ -79,8 +86,29 @@ impl SessionView {
 
     /// Returns what another session needs to compare with this one, while this one is not shown.
     pub(crate) fn as_other(&mut self, context: &egui::Context) -> Other {
-        self.analysis_runner.update(context, &self.session.lock(), None);
+        self.analysis_runner.update(context, &self.session.lock(), None, analysis_runner::PERIOD);
         Other { id: self.id, label: self.session.label(), analysis: self.analysis_runner.analysis().cloned() }
+    }
+
+    /// Keeps the findings of a board up to date for its tile, while it is not shown.
+    pub(crate) fn update_health(&mut self, context: &egui::Context) {
+        self.analysis_runner.update(context, &self.session.lock(), None, analysis_runner::TILE_PERIOD);
+    }
+
+    /// Returns the failures and warnings that have not been marked as seen, or have gone on since. The gravest comes
+    /// first, and of those the newest. It is `None` until the first analysis is done.
+    pub(crate) fn open_findings(&self) -> Option<Vec<&Finding>> {
+        let is_open = |it: &&Finding| it.kind.severity < Severity::Hint && Some(*it.span_ns.end()) > self.seen_until_ns;
+        let mut open: Vec<_> = self.analysis_runner.analysis()?.findings.iter().filter(is_open).collect();
+        open.sort_by_key(|finding| (finding.kind.severity, std::cmp::Reverse(*finding.span_ns.end())));
+        Some(open)
+    }
+
+    /// Returns the span that a page on a finding covers, or else the selection or all.
+    pub(crate) fn page_span_ns(&self, finding: Option<&Finding>) -> Option<RangeInclusive<i64>> {
+        let of_chart = |finding: &Finding| self.analysis_runner.analysis()?.chart(finding).map(|chart| chart.range_ns);
+        let of_finding = finding.map(|finding| of_chart(finding).unwrap_or_else(|| finding.shown_ns()));
+        of_finding.or(self.focus.span_ns.clone()).or_else(|| self.session.lock().store.span_ns())
     }
 
     /// Shows the session, and returns the requests that only the app can meet.
@@ -90,8 +118,24 @@ impl SessionView {
         requests.retain(|request| {
             match request {
                 Request::Switch(switch) => self.session.switch(*switch),
-                Request::EditNote(time_ns) => self.note_editor = Some(self.note_editor_at(*time_ns)),
-                Request::SaveSelection | Request::OpenFile | Request::Connect => return true,
+                Request::EditNote(time_ns) => {
+                    self.note_editor = Some(self.note_editor_at(*time_ns, settings.counts_seconds))
+                }
+                Request::ToggleSeconds => settings.counts_seconds ^= true,
+                Request::Show(page) => {
+                    settings.view = *page;
+                    settings.shows_inspector |= self.focus.finding.is_some();
+                }
+                Request::MarkSeen => {
+                    let findings = self.analysis_runner.analysis().into_iter().flat_map(|analysis| &analysis.findings);
+                    self.seen_until_ns = findings.map(|finding| *finding.span_ns.end()).max();
+                }
+                Request::SaveSelection
+                | Request::SavePage(_)
+                | Request::SaveComparison(_)
+                | Request::FetchAround(_)
+                | Request::OpenFile
+                | Request::Connect => return true,
             }
             ui.request_repaint();
             false
@@ -109,7 +153,7 @@ impl SessionView {
         }
     }
 
-    fn note_editor_at(&self, time_ns: i64) -> NoteEditor {
+    fn note_editor_at(&self, time_ns: i64, counts_seconds: bool) -> NoteEditor {
         let fate = match (self.session.saver.writes_notes, &self.session.recording) {
             (true, _) => "It is saved in this recording.",
             (_, Some(_)) => {
@@ -118,7 +162,7 @@ impl SessionView {
             _ => "It goes into any span that you save. Until then it is only in this window.",
         };
         let store = &self.session.lock().store;
-        let time = axis::time_label(time_ns - store.zero_ns().unwrap_or(time_ns), 1_000_000);
+        let time = store.time_labels().counting_seconds(counts_seconds).moment(time_ns, 1_000_000);
         NoteEditor::new(time_ns, &time, store.notes().get(&time_ns), fate)
     }
 
@@ -126,25 +170,25 @@ impl SessionView {
         let label = self.session.label();
         let (shared, palette) = (self.session.lock(), theme::palette(ui));
         let store = &shared.store;
-        let Some((whole_ns, zero_ns)) = store.span_ns().zip(store.zero_ns()) else {
+        let Some(whole_ns) = store.span_ns() else {
             CentralPanel::default().show(ui, |ui| status::screen_ui(ui, &self.session, &shared, requests));
             return;
         };
-        let is_at_rest = self.session.ticket.is_none() && shared.state != State::Replaying;
-        // A file, or a replay that has ended, has nothing to follow.
+        let is_at_rest = self.session.ticket.is_none();
+        // A file has nothing to follow.
         if is_at_rest && matches!(self.view, View::Following { .. }) {
             self.view = View::Whole;
         }
         self.matches.update(&self.focus.filter, store.activity());
         count(ui, &mut self.statistics, store, self.focus.span_ns.clone(), self.examined);
-        self.analysis_runner.update(ui, &shared, self.focus.span_ns.as_ref());
+        self.analysis_runner.update(ui, &shared, self.focus.span_ns.as_ref(), analysis_runner::PERIOD);
         let statistics = self.statistics.latest();
         let before = (self.view, self.cursor_ns, self.focus.clone(), self.examined, settings.view);
         let mut scene = Scene {
             store,
             palette,
             whole_ns,
-            zero_ns,
+            times: store.time_labels().counting_seconds(settings.counts_seconds),
             is_at_rest,
             is_live: shared.state == State::Live,
             view: &mut self.view,
@@ -158,11 +202,15 @@ impl SessionView {
             requests,
         };
         let page = settings.view;
+        if scene.analysis.is_some() {
+            self.go_to.go(&mut scene, page);
+        }
         let mut keys = settings.tracks.get(&page).cloned().unwrap_or_else(|| catalog::default_keys(page));
         Panel::top("toolbar").frame(theme::panel(palette.panel).inner_margin(Margin::symmetric(12, 5))).show(
             ui,
             |ui| {
-                settings.view = toolbar::ui(ui, &mut scene, page, &mut keys);
+                settings.view = toolbar::ui(ui, &mut scene, page, &mut keys, &mut self.go_to);
+                self.go_to.answer_ui(ui, &mut scene);
                 status::notices_ui(ui, &self.session, &shared, &mut scene);
             },
         );
@@ -173,7 +221,7 @@ impl SessionView {
                 Page::Compare => {
                     ui.push_id(self.id, |ui| self.parts.comparison.ui(ui, &mut scene, &label, others)).inner
                 }
-                _ => settings.view = findings::ui(ui, &mut scene).unwrap_or(settings.view),
+                _ => findings::ui(ui, &mut scene),
             });
             // These views have no time axis to pause, so they refresh as long as the board is live.
             if scene.is_live {
@@ -239,7 +287,7 @@ impl Parts {
                 settings.inspector_width = shown.response.rect.width() as u16;
             }
         }
-        let height = settings.tables_height.map_or((0.31 * ui.available_height()).round(), f32::from);
+        let height = settings.tables_height.map_or((0.27 * ui.available_height()).round(), f32::from);
         let panel = Panel::bottom("tables")
             .resizable(true)
             .default_size(height)

@@ -9,7 +9,7 @@ use tegralens_protocol::{GapCause, Log};
 
 use crate::window::drawing::theme::{self, Palette};
 use crate::window::drawing::widgets;
-use crate::window::scene::{Request, Scene, axis};
+use crate::window::scene::{Request, Scene};
 
 /// More problems would fill the window. The report has them all.
 const MAX_PROBLEMS_SHOWN: usize = 2;
@@ -25,7 +25,7 @@ pub(crate) fn word(session: &Session, shared: &Shared, palette: &Palette) -> (&'
         State::Reconnecting(_) if shared.store.board().is_none() => ("Unreachable", palette.warning),
         State::Reconnecting(_) => ("Reconnecting…", palette.warning),
         State::Loading => ("Loading…", palette.weak),
-        State::Replaying => ("Replay", palette.accent),
+
         State::Loaded => ("Recorded", palette.accent),
         State::Cancelled => ("Partly loaded", palette.warning),
         State::Failed(_) if session.ticket.is_some() => ("Refused", palette.error),
@@ -74,7 +74,7 @@ pub(crate) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, scene:
             );
             widgets::notice_ui(ui, palette.warning, &message, |_| {});
         }
-        State::Connecting | State::Live | State::Replaying | State::Loaded => {}
+        State::Connecting | State::Live | State::Loaded => {}
     }
 
     // The problem of a program that has ended stays until newer programs have come.
@@ -102,7 +102,7 @@ pub(crate) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, scene:
     if let Some(lag_ns) = store.backfill_ns() {
         let text = format!(
             "The newest readings are live. The {} before them are still on their way.",
-            axis::time_label(lag_ns, 1_000_000_000)
+            widgets::length(lag_ns)
         );
         widgets::notice_ui(ui, palette.accent, &text, |_| {});
     }
@@ -111,10 +111,7 @@ pub(crate) fn notices_ui(ui: &mut Ui, session: &Session, shared: &Shared, scene:
         ui.label(RichText::new(remarks.join(" ")).small().weak());
     }
     let summarized = Log::ALL.into_iter().zip(["readings", "kernels"]).filter_map(|(log, what)| {
-        Some(format!(
-            "{what} before {}",
-            axis::time_label(store.detail_from_ns(log)? - store.zero_ns()?, 1_000_000_000)
-        ))
+        Some(format!("{what} before {}", scene.time_label(store.detail_from_ns(log)?, 1_000_000_000)))
     });
     if let what @ [_, ..] = &summarized.collect::<Vec<_>>()[..] {
         let text =
@@ -131,7 +128,7 @@ pub(crate) fn screen_ui(ui: &mut Ui, session: &Session, shared: &Shared, request
         State::Connecting => {
             (format!("Connecting to {address}"), palette.strong, "This takes a moment on a good link.")
         }
-        State::Live | State::Replaying => ("Connected".to_owned(), palette.good, "Waiting for the first readings…"),
+        State::Live => ("Connected".to_owned(), palette.good, "Waiting for the first readings…"),
         State::Reconnecting(reason) => (format!("Cannot reach {address}"), palette.warning, reason.as_str()),
         State::Failed(reason) if session.ticket.is_some() => {
             (format!("Refused by {address}"), palette.error, reason.as_str())
@@ -147,7 +144,7 @@ pub(crate) fn screen_ui(ui: &mut Ui, session: &Session, shared: &Shared, request
         ui.heading(RichText::new(heading).color(color));
         ui.label(widgets::sentence(text));
         match &shared.state {
-            State::Connecting | State::Live | State::Replaying => drop(ui.spinner()),
+            State::Connecting | State::Live => drop(ui.spinner()),
             State::Loading => drop(ui.horizontal(|ui| progress_ui(ui, "Loading", &session.loading))),
             State::Reconnecting(_) => {
                 widgets::command_ui(ui, "sudo systemctl start tegralens-agent");

@@ -6,11 +6,12 @@ use tegralens_common::kernel_names::Class;
 use tegralens_common::text::{duration_or_dash, printable};
 use tegralens_model::index::GpuWork;
 
+use super::go_to::{self, GoTo};
 use crate::commands::window_arguments::Page;
 use crate::window::drawing::widgets::{self, Icon};
 use crate::window::scene::axis::View;
 use crate::window::scene::filter::Filter;
-use crate::window::scene::{Scene, newest_programs};
+use crate::window::scene::{Request, Scene, newest_programs};
 use crate::window::timeline::{catalog, navigation};
 
 const PAGES: [(Page, &str, Key); 6] = [
@@ -22,14 +23,14 @@ const PAGES: [(Page, &str, Key); 6] = [
     (Page::Compare, "Compare", Key::Num6),
 ];
 
-const ALL_BUTTONS_WIDTH: f32 = 420.0;
+const ALL_BUTTONS_WIDTH: f32 = 560.0;
 
 /// A longer list would be of programs that are long gone.
 const MAX_PROGRAMS_LISTED: usize = 40;
 
 /// Shows the toolbar, and returns the page that the user has chosen. `keys` are the tracks of the page that was current
 /// before.
-pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>) -> Page {
+pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<String>, go_to: &mut GoTo) -> Page {
     let mut chosen = page;
     ui.horizontal(|ui| {
         for (choice, label, key) in PAGES {
@@ -42,11 +43,13 @@ pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<
             }
         }
         ui.add_space(8.0);
+        if navigation::has_keys(ui) && ui.input(|input| input.key_pressed(Key::T)) {
+            scene.requests.push(Request::ToggleSeconds);
+        }
         if !page.has_tracks() {
-            if page == Page::Compare {
-                widgets::right_ui(ui, |ui| search_ui(ui, scene));
-            }
-            return;
+            return widgets::right_ui(ui, |ui| {
+                if page == Page::Compare { search_ui(ui, scene, 0.0) } else { go_to.field_ui(ui) }
+            });
         }
         if !scene.is_at_rest {
             let label = if scene.view.follows() { "Pause" } else { "Follow" };
@@ -72,7 +75,8 @@ pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, page: Page, keys: &mut Vec<
             let count = [program.is_some(), class.is_some(), hides_tuning].into_iter().filter(|&is_set| is_set).count();
             let label = if count == 0 { "Filter".to_owned() } else { format!("Filter ({count})") };
             menu_ui(ui, &label, count > 0, |ui| filters_ui(ui, scene));
-            search_ui(ui, scene);
+            search_ui(ui, scene, go_to::WIDTH + 8.0);
+            go_to.field_ui(ui);
         });
     });
     chosen
@@ -129,11 +133,12 @@ fn filters_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
         widgets::grouped(count),
         duration_or_dash(Some(total_ns))
     );
-    ui.checkbox(&mut filter.hides_tuning, "Hide tuning kernels").on_hover_text(hint);
+    ui.checkbox(&mut filter.hides_tuning, "Hide autotuning's kernels").on_hover_text(hint);
     widgets::section_ui(ui, "Class of kernel", |_| {});
     ui.radio_value(&mut filter.class, None, "Any class");
     for class in Class::ALL {
-        ui.radio_value(&mut filter.class, Some(class), format!("Only {}", class.name()));
+        ui.radio_value(&mut filter.class, Some(class), format!("Only {}", class.name()))
+            .on_hover_text(class_hint(class));
     }
     widgets::section_ui(ui, "Process", |_| {});
     ui.radio_value(&mut filter.program, None, "Any process");
@@ -142,8 +147,18 @@ fn filters_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
     }
 }
 
-/// Shows the search field, laid out from the right.
-fn search_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
+fn class_hint(class: Class) -> &'static str {
+    match class {
+        Class::Work => "Kernels that do the program's own arithmetic",
+        Class::Glue => "Kernels that convert, copy or fill data, and can often be avoided",
+        Class::Tuning => "Kernels that a framework runs only to choose among others",
+        Class::Idle => "Kernels that only wait",
+        Class::Communication => "Kernels that exchange data with other GPUs",
+    }
+}
+
+/// Shows the search field, laid out from the right. It leaves `kept_width` of the row free.
+fn search_ui(ui: &mut Ui, scene: &mut Scene<'_>, kept_width: f32) {
     if !scene.focus.filter.text.is_empty() && widgets::icon_button(ui, Icon::Close, "Clear the search").clicked() {
         scene.focus.filter.text.clear();
     }
@@ -151,8 +166,9 @@ fn search_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
         .id(egui::Id::unique("search"))
         .hint_text("Search names")
         .char_limit(200);
-    let field =
-        ui.add(field.margin(egui::vec2(8.0, 4.0)).desired_width((ui.available_width() - 16.0).clamp(20.0, 200.0)));
+    let field = ui.add(
+        field.margin(egui::vec2(8.0, 4.0)).desired_width((ui.available_width() - 16.0 - kept_width).clamp(20.0, 200.0)),
+    );
     let is_called = ui.input_mut(|input| input.consume_shortcut(&KeyboardShortcut::new(Modifiers::COMMAND, Key::F)))
         || navigation::has_keys(ui) && ui.input(|input| input.key_pressed(Key::Slash));
     let is_entered = field.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter));

@@ -37,7 +37,7 @@ async fn the_board_is_reached_behind_a_silent_address_and_a_stranger() {
     assert!(stranger.accept().await.unwrap().authenticate(secret).await.is_none());
     let mut viewer = listener.accept().await.unwrap().authenticate(secret).await.unwrap();
     let _streams = viewer.welcome(1, Default::default(), true, &Board::default().to_frame(1).unwrap()).await.unwrap();
-    let Event::Connected(to_remember) = events.recv().await.unwrap() else {
+    let Event::Connected(to_remember, _) = events.recv().await.unwrap() else {
         panic!("an address that failed was reported")
     };
     assert_eq!(to_remember, Ticket { announces: true, ..ticket });

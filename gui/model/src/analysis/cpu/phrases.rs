@@ -129,6 +129,19 @@ impl CpuCause {
         format!("{verb}{}", self.particulars())
     }
 
+    /// The cause in a few words, for a headline.
+    pub(crate) fn in_brief(&self) -> String {
+        let bare = Self { function: None, holder: None, ..self.clone() }.doing();
+        match (self.kind, &self.function, &self.holder) {
+            (CpuCauseKind::Core, _, Some(holder)) => format!("{holder} had its core"),
+            (CpuCauseKind::Gil, _, Some(holder)) => format!("{holder} held the GIL"),
+            (CpuCauseKind::Running, Some(function), _) => format!("busy in {function}"),
+            (CpuCauseKind::Running, None, _) => "busy on the CPU".to_owned(),
+            (CpuCauseKind::GarbageCollection | CpuCauseKind::Gil, ..) | (_, None, _) => bare,
+            (_, Some(function), _) => format!("{bare} in {function}"),
+        }
+    }
+
     /// The cause with its time, as in ``39 ms in `flush` (app.py:70)``.
     pub(crate) fn phrase(&self) -> String {
         // Where usual frames do the same, only the difference is the cause.
@@ -173,7 +186,7 @@ impl CpuCause {
                 "Call `gc.freeze()` after the start-up, or make fewer objects in each frame."
             }
             CpuCauseKind::Running => {
-                "Move that work to another thread or process, or spread it over several frames. Select the frame to see its flame graph."
+                "Move that work to another thread or process, or spread it over several frames. The window has the frame's flame graph."
             }
             CpuCauseKind::Core => {
                 "Give the thread a core of its own (`taskset`) or a higher priority (`chrt`), or lower the other's (`nice`). In a container, see whether `--cpus` holds it back."
@@ -187,7 +200,7 @@ impl CpuCause {
                 "Move the other thread's work to a process of its own, or into code that releases the GIL."
             }
             CpuCauseKind::Gpu => {
-                "The GPU did not run the work that it had. See whether another process had the GPU then."
+                "See whether another process had the GPU then, since it did not run the work that it had."
             }
             CpuCauseKind::Lock => {
                 "See which thread holds that lock or fills that queue, and what it does meanwhile. The threads' lanes show that."

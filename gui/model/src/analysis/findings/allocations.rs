@@ -71,8 +71,8 @@ fn of_burst(evidence: &Evidence, burst: &Burst<'_>) -> Finding {
     if let Some(recovery) = recovery(evidence, burst.last()) {
         finding.kind = ALLOCATION_RETRIED;
         finding.summary += &format!(" It recovered: {recovery}.");
-        finding.advice =
-            format!("Nothing was lost, but a retry takes time and memory is nearly full. {}", finding.advice);
+        finding.headline += " at first, and recovered";
+        finding.advice += " Nothing was lost, but a retry takes time and memory is nearly full.";
     } else if is_tentative(&event) {
         let times = if burst.count() > 1 { format!(" {} times", burst.count()) } else { String::new() };
         finding.kind = ALLOCATION_RETRIED;
@@ -80,8 +80,12 @@ fn of_burst(evidence: &Evidence, burst: &Burst<'_>) -> Finding {
             "The GPU's driver logged a lack of memory{times}. It also does so when it then gets the memory in another \
              way, and nothing here shows that a program failed."
         );
-        finding.advice =
-            "If a program did fail, trace it in the mode `memory`, which records what it asks for.".to_owned();
+        finding.headline = "The GPU's driver logged a lack of memory".to_owned();
+        finding.advice = match evidence.traces_memory_at(first.time_ns) {
+            true => "If a program did fail, look among those that are not traced.",
+            false => "If a program did fail, trace it in the mode `memory`, which records what it asks for.",
+        }
+        .to_owned();
     }
     moment.explain(Finding { process: event.process.clone(), ..finding }).reported_as(&event)
 }
@@ -146,11 +150,14 @@ fn failed_allocation(moment: &MemoryAt<'_>, event: &Event, span_ns: RangeInclusi
     let what = request.bytes.map_or_else(|| "memory".to_owned(), size);
     let again = if times > 1 { format!(", the first of {times} failures") } else { String::new() };
     let (verdict, advice) = likely_cause(moment, event, &request);
-    let summary = format!("{} could not get {what}{again}: {verdict}.", who.unwrap_or_else(|| "A driver".to_owned()));
+    let headline = format!("{} could not get {what}", who.unwrap_or_else(|| "A driver".to_owned()));
+    let summary = format!("{headline}{again}: {verdict}.");
     let block = memory_text::memory_details(|name| moment.value(name)).into_iter();
     let block = block.filter(|(label, _)| ["CMA", "Largest free block"].contains(label));
     block
-        .fold(Finding::new(ALLOCATION_FAILED, span_ns, summary, advice), |it, (label, text)| it.with_fact(label, text))
+        .fold(Finding::new(ALLOCATION_FAILED, span_ns, summary, advice).headed(headline), |it, (label, text)| {
+            it.with_fact(label, text)
+        })
         .with_fact("It had allocated", event.gpu_bytes.map(|bytes| size(bytes as f64)))
         .with_figure("asked_bytes", request.bytes)
         .with_figure("held_bytes", event.gpu_bytes.map(|bytes| bytes as f64))
@@ -188,7 +195,10 @@ fn likely_cause(moment: &MemoryAt<'_>, event: &Event, request: &Request) -> (Str
     let Some(asked) = request.bytes else {
         return (
             format!("the log gives no size, and {} was free{beside}", size(free)),
-            "Trace the program in the mode `memory`, which records what it asks for.",
+            match moment.evidence.traces_memory_at(moment.time_ns) {
+                true => "Look among the programs that are not traced, and at the kernel's log with `sudo dmesg`.",
+                false => "Trace the program in the mode `memory`, which records what it asks for.",
+            },
         );
     };
     let block = moment.value(metric::MEMORY_LARGEST_FREE_BLOCK).filter(|&block| request.is_contiguous && block < asked);

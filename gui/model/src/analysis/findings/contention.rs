@@ -12,7 +12,7 @@ use tegralens_protocol::{Process, event};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::slowdowns::{self, SLOWER_KERNELS, Slowdown};
-use super::wording::{label_of, length_ns, listed, time};
+use super::wording::{label, label_of, length_ns, listed, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::units::SECOND_NS;
 use crate::store::processes::History;
@@ -24,7 +24,7 @@ pub(crate) const GPU_CONTENTION: FindingKind = FindingKind {
     subject: Subject::Kernels,
 };
 
-pub(super) const ADVICE: &str = "Processes take turns on the GPU. Move the other one's work out of this time, or run both in one process on streams of different priority.";
+pub(super) const ADVICE: &str = "Move the other process's work out of this time, or run both in one process on streams of different priority. Processes take turns on the GPU.";
 
 /// A slowdown is compared with this much time beside it.
 const CALM_NS: i64 = 2 * SECOND_NS;
@@ -159,7 +159,9 @@ impl Case<'_> {
         }
         holders.truncate(MAX_SUSPECTS);
         let may_hide_rival = has_slower_kernels && (loads.is_none() || own.1 >= SATURATED_PERCENT);
-        let (who, suspects) = match self.traced_rival().filter(|(_, rise)| *rise >= least_rise) {
+        let traced_rival = self.traced_rival().filter(|(_, rise)| *rise >= least_rise);
+        let is_measured = traced_rival.is_some() || self.measured_rival().is_some();
+        let (who, suspects) = match traced_rival {
             Some((rival, _)) => (
                 format!(
                     "{} had work on the GPU for {:.0}% of that time",
@@ -191,7 +193,14 @@ impl Case<'_> {
                 loads.1, loads.0, own.1
             )
         });
-        Some(Finding { suspects, ..self.described(has_slower_kernels, &who).with_fact("GPU load", load) })
+        let factor = if has_slower_kernels { slowdown.kernel_factor() } else { slowdown.frame_factor() };
+        let taker = match &suspects[..] {
+            [(pid, name)] if is_measured => label(*pid, name),
+            [(pid, name)] => format!("Another process, probably {},", label(*pid, name)),
+            _ => "Another process".to_owned(),
+        };
+        let headline = format!("{taker} took the GPU, and {} took {factor:.1} times as long", program.label);
+        Some(Finding { suspects, headline, ..self.described(has_slower_kernels, &who).with_fact("GPU load", load) })
     }
 
     fn described(&self, has_slower_kernels: bool, who: &str) -> Finding {

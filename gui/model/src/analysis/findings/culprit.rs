@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use tegralens_common::text::length;
-use tegralens_protocol::{Process, metric};
+use tegralens_protocol::{Process, event, metric};
 
 use super::finding::{Culprit, Finding};
 use super::wording::{label_of, listed, size};
@@ -85,6 +85,12 @@ pub(super) fn name(evidence: &Evidence, finding: Finding, is_at_cgroup_limit: bo
         }
         None => format!(" The memory in use had {story}, and no one process explains that."),
     };
+    let grower = match culprit.map(|(suspect, _)| &suspect.history.last) {
+        Some(process) if is_victim(process) && finding.kind.name == event::OOM_KILL => "it".to_owned(),
+        Some(process) => label_of(process),
+        None => "the memory in use".to_owned(),
+    };
+    let headline = format!("{}, after {grower} grew by {}", finding.headline, size(grown_bytes));
     let rows = growers.iter().take(SUSPECTS_LISTED).map(|(suspect, growth)| {
         format!("{} from {} to {}", label_of(&suspect.history.last), size(growth.first_bytes), size(growth.last_bytes))
     });
@@ -94,9 +100,13 @@ pub(super) fn name(evidence: &Evidence, finding: Finding, is_at_cgroup_limit: bo
             "Find out why {} grew, or give it a limit (`docker run --memory`, `MemoryMax=`).",
             label_of(&suspect.history.last)
         ),
+        None if culprit.is_some() && !is_at_cgroup_limit => {
+            format!("Find out why it grew, such as a queue or a cache without a limit. {}", finding.advice)
+        }
         None => finding.advice.clone(),
     };
     Finding {
+        headline,
         summary: finding.summary.clone() + &sentence,
         advice,
         culprit: Some(Culprit { process, from_ns, grown_bytes }),

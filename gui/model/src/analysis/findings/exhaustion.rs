@@ -84,7 +84,7 @@ fn finding(evidence: &Evidence, &Shortage { moment_ns, until_ns, freed, breaks_o
     let summary = format!("Memory ran out, with RAM at {ram_percent:.0}%{of_swap}. {outcome}");
     let advice = match evidence.processes.is_empty() {
         true => {
-            "`journalctl -k` on the board names any process that Linux killed. Run the agent there, which tells whose memory it was."
+            "Read `journalctl -k` on the board, which names any process that Linux killed. Run the agent there, which tells whose memory it was."
         }
         false => USE_LESS,
     };

@@ -9,6 +9,7 @@ use crate::analysis::cpu::{CpuCause, CpuVerdict};
 use crate::analysis::evidence::TracedProgram;
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
+use crate::clock::TimeLabels;
 
 /// More findings of one kind would bury the others.
 pub(super) const MAX_OF_A_KIND: usize = 20;
@@ -26,8 +27,8 @@ pub struct FindingKind {
     pub subject: Subject,
 }
 
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+/// How much a finding matters. The gravest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Something has failed.
@@ -36,6 +37,17 @@ pub enum Severity {
     Warning,
     /// Something could be saved.
     Hint,
+}
+
+impl Severity {
+    /// Its name for people.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Failure => "Failure",
+            Self::Warning => "Warning",
+            Self::Hint => "Hint",
+        }
+    }
 }
 
 /// The view of the window that shows a finding's evidence.
@@ -75,9 +87,11 @@ pub struct Finding {
     pub culprit: Option<Culprit>,
     /// For a late frame, what its thread did instead of launching work.
     pub cpu: Option<CpuCause>,
-    /// What happened, with its numbers.
+    /// What happened, in one line without a full stop.
+    pub headline: String,
+    /// The same in whole sentences, with its numbers.
     pub summary: String,
-    /// What to try.
+    /// What to try. Its first sentence is the next step, and can stand alone.
     pub advice: String,
     /// What it rests on: a label and a text for each fact.
     pub evidence: Vec<(&'static str, String)>,
@@ -106,6 +120,7 @@ impl Finding {
             suspects,
             culprit,
             cpu: None,
+            headline: kind.title.to_owned(),
             summary,
             advice,
             evidence,
@@ -123,6 +138,43 @@ impl Finding {
         from_ns - 10 * SECOND_NS..=self.span_ns.end() + 2 * SECOND_NS
     }
 
+    /// Returns the next step, and the rest of the advice if there is more.
+    pub fn next_step(&self) -> (&str, Option<&str>) {
+        match self.advice.find(". ") {
+            Some(stop) => (&self.advice[..=stop], Some(&self.advice[stop + 2..])),
+            None => (&self.advice, None),
+        }
+    }
+
+    /// Returns what is folded beneath the headline: a label and a text for each fact, and for any further advice.
+    pub fn details(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let facts = self.evidence.iter().map(|(label, text)| (*label, text.as_str()));
+        facts.chain(self.next_step().1.map(|rest| ("Also", rest)))
+    }
+
+    /// Whether it went on in a span. Slow frames did so only where one of them lies.
+    pub fn touches(&self, range_ns: &RangeInclusive<i64>) -> bool {
+        let overlaps =
+            |span_ns: &RangeInclusive<i64>| span_ns.start() <= range_ns.end() && range_ns.start() <= span_ns.end();
+        if self.frames_ns.is_empty() { overlaps(&self.span_ns) } else { self.frames_ns.iter().any(overlaps) }
+    }
+
+    /// Says when it happened, such as `03:12:07.250` or `03:10:00 to 03:12:07`.
+    pub fn when(&self, labels: &TimeLabels<'_>) -> String {
+        let (from_ns, to_ns) = (*self.span_ns.start(), *self.span_ns.end());
+        match to_ns - from_ns {
+            ..SECOND_NS => labels.moment(from_ns, SECOND_NS / 1000),
+            length_ns => {
+                let step_ns = (length_ns / 10).min(SECOND_NS);
+                format!("{} to {}", labels.moment(from_ns, step_ns), labels.moment(to_ns, step_ns))
+            }
+        }
+    }
+
+    pub(super) fn headed(self, headline: String) -> Self {
+        Self { headline, ..self }
+    }
+
     /// Adds the line in which the kernel or the probe told of it.
     pub(super) fn reported_as(self, event: &Event) -> Self {
         self.with_fact("Reported as", Some(printable(&event.detail)).filter(|detail| !detail.is_empty()))
@@ -136,11 +188,12 @@ impl Finding {
         Self { loop_number: Some(of.number), ..self.about(program.pid, &program.name) }
     }
 
-    /// Adds what the samples of the thread say. The summary must already have the cause, if there is one.
+    /// Adds what the samples of the thread say. The headline must be set, and the summary must already have the cause, if there is one.
     pub(super) fn with_cpu(mut self, verdict: Option<CpuVerdict>) -> Self {
         let Some(CpuVerdict { cause, doubt, facts, .. }) = verdict else { return self };
         self.summary.extend(doubt.map(|doubt| format!(" {doubt}")));
         self.advice = cause.as_ref().map_or(self.advice, |cause| cause.advice().to_owned());
+        self.headline.extend(cause.as_ref().map(|cause| format!(": {}", cause.in_brief())));
         self.evidence.extend(facts);
         Self { cpu: cause, ..self }
     }

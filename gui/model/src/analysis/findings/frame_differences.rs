@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tegralens_common::text::{printable, quantity};
+use tegralens_protocol::TraceMode;
 use tegralens_protocol::metric::{self, HERTZ};
 
 use super::wording::{length_ns, percent, time};
@@ -10,12 +11,22 @@ use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, Loop};
 use crate::store::loops::{FrameRecord, Gap, OwnAndUsual, SlowFrame};
 
-const CPU_ADVICE: &str = "The program gave the GPU nothing to do, so look at its CPU side: a lock, I/O, garbage collection, a late input. `--cpu` names the function there, and the mode `full` shows its calls and NVTX ranges.";
+fn cpu_advice(program: &TracedProgram) -> String {
+    let look = "a lock, I/O, garbage collection or a late input";
+    match program.cpu.sampled_ns {
+        0 if !program.cpu.is_on => {
+            format!("{} It gave the GPU nothing to do, as for {look}.", program.how_to_see_cpu_side())
+        }
+        _ => format!("Look for {look}, since it gave the GPU nothing to do. {}", program.how_to_see_cpu_side()),
+    }
+}
 
 /// What sets a frame apart, and what to try.
 pub(super) struct Differences {
     pub(super) phrases: Vec<String>,
-    pub(super) advice: &'static str,
+    /// The main difference in a few words, if one stands out.
+    pub(super) in_brief: Option<String>,
+    pub(super) advice: String,
     /// The full name of the layer that grew, safe to print.
     pub(super) layer: Option<String>,
 }
@@ -54,16 +65,19 @@ pub(super) fn other_work_ns(program: &TracedProgram, of: &Loop, delay: &Delay) -
 pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences {
     let (program, frame) = (evidence.program_of(own), &own.frames[delay.frame]);
     let busy_ns = OwnAndUsual { own: frame.busy_ns as i64, usual: own.usual.busy_ns };
-    let mut found = Differences { phrases: Vec::new(), advice: CPU_ADVICE, layer: None };
+    let mut found = Differences { phrases: Vec::new(), in_brief: None, advice: cpu_advice(program), layer: None };
     if delay.is_wait {
         found.phrases.push(format!("the gap since the frame before was {}", against(delay.time_ns)));
         if let Some(other_ns) = other_work_ns(program, own, delay) {
             found.phrases.push(format!("in it the GPU ran work of no such frame for {}", time(other_ns)));
-            found.advice = "Select the gap to list its kernels. Spread that work over several frames, or give it a thread and a stream of its own.";
+            found.in_brief = Some("other work held its stream".to_owned());
+            found.advice = "Spread that work over several frames, or give it a thread and a stream of its own. Select the gap in the window to list its kernels.".to_owned();
         }
     } else if busy_ns.own == 0 && busy_ns.usual == 0 {
         found.phrases.push("its kernels were not traced".to_owned());
-        found.advice = "Trace in the mode `kernels` or `full` to see where the time went.";
+        if !program.modes.iter().any(|mode| matches!(mode, TraceMode::Kernels | TraceMode::Full)) {
+            found.advice = "Trace in the mode `kernels` or `full` to see where the time went.".to_owned();
+        }
     } else if let Some(details) = details_of(program, own, delay) {
         found.add_details(evidence, details);
     } else {
@@ -78,7 +92,9 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
             found.phrases.push(format!("its kernels and copies ran for {}", against(busy_ns)));
         }
         if busy_ns.excess() > idle_ns.max(0) || excess_ns <= 0 && busy_ns.own > frame.time_ns() / 2 {
-            found.advice = "Select a frame to list its kernels, and see which are heavy or new.";
+            found.advice =
+                "Select a frame in the window to list its kernels, and see which are heavy or new.".to_owned();
+            found.in_brief = Some("its kernels took longer".to_owned());
         }
     }
 
@@ -98,7 +114,8 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
             quantity(usual, HERTZ)
         ));
         found.advice =
-            "If the board was not throttled then, its governor lowered the clock; `sudo jetson_clocks` holds it up.";
+            "Hold the clock up with `sudo jetson_clocks`, unless the board was throttled then. Its governor lowers it otherwise.".to_owned();
+        found.in_brief = Some("the GPU clock was low".to_owned());
     }
     let others = evidence.programs.iter().filter(|other| other.index != program.index && !other.is_sampled);
     let others = others.filter_map(|other| {
@@ -108,7 +125,8 @@ pub(super) fn of(evidence: &Evidence, own: &Loop, delay: &Delay) -> Differences 
     });
     if let Some((other, busy_ns)) = others.max_by_key(|(_, busy_ns)| *busy_ns) {
         found.phrases.push(format!("{} had work on the GPU for about {} of it", other.label, time(busy_ns)));
-        found.advice = super::contention::ADVICE;
+        found.advice = super::contention::ADVICE.to_owned();
+        found.in_brief = Some(format!("{} had the GPU", other.label));
     }
     found
 }
@@ -144,6 +162,7 @@ impl Differences {
                 time(gap.length_ns.own)
             ));
         }
+        self.in_brief = (!self.phrases.is_empty()).then(|| "the GPU waited for work".to_owned());
         if busy_ns.excess() < excess_ns / 3 {
             return;
         }
@@ -161,12 +180,20 @@ impl Differences {
             "longer kernels,".to_owned()
         };
         self.phrases.push(format!("{what} {}{}", against(busy_ns), grown.unwrap_or_default()));
-        self.advice = match (idle_ns > busy_ns.excess(), has_more) {
-            (true, _) => CPU_ADVICE,
-            (_, true) => "The frame did more work. Select it to list its kernels, and spread or bound what it adds.",
-            _ => {
-                "See whether the input was larger. A kernel's time also includes turns of other processes on the GPU, traced or not."
-            }
+        if idle_ns > busy_ns.excess() {
+            return;
+        }
+        let (in_brief, advice) = match has_more {
+            true => (
+                "it did more work",
+                "Spread or bound the work that such a frame adds. Select it in the window to list its kernels.",
+            ),
+            false => (
+                "its kernels took longer",
+                "See whether the input was larger. A kernel's time also includes turns of other processes on the GPU, traced or not.",
+            ),
         };
+        let of_name = named.map(|(kind, (totals, _))| format!("{kind}{} took longer", evidence.short_name(totals)));
+        (self.in_brief, self.advice) = (Some(of_name.unwrap_or(in_brief.to_owned())), advice.to_owned());
     }
 }

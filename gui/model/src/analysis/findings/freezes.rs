@@ -40,13 +40,13 @@ fn finding(evidence: &Evidence, of: &Loop, delay: &Delay, is_listed: bool) -> Fi
         _ if delay.is_wait => (format!("between frames {} and {}", grouped(number - 1), grouped(number)), INPUT_ADVICE),
         _ if busy_ns > silence_ns / 2 => (
             format!("within frame {}, whose kernels ran for {}", grouped(number), time(busy_ns)),
-            "Select the frame to see which kernel ran so long, and whether another process had the GPU.",
+            "Select the frame in the window to see which kernel ran so long, and whether another process had the GPU.",
         ),
         _ => {
             let gap = details_of(program, of, delay).map(|details| gap_place(evidence, details.gap));
             (
                 format!("within frame {}{}", grouped(number), gap.unwrap_or_default()),
-                "The program gave the GPU nothing to do, so look at what its thread waited for there: a lock, I/O or another process.",
+                "Look at what its thread waited for there: a lock, I/O or another process. It gave the GPU nothing to do.",
             )
         }
     };
@@ -60,6 +60,7 @@ fn finding(evidence: &Evidence, of: &Loop, delay: &Delay, is_listed: bool) -> Fi
     let running =
         others.filter(|other| other.indexes_within(&delay.span_ns).len() > 2).map(|other| other.label.clone());
     Finding::new(FREEZE, delay.span_ns.clone(), summary, advice)
+        .headed(format!("{} stood still for {}", of.label, length(silence_ns)))
         .about_loop(program, of)
         .with_cpu(verdict)
         .with_fact("Usual interval", time(of.usual.interval_ns))

@@ -30,12 +30,12 @@ const CAUSES: [Cause; 6] = [
     Cause {
         phrases: &["fallen off", "from bus", "gpu_is_lost", "reset_required", "quiesce"],
         what: "The driver lost the GPU, which needs a reset",
-        advice: "Reboot. If it comes back, check the supply and the cooling, and read the lines before it with `sudo dmesg`.",
+        advice: "Reboot the board. If it comes back, check the supply and the cooling, and read the lines before it with `sudo dmesg`.",
     },
     Cause {
         phrases: &["mmu fault", "page fault", "set to 31 ", "): 31,"],
         what: "The GPU touched an address that is not mapped",
-        advice: "Look for a buffer that is freed while the GPU uses it, or an index out of bounds. compute-sanitizer, or cuda-memcheck on JetPack 4, names the kernel.",
+        advice: "Look for a buffer that is freed while the GPU uses it, or an index out of bounds. The tool compute-sanitizer, or cuda-memcheck on JetPack 4, names the kernel.",
     },
     Cause {
         phrases: &["timeout", "timed out", "set to 8 ", "): 8,"],
@@ -45,7 +45,7 @@ const CAUSES: [Cause; 6] = [
     Cause {
         phrases: &["sm err", "exception", "set to 13 ", "): 13,"],
         what: "A kernel raised an exception on the GPU",
-        advice: "compute-sanitizer, or cuda-memcheck on JetPack 4, names the kernel and the line.",
+        advice: "Run the program under compute-sanitizer, or cuda-memcheck on JetPack 4, which names the kernel and the line.",
     },
 ];
 
@@ -77,7 +77,8 @@ fn finding(burst: &Burst<'_>) -> Finding {
     let cause = CAUSES.iter().find(|cause| cause.phrases.iter().any(|phrase| lines.contains(phrase))).unwrap_or(&OTHER);
 
     let whose = named.who().map(|who| format!(", in the work of {who}")).unwrap_or_default();
-    let finding = Finding::new(GPU_FAULT, burst.span_ns(), format!("{}{whose}.", cause.what), cause.advice);
+    let finding = Finding::new(GPU_FAULT, burst.span_ns(), format!("{}{whose}.", cause.what), cause.advice)
+        .headed(format!("{}{whose}", cause.what));
     Finding { process: named.process.clone(), moment_ns: Some(burst.first().time_ns), ..finding }
         .reported_as(first)
         .with_fact("Reports", (burst.count() > 1).then(|| format!("{} in a row", burst.count())))

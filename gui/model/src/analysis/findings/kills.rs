@@ -60,15 +60,18 @@ fn kill(moment: &MemoryAt<'_>, event: &Event, span_ns: RangeInclusive<i64>) -> F
         (None, _) => ("for lack of memory, of which there is no reading then".to_owned(), USE_LESS),
         (Some(free), Some(reclaimable)) => (
             format!("when the tightest reading had {} free, beside {reclaimable}", size(free)),
-            "Much could still be reclaimed at that reading, so either memory went faster than it is read, or those pages were locked or dirty. Raise the agent's --rate to see which, and look at the largest holders.",
+            "Have one of the largest holders use less. Much could still be reclaimed at that reading, so either memory went faster than it is read, or those pages were locked or dirty; a higher --rate of the agent shows which.",
         ),
         (Some(free), None) => (
             format!(
                 "when the tightest reading had {} free, and little page cache or GPU pool to take back",
                 size(free)
             ),
-            "Linux picks its victim by CPU memory, so look at the largest holders too. Have one of them use less; swap helps only CPU memory.",
+            "Have one of the largest holders use less. Linux picks its victim by CPU memory alone, and swap helps only that.",
         ),
     };
-    Finding::new(OOM_KILL, span_ns, format!("Linux killed {who}{held} {circumstance}."), advice)
+    Finding::new(OOM_KILL, span_ns, format!("Linux killed {who}{held} {circumstance}."), advice).headed(format!(
+        "Linux killed {who} {}",
+        if is_at_cgroup_limit(event) { "at its memory limit" } else { "for lack of memory" }
+    ))
 }

@@ -29,7 +29,7 @@ const PLACES: [(&str, &str, &str); 4] = [
     (
         "in the GPU pool",
         "Linux takes the pool back on demand",
-        "Nothing is lost, though tegrastats counts it as used. `sync; echo 3 | sudo tee /proc/sys/vm/drop_caches` empties the pool now.",
+        "To empty the pool now, run `sync; echo 3 | sudo tee /proc/sys/vm/drop_caches`. Nothing is lost, though tegrastats counts it as used.",
     ),
     (
         "in GPU buffers that no process lists",
@@ -39,7 +39,7 @@ const PLACES: [(&str, &str, &str); 4] = [
     (
         "with a driver that reports no figure",
         "the readings do not show whether it can be reclaimed",
-        "On Thor this is usually the GPU driver's pool, which `sync; echo 3 | sudo tee /proc/sys/vm/drop_caches` empties.",
+        "Run `sync; echo 3 | sudo tee /proc/sys/vm/drop_caches`. On Thor this is usually the GPU driver's pool, which that empties.",
     ),
     (
         "in shared memory",
@@ -107,6 +107,11 @@ fn after_exit(evidence: &Evidence, history: &History<Process>, exit_ns: i64) -> 
     let advice: Vec<_> = places.iter().map(|(_, (.., advice))| *advice).collect();
     let free = [before_ns, last_ns].map(|time_ns| evidence.value_at(Band::Free.metric_name(), time_ns));
     let finding = Finding::new(MEMORY_NOT_RETURNED, before_ns..=last_ns, summary, advice.join(" "))
+        .headed(format!(
+            "{} stayed in use after {} had exited",
+            size(places.iter().map(|(bytes, _)| bytes).sum()),
+            label_of(&history.last)
+        ))
         .about(Some(history.last.pid), &history.last.name)
         .with_fact(
             "Free",

@@ -178,7 +178,14 @@ fn finding(evidence: &Evidence, Group { of, delays, verdict }: Group<'_>) -> Opt
         details.map(|it| format!("{}, and {} in the median frame", it.executions.own, it.executions.usual));
     let clock = evidence.mean(metric::GPU_CLOCK, &worst.span_ns);
     let gap_ns = if worst.is_wait { Some(worst.time_ns.own) } else { details.map(|details| details.gap.length_ns.own) };
+    let headline = match delays.len() {
+        1 => format!("A frame of {} {}", of.label, if worst.is_wait { "began late" } else { "was slow" }),
+        count => format!("{} frames of {} were slow", grouped(count as u64), of.label),
+    };
+    let has_cpu_cause = verdict.as_ref().is_some_and(|verdict| verdict.cause.is_some());
+    let cause = differences.in_brief.filter(|_| !has_cpu_cause).map(|cause| format!(": {cause}"));
     let finding = Finding::new(kind(evidence, of, delays), span_ns, summary, differences.advice)
+        .headed(headline + &cause.unwrap_or_default())
         .about_loop(program, of)
         .with_fact("Frames", listed(numbers).filter(|_| delays.len() > 1))
         .with_cpu(verdict)

@@ -51,10 +51,7 @@ const SORTS: [(&str, &str); 4] = [
         "after a synchronisation or a copy to the host",
         "Keep results on the GPU until the frame's end (no .item(), .cpu() or cudaStreamSynchronize in between), or queue the next frame before waiting for this one.",
     ),
-    (
-        "of over 100 µs with nothing launched",
-        "See what the CPU does in them: the mode `full` shows its calls and NVTX ranges. Move that work to the GPU or to another thread.",
-    ),
+    ("of over 100 µs with nothing launched", "Move what the CPU does in those gaps to the GPU or to another thread."),
     (
         "between frames, while the process kept a core busy",
         "Prepare the next frame on another thread while the GPU runs this one, or move the preprocessing to the GPU.",
@@ -167,11 +164,11 @@ fn of_program(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
     Some(Finding {
         kind,
         loop_number: starved_loop.map(|of| of.number),
-        ..finding(program, &starved, starved_ns, starved_loop.is_some())
+        ..finding(program, &starved, starved_ns, starved_loop)
     })
 }
 
-fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64, has_frames: bool) -> Finding {
+fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64, of: Option<&Loop>) -> Finding {
     let mut sorts: Vec<_> = starved.gaps.iter().zip(SORTS).filter(|(gaps, _)| gaps.total_ns > 0).collect();
     sorts.sort_by_key(|(gaps, _)| std::cmp::Reverse(gaps.total_ns));
     let words = sorts.iter().map(|(gaps, (place, _))| {
@@ -183,7 +180,7 @@ fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64, has_fr
     let tiny_percent = percent(starved.tiny_kernels as f64, starved.kernels as f64);
     let tiny =
         format!("{tiny_percent:.0}% of {} kernels ran for under {}", grouped(starved.kernels), time(TINY_KERNEL_NS));
-    let is_within = starved.gaps[BETWEEN_FRAMES].count == 0 && has_frames;
+    let is_within = starved.gaps[BETWEEN_FRAMES].count == 0 && of.is_some();
     let summary = format!(
         "For {}, the GPU was idle {:.0}% of the time {} {}: {}{}.",
         length(starved_ns),
@@ -193,7 +190,15 @@ fn finding(program: &TracedProgram, starved: &TimeSlice, starved_ns: i64, has_fr
         words[0],
         if tiny_percent >= 50.0 { format!(", and {tiny}") } else { String::new() }
     );
-    let finding = Finding::new(GPU_STARVED, starved.start_ns..=starved.end_ns, summary, sorts[0].1.1);
+    let advice = match sorts[0].1 {
+        sort if sort == SORTS[0] && of.is_some_and(|of| of.source == "graph") => {
+            "Fuse kernels (TensorRT, torch.compile), or use a larger batch.".to_owned()
+        }
+        sort if sort == SORTS[2] => format!("{} {}", sort.1, program.how_to_see_cpu_side()),
+        (_, advice) => advice.to_owned(),
+    };
+    let headline = format!("The GPU waited for {} {:.0}% of the time", program.label, idle_percent(starved));
+    let finding = Finding::new(GPU_STARVED, starved.start_ns..=starved.end_ns, summary, advice).headed(headline);
     words
         .into_iter()
         .fold(finding, |finding, words| finding.with_fact("Idle time", words))

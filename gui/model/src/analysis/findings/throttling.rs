@@ -41,6 +41,9 @@ const READING_NS: i64 = SECOND_NS;
 /// Clocks and kernels vary by less than this without a cause.
 const NOTABLE_PERCENT: f64 = 2.0;
 
+/// A fan that is driven this hard cannot be turned up.
+const FULL_DRIVE_PERCENT: f64 = 99.0;
+
 const CLOCKS: [(&str, &str); 2] = [("GPU", metric::GPU_CLOCK), ("CPU", "cpu.0.clock")];
 
 /// Bursts of throttling that lie close together.
@@ -86,18 +89,25 @@ fn alarms(evidence: &Evidence) -> Vec<RangeInclusive<i64>> {
     bursts_ns
 }
 
+/// Returns the zone that came nearest to its throttle point in a span, with its peak and that point.
+pub(crate) fn deciding_zone<'a>(
+    evidence: &'a Evidence,
+    span_ns: &RangeInclusive<i64>,
+) -> Option<(&'a str, f64, Option<f64>)> {
+    let lead_in_ns = span_ns.start() - READING_NS..=*span_ns.end();
+    let zones = evidence.family("temperature.").filter_map(|(zone, series)| {
+        let [.., peak] = series.min_mean_max_within(&lead_in_ns)?;
+        Some((zone, peak, evidence.value_at(&metric::throttle_point(zone), *span_ns.end())))
+    });
+    let nearness = |(zone, peak, point): &(&str, f64, Option<f64>)| {
+        (point.map(|point| peak - point), chip_zones(evidence).any(|(chip, _)| chip == *zone), *peak)
+    };
+    zones.max_by(|one, other| nearness(one).partial_cmp(&nearness(other)).unwrap_or(std::cmp::Ordering::Equal))
+}
+
 impl Episode<'_> {
     fn of_heat(&self, is_reported: bool) -> Finding {
-        let (evidence, lead_in_ns) = (self.evidence, self.span_ns.start() - READING_NS..=*self.span_ns.end());
-        let zones = evidence.family("temperature.").filter_map(|(zone, series)| {
-            let [.., peak] = series.min_mean_max_within(&lead_in_ns)?;
-            Some((zone, peak, evidence.value_at(&metric::throttle_point(zone), *self.span_ns.end())))
-        });
-        let nearness = |(zone, peak, point): &(&str, f64, Option<f64>)| {
-            (point.map(|point| peak - point), chip_zones(evidence).any(|(chip, _)| chip == *zone), *peak)
-        };
-        let zone =
-            zones.max_by(|one, other| nearness(one).partial_cmp(&nearness(other)).unwrap_or(std::cmp::Ordering::Equal));
+        let (evidence, zone) = (self.evidence, deciding_zone(self.evidence, &self.span_ns));
         let is_past = |point: &f64| zone.is_some_and(|(_, peak, _)| peak >= *point);
         let chips_point = inferred_heat::throttle_point(evidence).filter(|point| !is_reported && is_past(point));
         let sensor = zone.map(|(zone, peak, point)| {
@@ -116,12 +126,23 @@ impl Episode<'_> {
             (false, None) => "A clock stayed low under full load",
         };
         let summary = format!("{opening} for {}{}", self.length(), sensor.unwrap_or_default());
-        let advice = "Check the fan and the airflow (`sudo jetson_clocks --fan`), or choose a power mode that the cooling can sustain.";
-        let fan = evidence
-            .min_mean_max(metric::FAN_PWM, &self.span_ns)
-            .map(|[.., most]| format!("driven at up to {most:.0}%"));
+        let peak = zone.map(|(_, peak, _)| format!(", at up to {}", quantity(peak, CELSIUS))).unwrap_or_default();
+        let headline = format!(
+            "{} for heat for {}{peak}",
+            if is_reported { "Throttled" } else { "Probably throttled" },
+            self.length()
+        );
+        let drive_percent = evidence.min_mean_max(metric::FAN_PWM, &self.span_ns).map(|[.., most]| most);
+        let advice = match drive_percent >= Some(FULL_DRIVE_PERCENT) {
+            true => "Check that the fan turns and gets cool air, or choose a power mode that the cooling can sustain.",
+            false => {
+                "Check the fan and the airflow (`sudo jetson_clocks --fan`), or choose a power mode that the cooling can sustain."
+            }
+        };
+        let fan = drive_percent.map(|most| format!("driven at up to {most:.0}%"));
         let inferred = "this source has no throttle state, so that is inferred from the temperatures, the clocks and the chip's stock limits";
         self.finding(THERMAL_THROTTLE, summary, advice)
+            .headed(headline)
             .with_fact("Cooling devices", self.details(event::THERMAL_THROTTLE))
             .with_fact("Fan", fan)
             .with_fact("Caveat", (!is_reported).then(|| inferred.to_owned()))
@@ -137,15 +158,16 @@ impl Episode<'_> {
         let logged = self.events(event::OVER_CURRENT).map(|event| f64::from(event.count)).sum();
         let count = evidence.series(metric::OVER_CURRENT_COUNT).and_then(total).unwrap_or(0.0).max(logged).round();
         let peak_watts = evidence.min_mean_max(metric::POWER_TOTAL, &self.span_ns).map(|[.., most]| most);
+        let times = if count > 1.0 { format!("{} times", grouped(count as u64)) } else { "once".to_owned() };
         let summary = format!(
-            "The over-current alarm{} fired {} in {}{}",
+            "The over-current alarm{} fired {times} in {}{}",
             names.map(|names| format!(" {names}")).unwrap_or_default(),
-            if count > 1.0 { format!("{} times", grouped(count as u64)) } else { "once".to_owned() },
             self.length(),
             peak_watts.map(|watts| format!(", at readings of up to {}", quantity(watts, WATTS))).unwrap_or_default()
         );
         let advice = "Check that the supply and its cable meet the module's needs. Else choose a lower power mode, or lower the GPU's highest clock.";
         self.finding(OVER_CURRENT, summary, advice)
+            .headed(format!("The over-current alarm fired {times}"))
             .with_fact("Reported as", self.details(event::OVER_CURRENT))
             .with_fact(
                 "Caveat",

@@ -72,6 +72,7 @@ fn tuning(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
         .take(3)
         .map(|name| format!("{} × {}", grouped(name.work.count), tegralens_common::text::printable(&name.label.short)));
     let finding = Finding::new(TUNING_KERNELS, start_ns..=end_ns, summary, advice)
+        .headed(format!("{} spent {share:.0}% of its GPU time on autotuning", program.label))
         .about(program.pid, &program.name)
         .with_fact("Kernels", listed(heaviest))
         .with_fact("Caveat", "the trials themselves have ordinary names, and come on top".to_owned())
@@ -106,8 +107,9 @@ fn copies(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
     let names =
         names.map(|name| format!("{} in {} × {}", size(name.bytes as f64), grouped(name.work.count), name.label.full));
     let finding = Finding::new(AVOIDABLE_COPIES, all.start_ns..=all.end_ns, summary, advice)
+        .headed(format!("{} spends {:.0}% of its GPU time on copies within one RAM", program.label, copy_percent(&all)))
         .about(program.pid, &program.name)
-        .with_fact("In all", listed(names))
+        .with_fact("Copies", listed(names))
         .with_figure("total_ns", all.copies.total_ns as f64)
         .with_figure("gpu_time_percent", copy_percent(&all));
     Some(finding)
@@ -135,6 +137,7 @@ fn stack(evidence: &Evidence, program: &TracedProgram) -> Option<Finding> {
         "Call cudaDeviceSetLimit(cudaLimitStackSize, {advised}) at the start. The driver raises it again for a kernel that needs more, but one that recurses or calls through pointers can overflow and fault."
     );
     let finding = Finding::new(STACK_RESERVATION, program.busy.span_ns()?, summary, advice)
+        .headed(format!("{} could free {} with a smaller GPU stack", program.label, size(savable_bytes)))
         .about(program.pid, &program.name)
         .with_fact("Deepest kernel", stack.deepest_totals.map(|totals| evidence.short_name(totals as u32)))
         .with_figure("savable_bytes", savable_bytes);

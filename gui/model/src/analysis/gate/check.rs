@@ -1,5 +1,4 @@
-//! Holds one run to budgets and to findings that it must not have. Serialised it is the JSON, whose keys are public;
-//! displayed it is the text.
+//! Holds one run to budgets and to findings that it must not have. Serialised it is the JSON, whose keys are public.
 
 use serde::Serialize;
 use tegralens_common::text::printable;
@@ -30,7 +29,7 @@ pub struct Demands {
 
 /// One demand, held against one loop, program or board.
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Row {
+pub(crate) struct Row {
     /// The figure, or the kind of finding.
     pub(super) name: &'static str,
     /// `max`, `min` or `forbid`.
@@ -43,9 +42,9 @@ pub(super) struct Row {
     pub(super) limit: f64,
     /// The figure, or the number of such findings. It is `None` if the run does not tell.
     pub(super) value: Option<f64>,
-    pub(super) outcome: Outcome,
+    pub(crate) outcome: Outcome,
     /// The summaries of the forbidden findings.
-    pub(super) findings: Vec<String>,
+    pub(crate) findings: Vec<String>,
 }
 
 /// How a run meets the demands.
@@ -55,7 +54,7 @@ pub struct Check {
     pub outcome: Outcome,
     /// Why it cannot pass, each reason with what to do. Safe to print.
     pub doubts: Vec<String>,
-    pub(super) checks: Vec<Row>,
+    pub(crate) checks: Vec<Row>,
 }
 
 /// A loop, a program or the board, with its figures.

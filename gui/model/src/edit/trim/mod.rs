@@ -29,7 +29,7 @@ pub(crate) const LEAD_OUT_NS: i64 = 2_000_000_000;
 /// Trims a source to a span. The caller passes in all wire frames of the source in order, and writes the wire frames
 /// that come back.
 ///
-/// Notes and remarks are left out, since they stand in no log.
+/// Notes, remarks and the viewer's clock are left out, since they stand in no log.
 #[derive(Debug)]
 pub(crate) struct Trimmer {
     decoder: Decoder,
@@ -110,7 +110,9 @@ impl Trimmer {
         }
         self.output.range_ns = range_ns;
         match decoded.message {
-            Message::Begin | Message::Excerpt(_) | Message::Note(_) | Message::Remark(_) => return Ok(()),
+            Message::Begin | Message::Excerpt(_) | Message::Note(_) | Message::Remark(_) | Message::ViewerClock(_) => {
+                return Ok(());
+            }
             Message::MissingSpan(span) => return self.output.pass_on(span, time_ns),
             // A greeting bears the time at which it was sent, and comes before older wire frames.
             Message::Board(_) if frame.position().is_none() => return Ok(()),
@@ -145,9 +147,12 @@ impl Trimmer {
                 if output.contains(frame.time_ns()) { output.copy(frame, 0) } else { Ok(()) }
             }
             // These were handled above.
-            Message::Begin | Message::Excerpt(_) | Message::Note(_) | Message::Remark(_) | Message::MissingSpan(_) => {
-                Ok(())
-            }
+            Message::Begin
+            | Message::Excerpt(_)
+            | Message::Note(_)
+            | Message::Remark(_)
+            | Message::ViewerClock(_)
+            | Message::MissingSpan(_) => Ok(()),
         }
     }
 

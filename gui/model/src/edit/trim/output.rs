@@ -75,7 +75,9 @@ impl Output {
     pub(super) fn introduce_run(&mut self) -> Result<(), EncodeError> {
         let Some((board, board_ns)) = self.board.as_ref().filter(|_| !self.has_introduced_run) else { return Ok(()) };
         let time_ns = self.clamp(if self.has_begun { *board_ns as u64 } else { 0 });
-        let wall_clock_ns = board.wall_clock_ns.saturating_add(time_ns as i64 - board_ns);
+        // A source without a wall clock has a zero there, which must stay one.
+        let moved_ns = if board.wall_clock_ns == 0 { 0 } else { time_ns as i64 - board_ns };
+        let wall_clock_ns = board.wall_clock_ns.saturating_add(moved_ns);
         self.frames.push(Board { wall_clock_ns, ..board.clone() }.to_frame(time_ns)?);
         if !self.has_begun {
             self.frames.push(Begin.to_frame(time_ns)?);

@@ -107,7 +107,7 @@ fn an_excerpt_has_all_of_its_span_and_nothing_else() {
 fn a_span_is_incomplete_if_a_hole_touches_it_on_either_side_or_covers_it() {
     const SECOND_NS: i64 = 1_000_000_000;
 
-    let mut frames = frames_of("gui/assets/demo.mcap");
+    let mut frames = frames_of("tests/data/fixtures/resnet50.mcap");
     let zero_ns = filled(Store::default(), &frames).zero_ns().unwrap();
     frames.retain(|frame| !(6 * SECOND_NS..9 * SECOND_NS).contains(&(frame.time_ns() as i64 - zero_ns)));
     let whole = filled(Store::default(), &frames);

@@ -3,6 +3,7 @@
 use jiff::civil::Date;
 
 use super::timestamp::{DAY_NS, Day, SECOND_NS, Timestamp};
+use crate::clock::FIRST_UNDATED_DAY_NS;
 
 /// The timestamps of two processes that write to one file are no further out of order than this.
 const MAX_DISORDER_NS: i64 = 2 * SECOND_NS;
@@ -21,7 +22,10 @@ const DOUBTFUL_PAUSE_NS: i64 = 600 * SECOND_NS;
 pub(super) struct Moment {
     /// The time since 1970 in the log's zone if it has a whole date. Otherwise only differences have a meaning.
     pub(super) time_ns: i64,
-    pub(super) has_date: bool,
+    /// What a wall clock read, unless the time counts from the board's boot.
+    pub(super) wall_ns: Option<i64>,
+    /// Whether that counts in UTC. Otherwise it is as the log has it.
+    pub(super) has_zone: bool,
     pub(super) has_fraction: bool,
 }
 
@@ -41,6 +45,8 @@ impl Moment {
 pub(super) struct Calendar {
     /// The last timestamp, and the number that its day got.
     last: Option<(Timestamp, i64)>,
+    /// What makes up for changes of the zone's offset, so that daylight saving is no pause.
+    zone_shift_ns: i64,
     /// How many long pauses lie between times without a date.
     pub(super) doubtful_pauses: u64,
 }
@@ -64,10 +70,26 @@ impl Calendar {
         };
         // Dates without a year could add up without end.
         let days = days.clamp(-100_000, 100_000);
+        let has_date = matches!(stamp.day, Day::Dated(_));
+        let zone_ns = |stamp: Timestamp| stamp.zone_s.filter(|_| has_date).map(|zone_s| i64::from(zone_s) * SECOND_NS);
+        if let Some((last_ns, zone_ns)) = self.last.and_then(|(last, _)| zone_ns(last)).zip(zone_ns(stamp)) {
+            self.zone_shift_ns = (self.zone_shift_ns + last_ns - zone_ns).clamp(-DAY_NS, DAY_NS);
+        }
         self.last = Some((stamp, days));
+        let written_ns = (days * DAY_NS).saturating_add(stamp.since_midnight_ns).clamp(i64::MIN / 4, i64::MAX / 4 * 3);
+        let wall_ns = match stamp.day {
+            Day::Dated(_) => Some(written_ns - zone_ns(stamp).unwrap_or(0)),
+            Day::OfBoot => None,
+            // A time without a date goes on from the last date. Where there was none, it must not seem to have one.
+            Day::InSomeYear(..) | Day::Unknown if (0..60 * 365).contains(&days) => {
+                Some(FIRST_UNDATED_DAY_NS + written_ns)
+            }
+            Day::InSomeYear(..) | Day::Unknown => Some(written_ns).filter(|_| days > 0),
+        };
         Moment {
-            time_ns: (days * DAY_NS).saturating_add(stamp.since_midnight_ns).clamp(i64::MIN / 4, i64::MAX / 4 * 3),
-            has_date: matches!(stamp.day, Day::Dated(_)),
+            time_ns: written_ns + self.zone_shift_ns,
+            wall_ns,
+            has_zone: zone_ns(stamp).is_some(),
             has_fraction: stamp.has_fraction,
         }
     }

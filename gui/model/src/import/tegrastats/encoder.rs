@@ -9,6 +9,7 @@ use tegralens_protocol::{
 use super::columns::Columns;
 use super::fields::{Row, Value};
 use super::timestamp::SECOND_NS;
+use crate::clock::LOG_NAME;
 
 /// A wire frame starts with the names of all metrics. This many readings outweigh those, and still fit the cache when
 /// decoded.
@@ -45,10 +46,17 @@ impl FrameEncoder {
         Self { frames, encoder, ids, cells, position, last_ns, last_pause_ns, gaps }
     }
 
-    pub(super) fn set_wall_clock(&mut self, time_ns: u64, wall_clock_ns: i64) -> Result<(), EncodeError> {
+    pub(super) fn set_wall_clock(
+        &mut self,
+        time_ns: u64,
+        wall_clock_ns: i64,
+        has_zone: bool,
+    ) -> Result<(), EncodeError> {
         self.finish_frame()?;
+        // Only an empty boot id tells a reader to leave the times as they are.
+        let boot_id = if has_zone { "unknown" } else { "" }.to_owned();
         self.frames.push_back(
-            Board { name: "tegrastats log".to_owned(), wall_clock_ns, ..Board::default() }.to_frame(time_ns)?,
+            Board { name: LOG_NAME.to_owned(), boot_id, wall_clock_ns, ..Board::default() }.to_frame(time_ns)?,
         );
         self.frames.extend(self.last_ns.is_none().then(|| Begin.to_frame(time_ns)).transpose()?);
         Ok(())

@@ -70,6 +70,7 @@ struct LogReader<R> {
     /// The samples that have a time, which may still be evened out.
     placed: (Vec<i64>, Vec<Row>),
     has_begun: bool,
+    has_wall_clock: bool,
     /// How many samples had no stamp, and how many had one.
     counts: [u64; 2],
     output: FrameEncoder,
@@ -94,6 +95,7 @@ impl<R: BufRead> LogReader<R> {
             earlier_count: None,
             placed: Default::default(),
             has_begun: false,
+            has_wall_clock: false,
             counts: [0; 2],
             output: FrameEncoder::new(),
             has_ended: false,
@@ -129,14 +131,17 @@ impl<R: BufRead> LogReader<R> {
     fn place_closed(&mut self, spread: Spread) -> Result<(), EncodeError> {
         let (moment, steps) = (self.closed.moment, self.clock.steps);
         let mut times_ns = self.clock.place(moment, spread).peekable();
-        let is_new_clock = !std::mem::replace(&mut self.has_begun, true) || self.clock.steps > steps;
+        let wall_ns = moment.and_then(|moment| moment.wall_ns);
+        let is_first_wall_time = wall_ns.is_some() && !std::mem::replace(&mut self.has_wall_clock, true);
+        let is_new_clock =
+            !std::mem::replace(&mut self.has_begun, true) || self.clock.steps > steps || is_first_wall_time;
         let is_rounded = moment.is_some_and(|moment| !moment.has_fraction);
         if is_new_clock || !is_rounded {
             self.encode_placed(0)?;
         }
         if let Some(&time_ns) = times_ns.peek().filter(|_| is_new_clock) {
-            let wall_clock_ns = moment.filter(|it| it.has_date).map_or(0, |it| it.time_ns + spread.lead_ns);
-            self.output.set_wall_clock(time_ns as u64, wall_clock_ns)?;
+            let wall_clock_ns = wall_ns.map_or(0, |wall_ns| wall_ns + spread.lead_ns);
+            self.output.set_wall_clock(time_ns as u64, wall_clock_ns, moment.is_some_and(|it| it.has_zone))?;
         }
         self.placed.0.extend(times_ns);
         self.placed.1.append(&mut self.closed.rows);

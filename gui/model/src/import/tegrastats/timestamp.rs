@@ -52,6 +52,8 @@ pub(super) struct Timestamp {
     pub(super) day: Day,
     pub(super) since_midnight_ns: i64,
     pub(super) has_fraction: bool,
+    /// How far that zone is ahead of UTC, if the timestamp says so.
+    pub(super) zone_s: Option<i32>,
 }
 
 /// Returns the most exact timestamp in the text before a sample.
@@ -138,7 +140,12 @@ fn with_fraction(day: Day, seconds: i64, rest: &str) -> (Timestamp, &str) {
     let decimals = rest.strip_prefix(['.', ',']).map_or("", leading_digits);
     let kept = &decimals[..decimals.len().min(9)];
     let fraction_ns = digits(kept).unwrap_or(0) * 10_i64.pow(9 - kept.len() as u32);
-    let stamp = Timestamp { day, since_midnight_ns: seconds * SECOND_NS + fraction_ns, has_fraction: !kept.is_empty() };
+    let stamp = Timestamp {
+        day,
+        since_midnight_ns: seconds * SECOND_NS + fraction_ns,
+        has_fraction: !kept.is_empty(),
+        zone_s: None,
+    };
     (stamp, if kept.is_empty() { rest } else { &rest[1 + decimals.len()..] })
 }
 
@@ -165,9 +172,24 @@ fn with_date_around(stamp: Timestamp, before: &str, after: &str) -> Timestamp {
         Some(_) => stamp.since_midnight_ns % NOON_NS,
         None => stamp.since_midnight_ns,
     };
-    following.next_if(|zone| zone.starts_with(['+', '-']) || zone.bytes().all(|byte| byte.is_ascii_uppercase()));
+    let zone =
+        following.next_if(|zone| zone.starts_with(['+', '-']) || zone.bytes().all(|byte| byte.is_ascii_uppercase()));
     let late_year = following.next().filter(|word| is_year(word));
-    Timestamp { day: date_before(before, late_year).unwrap_or(Day::Unknown), since_midnight_ns, ..stamp }
+    Timestamp {
+        day: date_before(before, late_year).unwrap_or(Day::Unknown),
+        since_midnight_ns,
+        zone_s: zone.and_then(utc_offset_s),
+        ..stamp
+    }
+}
+
+/// Parses `Z`, `UTC`, `+01:00` or `-0800`. Other zones' letters stand for several zones each.
+fn utc_offset_s(zone: &str) -> Option<i32> {
+    let Some(number) = zone.strip_prefix(['+', '-']) else { return ["Z", "UTC", "GMT"].contains(&zone).then_some(0) };
+    let hours_and_minutes = digits(Some(&number.replace(':', "")).filter(|number| number.len() == 4)?)? as i32;
+    let seconds =
+        Some(3600 * (hours_and_minutes / 100) + 60 * (hours_and_minutes % 100)).filter(|&it| it <= 14 * 3600)?;
+    Some(if zone.starts_with('-') { -seconds } else { seconds })
 }
 
 /// Reads the date that `before` ends in. `late_year` is a year that follows the time.
@@ -218,6 +240,7 @@ fn epoch(text: &str) -> Option<Timestamp> {
     Some(Timestamp {
         since_midnight_ns: stamp.since_midnight_ns + fraction_ns.unwrap_or(0),
         has_fraction: stamp.has_fraction || fraction_ns.is_some(),
+        zone_s: Some(0),
         ..stamp
     })
 }

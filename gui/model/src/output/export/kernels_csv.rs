@@ -6,19 +6,21 @@ use tegralens_protocol::Work;
 
 use super::csv_writer::CsvWriter;
 use super::sink::{Basis, ExportSink, Row, decimal, kind_of};
+use super::time_column::TimeColumn;
 
 const HEADINGS: &str = "start_s duration_ns count total_ns basis pid program kind name class device context stream thread \
                         correlation grid_x grid_y grid_z block_x block_y block_z registers shared_bytes bytes full_name \
-                        layer thread_name";
+                        layer thread_name at";
 
 pub(super) struct KernelsCsv<W: Write> {
     csv_writer: CsvWriter<W>,
     zero_ns: i64,
+    times: TimeColumn,
 }
 
 impl<W: Write> KernelsCsv<W> {
-    pub(super) fn new(zero_ns: i64, output: W) -> io::Result<Self> {
-        Ok(Self { csv_writer: CsvWriter::new(output, HEADINGS.split(' '))?, zero_ns })
+    pub(super) fn new(zero_ns: i64, times: TimeColumn, output: W) -> io::Result<Self> {
+        Ok(Self { csv_writer: CsvWriter::new(output, HEADINGS.split(' '))?, zero_ns, times })
     }
 }
 
@@ -71,6 +73,7 @@ impl<W: Write> ExportSink for KernelsCsv<W> {
         [&label.full, *layer, thread_name.unwrap_or_default()]
             .into_iter()
             .try_for_each(|text| csv_writer.text(text))?;
+        csv_writer.number(self.times.at(*range_ns.start()))?;
         csv_writer.end_row()
     }
 

@@ -7,10 +7,12 @@ mod call_spans;
 mod csv_writer;
 mod kernels_csv;
 mod metrics_csv;
+mod page;
 mod perfetto;
 mod perfetto_tracks;
 mod report_csv;
 mod sink;
+mod time_column;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -26,6 +28,8 @@ use tegralens_protocol::{
 
 use self::report_csv::ReportCsv;
 use self::sink::{Basis, ExportSink, Program, Row};
+use self::time_column::TimeColumn;
+use crate::analysis::Finding;
 use crate::import::decoded::DecodedFrame;
 use crate::store::Store;
 use crate::store::activity::labels::KernelLabels;
@@ -56,12 +60,18 @@ pub enum Format {
     RequestsCsv,
     /// The JSON trace that Perfetto opens.
     Perfetto,
+    /// A page to send.
+    Html,
 }
 
 impl Format {
     /// The extension of its files.
     pub fn extension(self) -> &'static str {
-        if self == Self::Perfetto { "json" } else { "csv" }
+        match self {
+            Self::Perfetto => "json",
+            Self::Html => "html",
+            Self::MetricsCsv | Self::KernelsCsv | Self::LayersCsv | Self::RequestsCsv => "csv",
+        }
     }
 }
 
@@ -84,10 +94,12 @@ pub struct Export<'a> {
 
 impl<'a> Export<'a> {
     /// Starts an export. `store` has been filled from the same source, and is needed only during this call.
+    /// A page begins with its `subject`.
     pub fn new(
         format: Format,
         store: &Store,
         range_ns: RangeInclusive<i64>,
+        subject: Option<Finding>,
         output: impl Write + 'a,
     ) -> io::Result<Self> {
         let whole_ns = store.span_ns().unwrap_or(0..=0);
@@ -95,9 +107,12 @@ impl<'a> Export<'a> {
         let zero_ns = store.zero_ns().unwrap_or(0);
         let sink: Box<dyn ExportSink> = match format {
             Format::MetricsCsv => Box::new(metrics_csv::MetricsCsv::new(store, zero_ns, output)?),
-            Format::KernelsCsv => Box::new(kernels_csv::KernelsCsv::new(zero_ns, output)?),
+            Format::KernelsCsv => {
+                Box::new(kernels_csv::KernelsCsv::new(zero_ns, TimeColumn::new(store.clock()), output)?)
+            }
             Format::LayersCsv => Box::new(ReportCsv::new(report_csv::LAYERS, store, &range_ns, output)?),
             Format::RequestsCsv => Box::new(ReportCsv::new(report_csv::REQUESTS, store, &range_ns, output)?),
+            Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
             Format::Perfetto => Box::new(perfetto::Perfetto::new(store, &range_ns, output)?),
         };
         Ok(Self {
@@ -122,7 +137,7 @@ impl<'a> Export<'a> {
 
     fn write_message(&mut self, frame: &Frame, message: Message<'_>) -> io::Result<()> {
         match message {
-            Message::Board(board) => self.note_board(&board, frame.time_ns()),
+            Message::Board(board) => self.note_board(&board),
             Message::Source(source) => self.note_source(frame.source(), source),
             Message::Readings(batch) => self.write_readings(&batch)?,
             Message::Processes(table) => {
@@ -159,6 +174,7 @@ impl<'a> Export<'a> {
             Message::Begin
             | Message::Excerpt(_)
             | Message::Remark(_)
+            | Message::ViewerClock(_)
             | Message::Missed(_)
             | Message::MissingSpan(_)
             | Message::OutsideSegment
@@ -176,14 +192,13 @@ impl<'a> Export<'a> {
         Some(self.axis_from_board(board_ns)).filter(|time_ns| self.range_ns.contains(time_ns))
     }
 
-    fn note_board(&mut self, board: &Board, board_ns: u64) {
+    fn note_board(&mut self, board: &Board) {
         if self.run_id.replace(board.run_id).is_some_and(|earlier| earlier != board.run_id) {
             self.programs.clear();
             self.range_labels.clear();
             self.written_periods.clear();
         }
         self.offset_ns = self.runs.offset_of(board.run_id).unwrap_or(self.offset_ns);
-        self.sink.wall_clock(self.axis_from_board(board_ns), board.wall_clock_ns);
     }
 
     fn note_source(&mut self, id: u32, source: Source) {
@@ -314,6 +329,8 @@ impl<'a> Export<'a> {
         const SHEET_ROWS: u64 = 1 << 20;
 
         Ok(match (self.sink.finish()?, self.format) {
+            (1, Format::Html) => "a page with 1 finding".to_owned(),
+            (findings, Format::Html) => format!("a page with {findings} findings"),
             (events, Format::Perfetto) => format!("{events} events, for ui.perfetto.dev"),
             (rows @ SHEET_ROWS.., _) => format!("{rows} rows, which is more than a spreadsheet opens"),
             (rows, _) => format!("{rows} rows"),

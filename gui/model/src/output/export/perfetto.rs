@@ -51,13 +51,21 @@ impl<W: Write> Perfetto<W> {
         write!(trace.output, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
         trace.name_process(BOARD_PID, &store.board().cloned().unwrap_or_default().title())?;
 
+        // The trace's own axis counts from the board's boot, so its start is marked with the time of day.
+        let start = store
+            .clock()
+            .iso(*range_ns.start())
+            .map(|iso| (*range_ns.start(), format!("Starts at {iso}"), "time_of_day", ""));
         let events =
             store.events().all().iter().map(|it| (it.time_ns, it.event.title(), &*it.event.kind, &*it.event.detail));
         let notes = store.notes().iter().map(|(&time_ns, text)| (time_ns, text.clone(), "note", ""));
-        for (time_ns, title, kind, detail) in events.chain(notes).filter(|(time_ns, ..)| range_ns.contains(time_ns)) {
+        for (time_ns, title, kind, detail) in
+            start.into_iter().chain(events).chain(notes).filter(|(time_ns, ..)| range_ns.contains(time_ns))
+        {
             let (thread_id, time) =
                 (trace.track(BOARD_PID, (Place::Events, None), &(time_ns..=time_ns))?, decimal(time_ns, 3));
-            let (title, kind, arguments) = (json!(title), json!(kind), json!({"detail": detail}));
+            let (title, kind, arguments) =
+                (json!(title), json!(kind), json!({"detail": detail, "at": store.clock().iso(time_ns)}));
             trace.write(format_args!(
                 r#""ph":"i","s":"t","pid":{BOARD_PID},"tid":{thread_id},"ts":{time},"name":{title},"cat":{kind},"args":{arguments}"#
             ))?;

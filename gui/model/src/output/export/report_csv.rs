@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::csv_writer::CsvWriter;
 use super::sink::ExportSink;
 use crate::analysis::{Analysis, Evidence};
+use crate::clock::WallClock;
 use crate::import::decoded::DecodedFrame;
 use crate::output::report::model_rows::ModelRows;
 use crate::store::Store;
@@ -17,7 +18,7 @@ use crate::store::Store;
 pub(super) const LAYERS: &str = "pid depth name path count gpu_ns own_ns share_percent per_frame_ns p50_ns p99_ns reformat_ns copy_ns estimated kernels";
 pub(super) const REQUESTS: &str = "pid from_s to_s tokens steps first_token_ns prefill_gpu_ns decode_ns decode_gpu_ns tokens_per_s \
                                    steps_per_s interval_p50_ns interval_p99_ns step_gpu_ns step_gap_ns energy_j_per_token \
-                                   energy_j_per_step";
+                                   energy_j_per_step at";
 
 /// A spreadsheet's cell holds 32,767 letters, and PyTorch's names reach a KiB each.
 const MAX_CELL_BYTES: usize = 8192;
@@ -26,6 +27,7 @@ pub(super) struct ReportCsv<W: Write> {
     csv_writer: CsvWriter<W>,
     headings: &'static str,
     store: Store,
+    clock: WallClock,
 }
 
 impl<W: Write> ReportCsv<W> {
@@ -40,6 +42,7 @@ impl<W: Write> ReportCsv<W> {
             csv_writer: CsvWriter::new(output, headings.split(' '))?,
             headings,
             store: whole.empty_for(range_ns),
+            clock: whole.clock().clone(),
         })
     }
 }
@@ -51,6 +54,7 @@ impl<W: Write> ExportSink for ReportCsv<W> {
     }
 
     fn finish(&mut self) -> io::Result<u64> {
+        *self.store.clock_mut() = self.clock.clone();
         let ModelRows { layers, requests, .. } = ModelRows::of(&self.store, &Analysis::of(Evidence::of(&self.store)));
         let rows = if self.headings == LAYERS { serde_json::to_value(layers) } else { serde_json::to_value(requests) }?;
         for row in rows.as_array().into_iter().flatten() {

@@ -47,8 +47,6 @@ pub(super) trait ExportSink {
         Some(decoded)
     }
 
-    fn wall_clock(&mut self, _time_ns: i64, _wall_clock_ns: i64) {}
-
     fn reading(&mut self, _time_ns: i64, _metric: &Metric, _value: f64) -> io::Result<()> {
         Ok(())
     }

@@ -1,20 +1,16 @@
 //! The report's findings, frames and energy, as JSON and as text.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
-use tegralens_common::text::{JOULES, duration, printable, quantity};
+use tegralens_common::text::{JOULES, duration, quantity};
 use tegralens_protocol::event::UNKNOWN_PID;
 use tegralens_protocol::metric::WATTS;
 
-use super::wrap::paragraph;
 use crate::analysis::findings::{Culprit, Finding, Severity};
 use crate::analysis::{Analysis, CpuCause, Energy, FrameStatistics};
+use crate::output::document::{Column, Document};
 use crate::store::Store;
-
-/// Only this many findings of a kind get their evidence and advice. The rest get one sentence each.
-const EXPLAINED_OF_A_KIND: usize = 3;
 
 #[derive(Debug, Serialize)]
 pub(super) struct AnalysisRows {
@@ -22,7 +18,7 @@ pub(super) struct AnalysisRows {
     energy: Option<Energy>,
     frames: Vec<FramesRow>,
     findings: Vec<FindingRow>,
-    omitted_findings: usize,
+    pub(super) omitted_findings: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -36,17 +32,22 @@ struct FramesRow {
     #[serde(flatten)]
     statistics: FrameStatistics,
     worst_at_s: f64,
+    worst_at: Option<String>,
     energy_j: Option<f64>,
     energy: Option<Energy>,
     notes: Vec<String>,
     #[serde(skip)]
     heading: String,
+    #[serde(skip)]
+    worst_when: String,
 }
 
 #[derive(Debug, Serialize)]
 struct FindingRow {
     kind: &'static str,
     severity: Severity,
+    at: Option<String>,
+    until: Option<String>,
     from_s: f64,
     to_s: f64,
     pid: Option<u32>,
@@ -55,6 +56,7 @@ struct FindingRow {
     culprit: Option<CulpritRow>,
     suspects: Vec<SuspectRow>,
     cpu: Option<CpuCause>,
+    headline: String,
     summary: String,
     advice: String,
     evidence: Vec<Fact>,
@@ -65,6 +67,7 @@ struct FindingRow {
 struct CulpritRow {
     pid: Option<u32>,
     name: Option<String>,
+    at: Option<String>,
     from_s: f64,
     grown_bytes: f64,
 }
@@ -88,6 +91,7 @@ fn total_joules(energy: Option<&Energy>) -> Option<f64> {
 impl AnalysisRows {
     pub(super) fn of(store: &Store, analysis: Analysis) -> Self {
         let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)).max(0) as f64 / 1e9;
+        let at = |time_ns: i64| store.clock().iso(time_ns.max(store.zero_ns().unwrap_or(time_ns)));
         let frames = analysis.whole.frames.into_iter().map(|frames| {
             let program = &store.activity().programs()[frames.of.program];
             FramesRow {
@@ -100,6 +104,8 @@ impl AnalysisRows {
                 range: frames.of.range.clone(),
                 notes: frames.of.notes.clone(),
                 statistics: frames.statistics,
+                worst_at: at(frames.statistics.worst_start_ns),
+                worst_when: store.time_labels().moment(frames.statistics.worst_start_ns, 1_000_000),
                 worst_at_s: seconds(frames.statistics.worst_start_ns),
                 energy_j: total_joules(frames.energy.as_ref()),
                 energy: frames.energy,
@@ -107,15 +113,18 @@ impl AnalysisRows {
         });
         let culprit_row = |Culprit { process, from_ns, grown_bytes }| {
             let (pid, name) = process.unzip();
-            CulpritRow { pid, name, from_s: seconds(from_ns), grown_bytes }
+            CulpritRow { pid, name, at: at(from_ns), from_s: seconds(from_ns), grown_bytes }
         };
         let finding = |finding: Finding| {
             let Finding { kind, span_ns, process, loop_number, suspects, culprit, .. } = finding;
-            let Finding { cpu, summary, advice, evidence, figures, .. } = finding;
+            let Finding { cpu, headline, summary, advice, evidence, figures, .. } = finding;
             let (pid, name) = process.unzip();
             FindingRow {
                 kind: kind.name,
                 severity: kind.severity,
+                at: at(*span_ns.start()),
+                until: at(*span_ns.end()),
+                headline,
                 from_s: seconds(*span_ns.start()),
                 to_s: seconds(*span_ns.end()),
                 pid: pid.filter(|&pid| pid != UNKNOWN_PID),
@@ -139,26 +148,22 @@ impl AnalysisRows {
         }
     }
 
-    fn write_findings(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "\n{}", if self.findings.is_empty() { "No findings." } else { "Findings" })?;
-        for kind in self.findings.chunk_by(|one, next| one.kind == next.kind) {
-            for (index, row) in kind.iter().enumerate() {
-                let FindingRow { kind, from_s, to_s, .. } = row;
-                let until = if to_s - from_s >= 0.001 { format!(" to {to_s:.3} s") } else { String::new() };
-                let hint = if row.severity == Severity::Hint { " (a hint)" } else { "" };
-                writeln!(out, "  {kind}, {from_s:.3} s{until}{hint}")?;
-                paragraph(out, "    ", &row.summary)?;
-                if index < EXPLAINED_OF_A_KIND {
-                    row.evidence
-                        .iter()
-                        .try_for_each(|fact| paragraph(out, &format!("      {}: ", fact.label), &fact.text))?;
-                    paragraph(out, "    Try: ", &row.advice)?;
-                }
-            }
+    pub(super) fn add_loops(&self, document: &mut Document) {
+        for row in &self.frames {
+            document.heading(&row.heading);
+            let within = format!("{} at {}", times(row.statistics.times_ns()), row.worst_when);
+            let intervals = row.statistics.intervals_ns().map(|it| ("From start to start", times(it)));
+            document
+                .facts([("Frames", row.statistics.pace()), ("Within a frame", within)].into_iter().chain(intervals));
+            document.sentences(&row.notes);
+            row.energy.iter().for_each(|energy| add_energy(document, "Energy per frame", energy));
         }
-        match self.omitted_findings {
-            0 => Ok(()),
-            omitted => writeln!(out, "  and {omitted} more of those kinds; --from and --to narrow the report"),
+    }
+
+    pub(super) fn add_energy(&self, document: &mut Document) {
+        if let Some(energy) = &self.energy {
+            document.heading("Energy");
+            add_energy(document, "Rail", energy);
         }
     }
 }
@@ -168,9 +173,9 @@ fn times(times_ns: [i64; 3]) -> String {
     format!("p50 {p50}, p99 {p99}, worst {worst}")
 }
 
-fn write_energy(out: &mut fmt::Formatter<'_>, title: &str, energy: &Energy) -> fmt::Result {
-    writeln!(out, "{title:<34}{:>12}{:>12}{:>12}{:>12}", "In all", "Above idle", "Mean power", "Idle power")?;
-    for rail in &energy.rails {
+fn add_energy(document: &mut Document, title: &str, energy: &Energy) {
+    let [all, above, mean, idle] = ["Energy", "Above idle", "Mean power", "Idle power"].map(Column::figures);
+    let rows = energy.rails.iter().map(|rail| {
         let cells = [
             (Some(rail.joules), JOULES),
             (rail.above_idle_joules, JOULES),
@@ -179,24 +184,8 @@ fn write_energy(out: &mut fmt::Formatter<'_>, title: &str, energy: &Energy) -> f
         ];
         let [all, above, mean, idle] =
             cells.map(|(value, unit)| value.map_or_else(|| "-".to_owned(), |it| quantity(it, unit)));
-        writeln!(out, "  {:<32}{all:>12}{above:>12}{mean:>12}{idle:>12}", printable(&rail.rail))?;
-    }
-    energy.notes.iter().try_for_each(|note| paragraph(out, "  ", note))
-}
-
-impl fmt::Display for AnalysisRows {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_findings(out)?;
-        for row in &self.frames {
-            writeln!(out, "\n{}", row.heading)?;
-            writeln!(out, "  {}", row.statistics.pace())?;
-            writeln!(out, "  Within a frame: {} at {:.3} s", times(row.statistics.times_ns()), row.worst_at_s)?;
-            if let Some(intervals_ns) = row.statistics.intervals_ns() {
-                writeln!(out, "  From start to start: {}", times(intervals_ns))?;
-            }
-            row.notes.iter().try_for_each(|note| paragraph(out, "  ", note))?;
-            row.energy.iter().try_for_each(|energy| write_energy(out, "  Energy a frame", energy))?;
-        }
-        self.energy.iter().try_for_each(|energy| writeln!(out).and(write_energy(out, "Energy", energy)))
-    }
+        [rail.rail.clone(), all, above, mean, idle]
+    });
+    document.table([Column::names(title), all, above, mean, idle.optional()], rows);
+    document.sentences(&energy.notes);
 }

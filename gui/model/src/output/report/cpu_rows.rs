@@ -1,13 +1,11 @@
 //! The report's threads and top functions, as JSON and as text.
 
-use std::fmt;
-
 use serde::Serialize;
-use tegralens_common::text::{duration, printable};
+use tegralens_common::text::duration;
 use tegralens_protocol::Language;
 
-use super::wrap::paragraph;
 use crate::analysis::{FunctionTimes, Profile, ProfileOptions};
+use crate::output::document::{Column, Document};
 use crate::store::{CpuGaps, Program, Store};
 
 const FUNCTIONS_IN_JSON: usize = 100;
@@ -98,58 +96,51 @@ impl CpuRows {
     }
 }
 
-fn cells(times_ns: [i64; 3]) -> String {
-    times_ns.map(|time_ns| format!("{:>12}", if time_ns > 0 { duration(time_ns as f64) } else { "-".into() })).concat()
+fn cells(times_ns: [i64; 3], name: String) -> [String; 4] {
+    let [first, second, third] =
+        times_ns.map(|time_ns| if time_ns > 0 { duration(time_ns as f64) } else { "-".into() });
+    [first, second, third, name]
+}
+
+fn columns(times: [&str; 3], name: &str) -> [Column; 4] {
+    let [first, second, third] = times.map(Column::figures);
+    [first, second, third, Column::names(name)]
 }
 
 impl ProgramRow {
-    fn write_threads(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{:>12}{:>12}{:>12}  Thread", "Running", "No core", "Asleep")?;
-        for thread in self.threads.iter().take(THREADS_IN_TEXT) {
+    fn add_threads(&self, document: &mut Document) {
+        let rows = self.threads.iter().take(THREADS_IN_TEXT).map(|thread| {
             let streams = Vec::from_iter(thread.streams.iter().take(4).map(u32::to_string)).join(", ");
             let more = if thread.streams.len() > 4 { " and more" } else { "" };
             let launches =
                 if streams.is_empty() { String::new() } else { format!(", which launches on stream {streams}{more}") };
-            writeln!(
-                out,
-                "{}  {}{launches}",
-                cells([thread.running_ns, thread.waiting_ns, thread.asleep_ns]),
-                thread.label
-            )?;
-        }
-        match self.threads.len().saturating_sub(THREADS_IN_TEXT) {
-            0 => Ok(()),
-            others => writeln!(out, "  and {others} more, which --json lists"),
-        }
+            cells([thread.running_ns, thread.waiting_ns, thread.asleep_ns], thread.label.clone() + &launches)
+        });
+        document.table(columns(["Running", "Waiting for a core", "Asleep"], "Thread"), rows);
+        document.left_out(self.threads.len().saturating_sub(THREADS_IN_TEXT), "more");
     }
 
-    fn write_functions(&self, out: &mut fmt::Formatter<'_>, language: &str, title: &str) -> fmt::Result {
+    fn add_functions(&self, document: &mut Document, language: &str, title: &str) {
         let rows = self.functions.iter().filter(|row| row.language == language && row.own_ns + row.asleep_ns > 0);
-        for (index, row) in rows.take(FUNCTIONS_IN_TEXT).enumerate() {
-            if index == 0 {
-                writeln!(out, "{:>12}{:>12}{:>12}  {title}, estimated from samples", "Itself", "With calls", "Asleep")?;
-            }
+        let rows = rows.take(FUNCTIONS_IN_TEXT).map(|row| {
             let file = if row.name.starts_with(&row.file) { String::new() } else { format!(" ({})", row.file) };
-            writeln!(
-                out,
-                "{}  {}",
-                cells([row.own_ns, row.running_ns, row.asleep_ns]),
-                printable(&(row.name.clone() + &file))
-            )?;
-        }
-        Ok(())
+            cells([row.own_ns, row.running_ns, row.asleep_ns], row.name.clone() + &file)
+        });
+        document.table(
+            columns(["Own time", "With its calls", "Asleep"], &format!("{title}, estimated from samples")),
+            rows,
+        );
     }
 }
 
-impl fmt::Display for CpuRows {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl CpuRows {
+    pub(super) fn add_to(&self, document: &mut Document) {
         for row in &self.cpu {
-            writeln!(out, "\nThreads of {}, sampled for {:.1} s", row.label, row.sampled_s)?;
-            row.notes.iter().try_for_each(|note| paragraph(out, "  ", note))?;
-            row.write_threads(out)?;
-            row.write_functions(out, "python", "Python function")?;
-            row.write_functions(out, "native", "Native function")?;
+            document.heading(format!("Threads of {}, sampled for {:.1} s", row.label, row.sampled_s));
+            document.sentences(&row.notes);
+            row.add_threads(document);
+            row.add_functions(document, "python", "Python function");
+            row.add_functions(document, "native", "Native function");
         }
-        Ok(())
     }
 }

@@ -180,7 +180,10 @@ pub(super) struct UntracedRow {
 
 #[derive(Debug, Serialize)]
 pub(super) struct SpanRow {
-    pub(super) from_s: f64,
+    at: Option<String>,
+    #[serde(skip)]
+    pub(super) when: String,
+    from_s: f64,
     to_s: f64,
 }
 
@@ -203,9 +206,12 @@ impl UntracedRow {
             let known = rows.iter().position(|row| row.reason == reason).unwrap_or(rows.len());
             rows.extend((known == rows.len()).then(|| row(reason)));
             rows[known].duration_s += span.duration_ns() as f64 / 1e9;
-            rows[known]
-                .spans
-                .push(SpanRow { from_s: seconds(*span.range_ns.start()), to_s: seconds(*span.range_ns.end()) });
+            rows[known].spans.push(SpanRow {
+                at: store.clock().iso(*span.range_ns.start()),
+                when: store.time_labels().moment(*span.range_ns.start(), 100_000_000),
+                from_s: seconds(*span.range_ns.start()),
+                to_s: seconds(*span.range_ns.end()),
+            });
         }
         rows
     }

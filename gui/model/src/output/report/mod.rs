@@ -1,20 +1,19 @@
-//! What `tegralens report` prints. Serialised it is the JSON, whose keys are public; displayed it is the text.
+//! What `tegralens report` prints. Serialised it is the JSON, whose keys are public. As a document it is the text or the page.
 
 mod analysis;
 mod cpu_rows;
 mod gpu_rows;
 mod gpu_text;
 pub(super) mod model_rows;
-mod wrap;
+mod sections;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
-use tegralens_common::text::{natural_order, printable, quantity, size_or_dash, unavailable_section};
 use tegralens_protocol::{Log, ProcessDetails, Usage, metric};
 
-use crate::analysis::{Analysis, Evidence};
+use super::document::{FindingBlock, Picture};
+use crate::analysis::{Analysis, Chart, Evidence};
 use crate::store::caveats::Losses;
 use crate::store::processes::History;
 use crate::store::{GpuShares, Store};
@@ -23,14 +22,17 @@ use cpu_rows::CpuRows;
 use gpu_rows::GpuReport;
 use model_rows::ModelRows;
 
-const PROCESSES_IN_TEXT: usize = 10;
-const EVENTS_IN_TEXT: usize = 20;
+pub(super) use sections::count_of;
+
 const ALL_TIME: std::ops::RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// The summary of a store.
 #[derive(Debug, Serialize)]
 pub struct Report {
     complete: bool,
+    started_at: Option<String>,
+    ended_at: Option<String>,
+    time_zone: Option<String>,
     duration_s: f64,
     lost: Losses,
     missing: Vec<MissingRow>,
@@ -54,6 +56,14 @@ pub struct Report {
     cpu_rows: CpuRows,
     warnings: Vec<String>,
     remarks: Vec<String>,
+    /// The span in words.
+    #[serde(skip)]
+    range: String,
+    /// The findings for people, the gravest first.
+    #[serde(skip)]
+    pub(super) finding_blocks: Vec<FindingBlock>,
+    #[serde(skip)]
+    holders_chart: Option<Picture>,
 }
 
 #[derive(Debug, Serialize)]
@@ -72,6 +82,7 @@ struct BoardRow {
 #[derive(Debug, Serialize)]
 struct MissingRow {
     data: &'static str,
+    at: Option<String>,
     from_s: f64,
     to_s: f64,
     counted: u64,
@@ -145,15 +156,13 @@ impl Sizes {
         let gpu_percent = store.processes().gpu_percent(history, &ALL_TIME);
         Self { gpu_bytes, cpu_bytes, mapped_bytes, peak_gpu_bytes, peak_cpu_bytes, gpu_percent, exited }
     }
-
-    fn peaks(&self) -> String {
-        let gpu_time = self.gpu_percent.map(|percent| format!("{percent:>9.1}%")).unwrap_or_default();
-        format!("{:>15}  {:>15}{gpu_time}", size_or_dash(self.peak_gpu_bytes), size_or_dash(self.peak_cpu_bytes))
-    }
 }
 
 #[derive(Debug, Serialize)]
 struct EventRow {
+    at: Option<String>,
+    #[serde(skip)]
+    when: String,
     time_s: f64,
     kind: String,
     count: u32,
@@ -168,6 +177,9 @@ struct EventRow {
 
 #[derive(Debug, Serialize)]
 struct NoteRow {
+    at: Option<String>,
+    #[serde(skip)]
+    when: String,
     time_s: f64,
     text: String,
 }
@@ -201,11 +213,19 @@ impl Report {
             sizes: Sizes::of(store, history, history.last.usage),
         });
         let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)) as f64 / 1e9;
-        let notes =
-            store.notes().iter().map(|(&time_ns, text)| NoteRow { time_s: seconds(time_ns), text: text.clone() });
+        let (at, when) =
+            (|time_ns| store.clock().iso(time_ns), |time_ns| store.time_labels().moment(time_ns, 100_000_000));
+        let notes = store.notes().iter().map(|(&time_ns, text)| NoteRow {
+            at: at(time_ns),
+            when: when(time_ns),
+            time_s: seconds(time_ns),
+            text: text.clone(),
+        });
         let events = store.events().all().iter().map(|timed| {
             let (pid, name) = (timed.event.pid(), timed.event.name().map(str::to_owned));
             EventRow {
+                at: at(timed.time_ns),
+                when: when(timed.time_ns),
                 time_s: seconds(timed.time_ns),
                 kind: timed.event.kind.clone(),
                 count: timed.event.count,
@@ -220,6 +240,7 @@ impl Report {
         let missing = Log::ALL.into_iter().zip(["readings", "kernels"]).flat_map(|(log, data)| {
             store.holes(log, &(i64::MIN..=i64::MAX)).iter().filter(|hole| hole.is_loss()).map(move |hole| MissingRow {
                 data,
+                at: at(*hole.range_ns.start()),
                 from_s: seconds(*hole.range_ns.start()).max(0.0),
                 to_s: seconds(*hole.range_ns.end()),
                 counted: hole.lost,
@@ -227,7 +248,18 @@ impl Report {
             })
         });
         let analysis = Analysis::of(Evidence::of(store));
+        let ends_ns = store.zero_ns().zip(store.span_ns()).map(|(zero_ns, span_ns)| zero_ns..=*span_ns.end());
+        let at_end = |time_ns: &i64| Some(at(*time_ns)?.replace(".000", ""));
         Self {
+            started_at: ends_ns.as_ref().and_then(|it| at_end(it.start())),
+            ended_at: ends_ns.as_ref().and_then(|it| at_end(it.end())),
+            time_zone: store.clock().zone_id().map(str::to_owned),
+            range: ends_ns
+                .filter(|it| store.time_labels().is_time_of_day(*it.end()))
+                .map(|it| store.time_labels().range(&it))
+                .unwrap_or_default(),
+            finding_blocks: analysis.by_severity().into_iter().map(|it| FindingBlock::new(&analysis, it)).collect(),
+            holders_chart: Chart::of_holders(&analysis.evidence).map(|chart| Picture::new(chart, &store.time_labels())),
             remarks: [store.remarks(), analysis.remarks.clone()].concat(),
             model_rows: ModelRows::of(store, &analysis),
             analysis_rows: AnalysisRows::of(store, analysis),
@@ -262,84 +294,5 @@ impl Report {
             gpu: GpuReport::of(store, hides_tuning),
             warnings: store.loss_notices(),
         }
-    }
-
-    fn write_metrics(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "\n{:<34}{:>12}{:>12}{:>12}{:>10}", "Metric", "Min", "Mean", "Max", "Readings")?;
-        let mut metrics: Vec<_> = self.metrics.iter().collect();
-        metrics.sort_by_key(|(name, _)| natural_order(name));
-        for (name, row) in metrics {
-            let [min, mean, max] = [row.min, row.mean, row.max].map(|value| quantity(value, &row.unit));
-            let mark = if self.estimates.contains(&name.as_str()) { "  an estimate" } else { "" };
-            writeln!(out, "{:<34}{min:>12}{mean:>12}{max:>12}{:>10}{mark}", printable(name), row.count)?;
-        }
-        write!(out, "{}", unavailable_section(&self.unavailable))
-    }
-
-    fn write_processes(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let gpu_time = if self.gpu_time.is_some() { "  GPU time" } else { "" };
-        if !self.processes.is_empty() {
-            writeln!(out, "\n{:>8}  {:>15}  {:>15}{gpu_time}  Process", "PID", "Peak GPU memory", "Peak CPU memory")?;
-        }
-        for row in self.processes.iter().take(PROCESSES_IN_TEXT) {
-            let container = row.container.as_ref().map(|container| format!(" in {container}")).unwrap_or_default();
-            let exited = if row.sizes.exited { ", exited" } else { "" };
-            writeln!(
-                out,
-                "{:>8}  {}  {}{exited}",
-                row.pid,
-                row.sizes.peaks(),
-                printable(&(row.name.clone() + &container))
-            )?;
-        }
-        if self.processes.len() > PROCESSES_IN_TEXT {
-            writeln!(out, "and {} smaller ones, which --json lists", self.processes.len() - PROCESSES_IN_TEXT)?;
-        }
-        if let Some(GpuTimeRow { seconds, load_percent, unattributed_percent, caveat, .. }) = &self.gpu_time {
-            let sums = format!(
-                "GPU time is an estimate over {seconds} s, in which {unattributed_percent:.1}% of a load of {load_percent:.1}% is unattributed."
-            );
-            wrap::paragraph(out, "  ", &[&sums, caveat.unwrap_or_default()].join(" "))?;
-        }
-        if !self.containers.is_empty() {
-            writeln!(out, "\n{:>25}  {:>15}{gpu_time}  Container", "Peak GPU memory", "Peak CPU memory")?;
-        }
-        self.containers
-            .iter()
-            .try_for_each(|row| writeln!(out, "{:10}{}  {}", "", row.sizes.peaks(), printable(&row.name)))
-    }
-
-    fn write_events(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let notable: Vec<_> = self.events.iter().filter(|row| row.is_notable).collect();
-        let (earlier, last) = notable.split_at(notable.len().saturating_sub(EVENTS_IN_TEXT));
-        match (earlier.len(), last.len()) {
-            (_, 0) => return Ok(()),
-            (0, _) => writeln!(out, "\nEvents")?,
-            (earlier, _) => writeln!(out, "\nEvents, after {earlier} earlier ones that --json lists")?,
-        }
-        last.iter().try_for_each(|row| {
-            let detail =
-                if row.detail.is_empty() { String::new() } else { format!("\n{:12}{}", "", printable(&row.detail)) };
-            writeln!(out, "{:>8.1} s  {}{detail}", row.time_s, row.summary)
-        })
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{}: {:.1} s", self.board.title, self.duration_s)?;
-        self.warnings.iter().try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
-        self.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
-        self.analysis_rows.fmt(out)?;
-        self.model_rows.fmt(out)?;
-        self.write_metrics(out)?;
-        self.write_processes(out)?;
-        self.write_events(out)?;
-        for (index, note) in self.notes.iter().enumerate() {
-            let heading = if index == 0 { "\nNotes\n" } else { "" };
-            writeln!(out, "{heading}{:>8.1} s  {}", note.time_s, printable(&note.text))?;
-        }
-        self.gpu.fmt(out)?;
-        self.cpu_rows.fmt(out)
     }
 }

@@ -1,12 +1,10 @@
 //! The report's layers and requests, as JSON and as text.
 
-use std::fmt;
-
 use serde::Serialize;
-use tegralens_common::text::{JOULES, cut, duration, duration_or_dash, printable, quantity};
+use tegralens_common::text::{JOULES, duration, duration_or_dash, quantity};
 
-use super::wrap::paragraph;
 use crate::analysis::{Analysis, Ceiling, LayerTable, Request, RequestSummary};
+use crate::output::document::{Column, Document};
 use crate::store::Store;
 
 const LAYERS_IN_TEXT: usize = 40;
@@ -46,6 +44,9 @@ pub(crate) struct LayerRow {
 #[derive(Debug, Serialize)]
 pub(crate) struct RequestRow {
     pid: Option<u32>,
+    at: Option<String>,
+    #[serde(skip)]
+    when: String,
     from_s: f64,
     to_s: f64,
     #[serde(flatten)]
@@ -131,6 +132,8 @@ impl ModelRows {
         let seconds = |time_ns: &i64| (time_ns - store.zero_ns().unwrap_or(*time_ns)).max(0) as f64 / 1e9;
         let request_row = |(request, summary): (&Request, RequestSummary)| RequestRow {
             pid: program(summary.of.program).pid,
+            at: store.clock().iso(*request.span_ns.start()),
+            when: store.time_labels().moment(*request.span_ns.start(), 1_000_000),
             from_s: seconds(request.span_ns.start()),
             to_s: seconds(request.span_ns.end()),
             figures: Figures::of(&summary),
@@ -161,74 +164,73 @@ impl ModelRows {
     }
 }
 
-fn write_layers(out: &mut fmt::Formatter<'_>, rows: &[LayerRow]) -> fmt::Result {
+fn add_layers(document: &mut Document, rows: &[LayerRow]) {
     // A layer has no more time than the one around it, so the heaviest rows are a tree too.
     let mut by_time: Vec<_> = (0..rows.len() - 1).collect();
     by_time.sort_by_key(|&index| std::cmp::Reverse(rows[index].gpu_ns));
     by_time.truncate(LAYERS_IN_TEXT);
     by_time.sort_unstable();
     let shown: Vec<_> = by_time.iter().map(|&index| &rows[index]).chain(rows.last()).collect();
-    let name = |row: &LayerRow| format!("{}{}", "  ".repeat(row.depth), printable(cut(&row.name, 100)));
-    let width = shown.iter().map(|row| name(row).chars().count()).max().unwrap_or(0).min(60);
-    writeln!(out, "  Share   A frame     Total      Runs       p50       p99  {:<width$}  Kernels", "Layer")?;
-    for row in &shown {
+    let cells = shown.iter().map(|row| {
         let [frame, total, p50, p99] =
             [row.per_frame_ns, Some(row.gpu_ns), row.p50_ns, row.p99_ns].map(duration_or_dash);
         let [total, count] = [total, row.count.to_string()].map(|it| if row.estimated { format!("~{it}") } else { it });
         let more = Some(row.kernels.len()).filter(|count| *count > 1).map(|count| format!(" and {} more", count - 1));
-        let (share, kernels) = (row.share_percent, printable(&row.main_kernel) + &more.unwrap_or_default());
-        let line = format!(
-            "{share:>6.2}%{frame:>10}{total:>10}{count:>10}{p50:>10}{p99:>10}  {:<width$}  {kernels}",
-            name(row)
-        );
-        writeln!(out, "{}", line.trim_end())?;
-    }
-    match rows.len() - shown.len() {
-        0 => Ok(()),
-        others => writeln!(out, "and {others} lighter ones, which --json lists"),
-    }
+        let (name, kernels) = ("  ".repeat(row.depth) + &row.name, row.main_kernel.clone() + &more.unwrap_or_default());
+        [format!("{:.2}%", row.share_percent), frame, total, count, p50, p99, name, kernels]
+    });
+    let [share, frame] = ["Share", "Per frame"].map(Column::figures);
+    let [total, count, p50, p99] = ["Total", "Runs", "p50", "p99"].map(|title| Column::figures(title).optional());
+    document.table(
+        [share, frame, total, count, p50, p99, Column::names("Layer"), Column::names("Kernels").optional()],
+        cells,
+    );
+    document.left_out(rows.len() - shown.len(), "lighter ones");
 }
 
-fn write_requests(out: &mut fmt::Formatter<'_>, summary: &RequestSummary, rows: &[RequestRow]) -> fmt::Result {
+fn add_requests(document: &mut Document, summary: &RequestSummary, rows: &[RequestRow]) {
     let count = if summary.count == 1 { "1 request".to_owned() } else { format!("{} requests", summary.count) };
-    writeln!(out, "\n{count} to {}", summary.of.label)?;
-    summary.facts().iter().try_for_each(|(title, text)| writeln!(out, "  {title}: {text}"))?;
-    summary.notes().iter().try_for_each(|note| paragraph(out, "  ", note))?;
-    let steps = if summary.counts_tokens { "Tokens" } else { "Steps" };
-    writeln!(
-        out,
-        "\n      From{steps:>8}  First token  Prefill GPU    Decode  A second       p50       p99  Energy each"
-    )?;
-    for RequestRow { from_s, figures, first_token_ns, prefill_gpu_ns, decode_ns, .. } in
-        rows.iter().take(REQUESTS_IN_TEXT)
-    {
-        let [first, prefill] = [first_token_ns, prefill_gpu_ns].map(|it| duration_or_dash(it.map(|it| it as u64)));
-        let [decode, p50, p99] =
-            [*decode_ns, figures.interval_p50_ns, figures.interval_p99_ns].map(|it| duration(it as f64));
-        let energy = figures.energy_j_per_step.map_or_else(|| "-".to_owned(), |joules| quantity(joules, JOULES));
-        let Figures { steps, steps_per_s, .. } = figures;
-        writeln!(
-            out,
-            "{from_s:>8.3} s{steps:>8}{first:>13}{prefill:>13}{decode:>10}{steps_per_s:>10.1}{p50:>10}{p99:>10}{energy:>13}"
-        )?;
-    }
-    match rows.len().saturating_sub(REQUESTS_IN_TEXT) {
-        0 => Ok(()),
-        others => writeln!(out, "and {others} later ones, which --json lists"),
-    }
+    document.heading(format!("{count} to {}", summary.of.label));
+    document.facts(summary.facts().iter().map(|(title, text)| (&**title, text.clone())));
+    document.sentences(&summary.notes());
+    let cells = rows.iter().take(REQUESTS_IN_TEXT).map(
+        |RequestRow { when, figures, first_token_ns, prefill_gpu_ns, decode_ns, .. }| {
+            let [first, prefill] = [first_token_ns, prefill_gpu_ns].map(|it| duration_or_dash(it.map(|it| it as u64)));
+            let [decode, p50, p99] =
+                [*decode_ns, figures.interval_p50_ns, figures.interval_p99_ns].map(|it| duration(it as f64));
+            let energy = figures.energy_j_per_step.map(|joules| quantity(joules, JOULES)).unwrap_or_default();
+            [
+                when.clone(),
+                figures.steps.to_string(),
+                first,
+                format!("{:.1}", figures.steps_per_s),
+                decode,
+                energy,
+                p99,
+                p50,
+                prefill,
+            ]
+        },
+    );
+    let noun = if summary.counts_tokens { "Token" } else { "Step" };
+    let [start, steps, first, rate] =
+        ["Start", &format!("{noun}s"), "First token", &format!("{noun}s/s")].map(Column::figures);
+    let optional = ["Decode", &format!("Energy/{}", noun.to_lowercase()), "p99 each", "p50 each", "Prefill on GPU"];
+    let [decode, energy, p99, p50, prefill] = optional.map(|title| Column::figures(title).optional());
+    document.table([start, steps, first, rate, decode, energy, p99, p50, prefill], cells);
+    document.left_out(rows.len().saturating_sub(REQUESTS_IN_TEXT), "later ones");
 }
 
-impl fmt::Display for ModelRows {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl ModelRows {
+    pub(super) fn add_to(&self, document: &mut Document) {
         let (mut layers, mut requests) = (&self.layers[..], &self.requests[..]);
-        for model in &self.language_models {
-            write_requests(out, &model.summary, requests.split_off(..model.requests as usize).unwrap_or_default())?;
-        }
         for (heading, overhead, count) in &self.layer_tables {
-            writeln!(out, "\n{heading}")?;
-            layers.split_off(..*count).map_or(Ok(()), |rows| write_layers(out, rows))?;
-            paragraph(out, "  ", overhead)?;
+            document.heading(heading);
+            layers.split_off(..*count).into_iter().for_each(|rows| add_layers(document, rows));
+            document.sentence(overhead);
         }
-        Ok(())
+        for model in &self.language_models {
+            add_requests(document, &model.summary, requests.split_off(..model.requests as usize).unwrap_or_default());
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! Fetches a span of a board's black box as one recording, for `tegralens pull` and the window alike.
 
+pub(crate) mod dates;
+mod span;
+
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,9 +12,12 @@ use tegralens_link::{BlackBoxFile, FetchProgress, Fetcher, Inventory, LinkError,
 use tegralens_model::edit::{BlackBoxMerger, ListedFile};
 use tegralens_model::store::Store;
 
+use self::dates::BootDates;
 use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
 use crate::progress::Progress;
+
+pub use self::span::{Edge, Span};
 
 /// For how long a broken link is waited for.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -23,10 +29,8 @@ const MAX_FILE_BYTES: u64 = 512 << 20;
 pub struct Pull {
     /// The board.
     pub ticket: Ticket,
-    /// How far back the span begins. `None` begins with the oldest file.
-    pub since: Option<Duration>,
-    /// How far back it ends.
-    pub until: Duration,
+    /// What to fetch.
+    pub span: Span,
     /// Where the recording goes.
     pub destination: Destination,
 }
@@ -83,16 +87,21 @@ impl Pull {
         let mut watch =
             TransferMonitor { progress, report, received_bytes: 0, total_bytes: 0, heard: None, is_broken: false };
         let mut fetcher = Fetcher::new(self.ticket.clone())?;
-        let Inventory { now_ms, files, problem } = fetcher.list(|wait| watch.handle(&wait))?;
-        let problem = problem.as_deref().map(printable);
+        let inventory = fetcher.list(|wait| watch.handle(&wait))?;
+        let (&Inventory { now_ms, ref files, .. }, problem) = (&inventory, inventory.problem.as_deref().map(printable));
         if let Some(problem) = problem.as_ref().filter(|_| files.is_empty()) {
             bail!("there is no black box to fetch: {problem}");
         }
-        let ago_ms = |ago: Duration| now_ms.saturating_sub(ago.as_millis().try_into().unwrap_or(u64::MAX));
-        let until_ms = if self.until.is_zero() { u64::MAX } else { ago_ms(self.until) };
+        let mut dates = BootDates::new(fetcher.greeting());
+        let (since_ms, until_ms) = self.span.in_box_ms(&inventory, &mut dates, &mut |file, max_bytes| {
+            let (bytes, outcome) =
+                download(&mut fetcher, BlackBoxFile { bytes: file.bytes.min(max_bytes), ..file }, &mut watch);
+            watch.received_bytes = 0;
+            outcome.map(|()| bytes)
+        })?;
         let listed =
             files.iter().map(|&BlackBoxFile { box_ms, run_id, bytes }| ListedFile { box_ms, run_id, bytes }).collect();
-        let mut merger = BlackBoxMerger::new(listed, self.since.map(ago_ms), until_ms, now_ms, problem.is_some());
+        let mut merger = BlackBoxMerger::new(listed, since_ms, until_ms, now_ms, problem.is_some());
         watch.total_bytes = merger.wanted().fold(0, |sum, index| sum.saturating_add(files[index].bytes));
 
         let mut broke_off = None;
@@ -100,7 +109,10 @@ impl Pull {
             let mut output = CountingWriter::copy_to(file)?;
             for index in merger.wanted() {
                 let (bytes, outcome) = download(&mut fetcher, files[index], &mut watch);
-                merger.add_file(index, &bytes, &mut |frame| output.write(frame))?;
+                merger.add_file(index, &bytes, &mut |frame| {
+                    output.write(frame)?;
+                    dates.after(frame).map_or(Ok(()), |date| output.write(&date))
+                })?;
                 broke_off = outcome.err();
                 if broke_off.is_some() {
                     break;
