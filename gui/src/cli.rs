@@ -86,7 +86,7 @@ enum Command {
     Report(ReportArguments),
     /// Print what changed between runs: frame times, drops, tokens, layers, kernels, memory, energy and temperature
     Compare(Compare),
-    /// Hold one run to budgets and to findings that it must not have; exit with 3 if it fails
+    /// Check one run against limits and forbidden findings, as in CI; the exit code is 3 if it fails
     Check(Check),
     /// Turn a recording or a tegrastats log into a page to send, a table for a spreadsheet or a trace for Perfetto
     Export {
@@ -118,17 +118,17 @@ enum Command {
         /// Record NVTX ranges too; `full` always does
         #[arg(long)]
         nvtx: bool,
-        /// Sample the programs' threads, to see which function or which rival made a frame slow
+        /// Sample the programs' threads, to see which function or which other process made a frame slow
         #[arg(long, overrides_with = "no_cpu")]
         cpu: bool,
         /// Stop sampling them
         #[arg(long)]
         no_cpu: bool,
-        /// Measure each process's GPU time for this long, up to 1h, on a board that has that off
+        /// Measure each process's GPU time for this long, up to 1h, on a board that does not do so by default
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         gpu_time: Option<Duration>,
     },
-    /// Write man pages and shell completions, as for ~/.local/share
+    /// Write man pages and shell completions into a directory such as ~/.local/share
     Manuals {
         /// Where man, bash-completion, zsh and fish are made
         #[arg(value_parser = path_parser())]
@@ -238,7 +238,10 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
                 bail!(UsageError("--since must be longer ago than --until, and than now"));
             }
             let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
-            record::pull(&Pull { ticket, span: Span::Between { since, until }, destination }, &boards)
+            record::pull(
+                &Pull { ticket, span: Span::Between { since, until }, zone: jiff::tz::TimeZone::system(), destination },
+                &boards,
+            )
         }
         Some(Command::Report(report)) => report.run(),
         Some(Command::Compare(compare)) => compare.run(),

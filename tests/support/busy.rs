@@ -16,6 +16,7 @@ pub struct BusyOrin<'a> {
     rig: &'a Rig,
     random: fastrand::Rng,
     tick: u64,
+    kills: u64,
     meminfo: String,
     busy_jiffies: [u64; 12],
     degrees: f64,
@@ -32,7 +33,7 @@ impl<'a> BusyOrin<'a> {
             (socket, workload, ActivityEncoder::default())
         });
         let (random, meminfo) = (fastrand::Rng::with_seed(1), rig.get("proc/meminfo"));
-        Self { rig, random, tick: 0, meminfo, busy_jiffies: [0; 12], degrees: 60.0, probe }
+        Self { rig, random, tick: 0, kills: 0, meminfo, busy_jiffies: [0; 12], degrees: 60.0, probe }
     }
 
     /// Call it ten times a second.
@@ -44,7 +45,7 @@ impl<'a> BusyOrin<'a> {
         let leaked_kib = if phase < KILLED_AT { 50_000 * phase } else { 0 };
         self.set(is_heavy, leaked_kib, if (60..KILLED_AT).contains(&phase) { 6_000_000 } else { 2_000_000 });
         if phase == KILLED_AT {
-            self.log_kill();
+            self.log_kill(50_000 * (KILLED_AT - 1));
         }
         if let Some((socket, workload, encoder)) = &mut self.probe {
             for (frame, _) in workload.run(encoder, if is_heavy { 24_000 } else { 3000 }, monotonic_ns()) {
@@ -113,9 +114,13 @@ impl<'a> BusyOrin<'a> {
     }
 
     /// Writes into the kernel's log that the leaking process was killed.
-    pub(crate) fn log_kill(&self) {
+    pub(crate) fn log_kill(&mut self, leaked_kib: u64) {
+        self.kills += 1;
         let mut log = std::fs::File::options().append(true).open(self.rig.path("root/dev/kmsg")).unwrap();
-        let line = "Out of memory: Killed process 4300 (camera_node) total-vm:14000000kB, anon-rss:12730000kB";
-        log.write_all(format!("3,{},900,-;{line}\n", 2 + self.tick / TICKS_PER_ROUND).as_bytes()).unwrap();
+        let line = format!(
+            "Out of memory: Killed process 4300 (camera_node) total-vm:24000000kB, anon-rss:{}kB",
+            30_000 + leaked_kib
+        );
+        log.write_all(format!("3,{},900,-;{line}\n", 1 + self.kills).as_bytes()).unwrap();
     }
 }

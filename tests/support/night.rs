@@ -23,6 +23,7 @@ pub const NIGHT_ZONE: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
 /// The seconds since 1970 at which the night begins.
 const START_S: u64 = 1_798_423_080;
 const KILLED_AFTER_S: u64 = 14 * 60 + 7;
+const LEAK_KIB_PER_S: u64 = 20_900;
 const OFF_AFTER_S: u64 = 16 * 60;
 const BACK_AFTER_S: u64 = 182 * 60;
 
@@ -46,10 +47,10 @@ pub fn simulate_night(rig: &Rig) -> SimulatedAgent {
         agent.write(BOOT_NS + second * SECOND_NS);
     };
     for second in 0..OFF_AFTER_S {
-        let leaked_kib = if second < KILLED_AFTER_S { 20_900 * second } else { 0 };
+        let leaked_kib = if second < KILLED_AFTER_S { LEAK_KIB_PER_S * second } else { 0 };
         board.set((120..480).contains(&second), leaked_kib, 2_000_000);
         if second == KILLED_AFTER_S {
-            board.log_kill();
+            board.log_kill(LEAK_KIB_PER_S * second);
         }
         step(&mut agent, second);
     }
@@ -61,5 +62,6 @@ pub fn simulate_night(rig: &Rig) -> SimulatedAgent {
         board.set(false, 0, 2_000_000);
         step(&mut agent, second);
     }
+    agent.inventory(BOOT_NS + 29 * SECOND_NS);
     agent
 }

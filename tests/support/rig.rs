@@ -153,6 +153,8 @@ impl Rig {
         let mut command = Command::new(binary("tegralens"));
         command.current_dir(self.directory.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
         command
+            .env("TZ", "UTC")
+            .env("COLUMNS", "160")
             .env_remove("TEGRALENS_TICKET")
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")

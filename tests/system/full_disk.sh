@@ -14,7 +14,7 @@ sleep 2
 cat /dev/zero >"$work/state/filler" 2>/dev/null || true
 if wait "$recorder"; then exit 1; fi
 grep "No space left on device" "$work/recorder.log"
-"$bin/tegralens" report "$work/state/run.mcap" | grep '^memory\.used '
+"$bin/tegralens" report "$work/state/run.mcap" | grep '^  memory\.used '
 
 wait_until grep "The black box paused" "$work/agent.log"
 rm "$work/state/filler"

@@ -25,7 +25,7 @@ expect "they use only what systemd 237 has" \
     "$(sed -n 's/^\([A-Za-z]*\)=.*/\1/p' tegralens-{agent,counters}.service | grep -vwFf <(awk '!/^#/ && $1 <= 237 { $1 = ""; print }' "$repository/tests/data/fixtures/systemd-directives.txt" | xargs -n 1))" ""
 
 on_board tegralens record "$ticket" --output /root/run.mcap --duration 1s
-on_board tegralens report /root/run.mcap | grep '^memory\.used '
+on_board tegralens report /root/run.mcap | grep '^  memory\.used '
 expect "the app has the board's agent" "$(on_board cat /usr/lib/tegralens/tegralens-agent-aarch64 | sha256sum)" "$(sha256sum <"$dist/aarch64/tegralens-agent")"
 share=$work/board/usr/share
 desktop-file-validate "$share/applications/tegralens.desktop"

@@ -45,9 +45,9 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Sample and serve viewers until stopped
+    /// Read the sensors and serve the data to tegralens, until stopped
     Serve(serve::Serve),
-    /// Print the running agent's ticket, which lets a viewer in
+    /// Print the running agent's ticket, the password that tegralens needs to connect
     Ticket {
         /// First replace the secret: earlier tickets stop working, and their viewers are dropped
         #[arg(long)]
@@ -68,11 +68,11 @@ enum Command {
     },
     /// Run an unmodified program, trace it, and print its top kernels; no running agent is needed
     Run(run::Run),
-    /// Print the variables that load the probe, for a systemd unit, a container or a shell
+    /// Print the variables that make a program traceable, for a systemd unit, a container or a shell
     Env(env::Env),
-    /// List the programs that have the probe loaded, or change what they record
+    /// List the traced programs, or change what they record
     Trace(trace::Trace),
-    /// Say how many passes some of the GPU's hardware counters take, and why; no GPU is needed
+    /// Say whether some hardware counters can be sampled at once (in one pass), and why; no GPU is needed
     Passes(counters::Passes),
     /// What `serve --counters` and the unit tegralens-counters start.
     #[command(hide = true)]

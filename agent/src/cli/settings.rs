@@ -51,7 +51,7 @@ pub(super) struct Settings {
     /// together
     #[arg(long, value_name = "METRICS", num_args = 0..=1, default_missing_value = "default", value_parser = parse_counters, group = "counted")]
     pub(super) counters: Option<CounterSelection>,
-    /// Samples of those a second, from 10 to 1000 [default: 1000]
+    /// How often a second those counters are sampled, from 10 to 1000 [default: 1000]
     #[arg(long, value_name = "HZ", value_parser = parse_counter_rate, requires = "counted")]
     pub(super) counter_rate: Option<u32>,
 }

@@ -30,7 +30,7 @@ pub(super) struct Extras {
 
 #[derive(clap::Args)]
 pub(super) struct CpuSwitch {
-    /// Sample the program's threads, to see which function or which rival made a frame slow. `run` does so by default
+    /// Sample the program's threads, to see which function or which other process made a frame slow. `run` does so by default
     #[arg(long, overrides_with = "no_cpu")]
     cpu: bool,
     /// Do not sample them

@@ -47,6 +47,7 @@ pub struct SimulatedAgent {
     cursors: [Cursor; 2],
     probes: Arc<ProbeRegistry>,
     connections: u32,
+    last_inventory: Option<Inventory>,
     /// The time of the last sample, which viewers take for the present.
     now_ns: Arc<AtomicU64>,
 }
@@ -72,6 +73,7 @@ impl SimulatedAgent {
             probes: Arc::new(ProbeRegistry::new(counters, Arc::clone(&schedule.latest))),
             schedule,
             connections: 0,
+            last_inventory: None,
             now_ns: Arc::new(now_ns.into()),
         }
     }
@@ -87,7 +89,7 @@ impl SimulatedAgent {
         };
         let ticket = Ticket::new(listener.address()?.to_string(), &identity);
         let identity = watch::Sender::new(identity);
-        let black_box = BlackBoxAccess::to_files(self.black_box_writer.storage.clone());
+        let black_box = BlackBoxAccess::to_files(self.black_box_writer.storage.clone(), self.last_inventory.clone());
         let mut server = ViewerServer::new(
             Arc::clone(&self.history),
             Arc::clone(&self.schedule.latest),
@@ -145,9 +147,9 @@ impl SimulatedAgent {
         self.black_box_writer.finish(now_ns);
     }
 
-    /// What the black box would answer to a pull.
+    /// What the black box would answer to a pull. Viewers of a later [`serve`](Self::serve) get that answer too.
     pub fn inventory(&mut self, now_ns: u64) -> Inventory {
-        self.black_box_writer.inventory(now_ns)
+        self.last_inventory.insert(self.black_box_writer.inventory(now_ns)).clone()
     }
 
     /// The position of each log's newest wire frame.

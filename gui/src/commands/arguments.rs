@@ -71,10 +71,10 @@ pub(crate) struct LogArguments {
 
 #[derive(clap::Args)]
 pub(crate) struct FrameArguments {
-    /// Take frames from the NVTX ranges whose names begin with this [default: find them]
-    #[arg(long = "frames", value_name = "RANGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    /// Count each NVTX range whose name begins with this as a frame [default: find the frames]
+    #[arg(long = "frames", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     range: Option<String>,
-    /// The time that a frame may take, such as 33ms [default: the loop's beat]
+    /// The time that a frame may take, such as 33ms [default: the period of the loop's fixed rate]
     #[arg(long, value_name = "DURATION", value_parser = parse_deadline)]
     deadline: Option<Duration>,
     /// How much of a language model each step reads, such as 2GiB [default: what the program loaded]

@@ -36,7 +36,7 @@ pub(crate) struct Deploy {
 
 #[derive(Clone, clap::Args)]
 struct LoginArguments {
-    /// As ssh takes it; a host of your ssh configuration works too
+    /// The board, as you give it to ssh; a host of your ssh configuration works too
     #[arg(value_name = "USER@HOST", value_parser = parse_target)]
     target: String,
     /// ssh's port

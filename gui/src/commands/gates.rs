@@ -64,7 +64,7 @@ pub(crate) struct Compare {
     /// Repeated runs to compare with them, in place of AFTER
     #[arg(long, value_name = "FILE", num_args = 1..=MAX_RUNS_A_SIDE, requires = "before", conflicts_with = "first")]
     after: Vec<PathBuf>,
-    /// Fail if a frame time, a rate or a count of drops is worse by more than this, such as 5%, beyond its noise. The
+    /// Fail if a figure that is marked with * is worse by more than this, such as 5%, beyond its noise. The
     /// exit code is then 3, or 1 if the runs cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_over: Option<f64>,
@@ -115,7 +115,8 @@ impl Compare {
 pub(crate) struct Check {
     /// A recording or a tegrastats log
     file: PathBuf,
-    /// The most that a figure may be, such as frame_time_p99=33ms, dropped_frames=0 or peak_board_memory=6GiB
+    /// The most that a figure may be, such as frame_time_p99=33ms, dropped_frames=0 or peak_board_memory=6GiB. An
+    /// unknown name gets the list of all
     #[arg(long, value_name = "NAME=VALUE", group = "demands")]
     max: Vec<Budget>,
     /// The least that a figure may be, such as frame_rate=29.5

@@ -44,7 +44,7 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     let Pulled { store, problem, ticket } = pull.run(&progress, |error| {
         error.into_iter().for_each(|error| log::info!("Reconnecting: {error}."));
         let percent = (100.0 * progress.fraction()) as u32 / step * step;
-        if std::mem::replace(&mut shown_percent, percent) != percent {
+        if progress.total() > 0 && std::mem::replace(&mut shown_percent, percent) != percent {
             drop(write!(std::io::stderr(), "Fetched {percent}% of {}{end}", size_or_dash(Some(progress.total()))));
         }
     })?;

@@ -30,6 +30,7 @@ impl Headless {
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
                 frames: Default::default(),
+                zone: jiff::tz::TimeZone::system(),
                 wake: Arc::new(drop),
             },
             ".".into(),

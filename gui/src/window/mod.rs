@@ -53,6 +53,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
             budget_bytes: arguments.memory,
             interval: arguments.logs.interval,
             frames: arguments.frames.options(),
+            zone: jiff::tz::TimeZone::system(),
             wake,
         },
         recording_directory(),

@@ -266,6 +266,15 @@ fn todays_frames_are_the_golden_frames() {
 }
 
 #[test]
+fn the_viewers_clock_has_the_bytes_of_format_1() {
+    let clock = ViewerClock { run_id: 7, wall_clock_ns: 1_798_423_080_000_000_000 };
+    let golden = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/golden/1/clock-frame.bin")).unwrap();
+    assert_eq!(clock.to_frame(5).unwrap().as_bytes(), golden);
+    let frame = Frame::from_bytes(&golden).unwrap();
+    assert!(matches!(Decoder::default().decode(&frame).unwrap().message, Message::ViewerClock(read) if read == clock));
+}
+
+#[test]
 fn the_golden_labels_reach_their_operations() {
     let (mut splitter, mut labels) = (FrameSplitter::default(), SegmentLabels::default());
     splitter.push(&std::fs::read(LABELS_FILE).unwrap());

@@ -32,8 +32,10 @@ fn events(trace: &str, phase: &str) -> Vec<Value> {
 #[test]
 fn the_golden_metrics_are_a_table_with_empty_cells_for_what_was_not_read() {
     let (rig, file) = (Rig::new(ORIN), asset("data/golden/1/recording.mcap"));
-    let expected = "time_s,wall_clock,gpu.load\n0.100000000,2023-11-14 22:13:20.100,10\n\
-                    0.200000000,2023-11-14 22:13:20.200,90.4\n0.300000000,2023-11-14 22:13:20.300,49.6\n";
+    let expected = "time_s,wall_clock,gpu.load,at\n\
+                    0.100000000,2023-11-14 22:13:20.100,10,2023-11-14T22:13:20.100000+00:00\n\
+                    0.200000000,2023-11-14 22:13:20.200,90.4,2023-11-14T22:13:20.200000+00:00\n\
+                    0.300000000,2023-11-14 22:13:20.300,49.6,2023-11-14T22:13:20.300000+00:00\n";
     assert_eq!(export(&rig, &file, &["--format", "csv"]), expected);
 
     let table =
@@ -49,7 +51,7 @@ fn the_golden_metrics_are_a_table_with_empty_cells_for_what_was_not_read() {
 }
 
 #[test]
-fn a_span_of_the_demo_has_what_its_report_has() {
+fn a_span_of_a_real_recording_has_what_its_report_has() {
     let (rig, file, span) = (Rig::new(ORIN), asset("data/fixtures/resnet50.mcap"), ["--from", "9s", "--to", "10.5s"]);
     let report: Value =
         serde_json::from_str(&output_of(rig.laptop(&["report", "--json"]).arg(&file).args(span))).unwrap();

@@ -15,8 +15,8 @@ fn resnet_without_marks_has_its_120_frames_and_the_stall_in_the_80th() {
     assert_eq!(stall["figures"]["frame_number"], 80.0);
     assert!((20e6..22e6).contains(&stall["figures"]["gap_ns"].as_f64().unwrap()), "{stall}");
     assert!(stall["from_s"].as_f64() < stall["to_s"].as_f64() && stall["advice"].is_string());
-    let text = output_of(rig.laptop(&["report"]).arg(&file));
-    assert!(text.contains("Frame 80 of python3") && text.contains("Energy a frame"), "{text}");
+    let text = output_of(rig.laptop(&["report", "--evidence"]).arg(&file));
+    assert!(text.contains("Frame 80 of python3") && text.contains("Energy per frame"), "{text}");
 }
 
 #[test]
@@ -48,5 +48,5 @@ fn the_trials_of_autotuning_are_no_frames() {
 fn logs_have_energy_and_compare_per_second() {
     let (rig, log) = (Rig::new(ORIN), asset("data/tegrastats/thor.log"));
     assert!(rig.report(&log)["energy_j"].as_f64() > Some(0.0));
-    assert!(output_of(rig.laptop(&["compare"]).args([&log, &log])).contains("Energy a second"));
+    assert!(output_of(rig.laptop(&["compare"]).args([&log, &log])).contains("Mean power"));
 }

@@ -8,10 +8,12 @@ pub(crate) mod findings;
 mod gates;
 mod layers;
 mod loops;
+mod pages;
 pub(crate) mod recordings;
 mod requests;
 pub(crate) mod stored;
 pub(crate) mod tegrastats;
+mod time_of_day;
 mod troubled_logs;
 
 use std::path::PathBuf;

@@ -26,15 +26,15 @@ fn the_golden_recording_gives_the_same_report() {
 
     let text = output_of(rig.laptop(&["report"]).arg(&file));
     let table = "
-  Share     Total     Calls      Mean       Min       Max  Occupancy, limit    Class   Name                Full name
- 50.00%  ~2.00 ms       ~20    100 µs    100 µs    100 µs                              [CUDA graph 3]
- 40.00%   1.60 ms         1   1.60 ms   1.60 ms   1.60 ms  100%                work    rare                void demo::rare<float>(float*, int)
-  7.50%    300 µs       200   1.50 µs   1.00 µs   2.00 µs  100%                work    frequent
-  2.00%   80.0 µs         1   80.0 µs   80.0 µs   80.0 µs                              [CUDA memcpy HtoD]
-  0.50%   20.0 µs         1   20.0 µs   20.0 µs   20.0 µs                              [CUDA memset]
+   Share     Total  Calls     Mean      Max  Occupancy, limit  Class      Min  Name
+  50.00%  ~2.00 ms    ~20   100 µs   100 µs                            100 µs  [CUDA graph 3]
+  40.00%   1.60 ms      1  1.60 ms  1.60 ms  100%              work   1.60 ms  rare
+   7.50%    300 µs    200  1.50 µs  2.00 µs  100%              work   1.00 µs  frequent
+   2.00%   80.0 µs      1  80.0 µs  80.0 µs                           80.0 µs  [CUDA memcpy HtoD]
+   0.50%   20.0 µs      1  20.0 µs  20.0 µs                           20.0 µs  [CUDA memset]
 
-            Total     Calls      Mean       Min       Max  Launched  GPU time  Call
-          10.0 µs         1   10.0 µs   10.0 µs   10.0 µs         1    100 µs  cuGraphLaunch
+    Total  Calls     Mean      Max      Min  Launched  GPU time  Call
+  10.0 µs      1  10.0 µs  10.0 µs  10.0 µs         1    100 µs  cuGraphLaunch
 ";
     assert!(text.contains(table), "{text}");
 
@@ -68,7 +68,7 @@ fn a_real_jax_run_reads_as_autotuning_which_one_flag_hides() {
         json!(["RedzoneAllocatorKernelImpl", "XLA", "tuning"])
     );
     let text = |flags: &[&str]| output_of(rig.laptop(&["report"]).arg(&file).args(flags));
-    assert!(text(&[]).contains("XLA: autotuning's check that a trial kernel"));
+    assert!(text(&[]).contains("XLA, autotuning's check that a trial kernel"));
     let rest = text(&["--hide-tuning"]);
     let (_, rest) = rest.split_once("\nMetric").unwrap();
     assert!(rest.contains("They are hidden.") && rest.contains("fprop"));
@@ -102,7 +102,7 @@ fn a_real_failed_allocation_says_what_was_held_before_the_cache_was_freed() {
     // PyTorch rounds the size of its one tensor up to 2 MiB when it asks CUDA.
     let held_bytes = 46_455_799_808_u64.next_multiple_of(2 << 20);
     assert_eq!(report["findings"][0]["figures"]["held_bytes"], held_bytes as f64);
-    let text = output_of(rig.laptop(&["report"]).arg(&file));
+    let text = output_of(rig.laptop(&["report", "--evidence"]).arg(&file));
     assert!(text.contains("43.3 GiB") && !text.contains(": 0 B"), "{text}");
 }
 
@@ -160,13 +160,20 @@ fn the_golden_key_gives_the_golden_ticket() {
 
 #[test]
 fn the_demo_is_small_whole_and_names_no_host_or_path() {
-    let file = asset("data/fixtures/resnet50.mcap");
+    let file = asset("../gui/assets/demo.mcap");
     assert!(file.metadata().unwrap().len() < 2_000_000);
     let report = Rig::new(ORIN).report(&file);
     assert_eq!(
         json!([report["complete"], report["lost"]["kernels"], report["board"]["name"]]),
-        json!([true, 0, "ResNet-50"])
+        json!([true, 0, "robot"])
     );
+    let of_each =
+        |list: &str, key: &str| Vec::from_iter(report[list].as_array().unwrap().iter().map(|row| row[key].clone()));
+    assert_eq!(
+        json!([of_each("frames", "range"), of_each("frames", "dropped"), of_each("findings", "kind")]),
+        json!([["front camera", "rear camera"], [6, 0], ["gpu_contention", "slow_frame"]])
+    );
+    assert!(report["energy_j"].is_number() && report["metrics"]["temperature.gpu"].is_object());
     assert!(
         report["kernels"].as_array().unwrap().iter().all(|kernel| !kernel["name"].as_str().unwrap().starts_with("_Z"))
     );
@@ -178,6 +185,12 @@ fn the_demo_is_small_whole_and_names_no_host_or_path() {
             // A gap names a file that any board has.
             Message::Readings(batch) => format!("{:?}", batch.metrics),
             Message::Board(board) if !board.boot_id.is_empty() => panic!("it has a boot id"),
+            // A library's Python file keeps its package's folders, and no others.
+            Message::CpuSamples(samples) => {
+                let is_bare = |file: &str| !file.starts_with('/') && !file.contains("-packages");
+                assert!(samples.functions.iter().all(|function| is_bare(&function.file)), "{:?}", samples.functions);
+                continue;
+            }
             other => format!("{other:?}"),
         };
         assert!(!text.contains('/'), "{text}");

@@ -77,7 +77,7 @@ fn memory_that_runs_out_is_found_and_a_model_that_fits_and_leaves_is_not() {
     assert!(summary.contains("RAM at 97% and swap at 99%. Then 3.73 GiB of RAM were freed within 2.00 s"), "{summary}");
     assert_eq!(
         finding["culprit"],
-        json!({"pid": null, "name": null, "from_s": 19.0, "grown_bytes": 6585.0 * 1_048_576.0})
+        json!({"pid": null, "name": null, "at": "2026-02-09T16:40:19.000", "from_s": 19.0, "grown_bytes": 6585.0 * 1_048_576.0})
     );
 
     let cut: String = log.split_inclusive('\n').take(28).collect();

@@ -65,6 +65,6 @@ trace_mock_program() {
     echo "kernel _Z5knownv 1234 500" | "${agent[@]}" run -- "${@:2}" "$work/program" >/dev/null
     stop_recording
     "$bin/tegralens" report "$work/run.mcap" >"$work/report"
-    grep -E '^memory\.used ' "$work/report"
-    grep -E ' 1234 .* known\(\)$' "$work/report"
+    grep -E '^  memory\.used ' "$work/report"
+    grep -E ' 1234 .* known$' "$work/report"
 }

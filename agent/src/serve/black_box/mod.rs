@@ -47,9 +47,15 @@ pub(crate) struct BlackBoxAccess {
 }
 
 impl BlackBoxAccess {
-    /// Gives access to the files alone, for a black box that has no thread to ask.
-    pub(crate) fn to_files(storage: BlackBoxStorage) -> Self {
-        Self { storage, commands: mpsc::sync_channel(0).0 }
+    /// Gives access to the files of a black box that has no thread to ask. Viewers get `inventory` as its list.
+    pub(crate) fn to_files(storage: BlackBoxStorage, inventory: Option<Inventory>) -> Self {
+        let (commands, waiting) = mpsc::sync_channel(MAX_WAITING_REQUESTS);
+        std::thread::spawn(move || {
+            while let (Ok(Command::List(reply)), Some(inventory)) = (waiting.recv(), &inventory) {
+                drop(reply.send(inventory.clone()));
+            }
+        });
+        Self { storage, commands }
     }
 
     /// Lists the files, once all up to now has been written.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
+use jiff::tz::TimeZone;
 use tegralens_common::text::printable;
 use tegralens_link::{BlackBoxFile, FetchProgress, Fetcher, Inventory, LinkError, Ticket};
 use tegralens_model::edit::{BlackBoxMerger, ListedFile};
@@ -31,6 +32,8 @@ pub struct Pull {
     pub ticket: Ticket,
     /// What to fetch.
     pub span: Span,
+    /// The zone of its times of day.
+    pub zone: TimeZone,
     /// Where the recording goes.
     pub destination: Destination,
 }
@@ -93,12 +96,13 @@ impl Pull {
             bail!("there is no black box to fetch: {problem}");
         }
         let mut dates = BootDates::new(fetcher.greeting());
-        let (since_ms, until_ms) = self.span.in_box_ms(&inventory, &mut dates, &mut |file, max_bytes| {
-            let (bytes, outcome) =
-                download(&mut fetcher, BlackBoxFile { bytes: file.bytes.min(max_bytes), ..file }, &mut watch);
-            watch.received_bytes = 0;
-            outcome.map(|()| bytes)
-        })?;
+        let (since_ms, until_ms) =
+            self.span.in_box_ms(&inventory, &self.zone, &mut dates, &mut |file, max_bytes| {
+                let (bytes, outcome) =
+                    download(&mut fetcher, BlackBoxFile { bytes: file.bytes.min(max_bytes), ..file }, &mut watch);
+                watch.received_bytes = 0;
+                outcome.map(|()| bytes)
+            })?;
         let listed =
             files.iter().map(|&BlackBoxFile { box_ms, run_id, bytes }| ListedFile { box_ms, run_id, bytes }).collect();
         let mut merger = BlackBoxMerger::new(listed, since_ms, until_ms, now_ms, problem.is_some());

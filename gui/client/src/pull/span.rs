@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use jiff::tz::TimeZone;
 use tegralens_link::{BlackBoxFile, Inventory};
 use tegralens_model::clock::{TimeError, TimeLabels, TimeOfDay, WallClock};
 use tegralens_protocol::recording::Reader;
@@ -144,18 +145,19 @@ impl Finder<'_> {
         TimeLabels::new(self.clock, self.span_ns.clone())
     }
 
-    /// Returns where a time lies. One at which the board was off lies where it came back, which may be beyond either
+    /// Returns where a time lies. One at which the board was off lies just before it came back, which may be beyond either
     /// end of the black box.
     fn find(&self, time: &TimeOfDay) -> anyhow::Result<i64> {
         let error = match self.labels().find(time, NOUN) {
             Err(error @ TimeError::Never(_)) => error,
-            found => return Ok(found?),
+            // The black box counts whole milliseconds, and a span should not begin before the time that was typed.
+            found => return Ok(found? + MILLISECOND_NS),
         };
         let (start_ns, end_ns) = (*self.span_ns.start(), *self.span_ns.end());
         let (Some(wall_ns), Some(_)) = (time.wall_ns(self.clock), self.clock.wall_ns(end_ns)) else { bail!(error) };
         Ok(match self.clock.wall_ns(start_ns).filter(|&oldest_ns| wall_ns < oldest_ns) {
             Some(oldest_ns) => start_ns.saturating_sub(oldest_ns.saturating_sub(wall_ns)),
-            None => self.labels().first_from(wall_ns).unwrap_or(i64::MAX),
+            None => self.labels().first_from(wall_ns).map_or(i64::MAX, |back_ns| back_ns - MILLISECOND_NS),
         })
     }
 
@@ -169,14 +171,16 @@ impl Span {
     pub(super) fn in_box_ms(
         self,
         Inventory { now_ms, files, .. }: &Inventory,
+        zone: &TimeZone,
         dates: &mut BootDates,
         download: Download<'_>,
     ) -> anyhow::Result<(Option<u64>, u64)> {
         let is_time = |edge: Option<Edge>| matches!(edge, Some(Edge::At(_)));
-        let clock = match self {
+        let mut clock = match self {
             Self::Between { since, until } if !is_time(since) && !is_time(until) => WallClock::default(),
             _ => Survey { files, download, anchors: BTreeMap::new() }.clock(dates)?,
         };
+        clock.set_zone(zone.clone());
         let (oldest_ms, now_ns) = (files.first().context("the black box has no data yet")?.box_ms, box_ns(*now_ms));
         let finder = Finder { clock: &clock, span_ns: box_ns(oldest_ms)..=now_ns };
         let nanoseconds = |length: Duration| i64::try_from(length.as_nanos()).unwrap_or(i64::MAX);

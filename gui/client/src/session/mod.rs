@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use jiff::tz::TimeZone;
 use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::{Event, Start, Subscription, Switch, Ticket};
 use tegralens_model::edit::Backlog;
@@ -46,6 +47,8 @@ pub struct SessionOpener {
     pub interval: Option<Duration>,
     /// How a loop's frames are found and judged.
     pub frames: FrameOptions,
+    /// The zone in which times of day are shown and typed.
+    pub zone: TimeZone,
     /// How a session asks for a repaint.
     pub wake: Wake,
 }
@@ -107,8 +110,10 @@ impl SessionOpener {
         // Wire frames take a fifth of what their kernels take in the store, so with this share both reach about as far
         // back.
         let backlog_bytes = if path.is_some() { 0 } else { self.budget_bytes / 6 };
+        let mut store = Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_options(self.frames.clone());
+        store.clock_mut().set_zone(self.zone.clone());
         let shared = Arc::new(Mutex::new(Shared {
-            store: Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_options(self.frames.clone()),
+            store,
             state,
             warning: None,
             remembered_as: None,

@@ -136,7 +136,12 @@ pub(super) fn write_file(
             });
         }
         Content::BlackBox(ticket, span) => {
-            let pull = Pull { ticket, span, destination: Destination::File(path.clone(), existing) };
+            let pull = Pull {
+                ticket,
+                span,
+                zone: shared.lock().store.clock().viewer_zone().clone(),
+                destination: Destination::File(path.clone(), existing),
+            };
             let Pulled { store, problem, .. } = pull.run(progress, |_| {})?;
             let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
             let sought = if let Span::Around(time) = span { Some(time) } else { None };

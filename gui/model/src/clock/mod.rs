@@ -108,6 +108,11 @@ impl WallClock {
         self.zone = zone;
     }
 
+    /// The zone in which times are shown, unless they are a log's own.
+    pub fn viewer_zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
     /// Notes that the board has booted. No later reading says anything of an earlier boot.
     pub fn begin_boot(&mut self, from_ns: i64) {
         let from_ns = self.boots.last().map_or(from_ns, |last| last.from_ns.max(from_ns));

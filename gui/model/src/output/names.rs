@@ -24,14 +24,21 @@ pub fn shorten<'a>(name: &str, neighbours: impl IntoIterator<Item = &'a str>, ma
         false => Vec::new(),
     };
 
-    // The letters in the order in which they are worth keeping: each difference, the head, each difference's word, and
-    // then in turns what follows the head and the differences.
+    // The letters in the order in which they are worth keeping: each difference, the word of the last one, the head, the
+    // other words, and then in turns what follows the head and the differences.
     let (letters, in_word) = (&letters, |index: &usize| letters[*index].is_alphanumeric());
-    let words = places.iter().flat_map(|&place| {
+    let word = |&place: &usize| {
         (place..letters.len()).take_while(in_word).take(12).chain((0..place).rev().take_while(in_word).take(12))
-    });
+    };
     let further = (0..max_chars).flat_map(|step| [0].iter().chain(&places).map(move |start| start + step));
-    let wanted = places.iter().copied().chain(0..HEAD_CHARS).chain(words).chain(further).chain(0..letters.len());
+    let wanted = places
+        .iter()
+        .copied()
+        .chain(places.iter().take(1).flat_map(word))
+        .chain(0..HEAD_CHARS)
+        .chain(places.iter().flat_map(word))
+        .chain(further)
+        .chain(0..letters.len());
 
     let written = |kept: &BTreeSet<usize>| {
         let after_gap = |index: usize| index > 0 && !kept.contains(&(index - 1));

@@ -233,7 +233,7 @@ impl CpuLog {
         let counts = [
             ("stacks lost", lost_samples),
             ("stacks without their outer calls", cut_stacks),
-            ("threads not sampled, of too many", unsampled_threads),
+            ("threads beyond the most that are sampled", unsampled_threads),
             ("forked children, which are not sampled", forks),
         ];
         let counts =

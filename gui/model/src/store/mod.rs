@@ -207,6 +207,11 @@ impl Store {
         self.timeline.span_ns.clone()
     }
 
+    /// From the beginning of a recording, or of the part that was asked for, to the last moment with data.
+    pub(crate) fn covered_ns(&self) -> Option<RangeInclusive<i64>> {
+        self.timeline.kept_part(self.zero_ns()?..=*self.span_ns()?.end()).or(self.span_ns())
+    }
+
     /// The length of the span with data.
     pub fn duration_s(&self) -> f64 {
         self.span_ns().map_or(0.0, |span| (span.end() - span.start()) as f64 / 1e9)

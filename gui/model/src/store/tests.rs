@@ -179,8 +179,8 @@ fn decoding_on_another_thread_fills_a_store_alike() {
             unpacked.ingest_decoded(decoder.decode(frame));
         }
         assert_eq!(
-            crate::output::report::Report::of(&plain, false).to_string(),
-            crate::output::report::Report::of(&unpacked, false).to_string()
+            crate::output::report::Report::of(&plain, false).document(true).to_text(100, true),
+            crate::output::report::Report::of(&unpacked, false).document(true).to_text(100, true)
         );
     }
 }
@@ -267,7 +267,12 @@ fn no_figure_from_a_probe_upsets_the_report() {
             ]);
         }
         let store = fill(Store::default(), frames);
-        assert!(crate::output::report::Report::of(&store, false).to_string().contains("traced as full"));
+        assert!(
+            crate::output::report::Report::of(&store, false)
+                .document(true)
+                .to_text(100, true)
+                .contains("traced as full")
+        );
         let busy = store.activity().programs()[0].busy.curve(0..=1 << 61, 1, &[]);
         assert!(busy.min_mean_max().is_none_or(|[least, _, most]| least >= 0.0 && most <= 100.001));
     }

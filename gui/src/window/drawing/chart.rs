@@ -51,10 +51,15 @@ pub(crate) fn ui(ui: &mut Ui, chart: &Chart, times: &TimeLabels<'_>, color: Colo
     chart.curves.iter().rev().for_each(|curve| paint_curve(&mut canvas, chart, curve, color_of(curve)));
     canvas.finish();
 
-    let top = painter.layout_no_wrap(quantity(chart.scale().1, chart.unit), theme::SMALL, palette.weak);
-    let label = Rect::from_min_size(area.min + vec2(4.0, 1.0), top.size());
-    painter.rect_filled(label.expand2(vec2(3.0, 0.0)), 3, palette.background.gamma_multiply(0.85));
-    painter.galley(label.min, top, palette.weak);
+    let (bottom, top) = chart.scale();
+    for (value, y) in
+        [(top, area.top() + 1.0), (bottom, area.bottom() - TEXT_HEIGHT)].into_iter().filter(|(value, _)| *value != 0.0)
+    {
+        let galley = painter.layout_no_wrap(quantity(value, chart.unit), theme::SMALL, palette.weak);
+        let label = Rect::from_min_size(pos2(area.left() + 4.0, y), galley.size());
+        painter.rect_filled(label.expand2(vec2(3.0, 0.0)), 3, palette.background.gamma_multiply(0.85));
+        painter.galley(label.min, galley, palette.weak);
+    }
     let length_ns = chart.range_ns.end() - chart.range_ns.start();
     for (time_ns, label) in times.ticks(&chart.range_ns, (length_ns as f32 * TICK_SPACING / area.width()) as i64).all {
         let galley = painter.layout_no_wrap(label, theme::SMALL, palette.weak);

@@ -29,7 +29,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, index: usize, bar: Option<&
     widgets::section_ui(ui, &format!("GPU time of all {count} runs"), |_| {});
     histogram::ui(ui, Some(&totals.durations).filter(|durations| durations.count > 0), None);
     fact_ui(ui, "Median, p99", &[row.p50_ns, row.p99_ns].map(duration_or_dash).join(", "));
-    fact_ui(ui, "In all", &marked(row.is_estimate, &time(row.gpu_ns)));
+    fact_ui(ui, "Total GPU time", &marked(row.is_estimate, &time(row.gpu_ns)));
     for (title, time_ns) in
         [("Reformatting", row.reformat_ns), ("Copies", row.copy_ns)].into_iter().filter(|it| it.1 > 0)
     {

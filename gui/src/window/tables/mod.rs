@@ -102,11 +102,10 @@ impl Tables {
                         let length = widgets::length(span_ns.end() - span_ns.start());
                         RichText::new(format!("The selected {length}")).color(scene.palette.accent)
                     }
-                    None => RichText::new(format!(
-                        "The whole {}",
-                        widgets::length(scene.whole_ns.end() - scene.whole_ns.start())
-                    ))
-                    .weak(),
+                    None => {
+                        RichText::new(format!("All {}", widgets::length(scene.whole_ns.end() - scene.whole_ns.start())))
+                            .weak()
+                    }
                 };
                 ui.add(Label::new(scope.small()).truncate());
             });

@@ -17,6 +17,7 @@ fn a_click_on_a_finding_goes_to_its_evidence() {
     window.wait_for("A frame of python3");
     let (span_ns, range_ns) = (window.view().focus.span_ns.clone().unwrap(), window.range_ns());
     assert_eq!(page(&window), Page::Kernels);
+    window.click("Evidence");
     assert!(window.shows("Frame 80 of python3") && window.shows("Longest gap within it"));
     assert!(range_ns.contains(span_ns.start()) && range_ns.end() - range_ns.start() < 100_000_000);
     window.press(Key::Escape);
@@ -35,7 +36,7 @@ fn a_click_on_the_frame_track_opens_that_frame() {
         / (range_ns.end() - range_ns.start()) as f32;
     let at = window.beside("Track Frame time", share);
     window.drag(at, at);
-    window.wait_for("Frame 80 of python3");
+    window.wait_for(") was slow: the GPU waited for work");
     assert_eq!(window.view().focus.span_ns, Some(frame_ns));
 }
 

@@ -72,7 +72,7 @@ fn a_span_that_was_never_recorded_is_saved_after_the_fact() {
     let span_ns = window.select(0.3, 0.7);
     let mean = window.store(|it| it.series("memory.used").unwrap().mean_within(span_ns.clone()));
 
-    window.click("Save as a recording…");
+    window.click("Save a recording…");
     window.click("Save here");
     window.wait_for("Saved ");
     window.click("Open it");

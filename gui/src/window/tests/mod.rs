@@ -4,6 +4,7 @@ mod answers;
 mod layout;
 mod live;
 mod models;
+mod night;
 mod renderer;
 mod saving;
 mod snapshots;
@@ -65,6 +66,10 @@ fn agent(directory: &Path) -> Agent {
 impl Window {
     /// Opens the window as `tegralens` does without arguments.
     fn new(directory: &Path) -> Self {
+        Self::in_zone(directory, "UTC0")
+    }
+
+    fn in_zone(directory: &Path, zone: &str) -> Self {
         let boards = Boards::in_directory(Some(directory.join("config")));
         let mut app = App::new(
             SessionOpener {
@@ -72,6 +77,7 @@ impl Window {
                 budget_bytes: Store::DEFAULT_BUDGET_BYTES,
                 interval: None,
                 frames: Default::default(),
+                zone: jiff::tz::TimeZone::posix(zone).unwrap(),
                 wake: Arc::new(drop),
             },
             directory.into(),

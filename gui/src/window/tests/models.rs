@@ -35,7 +35,7 @@ fn a_live_window_has_llama_cpps_requests_and_a_click_opens_one() {
     recorded.iter().filter(|it| it.kind() == Kind::ACTIVITY).for_each(|it| probe.write_all(it.as_bytes()).unwrap());
 
     window.wait_for("200 tokens, at ");
-    assert!(["Track Tokens a second", "Tokens", "20 tokens", "30 tokens"].iter().all(|text| window.shows(text)));
+    assert!(["Track Tokens per second", "Tokens", "20 tokens", "30 tokens"].iter().all(|text| window.shows(text)));
     window.click("30 tokens");
     window.wait_for("A request to");
     assert!(window.shows("30 tokens, at "));
@@ -46,7 +46,7 @@ fn a_click_on_the_track_of_tokens_opens_that_request() {
     let directory = tempfile::tempdir().unwrap();
     let mut window = Window::on_copy_of("fixtures/loops/llama-cpp.mcap", directory.path());
     window.wait_for("Tokens, mean 390.8 /s");
-    let at = window.beside("Track Tokens a second", 4.3 / 9.4);
+    let at = window.beside("Track Tokens per second", 4.3 / 9.4);
     window.drag(at, at);
     window.wait_for("300 tokens, at 369.1 a second");
 }

@@ -28,12 +28,12 @@ fn a_selection_becomes_a_recording_with_its_notes_and_replaces_no_file_unasked()
     };
     let expected = window.store(counts);
 
-    window.click("Save as a recording…");
+    window.click("Save a recording…");
     window.name_the_file("resnet50.mcap");
     window.click("Replace the file");
     window.wait_for("That is the recording that is open");
     std::fs::write(directory.path().join("taken.mcap"), "mine").unwrap();
-    window.click("Save as a recording…");
+    window.click("Save a recording…");
     window.name_the_file("taken");
     window.click("Save here");
     window.wait_for("Cannot save");
@@ -81,7 +81,7 @@ fn a_cut_recording_is_not_rewritten_for_a_note() {
     assert_eq!(std::fs::read(&path).unwrap(), &whole[..100_000]);
 
     window.click("Save");
-    window.click("All as a recording…");
+    window.click("All data as a recording…");
     window.name_the_file("mended.mcap");
     window.click("Save here");
     window.wait_for("Saved ");
@@ -143,7 +143,7 @@ fn a_log_opens_as_a_recording_does_and_a_note_never_changes_it() {
     assert!(window.shows("The log has no times") && window.shows("Track Memory"));
     window.pin_a_note("why");
     window.click("Save");
-    window.click("All as a recording…");
+    window.click("All data as a recording…");
     window.name_the_file("saved.mcap");
     window.press(Key::Enter);
     window.wait_for("Saved ");

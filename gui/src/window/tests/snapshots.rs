@@ -18,7 +18,7 @@ const PAGES: [Page; 6] = [Page::Overview, Page::Memory, Page::Kernels, Page::Pow
 const DIFFERING_PIXELS: usize = 10;
 
 /// Shows the last session as a board in `state`. Its data comes from a file, so that it is the same in every run.
-fn show_as_board(window: &mut Window, state: State) {
+pub(super) fn show_as_board(window: &mut Window, state: State) {
     let app = window.0.state_mut();
     app.settings_saver.settings.recent_files.clear();
     app.settings_saver.settings.theme = Theme::Dark;
@@ -58,7 +58,7 @@ fn compare_each_view(window: &mut Window, state: &str) {
     results.unwrap();
 }
 
-/// The demo as a board, beside a recording for the Compare view.
+/// A real recording as a board, beside a recording for the Compare view.
 fn busy_board(directory: &Path, state: State) -> Window {
     let mut window = Window::new(directory);
     open(&mut window, copy_of("fixtures/stall.mcap", directory));

@@ -204,3 +204,41 @@ fn no_sequence_of_input_upsets_it() {
         }
     }
 }
+
+#[test]
+fn enter_lands_on_a_name_that_shows_the_search_however_quickly_it_follows() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(RESNET, directory.path());
+    window.press(Key::Slash);
+    // Many of PyTorch's full names have each of these words.
+    for word in ["max_pool", "reduce", "elementwise add", "copy"] {
+        window.0.key_press_modifiers(Modifiers::COMMAND, Key::A);
+        window.0.step();
+        let enter = Event::Key {
+            key: Key::Enter,
+            physical_key: None,
+            pressed: true,
+            repeat: false,
+            modifiers: Modifiers::NONE,
+        };
+        window.0.input_mut().events.extend([Event::Text(word.into()), enter]);
+        window.0.run_steps(3);
+        let bar = window.view().focus.bar().unwrap();
+        let name = window.store(|store| store.activity().totals()[bar.totals as usize].label.short.clone());
+        assert!(name.contains(word), "{name} for {word}");
+    }
+}
+
+#[test]
+fn a_steady_track_takes_one_row_until_it_is_clicked_and_leaves_its_room_to_the_lanes() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on_copy_of(RESNET, directory.path());
+    let height = |window: &Window, label: &str| window.0.get_by_label(label).rect().height();
+    assert!(height(&window, "Track Memory") >= 50.0);
+    window.0.hover_at(window.beside("Track Memory", 0.25));
+    window.0.event(Event::Zoom(1000.0));
+    window.0.run_steps(3);
+    assert!(height(&window, "Track Memory") == 20.0 && height(&window, "Stream 7") >= 30.0);
+    window.click("Track Memory");
+    assert!(height(&window, "Track Memory") >= 50.0);
+}

@@ -37,7 +37,7 @@ fn the_top_kernel_of_a_real_jax_run_is_explained_and_one_switch_hides_all_of_its
     let mut window = Window::on_copy_of("fixtures/jax.mcap", directory.path());
     window.wait_for("XLA, tuning: autotuning's check");
     window.click("Filter");
-    window.click("Hide tuning kernels");
+    window.click("Hide autotuning's kernels");
     for view in ["Kernels", "Overview"] {
         window.click(view);
         assert!(!window.shows("Redzone") && window.0.query_all_by_label("tuning").next().is_none());

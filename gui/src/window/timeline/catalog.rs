@@ -64,7 +64,7 @@ const MAX_CURVES: usize = 16;
 
 pub(crate) fn default_keys(page: Page) -> Vec<String> {
     let keys: &[&str] = match page {
-        Page::Overview => &["gpu", GPU_TIME, "memory", TOKENS, FRAMES, LANES, COUNTERS, "power", "cpu"],
+        Page::Overview => &["gpu", "memory", TOKENS, FRAMES, LANES, GPU_TIME, COUNTERS, "power", "cpu"],
         Page::Memory => &["ledger", "cpu_memory", "gpu_memory", "cuda_memory", "swap"],
         Page::Kernels => &[TOKENS, "gpu_busy", FRAMES, LANES, GPU_TIME, COUNTERS, "cuda_memory"],
         Page::Power => &["power", "temperature", "load", "clocks", "engines", "fan", "io"],

@@ -287,7 +287,7 @@ impl Parts {
                 settings.inspector_width = shown.response.rect.width() as u16;
             }
         }
-        let height = settings.tables_height.map_or((0.27 * ui.available_height()).round(), f32::from);
+        let height = settings.tables_height.map_or((0.31 * ui.available_height()).round(), f32::from);
         let panel = Panel::bottom("tables")
             .resizable(true)
             .default_size(height)

@@ -74,7 +74,9 @@ impl<'a> Case<'a> {
         };
         let label = self.program.cpu.thread_label(thread);
         let mut verdict = CpuVerdict::unknown("Its thread did nothing for much longer than in usual frames.");
-        verdict.facts.push(("Thread, and usually", format!("{label} {}", STATES.map(part).join(", "))));
+        verdict
+            .facts
+            .push(("Its thread (usual times in brackets)", format!("{label} {}", STATES.map(part).join(", "))));
 
         // A loop that has missed its beat waits for the next one, which is the effect and not the cause.
         // Within a frame such a sleep may also be the cause, so there it only comes last.

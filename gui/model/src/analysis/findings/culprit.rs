@@ -101,7 +101,7 @@ pub(super) fn name(evidence: &Evidence, finding: Finding, is_at_cgroup_limit: bo
             label_of(&suspect.history.last)
         ),
         None if culprit.is_some() && !is_at_cgroup_limit => {
-            format!("Find out why it grew, such as a queue or a cache without a limit. {}", finding.advice)
+            format!("Find out why it grew: look for a queue or a cache without a limit. {}", finding.advice)
         }
         None => finding.advice.clone(),
     };

@@ -62,7 +62,7 @@ fn of_board(evidence: &Evidence, leak: &Leak) -> Finding {
     let advice = if evidence.processes.is_empty() {
         "Run the agent on the board, which tells whose memory it is. This source lists no processes."
     } else {
-        "See which band of the ledger grows, since no one process explains it. Without root, GPU memory is in `unexplained`."
+        "See which part of the RAM grows in the view Memory, since no one process explains it. Without root, GPU memory is in `unexplained`."
     };
     let swap = |time_ns: &i64| evidence.value_at(metric::SWAP_USED, *time_ns).unwrap_or(0.0);
     let has_swapped = swap(leak.growth.span_ns.end()) >= ON_THE_BOARD.bytes;
@@ -124,7 +124,7 @@ fn finding(evidence: &Evidence, whose: &str, leak: &Leak, is_on_gpu: bool) -> Fi
     let swapped =
         leak.into_swap.map(|(from_ns, bytes)| format!("{}, from {} on", size(bytes), evidence.time_of(from_ns)));
     Finding::new(MEMORY_LEAK, span_ns.clone(), summary, advice)
-        .headed(format!("{whose} grew by {rate} MiB per hour"))
+        .headed(format!("{whose} grew steadily, at {rate} MiB per hour"))
         .with_fact("Growth", format!("{} a second, {ending}", size(*bytes_per_second)))
         .with_fact("Went to swap", swapped)
         .with_figure("mib_per_hour", per_hour)

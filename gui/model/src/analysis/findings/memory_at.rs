@@ -38,7 +38,7 @@ impl<'a> MemoryAt<'a> {
     /// Adds the ledger and the largest holders to the finding of a failure.
     pub(super) fn explain(&self, finding: Finding) -> Finding {
         Finding { moment_ns: Some(self.time_ns), ..finding }
-            .with_fact("Ledger", self.ledger())
+            .with_fact("All RAM", self.ledger())
             .with_fact("Largest holders", self.holders())
             .with_figure("free_bytes", self.band(Band::Free))
             .with_figure("cache_bytes", self.band(Band::Cache))

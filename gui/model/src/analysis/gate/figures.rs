@@ -54,20 +54,21 @@ const FRAME_RATE: Figure = figure("frame_rate", "Frame rate", HERTZ, Role::Gated
 const TIME_P50: Figure = figure("frame_time_p50", "Frame time, p50", NANOSECONDS, Role::Gated);
 const TIME_P99: Figure = figure("frame_time_p99", "Frame time, p99", NANOSECONDS, Role::Tail);
 const TIME_WORST: Figure = figure("frame_time_worst", "Frame time, worst", NANOSECONDS, Role::Shown);
-const INTERVAL_P99: Figure = figure("frame_interval_p99", "Interval, p99", NANOSECONDS, Role::Tail);
+const INTERVAL_P99: Figure = figure("frame_interval_p99", "Between frames, p99", NANOSECONDS, Role::Tail);
 pub(super) const DROPPED: Figure = figure("dropped_frames", "Dropped frames", COUNT, Role::Tail);
 pub(super) const SLOW: Figure = figure("slow_frames", "Slow frames", COUNT, Role::Tail);
 pub(super) const FREEZES: Figure = figure("freezes", "Freezes", COUNT, Role::Tail);
 pub(super) const GPU_TIME: Figure =
-    Figure { least_noise: (0.0, 2.0), ..figure("gpu_time", "GPU time a frame", NANOSECONDS, Role::Gated) };
-const ENERGY: Figure = figure("energy", "Energy a frame", JOULES, Role::Gated);
+    Figure { least_noise: (0.0, 2.0), ..figure("gpu_time", "GPU time per frame", NANOSECONDS, Role::Gated) };
+const ENERGY: Figure = figure("energy", "Energy per frame", JOULES, Role::Gated);
 /// More time in a second may be more work done.
-pub(super) const GPU_TIME_A_SECOND: Figure = Figure { title: "GPU time a second", role: Role::Shown, ..GPU_TIME };
-pub(super) const SAME_LAUNCHES: Figure = Figure { name: "same_launches_time", title: "The same launches", ..GPU_TIME };
+pub(super) const GPU_TIME_A_SECOND: Figure = Figure { title: "GPU time per second", role: Role::Shown, ..GPU_TIME };
+pub(super) const SAME_LAUNCHES: Figure =
+    Figure { name: "same_launches_time", title: "Time of the same kernels", ..GPU_TIME };
 pub(super) const REQUESTS: Figure = figure("requests", "Requests", COUNT, Role::Shown);
 pub(super) const TOKENS: Figure = figure("tokens", "Tokens", COUNT, Role::Shown);
-pub(super) const TOKEN_RATE: Figure = figure("tokens_per_s", "Tokens a second", HERTZ, Role::Gated);
-pub(super) const STEP_RATE: Figure = figure("steps_per_s", "Steps a second", HERTZ, Role::Gated);
+pub(super) const TOKEN_RATE: Figure = figure("tokens_per_s", "Tokens per second", HERTZ, Role::Gated);
+pub(super) const STEP_RATE: Figure = figure("steps_per_s", "Steps per second", HERTZ, Role::Gated);
 pub(super) const FIRST_TOKEN_P50: Figure =
     Figure { least_noise: (0.0, 10.0), ..figure("first_token_p50", "First token, p50", NANOSECONDS, Role::Tail) };
 pub(super) const FIRST_TOKEN_WORST: Figure =
@@ -76,20 +77,22 @@ pub(super) const TOKEN_INTERVAL_P50: Figure =
     figure("token_interval_p50", "Between tokens, p50", NANOSECONDS, Role::Gated);
 pub(super) const TOKEN_INTERVAL_P99: Figure =
     figure("token_interval_p99", "Between tokens, p99", NANOSECONDS, Role::Tail);
-pub(super) const TOKEN_GPU_TIME: Figure = Figure { name: "token_gpu_time", title: "GPU time a token", ..GPU_TIME };
+pub(super) const TOKEN_GPU_TIME: Figure = Figure { name: "token_gpu_time", title: "GPU time per token", ..GPU_TIME };
 pub(super) const TOKEN_ENERGY: Figure =
-    Figure { least_noise: (0.0, 3.0), ..figure("energy_per_token", "Energy a token", JOULES, Role::Gated) };
+    Figure { least_noise: (0.0, 3.0), ..figure("energy_per_token", "Energy per token", JOULES, Role::Gated) };
 /// Allocators and drivers round to blocks of some MiB.
-const CUDA_MEMORY: Figure =
-    Figure { least_noise: (16.0 * MIB, 1.0), ..figure("peak_cuda_memory", "Peak allocated", BYTES, Role::Gated) };
+const CUDA_MEMORY: Figure = Figure {
+    least_noise: (16.0 * MIB, 1.0),
+    ..figure("peak_cuda_memory", "Peak CUDA allocations", BYTES, Role::Gated)
+};
 const GPU_MEMORY: Figure = Figure { name: "peak_gpu_memory", title: "Peak GPU memory", ..CUDA_MEMORY };
 /// Processes are read once a second, which may miss a peak while a model loads.
 const CPU_MEMORY: Figure =
     Figure { name: "peak_cpu_memory", title: "Peak CPU memory", role: Role::Shown, ..CUDA_MEMORY };
 /// Caches and other programs move the whole board's figure.
 pub(super) const BOARD_MEMORY: Figure =
-    Figure { least_noise: (128.0 * MIB, 1.0), ..figure("peak_board_memory", "Peak memory", BYTES, Role::Gated) };
-pub(super) const POWER: Figure = figure("power", "Energy a second", WATTS, Role::Gated);
+    Figure { least_noise: (128.0 * MIB, 1.0), ..figure("peak_board_memory", "Peak RAM in use", BYTES, Role::Gated) };
+pub(super) const POWER: Figure = figure("power", "Mean power", WATTS, Role::Gated);
 const TEMPERATURE: Figure =
     Figure { least_noise: (2.0, 1.0), ..figure("peak_temperature", "Peak temperature", CELSIUS, Role::Shown) };
 

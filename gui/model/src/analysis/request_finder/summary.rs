@@ -86,17 +86,20 @@ impl RequestSummary {
             _ => format!("p50 {}, worst {}", time(median_ns), time(worst_ns)),
         });
         let facts = [
-            ("Made".to_owned(), Some(format!("{} {noun}s, at {:.1} a second", grouped(self.steps), self.steps_per_s))),
+            (
+                "Output".to_owned(),
+                Some(format!("{} {noun}s, at {:.1} a second", grouped(self.steps), self.steps_per_s)),
+            ),
             ("First token".to_owned(), first),
             (
                 format!("Between {noun}s"),
                 Some(format!("p50 {}, p99 {}", time(self.interval_ns[0]), time(self.interval_ns[1]))),
             ),
             (
-                "GPU work, gaps".to_owned(),
-                Some(format!("{}, {} a {noun}", duration(self.gpu_ns), duration(self.gap_ns))),
+                format!("Each {noun}"),
+                Some(format!("{} on the GPU, {} idle", duration(self.gpu_ns), duration(self.gap_ns))),
             ),
-            (format!("Energy a {noun}"), self.joules_per_step.map(|joules| quantity(joules, JOULES))),
+            (format!("Energy per {noun}"), self.joules_per_step.map(|joules| quantity(joules, JOULES))),
         ];
         facts.into_iter().filter_map(|(title, text)| Some((title, text?))).collect()
     }

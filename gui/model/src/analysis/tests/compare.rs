@@ -91,14 +91,14 @@ fn healthy() -> Script {
 
 #[track_caller]
 fn assert_fails(comparison: &Comparison, name: &str) {
-    assert!(comparison.outcome == Some(Outcome::Failed) && comparison.regressions.contains(&name), "{comparison}");
+    assert!(comparison.outcome == Some(Outcome::Failed) && comparison.regressions.contains(&name), "{comparison:?}");
 }
 
 #[track_caller]
 fn assert_cannot_judge(comparison: &Comparison, words: &str) {
     assert!(
         comparison.outcome == Some(Outcome::CannotJudge) && comparison.doubts.concat().contains(words),
-        "{comparison}"
+        "{comparison:?}"
     );
 }
 

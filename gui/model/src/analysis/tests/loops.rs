@@ -364,6 +364,6 @@ fn any_jumble_of_work_gives_frames_in_order_and_equals_itself() {
         assert!(analysis.loops().iter().all(|it| it.frames.is_sorted_by_key(|frame| frame.start_ns)), "seed {seed}");
         let gate = crate::analysis::Gate { fail_over_percent: Some(5.0), pairs: Vec::new() };
         let comparison = crate::analysis::Comparison::of(&[&analysis], &[&analysis], &gate);
-        assert!(comparison.regressions.is_empty(), "seed {seed}: {comparison}");
+        assert!(comparison.regressions.is_empty(), "seed {seed}: {comparison:?}");
     }
 }

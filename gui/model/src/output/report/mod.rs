@@ -248,7 +248,7 @@ impl Report {
             })
         });
         let analysis = Analysis::of(Evidence::of(store));
-        let ends_ns = store.zero_ns().zip(store.span_ns()).map(|(zero_ns, span_ns)| zero_ns..=*span_ns.end());
+        let ends_ns = store.covered_ns();
         let at_end = |time_ns: &i64| Some(at(*time_ns)?.replace(".000", ""));
         Self {
             started_at: ends_ns.as_ref().and_then(|it| at_end(it.start())),

@@ -112,7 +112,7 @@ impl Report {
             [name.clone(), min, mean, max, grouped(row.count), mark.to_owned()]
         });
         document.heading("Metrics");
-let [min, mean, max, count] = ["Min", "Mean", "Max", "Readings"].map(Column::figures);
+        let [min, mean, max, count] = ["Min", "Mean", "Max", "Readings"].map(Column::figures);
         document.table([Column::names("Metric"), min, mean, max, count.optional(), Column::words("")], rows);
 
         let mut names_by_reason = BTreeMap::<_, Vec<_>>::new();
