@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Records what `tegralens demo` replays; copy the result to gui/assets/demo.mcap. Needs what check.py needs.
+# Records what `tegralens demo` opens; copy the result to gui/assets/demo.mcap. Needs what check.py needs.
 # Usage: record_demo.sh [BINARIES [OUTPUT]]
 here=$(dirname "$0")
 # shellcheck source=tests/system/lib/common.sh

@@ -1,4 +1,4 @@
-//! A made-up program at any pace: the demo's real kernels in their order, as wire frames on four streams, in NVTX
+//! A made-up program at any pace: ResNet-50's real kernels in their order, as wire frames on four streams, in NVTX
 //! ranges.
 
 use std::sync::Arc;

@@ -10,6 +10,7 @@ pub mod deploy;
 pub mod destination;
 pub mod greeting;
 pub mod input_file;
+pub mod priority;
 pub mod progress;
 pub mod pull;
 pub mod recorder;

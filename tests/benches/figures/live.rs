@@ -192,12 +192,12 @@ fn measure_agent(label: &str, rig: &Rig, flags: &str) -> Vec<tegralens_protocol:
     seen.frames.iter().map(|(frame, _)| frame.clone()).collect()
 }
 
-/// A minute is too short to fill the history, so this fills it fast: readings at 200 Hz, and the demo's kernels.
+/// A minute is too short to fill the history, so this fills it fast: readings at 200 Hz, and ResNet-50's kernels.
 fn full_logs(rig: &Rig) {
     let (agent, ticket) = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--rate", "200"]));
     let watcher = Watcher::new(&ticket);
-    let demo = tegralens_tests::frames_of(&asset("data/fixtures/resnet50.mcap"));
-    let kernels: Vec<_> = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).collect();
+    let recorded = tegralens_tests::frames_of(&asset("data/fixtures/resnet50.mcap"));
+    let kernels: Vec<_> = recorded.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).collect();
     let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
 

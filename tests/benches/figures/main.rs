@@ -1,7 +1,7 @@
 //! The figures of `docs/performance.md`, each beside a baseline from the same run.
 //!
 //! `cargo bench --workspace --bench figures [-- [--sizes] [RECORDING…]]`. `--sizes` skips the minutes of live
-//! measurement, and each recording, by absolute path, gets its bytes per kernel measured like the demo.
+//! measurement, and each recording, by absolute path, gets its bytes per kernel measured like that of ResNet-50.
 //! `--beside=AGENT`, also by absolute path, only compares the agent with another build of it.
 #![allow(clippy::unwrap_used)]
 

@@ -23,7 +23,7 @@ pub(crate) fn measure() {
     );
     run("baseline: no black box", &[], 0);
     run("--black-box", &["--black-box", "256MiB"], 0);
-    run("baseline with 24,000 of the demo's kernels a second", &[], 24_000);
+    run("baseline with 24,000 of ResNet-50's kernels a second", &[], 24_000);
     run("--black-box", &["--black-box", "256MiB"], 24_000);
     run("--black-box-all-kernels", &["--black-box", "256MiB", "--black-box-all-kernels"], 24_000);
     kill();

@@ -20,10 +20,10 @@ pub(crate) fn measure() {
     let display = format!(":{}", BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap());
     let rig = Rig::new("agx-orin-r36");
     let (_agent, ticket) = rig.serve();
-    let demo = asset("data/fixtures/resnet50.mcap");
+    let recording = asset("data/fixtures/resnet50.mcap");
     println!("A window of 1440×860 that nobody touches, as a share of one core over {} s", LENGTH.as_secs());
     for (label, source, traces, keys) in [
-        ("A recording", demo.to_str().unwrap(), false, "Home"),
+        ("A recording", recording.to_str().unwrap(), false, "Home"),
         ("A busy Orin tree, paused", &ticket, false, "space"),
         ("The same with 15,000 kernels a second", &ticket, true, "space"),
         ("Baseline: the same, following", &ticket, true, "End"),

@@ -43,11 +43,12 @@ pub(crate) fn measure() {
     println!("{millions:.1} million kernels, live");
 
     let (ticket, before_bytes, started) = (serve(all.clone()), resident_bytes(), Instant::now());
-    let (mut window, mut times) = (Headless::open(ticket.reveal().as_ref()).unwrap(), Vec::new());
+    let mut window = Headless::open(ticket.reveal().as_ref()).unwrap();
+    let (mut times, mut cpu_times) = (Vec::new(), Vec::new());
     while window.with_store(|store| store.activity().revision) < last.tally {
         std::thread::sleep(FRAME_PERIOD);
         let drawn = Instant::now();
-        frames::draw(&mut window, Vec::new());
+        cpu_times.push(frames::draw(&mut window, Vec::new()));
         times.push(drawn.elapsed());
     }
     let (rate, bytes) =
@@ -57,6 +58,7 @@ pub(crate) fn measure() {
         "  Taking in            {rate:.1} million a second, {lost} lost; {bytes:.1} B a kernel with the frames kept for saving"
     );
     println!("  A frame, with waits  {}", spread(times));
+    println!("  Its CPU time         {}", spread(cpu_times));
     drop(window);
 
     let (ticket, (sender, done), started) = (serve(all), mpsc::channel(), Instant::now());

@@ -81,3 +81,11 @@ fn perfetto_gets_states_and_stacks_whose_slices_nest() {
     assert!((150e3..170e3).contains(&flushed_us), "{flushed_us}");
     assert!(events.iter().any(|event| event["name"] == "GPU time, estimated"));
 }
+
+#[test]
+fn the_picture_of_four_slow_frames_has_four_peaks_and_none_for_the_start_up() {
+    let rig = Rig::new(ORIN);
+    let text = output_of(rig.laptop(&["report"]).arg(fixture("cpu/hiccup")));
+    let picture = text.lines().find(|line| line.contains('█')).unwrap();
+    assert_eq!(picture.split(|block| block != '█').filter(|peak| !peak.is_empty()).count(), 4, "{picture}");
+}

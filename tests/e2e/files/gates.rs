@@ -76,7 +76,7 @@ fn check_holds_each_loop_to_the_budgets_and_cannot_pass_on_what_the_file_lacks()
             ),
             ("check @loops/robot --max dropped_frames=0", 3, "FAILED  python (653), loop 0"),
             ("check @loops/robot --max dropped_frames=0 --loop 1", 0, "Passed"),
-            ("check @loops/robot --min frame_rate=29.5", 3, "FAILED   python (653), loop 1"),
+            ("check @loops/robot --min frame_rate=29.5", 3, "FAILED  python (653), loop 1"),
             ("check @loops/blackout --forbid freeze", 3, "stood still for 3.03 s"),
             ("check @loops/train --forbid warning", 0, "Passed"),
             ("check @loops/train --max dropped_frames=0", 1, "--deadline"),

@@ -37,20 +37,20 @@ fn wait_for_load(rig: &Rig, watcher: &Watcher, permille: u32) {
     watcher.wait_until(|seen| seen.value("gpu.load") == Some(f64::from(permille) / 10.0));
 }
 
-/// Sends the demo's kernels over and over, about a MB a second, while `meanwhile` runs.
+/// Sends ResNet-50's kernels over and over, about a MB a second, while `meanwhile` runs.
 ///
 /// It stays within the agent's history of what the viewer `paced_by` has had. An unoptimised viewer needs most of a
 /// core for this flood, and would fall behind on a slow machine whatever the agent did.
 fn flood(rig: &Rig, paced_by: Option<&Watcher>, meanwhile: impl FnOnce()) {
     const FRAMES_AHEAD: usize = 64;
 
-    let (demo, is_over) = (frames_of(&asset("data/fixtures/resnet50.mcap")), AtomicBool::new(false));
+    let (recorded, is_over) = (frames_of(&asset("data/fixtures/resnet50.mcap")), AtomicBool::new(false));
     let mut probe = UnixStream::connect(rig.path("state/run/probe.sock")).unwrap();
     probe.write_all(ProbeStatus::default().to_frame(1).unwrap().as_bytes()).unwrap();
     let received = |seen: &Seen| seen.frames.iter().filter(|(frame, _)| frame.kind() == Kind::ACTIVITY).count();
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let kernels = demo.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).cycle();
+            let kernels = recorded.iter().filter(|frame| frame.kind() == Kind::ACTIVITY).cycle();
             for (sent, frame) in kernels.take_while(|_| !is_over.load(Ordering::SeqCst)).enumerate() {
                 paced_by.iter().for_each(|viewer| viewer.wait_until(|seen| sent < received(seen) + FRAMES_AHEAD));
                 probe.write_all(frame.as_bytes()).unwrap();

@@ -2,7 +2,7 @@
 
 resnet50.py plain      1,000 frames at batch 1; prints its pid and its GPU memory
 resnet50.py profiled   the same under torch.profiler; prints each kernel's name and count
-resnet50.py demo       a 30 Hz camera loop, then ever larger batches, with NVTX ranges
+resnet50.py batches    a 30 Hz camera loop, then ever larger batches, with NVTX ranges
 resnet50.py paced BATCH FRAMES [STALLED]
                        each frame in an NVTX range; the frame STALLED, counted from 1, sleeps for 20 ms after layer2
 """
@@ -63,7 +63,7 @@ def mark(module: torch.nn.Module, name: str) -> None:
     module.register_forward_hook(pop)
 
 
-def demo() -> None:
+def batches() -> None:
     model = load()
     print("ready to be recorded", flush=True)
     time.sleep(0.7)
@@ -92,4 +92,4 @@ def paced(size: int, count: int, stalled: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    {"plain": plain, "profiled": profiled, "demo": demo, "paced": paced}[sys.argv[1]](*map(int, sys.argv[2:]))
+    {"plain": plain, "profiled": profiled, "batches": batches, "paced": paced}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -111,7 +111,7 @@ impl Chart {
 
     /// Returns the values at its bottom and at its top.
     pub fn scale(&self) -> (f64, f64) {
-        // A first frame that loads code for seconds must not flatten the slow ones.
+        // A long frame with another cause must not flatten those of the finding.
         let deciding = if self.has_bars { &self.curves[..1] } else { &self.curves };
         let values = || deciding.iter().flat_map(|curve| curve.values.iter().flatten().copied());
         let (lowest, highest) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
@@ -186,7 +186,9 @@ impl Chart {
     fn of_frames(evidence: &Evidence, finding: &Finding, of: &Loop) -> Self {
         let margin_ns = of.usual.interval_ns.saturating_mul(FRAMES_AROUND);
         let mut chart = Self::empty("Frame time", NANOSECONDS, widened(evidence, &finding.span_ns, margin_ns));
-        let frames_ns = of.thinned(chart.range_ns.clone(), chart.column_ns());
+        let mut frames_ns = of.thinned(chart.range_ns.clone(), chart.column_ns());
+        // The start-up's long frames would look like further faults.
+        frames_ns.retain(|it| of.steady().first().is_none_or(|first| *it.start() >= first.start_ns));
         let (label, faults_ns) = match finding.kind {
             contention::GPU_CONTENTION => (
                 "With the rival",
@@ -234,7 +236,7 @@ impl Chart {
         if let Some((zone, ..)) = throttling::deciding_zone(evidence, &finding.span_ns) {
             self.add(
                 evidence,
-                &format!("The sensor {zone}"),
+                &format!("Sensor {zone}"),
                 CurveRole::Subject,
                 evidence.series(&metric::temperature(zone)),
             );

@@ -19,26 +19,33 @@ impl Store {
     /// Takes the next wire frame. One that cannot be used is counted.
     pub fn ingest(&mut self, frame: &Frame) {
         let mut decoder = std::mem::take(&mut self.decoder);
-        self.take(frame, decoder.decode(frame).ok().map(|decoded| (LossBefore::of(&decoded), decoded.message)));
+        let decoded = decoder.decode(frame).ok().map(|decoded| (LossBefore::of(&decoded), decoded.message));
+        self.take_and_find_frames(frame, decoded);
         self.decoder = decoder;
     }
 
     /// Takes the next wire frame of a source that another thread decodes, as a [`Loader`](crate::import::Loader) does.
     pub fn ingest_decoded(&mut self, unpacked: DecodedFrame) {
-        unpacked.open(|frame, decoded| self.take(frame, decoded));
+        unpacked.open(|frame, decoded| self.take_and_find_frames(frame, decoded));
     }
 
-    fn take(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) {
-        match decoded {
-            Some((loss, message)) => self.apply(frame, message, loss),
-            None => self.losses.malformed_frames += 1,
+    fn take_and_find_frames(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) {
+        if let Some(program) = self.take(frame, decoded) {
+            self.activity.loop_detector_mut(program).work_through_window();
         }
+    }
+
+    /// Returns the program whose loop detector now has a full window, if there is one.
+    pub(super) fn take(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) -> Option<usize> {
+        self.losses.malformed_frames += u64::from(decoded.is_none());
+        let with_full_window = decoded.and_then(|(loss, message)| self.apply(frame, message, loss));
         if self.unchecked_items > ITEMS_BETWEEN_CHECKS.min(self.budget_bytes / 1024) {
             self.keep_within_budget();
         }
+        with_full_window
     }
 
-    fn apply(&mut self, frame: &Frame, message: Message<'_>, loss: LossBefore) {
+    fn apply(&mut self, frame: &Frame, message: Message<'_>, loss: LossBefore) -> Option<usize> {
         // A new boot must be placed on the axis before its first wire frame's time can be.
         if let Message::Board(board) = &message {
             self.note_board(board.clone(), frame.time_ns());
@@ -56,7 +63,7 @@ impl Store {
             Message::CpuSamples(samples) => self.activity.add_cpu_samples(frame, samples, &self.timeline),
             Message::Events(events) => self.add_events(events, time_ns),
             Message::Source(source) => self.add_source(frame.source(), source, time_ns),
-            Message::Activity(batch) => self.activity.add(frame, &batch, &mut self.timeline),
+            Message::Activity(batch) => return self.activity.add(frame, &batch, &mut self.timeline),
             Message::Labels(labels) => self.activity.hold_labels(frame, labels),
             Message::Digest(digest) => self.activity.add_digest(frame.source(), &digest, &mut self.timeline),
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),
@@ -71,6 +78,7 @@ impl Store {
             // The board has been noted above, and the decoder has counted what the other two stand for.
             Message::Board(_) | Message::Missed(_) | Message::OutsideSegment => {}
         }
+        None
     }
 
     /// Notes how far the wire frame's log has come, and what was lost on the way.

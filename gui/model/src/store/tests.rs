@@ -165,7 +165,8 @@ fn any_excerpt_holds_what_its_span_held_also_across_a_reboot() {
 }
 
 #[test]
-fn decoding_on_another_thread_fills_a_store_alike() {
+fn decoding_and_finding_frames_outside_the_store_fill_it_alike() {
+    let mut windows = 0;
     for name in ["../../tests/data/fixtures/resnet50.mcap", "../../tests/data/golden/1/recording.mcap"] {
         let file = std::fs::File::open(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
         let mut reader = tegralens_protocol::recording::Reader::new(file).unwrap();
@@ -176,13 +177,18 @@ fn decoding_on_another_thread_fills_a_store_alike() {
             std::iter::from_fn(|| reader.next_frame().unwrap()).enumerate().filter(|(index, _)| index % 150 != 99)
         {
             plain.ingest(&frame);
-            unpacked.ingest_decoded(decoder.decode(frame));
+            if let Some(mut work) = unpacked.ingest_without_loop_work(decoder.decode(frame)) {
+                work.run();
+                unpacked.finish_loop_work(work);
+                windows += 1;
+            }
         }
         assert_eq!(
             crate::output::report::Report::of(&plain, false).document(true).to_text(100, true),
             crate::output::report::Report::of(&unpacked, false).document(true).to_text(100, true)
         );
     }
+    assert!(windows > 0);
 }
 
 #[test]

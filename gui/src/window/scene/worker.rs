@@ -29,6 +29,7 @@ impl<Question: PartialEq, Answer: Send + 'static> Worker<Question, Answer> {
         if self.latest.as_ref().is_none_or(|(asked, _)| *asked != question) {
             let (work, context, (sender, answer)) = (prepare(), context.clone(), mpsc::channel());
             std::thread::spawn(move || {
+                tegralens_client::priority::lower();
                 drop(sender.send(work()));
                 context.request_repaint();
             });

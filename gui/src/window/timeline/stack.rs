@@ -56,7 +56,7 @@ impl<'a> GpuSplit<'a> {
 }
 
 /// Each column looks up all of its layers, so columns are wider than a plot's buckets.
-const COLUMN_POINTS: f32 = 4.0;
+const COLUMN_POINTS: f32 = 6.0;
 
 /// `lines` give the stack's height, and `layers_at` its sizes at a time, from the bottom.
 ///

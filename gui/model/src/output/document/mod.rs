@@ -96,13 +96,12 @@ enum Cells {
 pub(crate) struct Column {
     title: String,
     cells: Cells,
-    /// Whether a narrow terminal leaves it out. The last such column goes first.
-    is_optional: bool,
+    need: Need,
 }
 
 impl Column {
     pub(crate) fn figures(title: &str) -> Self {
-        Self { title: title.to_owned(), cells: Cells::Figures, is_optional: false }
+        Self { title: title.to_owned(), cells: Cells::Figures, need: Need::Always }
     }
 
     pub(crate) fn words(title: &str) -> Self {
@@ -114,8 +113,20 @@ impl Column {
     }
 
     pub(crate) fn optional(self) -> Self {
-        Self { is_optional: true, ..self }
+        Self { need: Need::Optional, ..self }
     }
+
+    pub(crate) fn minor(self) -> Self {
+        Self { need: Need::Minor, ..self }
+    }
+}
+
+/// A narrow terminal leaves out the minor columns and then the optional ones, each from the right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Need {
+    Always,
+    Optional,
+    Minor,
 }
 
 #[derive(Clone, Debug)]

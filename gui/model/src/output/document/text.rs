@@ -3,7 +3,7 @@
 use tegralens_common::text::{printable, quantity};
 use textwrap::core::display_width;
 
-use super::{Block, Cells, Document, FindingBlock, Picture, Table};
+use super::{Block, Cells, Document, FindingBlock, Need, Picture, Table};
 use crate::analysis::{Chart, CurveRole};
 use crate::output::names::shorten;
 
@@ -124,7 +124,7 @@ impl Writer {
         let block = |value: f64| BLOCKS[(((value - bottom) / (top - bottom) * 7.0).round() as usize).min(7)];
         let line: String = values.iter().map(|value| value.map_or(' ', block)).collect();
         self.text += &format!("  {}\n", line.trim_end());
-        let of = if chart.has_bars { String::new() } else { format!(" ({})", drawn[0].label) };
+        let of = if chart.has_bars { String::new() } else { format!(": {},", drawn[0].label) };
         self.prose("  ", &format!("{}{of} up to {}, from {from} to {to}", chart.title, quantity(top, chart.unit)));
     }
 
@@ -138,10 +138,12 @@ impl Writer {
         let needed = |shown: &[(usize, usize)], name_columns: usize| {
             shown.iter().map(|&(index, width)| GAP + if is_name(index) { width.min(name_columns) } else { width }).sum()
         };
-        while self.columns < needed(&shown, FAIR_NAME_COLUMNS)
-            && let Some(last) = shown.iter().rposition(|&(index, _)| columns[index].is_optional)
-        {
-            shown.remove(last);
+        for need in [Need::Minor, Need::Optional] {
+            while self.columns < needed(&shown, FAIR_NAME_COLUMNS)
+                && let Some(last) = shown.iter().rposition(|&(index, _)| columns[index].need == need)
+            {
+                shown.remove(last);
+            }
         }
         let fitting = (LEAST_NAME_COLUMNS..self.columns).rev().find(|&width| self.columns >= needed(&shown, width));
         for (number, line) in lines.iter().enumerate() {

@@ -10,15 +10,15 @@ use crate::output::document::{Column, Document};
 const HOST_ROWS_IN_TEXT: usize = 20;
 
 fn time_columns() -> [Column; 5] {
-    let [total, calls, mean, max, min] = ["Total", "Calls", "Mean", "Max", "Min"].map(Column::figures);
-    [total, calls, mean, max.optional(), min.optional()]
+    let [total, calls, mean, min, max] = ["Total", "Calls", "Mean", "Min", "Max"].map(Column::figures);
+    [total, calls, mean, min.minor(), max.optional()]
 }
 
 /// Returns the cells that stand below [`time_columns`].
 fn times(row: &WorkRow) -> [String; 5] {
     let mark = if row.estimated { "~" } else { "" };
-    let [total, mean, max, min] = [Some(row.total_ns), row.mean_ns, row.max_ns, row.min_ns].map(duration_or_dash);
-    [format!("{mark}{total}"), format!("{mark}{}", row.count), mean, max, min]
+    let [total, mean, min, max] = [Some(row.total_ns), row.mean_ns, row.min_ns, row.max_ns].map(duration_or_dash);
+    [format!("{mark}{total}"), format!("{mark}{}", row.count), mean, min, max]
 }
 
 fn short_name(row: &WorkRow) -> &str {
@@ -134,24 +134,24 @@ fn add_work(document: &mut Document, rows: &[&WorkRow]) {
             }
             _ => (String::new(), ""),
         };
-        let ([total, calls, mean, max, min], share) =
+        let ([total, calls, mean, min, max], share) =
             (times(row), format!("{:.2}%", row.share_percent.unwrap_or_default()));
         [
             share,
             total,
             calls,
             mean,
+            min,
             max,
             occupancy.trim_end().to_owned(),
             class.to_owned(),
-            min,
             short_name(row).to_owned(),
         ]
     });
-    let [total, calls, mean, max, min] = time_columns();
+    let [total, calls, mean, min, max] = time_columns();
     let [occupancy, class] = ["Occupancy, limit", "Class"].map(|title| Column::words(title).optional());
     document.table(
-        [Column::figures("Share"), total, calls, mean, max, occupancy, class, min, Column::names("Name")],
+        [Column::figures("Share"), total, calls, mean, min, max, occupancy, class, Column::names("Name")],
         cells,
     );
 }
@@ -180,12 +180,12 @@ fn add_meanings(document: &mut Document, rows: &[&WorkRow]) {
 fn add_host(document: &mut Document, title: &str, rows: &[&WorkRow]) {
     let cells = rows.iter().take(HOST_ROWS_IN_TEXT).filter_map(|row| {
         let KindDetails::Host { gpu_count, gpu_ns } = row.details else { return None };
-        let ([total, calls, mean, max, min], launched) =
+        let ([total, calls, mean, min, max], launched) =
             (times(row), gpu_count.map_or("-".to_owned(), |it| it.to_string()));
-        Some([total, calls, mean, max, min, launched, duration_or_dash(gpu_ns), row.name.clone()])
+        Some([total, calls, mean, min, max, launched, duration_or_dash(gpu_ns), row.name.clone()])
     });
-    let ([total, calls, mean, max, min], [launched, on_gpu]) =
+    let ([total, calls, mean, min, max], [launched, on_gpu]) =
         (time_columns(), ["Launched", "GPU time"].map(Column::figures));
-    document.table([total, calls, mean, max, min, launched, on_gpu, Column::names(title)], cells);
+    document.table([total, calls, mean, min, max, launched, on_gpu, Column::names(title)], cells);
     document.left_out(rows.len().saturating_sub(HOST_ROWS_IN_TEXT), "shorter ones");
 }

@@ -175,16 +175,15 @@ fn add_layers(document: &mut Document, rows: &[LayerRow]) {
         let [frame, total, p50, p99] =
             [row.per_frame_ns, Some(row.gpu_ns), row.p50_ns, row.p99_ns].map(duration_or_dash);
         let [total, count] = [total, row.count.to_string()].map(|it| if row.estimated { format!("~{it}") } else { it });
-        let more = Some(row.kernels.len()).filter(|count| *count > 1).map(|count| format!(" and {} more", count - 1));
-        let (name, kernels) = ("  ".repeat(row.depth) + &row.name, row.main_kernel.clone() + &more.unwrap_or_default());
-        [format!("{:.2}%", row.share_percent), frame, total, count, p50, p99, name, kernels]
+        let name = "  ".repeat(row.depth) + &row.name;
+        let others = row.kernels.len().checked_sub(1).map(|count| count.to_string()).unwrap_or_default();
+        [format!("{:.2}%", row.share_percent), frame, total, count, p50, p99, name, row.main_kernel.clone(), others]
     });
     let [share, frame] = ["Share", "Per frame"].map(Column::figures);
-    let [total, count, p50, p99] = ["Total", "Runs", "p50", "p99"].map(|title| Column::figures(title).optional());
-    document.table(
-        [share, frame, total, count, p50, p99, Column::names("Layer"), Column::names("Kernels").optional()],
-        cells,
-    );
+    let [total, p50, p99] = ["Total", "p50", "p99"].map(|title| Column::figures(title).optional());
+    let [count, others] = ["Runs", "Others"].map(|title| Column::figures(title).minor());
+    let [layer, kernel] = [Column::names("Layer"), Column::names("Busiest kernel").optional()];
+    document.table([share, frame, total, count, p50, p99, layer, kernel, others], cells);
     document.left_out(rows.len() - shown.len(), "lighter ones");
 }
 
@@ -204,20 +203,21 @@ fn add_requests(document: &mut Document, summary: &RequestSummary, rows: &[Reque
                 figures.steps.to_string(),
                 first,
                 format!("{:.1}", figures.steps_per_s),
-                decode,
-                energy,
-                p99,
-                p50,
                 prefill,
+                decode,
+                p50,
+                p99,
+                energy,
             ]
         },
     );
     let noun = if summary.counts_tokens { "Token" } else { "Step" };
     let [start, steps, first, rate] =
         ["Start", &format!("{noun}s"), "First token", &format!("{noun}s/s")].map(Column::figures);
-    let optional = ["Decode", &format!("Energy/{}", noun.to_lowercase()), "p99 each", "p50 each", "Prefill on GPU"];
-    let [decode, energy, p99, p50, prefill] = optional.map(|title| Column::figures(title).optional());
-    document.table([start, steps, first, rate, decode, energy, p99, p50, prefill], cells);
+    let [prefill, p50] = ["Prefill on GPU", "p50 each"].map(|title| Column::figures(title).minor());
+    let optional = ["Decode", "p99 each", &format!("Energy/{}", noun.to_lowercase())];
+    let [decode, p99, energy] = optional.map(|title| Column::figures(title).optional());
+    document.table([start, steps, first, rate, prefill, decode, p50, p99, energy], cells);
     document.left_out(rows.len().saturating_sub(REQUESTS_IN_TEXT), "later ones");
 }
 

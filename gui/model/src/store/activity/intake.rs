@@ -56,10 +56,11 @@ impl Activity {
         }
     }
 
-    pub(crate) fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>, timeline: &mut Timeline) {
+    /// Returns the program if its loop detector now has a full window.
+    pub(crate) fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>, timeline: &mut Timeline) -> Option<usize> {
         let Some(mut source) = self.take_source(frame.source()) else {
             self.unsorted += batch.spans.len() as u64;
-            return;
+            return None;
         };
         let is_summed = frame.is_close_up() && self.periods.cover(source.program, frame.time_ns());
         if frame.starts_segment() {
@@ -130,8 +131,10 @@ impl Activity {
         program.loop_detector.add(executions, window_executions);
         program.busy.add(&on_gpu, batch.weight);
         program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
+        let with_full_window = program.loop_detector.has_full_window().then_some(source.program);
         self.revision += batch.spans.len() as u64;
         self.keep_open(frame.source(), source);
+        with_full_window
     }
 
     fn add_to_layers(&mut self, source: &OpenSource, mut work: Vec<(usize, Bar)>, is_burst: bool) {

@@ -31,6 +31,7 @@ use tegralens_protocol::{CpuSamples, CudaMemory, Frame, Source, TraceMode};
 use super::loops::FrameOptions;
 use super::timeline::Timeline;
 use crate::index::{Evictable, GpuWork, LodIndex, Series};
+use crate::store::loops::LoopDetector;
 use intake::OpenSource;
 use layers::{LayerTotals, Layers, OwnWork};
 use periods::Periods;
@@ -162,6 +163,10 @@ impl Activity {
     pub(crate) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {
         let memories = self.programs.entries.iter_mut().filter_map(|program| program.memory.as_mut());
         memories.flat_map(|memory| memory.all_series())
+    }
+
+    pub(super) fn loop_detector_mut(&mut self, program: usize) -> &mut LoopDetector {
+        &mut self.programs.entries[program].loop_detector
     }
 
     pub(crate) fn frame_logs(&mut self) -> Vec<&mut dyn Evictable> {

@@ -87,9 +87,14 @@ impl LoopDetector {
         self.pending_executions += executions.len();
         self.pending.extend((!executions.is_empty()).then(|| executions.into()));
         self.window_executions = window_executions;
-        if self.pending_executions >= window_executions {
-            self.work_through(false);
-        }
+    }
+
+    pub(crate) fn has_full_window(&self) -> bool {
+        self.pending_executions >= self.window_executions
+    }
+
+    pub(crate) fn work_through_window(&mut self) {
+        self.work_through(false);
     }
 
     /// Whether a pause lies between the newest execution and `time_ns`.
