@@ -35,7 +35,7 @@ pub fn use_frames(frames: &[Frame]) -> Store {
         store.preview(frame);
         store.ingest(frame);
     }
-    black_box(Report::of(&store, false).to_string());
+    black_box(Report::of(&store, false).document(true).to_text(80, true));
     let Some(span_ns) = store.span_ns() else { return store };
     let bucket_ns = (span_ns.end() - span_ns.start()) / 64 + 1;
     store.all_series().for_each(|series| drop(black_box(series.lines(span_ns.clone(), bucket_ns))));
@@ -45,8 +45,9 @@ pub fn use_frames(frames: &[Frame]) -> Store {
 
     let mut builder = ExcerptBuilder::new(&store, span_ns.clone(), false);
     let mut decoder = OwningDecoder::default();
-    let format = [Format::MetricsCsv, Format::KernelsCsv, Format::LayersCsv, Format::Perfetto][frames.len() % 4];
-    let mut export = Export::new(format, &store, span_ns, std::io::sink()).unwrap();
+    let formats = [Format::MetricsCsv, Format::KernelsCsv, Format::LayersCsv, Format::Perfetto, Format::Html];
+    let mut export =
+        Export::new(formats[frames.len() % formats.len()], &store, span_ns, None, std::io::sink()).unwrap();
     for frame in frames {
         drop(black_box(builder.take(frame)));
         export.take(decoder.decode(frame.clone())).unwrap();

@@ -195,7 +195,7 @@ impl Chart {
                 frames_ns.iter().filter(|it| finding.span_ns.contains(it.start())).cloned().collect(),
             ),
             freezes::FREEZE => ("The freeze", vec![finding.span_ns.clone()]),
-            _ => ("Slow frames, with any wait before them", finding.frames_ns.clone()),
+            _ => ("Slow or late frames", finding.frames_ns.clone()),
         };
         for (label, role, spans_ns) in
             [(label, CurveRole::Subject, faults_ns), ("Other frames", CurveRole::Context, frames_ns)]

@@ -154,7 +154,7 @@ impl Sidebar<'_> {
         if has_figures {
             let row =
                 Rect::from_min_size(inner.left_top() + vec2(0.0, ROW_HEIGHT - 3.0), vec2(inner.width(), HEALTH_HEIGHT));
-            health_ui(ui, row, (index, &shared.store), open.as_deref());
+            health_ui(ui, row, (index, &shared.store), open.as_deref(), self.views[index].seen_until_ns);
             paint_figures(
                 &painter,
                 inner.with_min_y(inner.top() + ROW_HEIGHT + HEALTH_HEIGHT),
@@ -169,13 +169,25 @@ impl Sidebar<'_> {
 }
 
 /// Shows a board's worst open finding in words. `index` is that of its session.
-fn health_ui(ui: &Ui, row: Rect, (index, store): (usize, &Store), open: Option<&[&Finding]>) {
+fn health_ui(
+    ui: &Ui,
+    row: Rect,
+    (index, store): (usize, &Store),
+    open: Option<&[&Finding]>,
+    seen_until_ns: Option<i64>,
+) {
     const MAX_IN_TOOLTIP: usize = 6;
 
     let (palette, times) = (theme::palette(ui), store.time_labels());
     let (text, font, color) = match open {
         None => ("Looking for findings…".to_owned(), theme::SMALL, palette.weak),
-        Some([]) => ("No open findings".to_owned(), theme::SMALL, palette.weak),
+        // The window knows nothing of the night before it was opened, and must not vouch for that.
+        Some([]) => {
+            let since_ns = store.span_ns().map(|span_ns| *span_ns.start()).max(seen_until_ns);
+            let since_ns = since_ns.filter(|&since_ns| times.is_time_of_day(since_ns));
+            let since = since_ns.map(|since_ns| format!("since {}", times.short(since_ns, 1_000_000_000)));
+            (format!("No findings {}", since.as_deref().unwrap_or("so far")), theme::SMALL, palette.weak)
+        }
         Some([worst, ..]) => (worst.kind.title.to_owned(), theme::title_font(), palette.severity(worst.kind.severity)),
     };
     widgets::paint_line(ui.painter(), row.left_center(), row.width() + 6.0, &text, font, color);

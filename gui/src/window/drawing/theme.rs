@@ -37,6 +37,8 @@ pub(crate) struct Palette {
     pub(crate) selection: Color32,
     pub(crate) good: Color32,
     pub(crate) warning: Color32,
+    /// A yellow that is dark enough for text on white would look brown as a bar.
+    pub(crate) warning_fill: Color32,
     pub(crate) error: Color32,
     pub(crate) note: Color32,
     pub(crate) gpu: Color32,
@@ -67,6 +69,7 @@ static DARK: Palette = Palette {
     selection: hex(0x1f3f63),
     good: hex(0x35c99c),
     warning: hex(0xf0c24b),
+    warning_fill: hex(0xf0c24b),
     error: hex(0xff7d66),
     note: hex(0xc3a6ff),
     gpu: hex(0x1fb88c),
@@ -94,6 +97,7 @@ static LIGHT: Palette = Palette {
     selection: hex(0xd3e5fb),
     good: hex(0x067553),
     warning: hex(0x8a5c00),
+    warning_fill: hex(0xe3a008),
     error: hex(0xbd2f16),
     note: hex(0x6d3fd1),
     gpu: hex(0x009470),
@@ -179,6 +183,10 @@ impl Palette {
             Severity::Warning => self.warning,
             Severity::Hint => self.accent,
         }
+    }
+
+    pub(crate) fn severity_fill(&self, severity: Severity) -> Color32 {
+        if severity == Severity::Warning { self.warning_fill } else { self.severity(severity) }
     }
 
     pub(crate) fn event(&self, event: &Event) -> Color32 {

@@ -35,7 +35,7 @@ pub(crate) fn heading_ui(ui: &mut Ui, scene: &Scene<'_>, finding: &Finding, size
 
 pub(crate) fn chart_ui(ui: &mut Ui, scene: &Scene<'_>, finding: &Finding, height: f32) {
     if let Some(picture) = scene.analysis.and_then(|analysis| analysis.chart(finding)) {
-        chart::ui(ui, &picture, &scene.times, scene.palette.severity(finding.kind.severity), height);
+        chart::ui(ui, &picture, &scene.times, scene.palette.severity_fill(finding.kind.severity), height);
     }
 }
 
@@ -117,7 +117,7 @@ pub(super) fn list_ui(ui: &mut Ui, scene: &mut Scene<'_>) {
 pub(crate) fn card_frame_ui(ui: &Ui, scene: &Scene<'_>, finding: &Finding, response: egui::Response) -> bool {
     let (rect, palette) = (response.rect, scene.palette);
     widgets::describe(&response, || format!("Finding: {}", finding.kind.title));
-    ui.painter().rect_filled(rect.with_max_x(rect.left() + 3.0), 2, palette.severity(finding.kind.severity));
+    ui.painter().rect_filled(rect.with_max_x(rect.left() + 3.0), 2, palette.severity_fill(finding.kind.severity));
     if response.hovered() || response.has_focus() {
         ui.painter().rect_stroke(rect, theme::RADIUS, egui::Stroke::new(1.0, palette.accent), egui::StrokeKind::Inside);
     }

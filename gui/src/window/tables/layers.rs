@@ -40,14 +40,12 @@ impl Row<'_> {
         format!("{mark}{}", printable(&self.layer.name))
     }
 
-    fn kernels(&self) -> String {
-        let more =
-            Some(self.layer.kernels.len()).filter(|count| *count > 1).map(|count| format!(" and {} more", count - 1));
-        printable(self.main_kernel.unwrap_or_default()) + &more.unwrap_or_default()
+    fn other_kernels(&self) -> Option<u64> {
+        self.layer.kernels.len().checked_sub(1).map(|count| count as u64)
     }
 }
 
-fn columns<'a>() -> [Column<Row<'a>>; 11] {
+fn columns<'a>() -> [Column<Row<'a>>; 12] {
     [
         Column { text: Row::name, ..words!("Layer", Cells::Rest, |row| Some(row.layer.name.as_str())) },
         figures!("Per frame", 62.0, |row| row.span.per_frame_ns, duration_or_dash),
@@ -59,7 +57,8 @@ fn columns<'a>() -> [Column<Row<'a>>; 11] {
             &duration_or_dash(Some(ns))
         )),
         figures!("Times run", 64.0, |row| row.span.count, |count: Option<u64>| or_dash(count.map(grouped))),
-        Column { text: Row::kernels, ..words!("Kernels", Cells::Text(130.0), |row| row.main_kernel) },
+        words!("Busiest kernel", Cells::Text(190.0), |row| row.main_kernel),
+        figures!("Other kernels", 84.0, |row| row.other_kernels(), or_dash),
         figures!("Reformatting", 96.0, |row| row.whole.map(|it| it.reformat_ns), duration_or_dash),
         figures!("Copies", 54.0, |row| row.whole.map(|it| it.copy_ns), duration_or_dash),
         figures!("PID", 54.0, |row| row.pid, or_dash),

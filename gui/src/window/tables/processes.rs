@@ -34,8 +34,8 @@ fn rows<'a, T>(
 
 fn size_columns<'a, T>() -> [Column<Row<'a, T>>; 6] {
     [
-        figures!("Peak GPU memory", 108.0, |row| row.figures.peak_gpu_bytes, size_or_dash),
-        figures!("Peak CPU memory", 108.0, |row| row.figures.peak_cpu_bytes, size_or_dash),
+        figures!("Peak GPU memory", 120.0, |row| row.figures.peak_gpu_bytes, size_or_dash),
+        figures!("Peak CPU memory", 120.0, |row| row.figures.peak_cpu_bytes, size_or_dash),
         figures!("GPU memory", 82.0, |row| row.figures.usage.gpu_bytes, size_or_dash),
         figures!("CPU memory", 82.0, |row| row.figures.usage.cpu_bytes, size_or_dash),
         figures!("CPU load", 60.0, |row| row.figures.usage.cpu_load_permille, load_or_dash),

@@ -33,7 +33,7 @@ fn three_actions_lead_from_a_time_to_its_cause_and_one_more_to_a_page() {
     let (ticket, _server) = agent.serve().unwrap();
     let mut window = Window::in_zone(directory.path(), NIGHT_ZONE);
     window.0.state_mut().open(Source::Board(ticket)).unwrap();
-    window.wait_for("Health: No open findings");
+    window.wait_for("Health: No findings since 06:00:0");
     assert!(window.shows("2026-12-28 CET"));
 
     // The user clicks the field, types the time and presses Enter. The night is in the black box alone.
@@ -77,7 +77,7 @@ fn a_tile_tells_the_worst_open_finding_until_it_is_marked_as_seen() {
     window.0.get_all_by_label_contains("Show ").find(|tile| tile.rect().height() > 100.0).unwrap().click();
     window.press(Key::Num5);
     window.click("Mark all as seen");
-    assert!(window.shows("Health: No open findings"));
+    assert!(window.shows("Health: No findings since"));
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl Track for FrameTimes {
             canvas.fill(
                 axis.x_from_range(fault_ns, BUCKET_POINTS),
                 area.y_range(),
-                palette.faded(palette.warning, 0.25),
+                palette.faded(palette.warning_fill, 0.25),
             );
         }
         let mut bars: Vec<_> = self.frames_ns.iter().filter(|frame_ns| frame_ns.end() >= range_ns.start()).collect();
@@ -119,7 +119,7 @@ impl Track for FrameTimes {
             let x_range = Rangef::new(x_range.min, x_range.max - if x_range.span() > 4.0 { 1.0 } else { 0.0 });
             let height = ((length_ns(frame_ns) as f32 / top_ns as f32).min(1.0) * (area.height() - 3.0)).max(1.0);
             let is_slow = self.faults_ns.binary_search_by_key(frame_ns.start(), |fault_ns| *fault_ns.start()).is_ok();
-            let color = if is_slow { palette.warning } else { palette.faded(palette.memory, 0.6) };
+            let color = if is_slow { palette.warning_fill } else { palette.faded(palette.memory, 0.6) };
             canvas.fill(x_range, Rangef::new(area.bottom() - height, area.bottom()), color);
         }
         let painter = canvas.finish();

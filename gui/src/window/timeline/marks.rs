@@ -95,7 +95,7 @@ impl Marks {
     pub(crate) fn paint(&self, painter: &Painter, area: Rect, log: Log) {
         let mut canvas = Canvas::new(painter, area);
         for (x_range, _) in &self.throttled {
-            canvas.fill(*x_range, area.y_range(), self.palette.warning.gamma_multiply(0.12));
+            canvas.fill(*x_range, area.y_range(), self.palette.warning_fill.gamma_multiply(0.12));
         }
         let painter = canvas.finish();
         for (x_range, hole) in &self.holes[log as usize] {
@@ -120,7 +120,7 @@ impl Marks {
     /// Paints the same spans as a line along the bottom of `area`, where their tint alone could be missed.
     pub(crate) fn paint_underlines(&self, painter: &Painter, area: Rect) {
         let (mut canvas, y_range) = (Canvas::new(painter, area), Rangef::new(area.bottom() - 3.0, area.bottom()));
-        self.throttled.iter().for_each(|(x_range, _)| canvas.fill(*x_range, y_range, self.palette.warning));
+        self.throttled.iter().for_each(|(x_range, _)| canvas.fill(*x_range, y_range, self.palette.warning_fill));
         for (x_range, _) in self.holes.iter().flatten().filter(|(_, hole)| hole.is_loss()) {
             canvas.fill(*x_range, y_range, self.palette.error);
         }

@@ -44,7 +44,7 @@ pub(crate) struct SessionView {
     pub(crate) id: u64,
     pub(crate) go_to: GoTo,
     /// The findings that ended by this time have been seen.
-    seen_until_ns: Option<i64>,
+    pub(crate) seen_until_ns: Option<i64>,
     cursor_ns: Option<i64>,
     matches: Matches,
     statistics: Worker<Question, SpanStatistics>,
