@@ -18,15 +18,15 @@ start_agent
 mapfile -t variables < <("${agent[@]}" env --trace kernels --nvtx --cpu)
 # A relative path keeps this machine's folders out of the recording.
 cp "$here/workloads/robot.py" "$work"
-(cd "$work" && exec env "${variables[@]}" python3 robot.py perception start >perception) &
+(cd "$work" && exec env "${variables[@]}" python3 robot.py perception start >perception.log) &
 perception=$!
-(cd "$work" && exec python3 robot.py map_update start >map_update) &
+(cd "$work" && exec python3 robot.py map_update start >map_update.log) &
 rival=$!
 for pid in "$perception" "$rival"; do
     mkdir "$work/root/proc/$pid"
     ln -s "/proc/$pid"/{stat,status,cmdline} "$work/root/proc/$pid"
 done
-wait_until test -s "$work/perception" -a -s "$work/map_update"
+wait_until test -s "$work/perception.log" -a -s "$work/map_update.log"
 # The loading must have left the readings, and the recording begins with idle seconds for the energy above idle.
 sleep 8
 start_recording "$out/demo.mcap"

@@ -143,8 +143,9 @@ impl Chart {
             span_ns.end() >= self.range_ns.start() && span_ns.start() <= self.range_ns.end()
         };
         for (span_ns, value) in held.filter(|(span_ns, value)| is_within(span_ns) && value.is_finite()) {
-            for index in self.column_of(*span_ns.start())..=self.column_of(*span_ns.end()) {
-                columns[index] = Some(columns[index].map_or(value, |known: f64| known.max(value)));
+            let within = self.column_of(*span_ns.start())..=self.column_of(*span_ns.end());
+            for column in columns.get_mut(within).unwrap_or_default() {
+                *column = Some(column.map_or(value, |known: f64| known.max(value)));
             }
         }
         columns
