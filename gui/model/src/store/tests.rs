@@ -172,9 +172,10 @@ fn decoding_and_finding_frames_outside_the_store_fill_it_alike() {
         let mut reader = tegralens_protocol::recording::Reader::new(file).unwrap();
         let (mut plain, mut unpacked, mut decoder) =
             (Store::default(), Store::default(), crate::import::decoded::OwningDecoder::default());
-        // With holes, which end segments.
-        for (_, frame) in
-            std::iter::from_fn(|| reader.next_frame().unwrap()).enumerate().filter(|(index, _)| index % 150 != 99)
+        // Two holes end segments, and the rest is long enough to fill the loop detector's window.
+        for (_, frame) in std::iter::from_fn(|| reader.next_frame().unwrap())
+            .enumerate()
+            .filter(|(index, _)| ![99, 249].contains(index))
         {
             plain.ingest(&frame);
             if let Some(mut work) = unpacked.ingest_without_loop_work(decoder.decode(frame)) {
