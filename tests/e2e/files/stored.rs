@@ -26,14 +26,14 @@ fn the_golden_recording_gives_the_same_report() {
 
     let text = output_of(rig.laptop(&["report"]).arg(&file));
     let table = "
-   Share     Total  Calls     Mean      Max  Occupancy, limit  Class      Min  Name
-  50.00%  ~2.00 ms    ~20   100 µs   100 µs                            100 µs  [CUDA graph 3]
-  40.00%   1.60 ms      1  1.60 ms  1.60 ms  100%              work   1.60 ms  rare
-   7.50%    300 µs    200  1.50 µs  2.00 µs  100%              work   1.00 µs  frequent
-   2.00%   80.0 µs      1  80.0 µs  80.0 µs                           80.0 µs  [CUDA memcpy HtoD]
-   0.50%   20.0 µs      1  20.0 µs  20.0 µs                           20.0 µs  [CUDA memset]
+   Share     Total  Calls     Mean      Min      Max  Occupancy, limit  Class  Name
+  50.00%  ~2.00 ms    ~20   100 µs   100 µs   100 µs                           [CUDA graph 3]
+  40.00%   1.60 ms      1  1.60 ms  1.60 ms  1.60 ms  100%              work   rare
+   7.50%    300 µs    200  1.50 µs  1.00 µs  2.00 µs  100%              work   frequent
+   2.00%   80.0 µs      1  80.0 µs  80.0 µs  80.0 µs                           [CUDA memcpy HtoD]
+   0.50%   20.0 µs      1  20.0 µs  20.0 µs  20.0 µs                           [CUDA memset]
 
-    Total  Calls     Mean      Max      Min  Launched  GPU time  Call
+    Total  Calls     Mean      Min      Max  Launched  GPU time  Call
   10.0 µs      1  10.0 µs  10.0 µs  10.0 µs         1    100 µs  cuGraphLaunch
 ";
     assert!(text.contains(table), "{text}");
