@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tegralens_client::input_file::InputFile;
-use tegralens_model::clock::TimeOfDay;
+use tegralens_model::clock::{TimeOfDay, nanoseconds, overlap};
 use tegralens_model::store::{FrameOptions, Store};
 
 pub(super) const WHOLE_NS: RangeInclusive<i64> = i64::MIN..=i64::MAX;
@@ -23,10 +23,6 @@ pub(crate) enum Moment {
 pub(crate) struct FileSpan {
     pub(super) from: Option<Moment>,
     pub(super) to: Option<Moment>,
-}
-
-fn nanoseconds(length: Duration) -> i64 {
-    i64::try_from(length.as_nanos()).unwrap_or(i64::MAX)
 }
 
 fn nothing_between(whole: &Store) -> String {
@@ -51,7 +47,7 @@ impl FileSpan {
             (_, to) => to.map(place).transpose()?.unwrap_or(i64::MAX),
         };
         ensure!(from_ns <= to_ns, "{FROM_AFTER_TO}. The file runs from {}", whole.time_labels().range(&whole_ns));
-        ensure!(from_ns <= *whole_ns.end() && *whole_ns.start() <= to_ns, nothing_between(whole));
+        ensure!(overlap(&(from_ns..=to_ns), &whole_ns), nothing_between(whole));
         Ok(from_ns..=to_ns)
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use jiff::tz::TimeZone;
 use tegralens_link::{BlackBoxFile, Inventory};
-use tegralens_model::clock::{TimeError, TimeLabels, TimeOfDay, WallClock};
+use tegralens_model::clock::{TimeError, TimeLabels, TimeOfDay, WallClock, nanoseconds};
 use tegralens_protocol::recording::Reader;
 use tegralens_protocol::{Board, Payload};
 
@@ -183,7 +183,7 @@ impl Span {
         clock.set_zone(zone.clone());
         let (oldest_ms, now_ns) = (files.first().context("the black box has no data yet")?.box_ms, box_ns(*now_ms));
         let finder = Finder { clock: &clock, span_ns: box_ns(oldest_ms)..=now_ns };
-        let nanoseconds = |length: Duration| i64::try_from(length.as_nanos()).unwrap_or(i64::MAX);
+
         let milliseconds = |time_ns: i64| (time_ns.max(0) / MILLISECOND_NS) as u64;
 
         let (since, until) = match self {

@@ -77,6 +77,10 @@ impl Saved {
         notices.iter().for_each(|notice| summary += &format!(". {}", notice.trim_end_matches('.')));
         Self { path, summary: summary + remark, is_recording: true, is_complete: notices.is_empty(), sought: None }
     }
+
+    fn export(path: PathBuf, summary: String, is_complete: bool) -> Self {
+        Self { path, summary, is_recording: false, is_complete, sought: None }
+    }
 }
 
 /// The changed notes, by their run and their time.
@@ -127,13 +131,7 @@ pub(super) fn write_file(
         Content::Comparison(document) => {
             Destination::File(path.clone(), existing)
                 .write(|mut file| Ok(file.write_all(document.to_html().as_bytes())?))?;
-            return Ok(Saved {
-                path,
-                summary: "a page".to_owned(),
-                is_recording: false,
-                is_complete: true,
-                sought: None,
-            });
+            return Ok(Saved::export(path, "a page".to_owned(), true));
         }
         Content::BlackBox(ticket, span) => {
             let pull = Pull {
@@ -185,13 +183,7 @@ pub(super) fn write_file(
             false if has_hole => ", without what is missing where the tracks are hatched",
             false => "",
         };
-        Ok(Saved {
-            path,
-            summary: export.finish()? + lack,
-            is_recording: false,
-            is_complete: lack.is_empty(),
-            sought: None,
-        })
+        Ok(Saved::export(path, export.finish()? + lack, lack.is_empty()))
     })
 }
 

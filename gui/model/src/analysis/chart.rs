@@ -10,6 +10,7 @@ use super::evidence::Evidence;
 use super::findings::{Finding, Subject, contention, freezes, slow_frames, throttling, waste};
 use super::loops::Loop;
 use super::units::SECOND_NS;
+use crate::clock::{length_ns, overlap};
 use crate::index::Series;
 use crate::store::History;
 
@@ -96,7 +97,7 @@ impl Chart {
         holders.sort_by_key(|it| {
             std::cmp::Reverse(it.peak_gpu_bytes.unwrap_or(0).saturating_add(it.peak_cpu_bytes.unwrap_or(0)))
         });
-        holders.iter().take(HOLDERS_DRAWN).for_each(|it| chart.add_process(evidence, it, 0..2, CurveRole::Context));
+        holders.iter().take(HOLDERS_DRAWN).for_each(|it| chart.add_process(evidence, it, CurveRole::Context));
         chart.drawable()
     }
 
@@ -133,16 +134,13 @@ impl Chart {
     }
 
     fn column_ns(&self) -> i64 {
-        ((self.range_ns.end() - self.range_ns.start()) / Self::COLUMNS as i64).max(1)
+        (length_ns(&self.range_ns) / Self::COLUMNS as i64).max(1)
     }
 
     /// Returns the highest of the values that hold in each column.
     fn columns(&self, held: impl Iterator<Item = (RangeInclusive<i64>, f64)>) -> Vec<Option<f64>> {
         let mut columns = vec![None; Self::COLUMNS];
-        let is_within = |span_ns: &RangeInclusive<i64>| {
-            span_ns.end() >= self.range_ns.start() && span_ns.start() <= self.range_ns.end()
-        };
-        for (span_ns, value) in held.filter(|(span_ns, value)| is_within(span_ns) && value.is_finite()) {
+        for (span_ns, value) in held.filter(|(span_ns, value)| overlap(span_ns, &self.range_ns) && value.is_finite()) {
             let within = self.column_of(*span_ns.start())..=self.column_of(*span_ns.end());
             for column in columns.get_mut(within).unwrap_or_default() {
                 *column = Some(column.map_or(value, |known: f64| known.max(value)));
@@ -168,18 +166,12 @@ impl Chart {
         self.curves.extend(values.map(|values| ChartCurve { label: printable(label), role, values }));
     }
 
-    /// Adds a process's memory. `sides` are its GPU memory, its CPU memory, or both.
-    fn add_process(
-        &mut self,
-        evidence: &Evidence,
-        of: &History<Process>,
-        sides: std::ops::Range<usize>,
-        role: CurveRole,
-    ) {
+    /// Adds the sum of a process's GPU and CPU memory.
+    fn add_process(&mut self, evidence: &Evidence, of: &History<Process>, role: CurveRole) {
         let sum = |one: Vec<Option<f64>>, other: Vec<Option<f64>>| {
             one.into_iter().zip(other).map(|(one, other)| one.into_iter().chain(other).reduce(|a, b| a + b)).collect()
         };
-        let values = of.sizes[sides].iter().map(|series| self.columns_of(evidence, series)).reduce(sum);
+        let values = of.sizes[..2].iter().map(|series| self.columns_of(evidence, series)).reduce(sum);
         let label = printable(&format!("{} ({})", of.last.name, of.last.pid));
         self.curves.extend(values.map(|values| ChartCurve { label, role, values }));
     }
@@ -201,7 +193,7 @@ impl Chart {
         for (label, role, spans_ns) in
             [(label, CurveRole::Subject, faults_ns), ("Other frames", CurveRole::Context, frames_ns)]
         {
-            let values = chart.columns(spans_ns.into_iter().map(|it| (it.clone(), (it.end() - it.start()) as f64)));
+            let values = chart.columns(spans_ns.into_iter().map(|it| (it.clone(), length_ns(&it) as f64)));
             chart.curves.push(ChartCurve { label: label.to_owned(), role, values });
         }
         Self { has_bars: true, ..chart }
@@ -214,7 +206,7 @@ impl Chart {
             |it: &&History<Process>| key.is_some_and(|(pid, name)| it.last.pid == *pid && it.last.name == *name);
         let program = evidence.programs.iter().find(|it| it.pid.is_some() && it.pid == key.map(|(pid, _)| *pid));
         match (evidence.processes.iter().find(is_it), program.and_then(|it| Some((&it.label, it.memory.as_ref()?)))) {
-            (Some(history), _) => self.add_process(evidence, history, 0..2, CurveRole::Subject),
+            (Some(history), _) => self.add_process(evidence, history, CurveRole::Subject),
             (None, Some((label, memory))) => self.add(evidence, label, CurveRole::Subject, Some(&memory.total)),
             (None, None) => {}
         }
@@ -259,7 +251,7 @@ impl Chart {
 
 /// Returns a span with enough on either side to show what is usual, as far as there is data.
 fn widened(evidence: &Evidence, span_ns: &RangeInclusive<i64>, least_margin_ns: i64) -> RangeInclusive<i64> {
-    let margin_ns = ((span_ns.end() - span_ns.start()) / 3).max(least_margin_ns);
+    let margin_ns = (length_ns(span_ns) / 3).max(least_margin_ns);
     let (first_ns, last_ns) = (*evidence.span_ns.start(), *evidence.span_ns.end());
     span_ns.start().saturating_sub(margin_ns).clamp(first_ns, last_ns)
         ..=span_ns.end().saturating_add(margin_ns).clamp(first_ns, last_ns)

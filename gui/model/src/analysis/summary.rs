@@ -99,6 +99,11 @@ impl Analysis {
         all
     }
 
+    /// Returns the failures and the warnings.
+    pub fn problems(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.is_problem())
+    }
+
     /// Returns the picture that shows a finding, unless the source has nothing to draw there.
     pub fn chart(&self, finding: &Finding) -> Option<Chart> {
         Chart::of(&self.evidence, finding)

@@ -4,6 +4,7 @@
 //! own logs, so it jumps where that clock was set. Only a clock that was never set is replaced by a better one.
 
 mod labels;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod typed;
@@ -16,9 +17,9 @@ use tegralens_common::text::length;
 use tegralens_protocol::Board;
 
 pub use self::labels::{Ticks, TimeLabels};
+pub use self::spans::{SECOND_NS, length_ns, nanoseconds, overlap};
 pub use self::typed::{TimeError, TimeOfDay};
 
-const SECOND_NS: i64 = 1_000_000_000;
 const DAY_NS: i64 = 86_400 * SECOND_NS;
 
 /// A board without a battery boots into 1970 or 2000. No clock that reads before 2010 has been set.

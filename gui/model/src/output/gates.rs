@@ -7,6 +7,13 @@ use crate::analysis::{Analysis, Change, Check, Comparison, KernelChange, Outcome
 const KERNELS_LISTED: usize = 10;
 const FINDINGS_LISTED: usize = 3;
 
+/// A page has this many findings of each side.
+const FINDINGS_DRAWN: usize = 10;
+
+fn cannot_judge(doubts: &[String]) -> Block {
+    Block::Verdict(Tone::Warning, format!("Cannot judge: {}", doubts.join(" ")), String::new())
+}
+
 fn tone(change: &Change) -> Tone {
     match change.verdict {
         Some(Verdict::Better) => Tone::Good,
@@ -49,7 +56,7 @@ impl Comparison {
             // Repeated runs have much the same findings.
             for (name, run) in runs.iter().take(1) {
                 document.sentence(format!("{name} has {}.", super::report::count_of(&run.by_severity())));
-                for finding in run.by_severity().into_iter().take(KERNELS_LISTED) {
+                for finding in run.by_severity().into_iter().take(FINDINGS_DRAWN) {
                     document.add(Block::Finding(FindingBlock::new(run, finding).into()));
                 }
             }
@@ -65,9 +72,7 @@ impl Comparison {
         let limit = self.fail_over_percent.unwrap_or_default();
         let (worse, better) = (with(&[Verdict::Worse, Verdict::Regression]), with(&[Verdict::Better]));
         let (tone, verdict, beneath) = match self.outcome {
-            Some(Outcome::CannotJudge) => {
-                (Tone::Warning, format!("Cannot judge: {}", self.doubts.join(" ")), String::new())
-            }
+            Some(Outcome::CannotJudge) => return cannot_judge(&self.doubts),
             Some(Outcome::Passed) => (
                 Tone::Good,
                 format!("Passed: no figure with a * is worse by more than {limit}% and its noise."),
@@ -152,9 +157,7 @@ impl Check {
             Outcome::Failed => {
                 Block::Verdict(Tone::Bad, format!("Failed: {failed} of {}.", self.checks.len()), String::new())
             }
-            Outcome::CannotJudge => {
-                Block::Verdict(Tone::Warning, format!("Cannot judge: {}", self.doubts.join(" ")), String::new())
-            }
+            Outcome::CannotJudge => cannot_judge(&self.doubts),
         });
         document
     }

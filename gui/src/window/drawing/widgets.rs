@@ -222,6 +222,10 @@ pub(crate) fn line(painter: &Painter, width: f32, text: &str, font: FontId, colo
     painter.layout_job(job)
 }
 
+pub(crate) fn save_page_button(ui: &mut Ui) -> Response {
+    ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory")
+}
+
 /// Shortens a name to `width`, and keeps where it differs from its neighbours. Those are asked for only if it is too
 /// wide.
 pub(crate) fn fitted(

@@ -52,7 +52,7 @@ pub(crate) fn evidence_ui(ui: &mut Ui, finding: &Finding) {
 }
 
 pub(crate) fn save_page_ui(ui: &mut Ui, scene: &mut Scene<'_>, finding: &Finding) {
-    if ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory").clicked() {
+    if widgets::save_page_button(ui).clicked() {
         scene.requests.push(Request::SavePage(Some(finding.clone().into())));
     }
 }

@@ -34,9 +34,7 @@ pub(super) fn ui(ui: &mut Ui, scene: &mut Scene<'_>) {
         if ui.button("Zoom to it").on_hover_text("F").clicked() {
             *scene.view = View::fitting(&span_ns);
         }
-        if scene.focus.finding.is_none()
-            && ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory").clicked()
-        {
+        if scene.focus.finding.is_none() && widgets::save_page_button(ui).clicked() {
             scene.requests.push(Request::SavePage(None));
         }
         if ui.button("Save a recording…").clicked() {

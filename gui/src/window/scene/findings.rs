@@ -2,20 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use tegralens_model::analysis::{Finding, Severity, Subject};
+use tegralens_model::analysis::{Finding, Subject};
+use tegralens_model::clock::{SECOND_NS, length_ns, overlap};
 
 use super::axis::View;
 use super::{Picked, Request, Scene};
 use crate::commands::window_arguments::Page;
 
-const MINUTE_NS: i64 = 60_000_000_000;
-
 /// Showing all of a warning that lasts longer would lose sight of the moment that was asked for.
-const LONGEST_SHOWN_NS: i64 = 10 * MINUTE_NS;
-
-fn length_ns(span_ns: &RangeInclusive<i64>) -> i64 {
-    span_ns.end() - span_ns.start()
-}
+const LONGEST_SHOWN_NS: i64 = 600 * SECOND_NS;
 
 impl Scene<'_> {
     /// Selects a span as far as it has data, with enough around it to show what is usual.
@@ -51,17 +46,14 @@ impl Scene<'_> {
     /// Shows what happened in a span that the user has typed: its gravest finding, or else just the span. Returns
     /// whether there was a finding.
     pub(crate) fn show_what_happened(&mut self, asked_ns: &RangeInclusive<i64>) -> bool {
-        let faults =
-            self.analysis.into_iter().flat_map(|it| &it.findings).filter(|it| it.kind.severity < Severity::Hint);
+        let problems = self.analysis.into_iter().flat_map(|analysis| analysis.problems());
         let own_span = |finding: &Finding| {
-            let is_asked = |frame_ns: &&RangeInclusive<i64>| {
-                frame_ns.start() <= asked_ns.end() && asked_ns.start() <= frame_ns.end()
-            };
-            finding.frames_ns.iter().find(is_asked).cloned().unwrap_or_else(|| finding.shown_ns())
+            let asked_frame_ns = finding.frames_ns.iter().find(|frame_ns| overlap(frame_ns, asked_ns));
+            asked_frame_ns.cloned().unwrap_or_else(|| finding.shown_ns())
         };
         // Of findings that are as grave, the shortest is the one that is about this time in particular.
         let found =
-            faults.filter(|it| it.touches(asked_ns)).min_by_key(|it| (it.kind.severity, length_ns(&own_span(it))));
+            problems.filter(|it| it.touches(asked_ns)).min_by_key(|it| (it.kind.severity, length_ns(&own_span(it))));
         match found.map(|finding| (finding, own_span(finding))) {
             Some((finding, span_ns)) if finding.moment_ns.is_some() || length_ns(&span_ns) <= LONGEST_SHOWN_NS => {
                 self.show_finding_in(finding, &span_ns)

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use egui::{Color32, Rangef};
 use tegralens_common::text::{duration, grouped, printable};
 use tegralens_model::analysis::{FrameStatistics, Loop};
+use tegralens_model::clock::length_ns;
 
 use super::legend::Entry;
 use super::track::Track;
@@ -73,10 +74,6 @@ impl FrameTimes {
             faults_ns,
         }
     }
-}
-
-fn length_ns(span_ns: &RangeInclusive<i64>) -> i64 {
-    span_ns.end() - span_ns.start()
 }
 
 impl Track for FrameTimes {

@@ -41,7 +41,7 @@ impl AnalysisRunner {
             return;
         }
         let rest = self.whole.latest().map_or(period, |(_, (_, taken))| period.max(*taken * RESTS_PER_WORK));
-        let is_moving = matches!(shared.state, State::Live);
+        let is_moving = shared.state == State::Live;
         self.asked.take_if(|(_, asked)| !is_moving || asked.elapsed() >= rest);
         let (revision, _) = *self.asked.get_or_insert_with(|| {
             let newest_ns = store.span_ns().map(|span_ns| *span_ns.end());

@@ -61,7 +61,7 @@ impl CompareView {
         let saves = ui
             .horizontal(|ui| {
                 self.sides_ui(ui, label, other, others);
-                ui.button("Save a page").on_hover_text("One HTML file to send, in the working directory").clicked()
+                widgets::save_page_button(ui).clicked()
             })
             .inner;
         let Some(mut sides) = other.analysis.as_ref().zip(scene.analysis).map(<[_; 2]>::from) else {

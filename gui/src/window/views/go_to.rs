@@ -1,8 +1,8 @@
 //! The field that goes to a time, and answers what happened then.
 
 use egui::{Key, Modifiers, TextEdit, Ui};
-use tegralens_model::analysis::Severity;
-use tegralens_model::clock::{TimeError, TimeOfDay};
+
+use tegralens_model::clock::{SECOND_NS, TimeError, TimeOfDay, nanoseconds};
 use tegralens_protocol::Log;
 
 use crate::commands::arguments::parse_moment;
@@ -14,8 +14,6 @@ use crate::window::scene::{Request, Scene};
 use crate::window::timeline::navigation;
 
 pub(crate) const WIDTH: f32 = 104.0;
-
-const SECOND_NS: i64 = 1_000_000_000;
 
 #[derive(Default)]
 pub(crate) struct GoTo {
@@ -67,15 +65,10 @@ impl GoTo {
             Some(Moment::TimeOfDay(time)) => find(scene, time),
             Some(Moment::Length(length)) => {
                 let zero_ns = scene.store.zero_ns().unwrap_or(0);
-                match i64::try_from(length.as_nanos())
-                    .ok()
-                    .filter(|&since_ns| since_ns <= scene.whole_ns.end() - zero_ns)
-                {
-                    Some(since_ns) => Ok(Some((zero_ns + since_ns, SECOND_NS))),
-                    None => Err(format!(
-                        "the data ends {} after its start",
-                        widgets::length(scene.whole_ns.end() - zero_ns)
-                    )),
+                let (since_ns, last_ns) = (nanoseconds(length), scene.whole_ns.end() - zero_ns);
+                match since_ns <= last_ns {
+                    true => Ok(Some((zero_ns + since_ns, SECOND_NS))),
+                    false => Err(format!("the data ends {} after its start", widgets::length(last_ns))),
                 }
             }
         };
@@ -95,18 +88,9 @@ impl GoTo {
             None => return,
             Some(Answer::Error(error)) => (scene.palette.warning, error.clone(), None),
             Some(Answer::NoFinding(time_ns)) => {
-                let faults = scene
-                    .analysis
-                    .into_iter()
-                    .flat_map(|it| &it.findings)
-                    .filter(|it| it.kind.severity < Severity::Hint);
-                let nearest = faults.min_by_key(|finding| {
-                    let spans_ns = if finding.frames_ns.is_empty() {
-                        std::slice::from_ref(&finding.span_ns)
-                    } else {
-                        &finding.frames_ns
-                    };
-                    spans_ns.iter().map(|it| time_ns.abs_diff(*time_ns.clamp(it.start(), it.end()))).min()
+                let problems = scene.analysis.into_iter().flat_map(|analysis| analysis.problems());
+                let nearest = problems.min_by_key(|finding| {
+                    finding.spans_ns().iter().map(|it| time_ns.abs_diff(*time_ns.clamp(it.start(), it.end()))).min()
                 });
                 let other =
                     nearest.map(|it| format!(". The nearest is at {}: {}", it.when(&scene.times), plain(&it.headline)));

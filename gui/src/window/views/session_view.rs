@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use egui::{CentralPanel, Frame, Margin, Panel, Ui};
 use tegralens_client::session::{Session, State};
-use tegralens_model::analysis::{Finding, Severity};
+use tegralens_model::analysis::Finding;
 use tegralens_model::store::{SpanStatistics, Store};
 
 use super::analysis_runner::{self, AnalysisRunner};
@@ -98,8 +98,8 @@ impl SessionView {
     /// Returns the failures and warnings that have not been marked as seen, or have gone on since. The gravest comes
     /// first, and of those the newest. It is `None` until the first analysis is done.
     pub(crate) fn open_findings(&self) -> Option<Vec<&Finding>> {
-        let is_open = |it: &&Finding| it.kind.severity < Severity::Hint && Some(*it.span_ns.end()) > self.seen_until_ns;
-        let mut open: Vec<_> = self.analysis_runner.analysis()?.findings.iter().filter(is_open).collect();
+        let is_open = |it: &&Finding| Some(*it.span_ns.end()) > self.seen_until_ns;
+        let mut open: Vec<_> = self.analysis_runner.analysis()?.problems().filter(is_open).collect();
         open.sort_by_key(|finding| (finding.kind.severity, std::cmp::Reverse(*finding.span_ns.end())));
         Some(open)
     }

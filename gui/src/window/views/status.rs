@@ -25,7 +25,6 @@ pub(crate) fn word(session: &Session, shared: &Shared, palette: &Palette) -> (&'
         State::Reconnecting(_) if shared.store.board().is_none() => ("Unreachable", palette.warning),
         State::Reconnecting(_) => ("Reconnecting…", palette.warning),
         State::Loading => ("Loading…", palette.weak),
-
         State::Loaded => ("Recorded", palette.accent),
         State::Cancelled => ("Partly loaded", palette.warning),
         State::Failed(_) if session.ticket.is_some() => ("Refused", palette.error),

@@ -12,9 +12,10 @@ use tegralens_protocol::{Process, event};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::slowdowns::{self, SLOWER_KERNELS, Slowdown};
-use super::wording::{label, label_of, length_ns, listed, time};
+use super::wording::{label, label_of, listed, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::units::SECOND_NS;
+use crate::clock::length_ns;
 use crate::store::processes::History;
 
 pub(crate) const GPU_CONTENTION: FindingKind = FindingKind {

@@ -9,7 +9,7 @@ use crate::analysis::cpu::{CpuCause, CpuVerdict};
 use crate::analysis::evidence::TracedProgram;
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
-use crate::clock::TimeLabels;
+use crate::clock::{TimeLabels, overlap};
 
 /// More findings of one kind would bury the others.
 pub(super) const MAX_OF_A_KIND: usize = 20;
@@ -152,11 +152,19 @@ impl Finding {
         facts.chain(self.next_step().1.map(|rest| ("Also", rest)))
     }
 
-    /// Whether it went on in a span. Slow frames did so only where one of them lies.
+    /// Returns the spans in which it went on. Slow frames did so only where one of them lies.
+    pub fn spans_ns(&self) -> &[RangeInclusive<i64>] {
+        if self.frames_ns.is_empty() { std::slice::from_ref(&self.span_ns) } else { &self.frames_ns }
+    }
+
+    /// Whether it went on in a span.
     pub fn touches(&self, range_ns: &RangeInclusive<i64>) -> bool {
-        let overlaps =
-            |span_ns: &RangeInclusive<i64>| span_ns.start() <= range_ns.end() && range_ns.start() <= span_ns.end();
-        if self.frames_ns.is_empty() { overlaps(&self.span_ns) } else { self.frames_ns.iter().any(overlaps) }
+        self.spans_ns().iter().any(|span_ns| overlap(span_ns, range_ns))
+    }
+
+    /// Whether it is a failure or a warning, and not just a hint.
+    pub fn is_problem(&self) -> bool {
+        self.kind.severity != Severity::Hint
     }
 
     /// Says when it happened, such as `03:12:07.250` or `03:10:00 to 03:12:07`.

@@ -6,9 +6,10 @@ use tegralens_common::text::{printable, quantity};
 use tegralens_protocol::TraceMode;
 use tegralens_protocol::metric::{self, HERTZ};
 
-use super::wording::{length_ns, percent, time};
+use super::wording::{percent, time};
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, Loop};
+use crate::clock::length_ns;
 use crate::store::loops::{FrameRecord, Gap, OwnAndUsual, SlowFrame};
 
 fn cpu_advice(program: &TracedProgram) -> String {

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use tegralens_protocol::metric;
 
-use super::wording::length_ns;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::units::SECOND_NS;
+use crate::clock::length_ns;
 use crate::index::Series;
 use crate::index::series::extend_spans;
 

@@ -1,15 +1,14 @@
 //! Leaks: whose memory grew steadily, how fast, and how long the rest would last. Cache is not counted.
 
-use std::ops::RangeInclusive;
-
 use tegralens_common::text::{grouped, length};
 use tegralens_protocol::metric::{self, Band};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
-use super::wording::{label_of, length_ns, size};
+use super::wording::{label_of, size};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::memory::{End, Growth, Leak, LeakSearch, ON_THE_BOARD};
 use crate::analysis::units::MIB;
+use crate::clock::{length_ns, overlap};
 use crate::index::Series;
 
 pub(crate) const MEMORY_LEAK: FindingKind =
@@ -49,10 +48,8 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         }
     }
     let mut unexplained = search.on_board();
-    let overlaps = |one: &RangeInclusive<i64>, other: &RangeInclusive<i64>| {
-        one.start() <= other.end() && other.start() <= one.end()
-    };
-    unexplained.retain(|leak| !found.iter().any(|(_, finding)| overlaps(&finding.span_ns, &leak.growth.span_ns)));
+
+    unexplained.retain(|leak| !found.iter().any(|(_, finding)| overlap(&finding.span_ns, &leak.growth.span_ns)));
     found.extend(unexplained.iter().map(|leak| (leak.growth.bytes_per_second, of_board(evidence, leak))));
     found.sort_by(|one, other| other.0.total_cmp(&one.0));
     found.into_iter().map(|(_, finding)| finding).collect()

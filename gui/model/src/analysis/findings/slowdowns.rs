@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::wording::length_ns;
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;
+use crate::clock::length_ns;
 use crate::store::loops::{FrameRecord, sampled};
 
 /// Kernels vary by less than this without a cause.

@@ -10,9 +10,10 @@ use tegralens_protocol::metric::{self, CELSIUS, HERTZ, WATTS};
 
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::inferred_heat::{self, chip_zones};
-use super::wording::{length_ns, listed, percent};
+use super::wording::{listed, percent};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::units::SECOND_NS;
+use crate::clock::length_ns;
 use crate::index::series::extend_spans;
 use crate::index::{GpuWork, Series};
 

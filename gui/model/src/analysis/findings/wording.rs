@@ -1,7 +1,5 @@
 //! The phrases that the finders share.
 
-use std::ops::RangeInclusive;
-
 use tegralens_common::text::{duration, printable, quantity};
 use tegralens_protocol::Process;
 use tegralens_protocol::metric::BYTES;
@@ -12,10 +10,6 @@ pub(super) fn size(bytes: f64) -> String {
 
 pub(super) fn time(duration_ns: i64) -> String {
     duration(duration_ns as f64)
-}
-
-pub(super) fn length_ns(span_ns: &RangeInclusive<i64>) -> i64 {
-    span_ns.end() - span_ns.start()
 }
 
 pub(super) fn percent(part: f64, whole: f64) -> f64 {

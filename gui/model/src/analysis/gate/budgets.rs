@@ -119,7 +119,7 @@ impl Forbidden {
         match self {
             Self::Kind(name) => finding.kind.name == name,
             Self::Failures => finding.kind.severity == Severity::Failure,
-            Self::Warnings => finding.kind.severity != Severity::Hint,
+            Self::Warnings => finding.is_problem(),
         }
     }
 }

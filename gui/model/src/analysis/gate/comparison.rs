@@ -1,4 +1,4 @@
-//! What changed between runs. Serialised it is the JSON, whose keys are public; displayed it is the text.
+//! What changed between runs. Serialised it is the JSON, whose keys are public.
 
 use std::collections::BTreeMap;
 

@@ -2,9 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::clock::WallClock;
-
-const SECOND_NS: i64 = 1_000_000_000;
+use crate::clock::{SECOND_NS, WallClock};
 
 /// Writes times of day. A table can have millions of rows a second, so each second is worked out once.
 pub(super) struct TimeColumn {

@@ -76,13 +76,13 @@ impl Report {
     fn verdict(&self) -> Block {
         let findings: Vec<_> = self.finding_blocks.iter().map(|block| &block.finding).collect();
         let counts = format!("This page has {}.", count_of(&findings));
-        match self.finding_blocks.first().filter(|it| it.finding.kind.severity < Severity::Hint) {
+        match self.finding_blocks.first().filter(|it| it.finding.is_problem()) {
             Some(first) => {
                 let severity = first.finding.kind.severity;
                 let beneath = format!("{}, {}. {} {counts}", severity.word(), first.when, first.finding.summary);
                 Block::Verdict(severity.into(), first.finding.headline.clone(), beneath)
             }
-            None if findings.iter().any(|it| it.kind.severity < Severity::Hint) => {
+            None if findings.iter().any(|it| it.is_problem()) => {
                 Block::Verdict(Tone::Warning, findings[0].headline.clone(), counts)
             }
             None if !self.complete => {
