@@ -242,3 +242,12 @@ fn a_steady_track_takes_one_row_until_it_is_clicked_and_leaves_its_room_to_the_l
     window.click("Track Memory");
     assert!(height(&window, "Track Memory") >= 50.0);
 }
+
+#[test]
+fn a_flat_track_whose_processes_have_exited_stays_open() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut window = Window::on(tegralens_client::source::Source::Demo, directory.path());
+    window.wait_for("map_update (656) took the GPU");
+    window.press(Key::Num2);
+    assert!(window.0.get_by_label("Track CPU memory by process").rect().height() > 20.0);
+}

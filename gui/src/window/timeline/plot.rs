@@ -93,9 +93,9 @@ pub(super) fn are_steady<'a>(all: impl Iterator<Item = &'a Series>, axis: &Axis)
     let (range_ns, mut extremes, mut unit) = (axis.past_ns(), Vec::new(), "");
     for series in all {
         let Some([least, _, most]) = series.min_mean_max_within(&range_ns) else { continue };
-        // A series may begin or end a moment away from the ends of its source.
+        // A series may begin a moment after its source. One that has ended would leave its row only a dash to show.
         let margin_ns = (range_ns.end() - range_ns.start()) / 12;
-        let inner_ns = [range_ns.start() + margin_ns, range_ns.end() - margin_ns];
+        let inner_ns = [range_ns.start() + margin_ns, *range_ns.end()];
         let is_partial = inner_ns.iter().any(|&time_ns| series.value_at(time_ns).is_none());
         extremes.push((if is_partial { least.min(0.0) } else { least }, most));
         unit = &series.unit;
