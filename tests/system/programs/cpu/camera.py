@@ -26,9 +26,11 @@ def preprocess() -> None:
 
 
 def flush_detections(secret: str) -> None:
+    # Reading the thread's clock lets Linux switch to a sampler that waits for the same core, which then finds the
+    # thread at that line. So each pass is long enough for several samples.
     end_s = time.thread_time() + FAULT_S
     while time.thread_time() < end_s:
-        json.dumps([{"box": [1.5] * 4, "key": secret}] * 50)  # The busy line.
+        json.dumps([{"box": [1.5] * 4, "key": secret}] * 10_000)  # The busy line.
 
 
 def größe_lesen() -> None:
