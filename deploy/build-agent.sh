@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the agent, with its probe inside, for glibc 2.17 or later, into dist/MACHINE/.
+# Builds what runs on a board, for glibc 2.17 or later, into dist/MACHINE/: the agent with its probe inside, and
+# tegralens without its window.
 # Usage: build-agent.sh [aarch64 | x86_64]
 # shellcheck source=deploy/cross.sh
 source "$(dirname "$0")/cross.sh"
@@ -20,5 +21,7 @@ export "CFLAGS_${triple//-/_}=$zstd_flags -DHUF_FORCE_DECOMPRESS_X1"
 # The probe first and apart: the agent's build script would build it without zig.
 cross zigbuild "$triple.2.17" --profile board -p tegralens-probe
 TEGRALENS_PROBE_FILE=$built/libtegralens_probe.so cross zigbuild "$triple.2.17" --profile board -p tegralens-agent
-install -D "$built/tegralens-agent" "dist/$machine/tegralens-agent"
-echo "Built dist/$machine/tegralens-agent"
+# Built together, the agent would get the features that only tegralens needs of the crates that they share.
+cross zigbuild "$triple.2.17" --profile board -p tegralens --no-default-features
+install -D -t "dist/$machine" "$built/tegralens-agent" "$built/tegralens"
+echo "Built dist/$machine/tegralens-agent and dist/$machine/tegralens"

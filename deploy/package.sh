@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds all release files for Linux into dist/: the agent for both machines, and the app for this one.
+# Builds all release files for Linux into dist/: the board's programs for both machines, and the app for this one.
 # Needs cargo-zigbuild and zig, GNU tar, and for the .deb files dpkg-deb.
 # Usage: package.sh [BINARIES]. With a directory that has both programs for this machine, those are packed as they are.
 prebuilt=${1:+$(realpath "$1")}
@@ -15,7 +15,7 @@ trap 'rm -rf "$stage"' EXIT
 
 for machine in aarch64 x86_64; do
     if [[ $prebuilt && $machine == "$host" ]]; then
-        install -D --strip -t "dist/$host" "$prebuilt/tegralens-agent"
+        install -D --strip -t "dist/$host" "$prebuilt/tegralens-agent" "$prebuilt/tegralens"
     else
         deploy/build-agent.sh "$machine"
     fi
@@ -58,12 +58,13 @@ make_deb() {
 mkdir "$stage/out"
 for machine in aarch64 x86_64; do
     files=$stage/tegralens-agent-$version-$machine-linux root=$stage/agent-$machine
-    install -D -t "$files" "dist/$machine/tegralens-agent"
+    install -D -t "$files" "dist/$machine/tegralens-agent" "dist/$machine/tegralens"
     install -m 644 -t "$files" deploy/service/*
     add_papers "$files" tegralens-agent --agent
     make_tarball "$files"
 
     install -D -t "$root/usr/bin" "$files/tegralens-agent"
+    install -D -t "$root/usr/libexec" "$files/tegralens"
     install -D -m 644 -t "$root/lib/systemd/system" "$files"/*.service
     install -D -m 644 -t "$root/etc/tegralens" "$files/agent.conf"
     cp -r "$files/share" "$root/usr"
@@ -74,6 +75,7 @@ files=$stage/tegralens-$version-$host-linux root=$stage/app
 install -D -t "$files" "$app"
 for machine in aarch64 x86_64; do
     install "dist/$machine/tegralens-agent" "$files/tegralens-agent-$machine"
+    install "dist/$machine/tegralens" "$files/tegralens-$machine"
 done
 add_papers "$files" tegralens
 install -m 644 gui/assets/fonts/OFL.txt "$files/share/doc/tegralens/LICENSE-FONT"
@@ -83,8 +85,6 @@ install -D -m 644 -t "$files/share/tegralens" deploy/fleet/*
 make_tarball "$files"
 
 install -D -t "$root/usr/lib/tegralens" "$files"/tegralens*
-mkdir "$root/usr/bin"
-ln -s ../lib/tegralens/tegralens "$root/usr/bin"
 cp -r "$files/share" "$root/usr"
 make_deb "$root" tegralens "$host"
 

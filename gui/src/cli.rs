@@ -1,4 +1,4 @@
-//! The laptop's command line.
+//! The command line of `tegralens`.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -27,6 +27,8 @@ use crate::commands::deploy::Deploy;
 use crate::commands::file_span::Moment;
 use crate::commands::gates::{Check, Compare, GateFailed};
 use crate::commands::report::ReportArguments;
+use crate::commands::top::TopArguments;
+use crate::commands::watch::{self, WatchArguments};
 use crate::commands::window_arguments::WindowArguments;
 use crate::commands::{export, manuals, record, trace};
 
@@ -49,15 +51,20 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Install or upgrade the agent on a board over ssh, and remember the board
+    /// Install or upgrade the agent and tegralens on a board over ssh, and remember the board
     Deploy(Deploy),
     /// List, add and forget remembered boards
     Boards(BoardList),
     /// Open the window on this Linux machine's live data
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "window"))]
     Local(WindowArguments),
     /// Open a real recording of two cameras on an NVIDIA H100, with slow frames to look into
+    #[cfg(feature = "window")]
     Demo(WindowArguments),
+    /// Show a board live in this terminal, or a recording or a log
+    Top(TopArguments),
+    /// Save each warning and failure of a board with the data around it, and tell somebody
+    Watch(WatchArguments),
     /// Record a board to a file, without a window
     Record {
         #[command(flatten)]
@@ -81,6 +88,9 @@ enum Command {
         /// End at this time of day, or this long ago [default: now]
         #[arg(long, value_name = "TIME", value_parser = parse_moment)]
         until: Option<Moment>,
+        /// Fetch the incidents that the board's watcher has saved instead. The output is then a directory
+        #[arg(long, conflicts_with_all = ["since", "until", "force"])]
+        incidents: bool,
     },
     /// Print what went wrong in a recording or a tegrastats log, and where its time, memory and energy went
     Report(ReportArguments),
@@ -218,14 +228,20 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             manuals::write(tegralens_agent::cli::command(), &directory)
         }
         Some(Command::Manuals { directory, .. }) => manuals::write(Arguments::command(), &directory),
-        #[cfg(target_os = "linux")]
+        #[cfg(all(target_os = "linux", feature = "window"))]
         Some(Command::Local(window)) => open_window(vec![Source::ThisMachine], boards, window),
+        #[cfg(feature = "window")]
         Some(Command::Demo(window)) => open_window(vec![Source::Demo], boards, window),
+        Some(Command::Top(top)) => crate::terminal::run(top.open(boards.clone())?, boards),
+        Some(Command::Watch(watch)) => watch.run(&boards),
         Some(Command::Record { board, output, duration }) => {
             let (ticket, destination) = (board.ticket(&boards)?, output.destination(true)?);
             record::record(&Recorder { ticket, destination, duration, notes: None }, &boards)
         }
-        Some(Command::Pull { board, output, since, until }) => {
+        Some(Command::Pull { board, output, incidents: true, .. }) => {
+            watch::pull_incidents(board.ticket(&boards)?, output.directory()?)
+        }
+        Some(Command::Pull { board, output, since, until, .. }) => {
             let [since, until] = [since, until].map(|moment| {
                 moment.map(|moment| match moment {
                     Moment::Length(ago) => Edge::Ago(ago),
@@ -279,5 +295,7 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
 
 #[cfg(not(feature = "window"))]
 fn open_window(_: Vec<Source>, _: Boards, _: WindowArguments) -> anyhow::Result<()> {
-    bail!("this build has no window. `tegralens --help` lists the commands that need none")
+    bail!(
+        "this build has no window. `tegralens top` shows the same in a terminal, and `tegralens --help` lists the other commands"
+    )
 }

@@ -1,4 +1,4 @@
-//! The laptop's command line and window.
+//! The command line, the terminal view and the window.
 //!
 //! Internal to tegralens: this is a library only so that a benchmark can draw the window.
 // These macros panic once a terminal has been closed.
@@ -6,6 +6,7 @@
 
 mod cli;
 mod commands;
+mod terminal;
 #[cfg(feature = "window")]
 mod window;
 

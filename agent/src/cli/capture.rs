@@ -13,9 +13,10 @@ use tegralens_common::text::{printable, process_name};
 use tegralens_protocol::GapCause;
 
 use crate::collect::sampler::Sampler;
-use crate::collect::sensors::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
+use crate::collect::sensors::{POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 use crate::host::files::Root;
 use crate::host::lock::lock;
+use crate::host::versions::DPKG_STATUS;
 
 /// These files are captured unchanged, as is all of sysfs.
 const HARMLESS: [&str; 9] = [

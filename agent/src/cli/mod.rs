@@ -12,6 +12,7 @@ mod serve;
 mod settings;
 mod trace;
 mod variables;
+mod watcher;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -77,7 +78,10 @@ enum Command {
     /// What `serve --counters` and the unit tegralens-counters start.
     #[command(hide = true)]
     SampleCounters(counters::Sample),
-    /// Install or upgrade this program as a systemd service, and start it; if that fails, all is put back
+    /// What the unit tegralens-watch starts.
+    #[command(hide = true)]
+    StartWatcher(watcher::StartWatcher),
+    /// Install or upgrade this program as a systemd service, with the `tegralens` beside it, and start it; if that fails, all is put back
     Install(install::Install),
     /// Remove the service and its program. The key and the black box stay
     Uninstall(install::Uninstall),
@@ -135,6 +139,7 @@ fn execute(Arguments { root, state_dir, command }: Arguments) -> anyhow::Result<
         Command::Trace(trace) => trace.execute(&directories, &mut stdout)?,
         Command::Passes(passes) => passes.execute(&root, &mut stdout)?,
         Command::SampleCounters(sample) => return sample.execute(&directories, &root),
+        Command::StartWatcher(start) => start.execute(&directories)?,
         Command::Install(_) | Command::Uninstall(_) if has_own_root || directories.chosen_runtime().is_some() => {
             anyhow::bail!("the service has its own places. Leave out --root, --state-dir and TEGRALENS_RUNTIME_DIR")
         }

@@ -15,7 +15,7 @@ use crate::serve::black_box::BlackBoxOptions;
 /// This address covers IPv4 too.
 pub(super) const ALL_ADDRESSES: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
-const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce, arguments, prometheus, gpu-time, counters and counter-rate";
+const NAMES: &str = "listen, rate, black-box, black-box-all-kernels, announce, arguments, prometheus, gpu-time, counters, counter-rate, watch, watch-webhook, watch-exec and watch-flags";
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args, Debug, Default, PartialEq)]
@@ -54,6 +54,18 @@ pub(super) struct Settings {
     /// How often a second those counters are sampled, from 10 to 1000 [default: 1000]
     #[arg(long, value_name = "HZ", value_parser = parse_counter_rate, requires = "counted")]
     pub(super) counter_rate: Option<u32>,
+    #[arg(skip)]
+    pub(super) watch: WatchSettings,
+}
+
+/// What the file says of the watcher, which is a service of its own.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct WatchSettings {
+    pub(super) is_on: bool,
+    pub(super) webhook: Option<String>,
+    pub(super) exec: Option<String>,
+    /// Further flags of `tegralens watch`, with spaces between them.
+    pub(super) flags: Option<String>,
 }
 
 /// A fault in the configuration file. It counts as wrong usage, like one in a flag.
@@ -97,6 +109,19 @@ impl Settings {
             "gpu-time" => parse_switch(value).map(|it| self.gpu_time = it),
             "counters" => unless_off.map(parse_counters).transpose().map(|it| self.counters = it),
             "counter-rate" => parse_counter_rate(value).map(|it| self.counter_rate = Some(it)),
+            "watch" => parse_switch(value).map(|it| self.watch.is_on = it),
+            // The value is not repeated, since a webhook's address is a secret.
+            "watch-webhook"
+                if unless_off.is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://")) =>
+            {
+                return Err("watch-webhook must begin with https:// or http://, or be off".into());
+            }
+            "watch-webhook" => {
+                self.watch.webhook = unless_off.map(str::to_owned);
+                Ok(())
+            }
+            "watch-exec" => unless_off.map(parse_command).transpose().map(|it| self.watch.exec = it),
+            "watch-flags" => unless_off.map(parse_words).transpose().map(|it| self.watch.flags = it),
             _ => return Err(format!("there is no setting `{}`. There are {NAMES}", cut(name, 40))),
         }
         .map_err(|fix| format!("{name} cannot be `{}`: {fix}", cut(value, 40)))
@@ -115,6 +140,7 @@ impl Settings {
             gpu_time: self.gpu_time || other.gpu_time,
             counters: self.counters.or(other.counters),
             counter_rate: self.counter_rate.or(other.counter_rate),
+            watch: other.watch,
         }
     }
 }
@@ -154,6 +180,9 @@ pub(super) struct Change {
 
 impl Change {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
+        if text.contains(['#', '\n', '\r']) {
+            return Err("a value is one line without #, which would begin a comment".into());
+        }
         let (name, value) = entry(text)?.ok_or("write it like rate=20")?;
         Settings::default().set(&name, value)?;
         Ok(Self { name, value: value.to_owned() })
@@ -194,6 +223,16 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
     bytes
         .filter(|&bytes| bytes >= BlackBoxOptions::MIN_SIZE_BYTES)
         .ok_or("write it like 256MiB or 2GB, and give at least 256KiB")
+}
+
+/// Quotes are refused, since those around a value are taken off.
+fn parse_words(text: &str) -> Result<String, &'static str> {
+    (!text.contains(['"', '\''])).then(|| text.to_owned()).ok_or("write it without quotes")
+}
+
+fn parse_command(text: &str) -> Result<String, &'static str> {
+    let command = parse_words(text).ok().filter(|command| command.starts_with('/'));
+    command.ok_or("give a program's whole path, and arguments without quotes. Put anything else in a script")
 }
 
 fn parse_switch(text: &str) -> Result<bool, &'static str> {

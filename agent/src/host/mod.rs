@@ -11,3 +11,4 @@ pub(crate) mod lock;
 pub(crate) mod ports;
 pub(crate) mod sockets;
 pub(crate) mod tracing_support;
+pub(crate) mod versions;

@@ -21,6 +21,7 @@ use super::mdns;
 use super::prometheus::Exporter;
 use super::status::Status;
 use super::viewers::ViewerServer;
+use super::watcher::WatcherState;
 use crate::collect::intake::{self, ProbeRegistry};
 use crate::collect::sampler::{Publisher, Sampler};
 use crate::collect::sensors;
@@ -103,6 +104,8 @@ struct Parts {
     identity_store: IdentityStore,
     history: Arc<History>,
     probes: Arc<ProbeRegistry>,
+    watcher: Arc<WatcherState>,
+    root: PathBuf,
     sampler: Sampler,
     /// Fields are dropped in order. The black box comes after the sampler, so that it gets the last readings.
     black_box: Option<BlackBox>,
@@ -118,6 +121,7 @@ impl Agent {
         let state = config.keeps_identity.then(|| config.directories.state()).transpose()?;
         let directory = RuntimeDirectory::claim(config.directories.runtime_to_serve())?;
         let root = Arc::new(Root::new(&config.root).showing_arguments(config.shows_arguments));
+        let watcher = Arc::new(WatcherState::new(state.clone()));
         let identity_store = match state {
             Some(state) => IdentityStore::open(&state, HardwareIds::read(Arc::clone(&root)))?,
             None => IdentityStore::in_memory()?,
@@ -153,7 +157,8 @@ impl Agent {
         if config.measures_gpu_time {
             lock(&sampler.gpu_time()).trace_always();
         }
-        let export = || Exporter::start(&history, Arc::clone(&sampler.latest), Arc::clone(&registry));
+        let export =
+            || Exporter::start(&history, Arc::clone(&sampler.latest), Arc::clone(&registry), Arc::clone(&watcher));
         let metrics = scrapes.map(|scrapes| export().map(|exporter| (scrapes, exporter))).transpose()?;
         let (bound, announces) = (listener.address()?, config.announces);
         drop(entered);
@@ -165,6 +170,8 @@ impl Agent {
             identity_store,
             history,
             probes: registry,
+            watcher,
+            root: config.root.clone(),
             sampler,
             black_box,
             _directory: directory,
@@ -210,7 +217,7 @@ impl Agent {
 
     fn serve_until(self, stop: impl Future) {
         let Self { runtime, parts, probes, control, metrics } = self;
-        let viewer_server = ViewerServer::new(
+        let mut viewer_server = ViewerServer::new(
             Arc::clone(&parts.history),
             Arc::clone(&parts.sampler.latest),
             Arc::clone(&parts.probes),
@@ -219,6 +226,7 @@ impl Agent {
             parts.identity_store.identity.subscribe(),
             parts.announces,
         );
+        (viewer_server.watcher, viewer_server.root) = (Arc::clone(&parts.watcher), Some(parts.root.clone()));
         runtime.block_on(async {
             if let Some((scrapes, exporter)) = metrics {
                 tokio::spawn(exporter.serve(scrapes));

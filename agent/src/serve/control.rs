@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tegralens_link::Ticket;
 use tegralens_protocol::{SetTracing, TraceMode, Tracing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
@@ -29,6 +30,18 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 
 const MAX_REQUEST_BYTES: u64 = 1024;
+
+/// An agent runs, but this user may not ask it.
+#[derive(Debug)]
+pub struct AccessDenied;
+
+impl std::fmt::Display for AccessDenied {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "the agent belongs to another user. Run this with sudo, or join the group `{}`", accounts::SERVICE)
+    }
+}
+
+impl std::error::Error for AccessDenied {}
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -116,6 +129,13 @@ pub fn ticket(directories: &Directories, rotate: bool) -> anyhow::Result<String>
     ask(directories, if rotate { Request::Rotate } else { Request::Ticket })
 }
 
+/// The running agent's ticket for a viewer on this machine. It tries loopback first, which outlasts any network.
+pub fn local_ticket(directories: &Directories) -> anyhow::Result<Ticket> {
+    let mut ticket: Ticket = ticket(directories, false)?.parse()?;
+    ticket.prefer(format!("127.0.0.1:{}", ticket.port()));
+    Ok(ticket)
+}
+
 /// What the running agent sees, which may be more than this user can.
 pub fn status(directories: &Directories) -> anyhow::Result<Status> {
     ask(directories, Request::Status)
@@ -169,7 +189,7 @@ fn connect(directories: &Directories) -> anyhow::Result<UnixStream> {
         }
     }
     if was_denied {
-        bail!("the agent belongs to another user. Run this with sudo, or join the group `{}`", accounts::SERVICE);
+        bail!(AccessDenied);
     }
     bail!(
         "no agent is running. Start its service, or `tegralens-agent serve`; if it has a --state-dir, give the same one here"

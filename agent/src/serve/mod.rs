@@ -9,3 +9,4 @@ mod prometheus;
 pub mod simulation;
 pub mod status;
 mod viewers;
+pub(crate) mod watcher;

@@ -1,11 +1,13 @@
 //! Serves viewers. Each is a few cursors on the history, so a slow one costs the others nothing.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tegralens_link::{
-    Close, Fetch, FrameSender, Identity, Inventory, Listener, Request, ResumePoint, Start, Switch, UnverifiedClient,
-    Viewer,
+    Close, Fetch, FetchIncidentFile, FrameSender, Identity, Inventory, Listener, Request, ResumePoint, Start, Switch,
+    UnverifiedClient, Versions, Viewer,
 };
 use tegralens_protocol::{Frame, Log, Payload};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -13,12 +15,14 @@ use tokio::task::spawn_blocking;
 
 use super::black_box::BlackBoxAccess;
 use super::catch_up;
+use super::watcher::WatcherState;
 use crate::collect::intake::ProbeRegistry;
 use crate::collect::sampler::{self, LatestValues};
 use crate::collect::sensors::base::gpu_time_state::GpuTimeState;
 use crate::history::{Cursor, FrameSink, History};
 use crate::host::clock::monotonic_ns;
 use crate::host::lock::lock;
+use crate::host::versions;
 
 /// A viewer that has stalled holds up to 2 MiB of unsent wire frames.
 const MAX_VIEWERS: usize = 16;
@@ -38,6 +42,9 @@ pub(crate) struct ViewerServer {
     identity: watch::Receiver<Identity>,
     announces: bool,
     free_slots: Arc<Semaphore>,
+    pub(super) watcher: Arc<WatcherState>,
+    /// Where the versions of the board's software are read, unless the agent is simulated.
+    pub(super) root: Option<PathBuf>,
     /// Tells the board's time in nanoseconds. A simulated agent has its own.
     pub(super) clock: Arc<dyn Fn() -> u64 + Send + Sync>,
 }
@@ -60,6 +67,8 @@ impl ViewerServer {
             black_box,
             identity,
             announces,
+            watcher: Arc::default(),
+            root: None,
             clock: Arc::new(monotonic_ns),
             free_slots: Arc::new(Semaphore::new(MAX_VIEWERS)),
         }
@@ -139,6 +148,10 @@ impl ViewerServer {
                 Request::Fetch(fetch) => _ = self.send_file(fetch, sender).await,
                 Request::CatchUp(resume_point) => _ = self.send_earlier_runs(resume_point, sender).await,
                 Request::Heads => _ = self.send_heads(sender).await,
+                Request::ListIncidents => _ = self.send_incidents(sender).await,
+                Request::FetchIncidentFile(fetch) => _ = self.send_incident_file(fetch, sender).await,
+                Request::WatchFigures(figures) => self.watcher.take(figures, (self.clock)()),
+                Request::Versions => _ = self.send_versions(sender).await,
             }
         }
     }
@@ -179,18 +192,44 @@ impl ViewerServer {
         sender.send(&inventory.to_frame((self.clock)()).ok()?).await.ok()
     }
 
-    async fn send_file(&self, Fetch { file, mut from_byte }: Fetch, mut sender: FrameSender) -> Option<()> {
+    async fn send_file(&self, Fetch { file, from_byte }: Fetch, sender: FrameSender) -> Option<()> {
         let path = self.black_box.as_ref()?.storage.path(&file);
-        // An open file can still be read after rotation has deleted it.
-        let opened = Arc::new(spawn_blocking(|| std::fs::File::open(path)).await.ok()?.ok()?);
-        while let bytes @ 1.. = file.bytes.saturating_sub(from_byte).min(FETCHED_BYTES_AT_ONCE) {
-            let (opened, mut piece) = (Arc::clone(&opened), vec![0; bytes as usize]);
-            let read = spawn_blocking(move || opened.read_exact_at(&mut piece, from_byte).map(|()| piece));
-            sender.send_bytes(&read.await.ok()?.ok()?).await.ok()?;
-            from_byte += bytes;
-        }
-        Some(())
+        send_part(Box::new(|| File::open(path).ok()), from_byte..file.bytes, sender).await
     }
+
+    async fn send_incident_file(&self, fetch: FetchIncidentFile, sender: FrameSender) -> Option<()> {
+        let (watcher, part) = (Arc::clone(&self.watcher), fetch.from_byte..fetch.file.bytes);
+        send_part(Box::new(move || watcher.open(&fetch.file)), part, sender).await
+    }
+
+    async fn send_incidents(&self, mut sender: FrameSender) -> Option<()> {
+        let (watcher, now_ns) = (Arc::clone(&self.watcher), (self.clock)());
+        let mut answer = read_from_disk(Box::new(move |send| send(watcher.list(now_ns).to_frame(now_ns).ok()?)));
+        sender.send(&answer.recv().await?).await.ok()
+    }
+
+    async fn send_versions(&self, mut sender: FrameSender) -> Option<()> {
+        let (root, now_ns) = (self.root.clone()?, (self.clock)());
+        let mut answer =
+            read_from_disk(Box::new(move |send| send(Versions(versions::of_board(&root)).to_frame(now_ns).ok()?)));
+        sender.send(&answer.recv().await?).await.ok()
+    }
+}
+
+async fn send_part(
+    open: Box<dyn FnOnce() -> Option<File> + Send>,
+    mut part: std::ops::Range<u64>,
+    mut sender: FrameSender,
+) -> Option<()> {
+    // An open file can still be read after rotation has deleted it.
+    let opened = Arc::new(spawn_blocking(open).await.ok()??);
+    while let bytes @ 1.. = part.end.saturating_sub(part.start).min(FETCHED_BYTES_AT_ONCE) {
+        let (opened, mut piece) = (Arc::clone(&opened), vec![0; bytes as usize]);
+        let read = spawn_blocking(move || opened.read_exact_at(&mut piece, part.start).map(|()| piece));
+        sender.send_bytes(&read.await.ok()?.ok()?).await.ok()?;
+        part.start += bytes;
+    }
+    Some(())
 }
 
 type DiskReader = Box<dyn FnOnce(FrameSink<'_>) -> Option<()> + Send>;

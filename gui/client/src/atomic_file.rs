@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::path::Path;
 
+/// What the name of a file begins with while it is being written.
+pub(crate) const DRAFT_PREFIX: &str = ".tegralens-";
+
 /// What becomes of a file that has the name already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Existing {
@@ -43,7 +46,7 @@ pub fn write<T>(
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_shared { 0o666 } else { 0o600 }));
     // The error is given without the temporary file's name, which would only puzzle the user.
     let plain = |error: std::io::Error| std::io::Error::from(error.kind());
-    let draft = builder.prefix(".tegralens-").tempfile_in(path.parent().unwrap_or(&path)).map_err(plain)?;
+    let draft = builder.prefix(DRAFT_PREFIX).tempfile_in(path.parent().unwrap_or(&path)).map_err(plain)?;
     old.map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
     let value = fill(draft.as_file())?;
     draft.as_file().sync_all()?;

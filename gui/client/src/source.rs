@@ -12,7 +12,7 @@ use crate::boards::Boards;
 /// What recordings and logs are usually called. Their content decides how they are read.
 pub const EXTENSIONS: [&str; 4] = ["mcap", "log", "txt", "gz"];
 
-const TICKET_VARIABLE: &str = "TEGRALENS_TICKET";
+pub(crate) const TICKET_VARIABLE: &str = "TEGRALENS_TICKET";
 
 /// What can be opened.
 pub enum Source {
@@ -21,6 +21,7 @@ pub enum Source {
     /// A recording or a tegrastats log.
     Recording(PathBuf),
     /// The recording that is built in.
+    #[cfg(feature = "demo")]
     Demo,
     /// This machine, live.
     #[cfg(target_os = "linux")]

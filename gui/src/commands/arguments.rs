@@ -23,13 +23,18 @@ pub(crate) struct UsageError(pub(crate) &'static str);
 
 #[derive(clap::Args)]
 pub(crate) struct BoardArgument {
-    /// A remembered board's name, or - to read its ticket from standard input [default: $TEGRALENS_TICKET]
+    /// A remembered board's name, or - to read its ticket from standard input [default: $TEGRALENS_TICKET, or else
+    /// the agent that runs on this machine]
     pub(crate) board: Option<String>,
 }
 
 impl BoardArgument {
     pub(crate) fn ticket(&self, boards: &Boards) -> anyhow::Result<Ticket> {
         if self.board.is_none() && source::ticket_variable().is_none() {
+            #[cfg(target_os = "linux")]
+            if let Some(ticket) = tegralens_client::local::running_agent()? {
+                return Ok(ticket);
+            }
             let message =
                 "name a remembered board, give - to read a ticket from standard input, or set TEGRALENS_TICKET";
             bail!(UsageError(message));
@@ -49,6 +54,14 @@ pub(crate) struct OutputArguments {
 }
 
 impl OutputArguments {
+    /// Returns it as a directory.
+    pub(crate) fn directory(self) -> anyhow::Result<PathBuf> {
+        if self.output.as_os_str() == "-" || self.output.is_file() {
+            bail!(UsageError("--output must name a directory here"));
+        }
+        Ok(self.output)
+    }
+
     /// Checks the destination at once, so that no work is done in vain.
     pub(crate) fn destination(self, is_binary: bool) -> anyhow::Result<Destination> {
         if self.output.as_os_str() != "-" {

@@ -17,16 +17,16 @@ pub(crate) struct Deploy {
     /// What to remember the board as [default: its host name]
     #[arg(long, value_parser = boards::parse_name)]
     name: Option<String>,
-    /// Change a line of the service's configuration, such as prometheus=7470 or rate=20
+    /// Change a line of the service's configuration, such as watch=on, prometheus=7470 or rate=20
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
-    /// The agent to install [default: the one beside this program]
+    /// The agent to install. The `tegralens` beside it is installed too [default: the one beside this program]
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
     /// Then open the window on the board
     #[arg(long)]
     pub(crate) open: bool,
-    /// Remove the service and its program instead. The key and the black box stay
+    /// Remove the service and its programs instead. The key, the black box and any incidents stay
     #[arg(long, conflicts_with_all = ["name", "set", "open"])]
     uninstall: bool,
     /// Delete those and the configuration too, and forget the board

@@ -110,20 +110,18 @@ impl Compare {
     }
 }
 
+/// What `check` and `watch` hold a run to.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("demands").required(true).multiple(true))]
-pub(crate) struct Check {
-    /// A recording or a tegrastats log
-    file: PathBuf,
+pub(super) struct DemandArguments {
     /// The most that a figure may be, such as frame_time_p99=33ms, dropped_frames=0 or peak_board_memory=6GiB. An
     /// unknown name gets the list of all
-    #[arg(long, value_name = "NAME=VALUE", group = "demands")]
+    #[arg(long, value_name = "NAME=VALUE")]
     max: Vec<Budget>,
     /// The least that a figure may be, such as frame_rate=29.5
-    #[arg(long, value_name = "NAME=VALUE", group = "demands")]
+    #[arg(long, value_name = "NAME=VALUE")]
     min: Vec<Budget>,
     /// A kind of finding that the run must not have, such as memory_leak; or `warning` for any warning or failure
-    #[arg(long, value_name = "KIND", group = "demands")]
+    #[arg(long, value_name = "KIND")]
     forbid: Vec<Forbidden>,
     /// Only this program, by its name or pid [default: each]
     #[arg(long, value_name = "NAME")]
@@ -131,15 +129,29 @@ pub(crate) struct Check {
     /// Only the loop with this number in the report [default: each]
     #[arg(long = "loop", value_name = "NUMBER")]
     loop_number: Option<usize>,
+}
+
+impl From<DemandArguments> for Demands {
+    fn from(DemandArguments { max, min, forbid, program, loop_number }: DemandArguments) -> Self {
+        Self { max, min, forbidden: forbid, program, loop_number }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("demands").args(["max", "min", "forbid"]).required(true).multiple(true))]
+pub(crate) struct Check {
+    /// A recording or a tegrastats log
+    file: PathBuf,
+    #[command(flatten)]
+    demands: DemandArguments,
     #[command(flatten)]
     reading: Reading,
 }
 
 impl Check {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let Self { file, max, min, forbid, program, loop_number, reading } = self;
-        let demands = Demands { max, min, forbidden: forbid, program, loop_number };
-        let check = analysis::Check::of(&reading.analyse(&file)?, &demands);
+        let Self { file, demands, reading } = self;
+        let check = analysis::Check::of(&reading.analyse(&file)?, &demands.into());
         let printed = if reading.json { print_json(&check) } else { print_text(&check.document(), false) };
         conclude(Some(check.outcome), &check.doubts, printed)
     }

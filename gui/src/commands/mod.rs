@@ -10,5 +10,7 @@ pub(crate) mod manuals;
 pub(crate) mod record;
 pub(crate) mod report;
 mod saving;
+pub(crate) mod top;
 pub(crate) mod trace;
+pub(crate) mod watch;
 pub(crate) mod window_arguments;

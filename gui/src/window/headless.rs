@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tegralens_client::boards::Boards;
-use tegralens_client::session::{SessionOpener, State};
+use tegralens_client::session::{Keeping, SessionOpener, State};
 use tegralens_client::source::Source;
 use tegralens_model::store::Store;
 
@@ -27,7 +27,7 @@ impl Headless {
         let mut app = App::new(
             SessionOpener {
                 boards,
-                budget_bytes: Store::DEFAULT_BUDGET_BYTES,
+                keeping: Keeping::Detail(Store::DEFAULT_BUDGET_BYTES),
                 interval: None,
                 frames: Default::default(),
                 zone: jiff::tz::TimeZone::system(),

@@ -24,7 +24,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use anyhow::{anyhow, ensure};
 use tegralens_client::atomic_file::Existing;
 use tegralens_client::boards::Boards;
-use tegralens_client::session::{SessionOpener, Wake};
+use tegralens_client::session::{Keeping, SessionOpener, Wake};
 use tegralens_client::source::Source;
 
 use self::app::App;
@@ -50,7 +50,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
     let mut app = App::new(
         SessionOpener {
             boards,
-            budget_bytes: arguments.memory,
+            keeping: Keeping::Detail(arguments.memory),
             interval: arguments.logs.interval,
             frames: arguments.frames.options(),
             zone: jiff::tz::TimeZone::system(),

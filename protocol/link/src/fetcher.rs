@@ -1,17 +1,18 @@
-//! Downloads the files of the black box. Each call blocks, and resumes where it was after the connection breaks.
+//! Downloads the files of the black box and of incidents. Each call blocks, and resumes where it was after the connection breaks.
 
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use quinn::{Connection, RecvStream};
-use tegralens_protocol::{Frame, MAX_PAYLOAD_BYTES, Payload};
+use tegralens_protocol::{DecodeError, Frame, MAX_PAYLOAD_BYTES, Payload};
 use tokio::runtime::Runtime;
 
 use crate::connector::{Connector, RETRY_PAUSE, ask};
 use crate::error::{LinkError, broken};
 use crate::handshake::Start;
-use crate::requests::{BlackBoxFile, Fetch, Inventory, List};
+use crate::requests::{AskVersions, BlackBoxFile, Fetch, Inventory, List, Versions};
 use crate::ticket::Ticket;
+use crate::watching::{FetchIncidentFile, IncidentFile, IncidentFiles, ListIncidents};
 
 /// While no data arrives, the caller gets a chance to cancel this often.
 const IDLE_REPORT_PERIOD: Duration = Duration::from_millis(100);
@@ -63,8 +64,34 @@ impl Fetcher {
     /// Lists the files of the black box. An error from `on_progress` ends the call.
     pub fn list<E: From<LinkError>>(
         &mut self,
-        mut on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
     ) -> Result<Inventory, E> {
+        let inventory = self.ask(|| List, on_progress)?;
+        Ok(inventory.ok_or(LinkError::Malformed(DecodeError::Malformed("the list of the black box is empty")))?)
+    }
+
+    /// Lists the files of the board's incidents, unless the agent's release has none.
+    pub fn list_incidents<E: From<LinkError>>(
+        &mut self,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
+    ) -> Result<Option<IncidentFiles>, E> {
+        self.ask(|| ListIncidents, on_progress)
+    }
+
+    /// Returns the versions of the board's software, unless the agent's release does not tell them.
+    pub fn versions<E: From<LinkError>>(
+        &mut self,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
+    ) -> Result<Option<Versions>, E> {
+        self.ask(|| AskVersions, on_progress)
+    }
+
+    /// Sends a request whose answer is one wire frame. An agent that does not know the request answers with nothing.
+    fn ask<R: Payload, A: Payload, E: From<LinkError>>(
+        &mut self,
+        request: fn() -> R,
+        mut on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
+    ) -> Result<Option<A>, E> {
         let mut answer = Vec::new();
         let take = |wait: FetchProgress<'_>| {
             match wait {
@@ -74,8 +101,18 @@ impl Fetcher {
             }
             on_progress(wait)
         };
-        self.request(|_| List, MAX_PAYLOAD_BYTES as u64, take)?;
-        Ok(Frame::from_bytes(&answer).and_then(|frame| Inventory::from_frame(&frame)).map_err(LinkError::from)?)
+        self.request(|_| request(), MAX_PAYLOAD_BYTES as u64, take)?;
+        let decode = || Frame::from_bytes(&answer).and_then(|frame| A::from_frame(&frame)).map_err(LinkError::from);
+        Ok((!answer.is_empty()).then(decode).transpose()?)
+    }
+
+    /// Passes each byte of an incident's file to `on_progress` once, or fewer if the file has changed.
+    pub fn fetch_incident_file<E: From<LinkError>>(
+        &mut self,
+        file: &IncidentFile,
+        on_progress: impl FnMut(FetchProgress<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.request(|from_byte| FetchIncidentFile { file: file.clone(), from_byte }, file.bytes, on_progress)
     }
 
     /// Passes each byte of `file` to `on_progress` once, or fewer if the file has gone.

@@ -5,6 +5,8 @@ use tegralens_protocol::{
     Board, EncodeError, Frame, Kind, Log, MeasureGpuTime, MissingSpan, Payload, Position, SetCpuSampling, SetTracing,
 };
 
+use crate::watching::{FetchIncidentFile, WatchFigures};
+
 /// Asks for the readings log from its newest segment on. The answer lasts until the viewer stops the stream.
 #[derive(Encode, Decode)]
 pub(crate) struct Preview;
@@ -16,6 +18,14 @@ pub(crate) struct List;
 /// Asks for a `Welcome` with the position of each log's newest wire frame.
 #[derive(Encode, Decode)]
 pub(crate) struct AskHeads;
+
+/// Asks for [`Versions`].
+#[derive(Encode, Decode)]
+pub(crate) struct AskVersions;
+
+/// The name and the version of each piece of the board's software that matters to its GPU's programs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Versions(pub Vec<(String, String)>);
 
 /// The point up to which a viewer has received the logs.
 ///
@@ -106,6 +116,14 @@ pub enum Request {
     CatchUp(ResumePoint),
     /// Send the position of each log's newest wire frame.
     Heads,
+    /// List the files of the incidents.
+    ListIncidents,
+    /// Send one of those.
+    FetchIncidentFile(FetchIncidentFile),
+    /// Show a watcher's figures in `/metrics`.
+    WatchFigures(WatchFigures),
+    /// Send the versions of the board's software.
+    Versions,
 }
 
 impl Request {
@@ -120,6 +138,10 @@ impl Request {
             Kind::FETCH => Fetch::from_frame(&frame).ok().map(Self::Fetch),
             Kind::CATCH_UP => ResumePoint::from_frame(&frame).ok().map(Self::CatchUp),
             Kind::HEADS => Some(Self::Heads),
+            Kind::LIST_INCIDENTS => Some(Self::ListIncidents),
+            Kind::FETCH_INCIDENT_FILE => Payload::from_frame(&frame).ok().map(Self::FetchIncidentFile),
+            Kind::WATCH_FIGURES => Payload::from_frame(&frame).ok().map(Self::WatchFigures),
+            Kind::ASK_VERSIONS => Some(Self::Versions),
             _ => None,
         }
     }
@@ -127,6 +149,14 @@ impl Request {
 
 impl Payload for Preview {
     const KIND: Kind = Kind::PREVIEW;
+}
+
+impl Payload for AskVersions {
+    const KIND: Kind = Kind::ASK_VERSIONS;
+}
+
+impl Payload for Versions {
+    const KIND: Kind = Kind::VERSIONS;
 }
 
 impl Payload for AskHeads {

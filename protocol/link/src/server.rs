@@ -18,7 +18,10 @@ use crate::runtime::LazyTimerRuntime;
 use crate::tls;
 
 /// A hello or a request takes under 100 bytes.
-const MAX_REQUEST_BYTES: usize = 1024;
+const MAX_HELLO_BYTES: usize = 1024;
+
+/// The longest request is a watcher's figures.
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// Readings are sent before kernels, whose priority is 0.
 const READINGS_PRIORITY: i32 = 1;
@@ -87,7 +90,7 @@ impl UnverifiedClient {
         let handshake = async {
             let connection = self.incoming.await.ok()?;
             let (answer, mut question) = connection.accept_bi().await.ok()?;
-            let bytes = question.read_to_end(MAX_REQUEST_BYTES).await.unwrap_or_default();
+            let bytes = question.read_to_end(MAX_HELLO_BYTES).await.unwrap_or_default();
             let refusal = match Frame::from_bytes(&bytes).and_then(|frame| Hello::from_frame(&frame)) {
                 Ok(hello) if hello.secret == secret => {
                     return Some(Viewer { connection, answer: Some(answer), start: hello.start });

@@ -13,6 +13,7 @@ use crate::error::{LinkError, broken};
 use crate::handshake::{Start, Welcome};
 use crate::requests::{AskHeads, Preview, ResumePoint, Switch};
 use crate::ticket::Ticket;
+use crate::watching::WatchFigures;
 
 const MAX_WAITING_COMMANDS: usize = 16;
 
@@ -35,6 +36,7 @@ pub struct Heads {
 enum Command {
     Switch(Switch),
     AskForHeads,
+    Publish(WatchFigures),
 }
 
 /// What a [`Subscription`] reports.
@@ -100,6 +102,11 @@ impl Subscription {
     /// finds no connection is dropped, so that it cannot take effect hours later.
     pub fn switch(&self, switch: Switch) {
         let _ = self.commands.try_send(Command::Switch(switch));
+    }
+
+    /// Gives the agent a watcher's figures. Those that find no connection are dropped.
+    pub fn publish(&self, figures: WatchFigures) {
+        let _ = self.commands.try_send(Command::Publish(figures));
     }
 
     /// Asks for the position of each log's newest wire frame. A request that finds no connection is dropped.
@@ -245,6 +252,7 @@ async fn send_commands(
             Command::Switch(Switch::Tracing(request)) => drop(ask(connection, &request).await?),
             Command::Switch(Switch::CpuSampling(request)) => drop(ask(connection, &request).await?),
             Command::Switch(Switch::GpuTime(request)) => drop(ask(connection, &request).await?),
+            Command::Publish(figures) => drop(ask(connection, &figures).await?),
             Command::AskForHeads => {
                 let answer = ask(connection, &AskHeads).await?.read_to_end(MAX_HEADS_BYTES).await.map_err(broken)?;
                 drop(answers.send(answer).await);

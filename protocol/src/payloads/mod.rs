@@ -104,6 +104,18 @@ impl Kind {
     pub const MEASURE_GPU_TIME: Self = Self(30);
     /// See [`ViewerClock`](crate::ViewerClock).
     pub const VIEWER_CLOCK: Self = Self(31);
+    /// A viewer asks for the files of the incidents on the board.
+    pub const LIST_INCIDENTS: Self = Self(32);
+    /// The agent's list of those.
+    pub const INCIDENT_FILES: Self = Self(33);
+    /// A viewer asks for one of them.
+    pub const FETCH_INCIDENT_FILE: Self = Self(34);
+    /// A watcher gives the agent its figures for `/metrics`.
+    pub const WATCH_FIGURES: Self = Self(35);
+    /// A viewer asks for the versions of the board's software.
+    pub const ASK_VERSIONS: Self = Self(36);
+    /// The agent's list of those.
+    pub const VERSIONS: Self = Self(37);
 }
 
 /// What a wire frame says. Later releases add variants.

@@ -1,11 +1,13 @@
 //! `install` and `uninstall`: the agent as a systemd service. `tegralens deploy` and the package's scripts call these.
 
 mod account;
+mod companion;
 mod file_transaction;
 mod system;
 mod uninstall;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -13,6 +15,7 @@ use anyhow::{Context, bail, ensure};
 use self::system::{SERVICE, systemctl};
 use super::probe_file;
 use super::settings::{self, Change, Settings};
+use crate::host::accounts;
 use crate::host::directories::{Directories, SYSTEM_STATE, system_probe};
 use crate::serve::control;
 use file_transaction::FileTransaction;
@@ -20,14 +23,21 @@ use file_transaction::FileTransaction;
 pub(super) use self::uninstall::Uninstall;
 
 pub(super) const DEFAULT_SETTINGS: &str = include_str!("../../../../deploy/service/agent.conf");
-const UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-agent.service");
-const SAMPLER_UNIT_TEXT: &str = include_str!("../../../../deploy/service/tegralens-counters.service");
 
 const SETTINGS: &str = "/etc/tegralens/agent.conf";
 const PROGRAM: &str = "/usr/local/bin/tegralens-agent";
-const UNIT: &str = "/etc/systemd/system/tegralens-agent.service";
-const SAMPLER_UNIT: &str = "/etc/systemd/system/tegralens-counters.service";
+
 const PACKAGED_PROGRAM: &str = "/usr/bin/tegralens-agent";
+
+/// The path and the text of each unit.
+const UNITS: [(&str, &str); 3] = [
+    ("/etc/systemd/system/tegralens-agent.service", include_str!("../../../../deploy/service/tegralens-agent.service")),
+    (
+        "/etc/systemd/system/tegralens-counters.service",
+        include_str!("../../../../deploy/service/tegralens-counters.service"),
+    ),
+    ("/etc/systemd/system/tegralens-watch.service", include_str!("../../../../deploy/service/tegralens-watch.service")),
+];
 
 #[derive(clap::Args)]
 pub(super) struct Install {
@@ -81,7 +91,7 @@ impl Install {
         let outcome = transaction.apply().and_then(|()| start());
         let Err(error) = outcome else {
             print_progress(&format!("The service tegralens-agent {} is running.", env!("CARGO_PKG_VERSION")));
-            return Ok(());
+            return if is_packaged() { Ok(()) } else { companion::link() };
         };
         drop(systemctl(&["stop", SERVICE]));
         if !was_enabled {
@@ -110,7 +120,7 @@ impl Install {
         let old_text = path.exists().then(|| settings::read_text(path)).transpose()?;
         let start = old_text.clone().unwrap_or_else(|| DEFAULT_SETTINGS.to_owned());
         let text = self.set.iter().fold(start, |text, change| change.apply(&text));
-        Settings::parse(&text, path)?;
+        let watch = Settings::parse(&text, path)?.watch;
 
         let mut transaction = FileTransaction::default();
         if is_packaged() {
@@ -118,25 +128,34 @@ impl Install {
                 std::env::current_exe()? == Path::new(PACKAGED_PROGRAM).canonicalize()?,
                 "this board has the agent from a package. Upgrade that, or remove it first"
             );
+            companion::check_settings(&companion::packaged(), &watch)?;
         } else {
             let program = std::fs::read("/proc/self/exe").context("cannot read this program's own file")?;
             transaction.stage(PROGRAM.as_ref(), &program, 0o755)?;
-            for (unit, text) in [(UNIT, UNIT_TEXT), (SAMPLER_UNIT, SAMPLER_UNIT_TEXT)] {
+            companion::check_settings(&companion::stage(&mut transaction)?, &watch)?;
+            for (unit, text) in UNITS {
                 transaction.stage(unit.as_ref(), text.replace(PACKAGED_PROGRAM, PROGRAM).as_bytes(), 0o644)?;
             }
         }
         let probe_directory = Path::new(system_probe());
         transaction.stage(&probe_directory.join(probe_file::FILE_NAME), &probe_file::bytes()?, 0o644)?;
         probe_file::refuse_if_others_can_write(&probe_directory.canonicalize()?)?;
-        if old_text.as_ref() != Some(&text) {
-            transaction.stage(path, text.as_bytes(), 0o644)?;
+        if old_text.as_ref() != Some(&text) || watch.webhook.is_some() {
+            // A webhook's address is a secret, so then only the service's group may read the file.
+            transaction.stage(path, text.as_bytes(), if watch.webhook.is_some() { 0o640 } else { 0o644 })?;
         }
         Ok(transaction)
     }
 }
 
+fn set_group_of_settings(group: &str) -> anyhow::Result<()> {
+    let is_private = Path::new(SETTINGS).metadata().is_ok_and(|it| it.permissions().mode() & 0o004 == 0);
+    is_private.then(|| system::run("chgrp", &[group, SETTINGS])).transpose().map(drop)
+}
+
 fn start() -> anyhow::Result<()> {
     print_progress("Starting the service.");
+    set_group_of_settings(accounts::SERVICE)?;
     systemctl(&["daemon-reload"])?;
     systemctl(&["enable", SERVICE])?;
     system::restart_and(|| control::await_readings(&Directories::default()))
@@ -146,9 +165,11 @@ fn configure_package() -> anyhow::Result<()> {
     // What `deploy` has installed would hide the package's files.
     let takes_over = Path::new(PROGRAM).exists();
     if takes_over {
-        [UNIT, SAMPLER_UNIT, PROGRAM].into_iter().try_for_each(uninstall::remove)?;
+        UNITS.map(|(unit, _)| unit).into_iter().chain([PROGRAM]).try_for_each(uninstall::remove)?;
+        companion::remove()?;
     }
     let is_new = account::create()? || takes_over;
+    set_group_of_settings(accounts::SERVICE)?;
     probe_file::install(system_probe().as_ref())?;
     let mut outcome = if is_new { systemctl(&["reenable", SERVICE]) } else { Ok(()) };
     if system::runs_systemd() {

@@ -8,13 +8,14 @@ use tegralens_common::probe_socket;
 
 use super::system::{self, SERVICE, systemctl};
 use super::{
-    DEFAULT_SETTINGS, PROGRAM, SAMPLER_UNIT, SETTINGS, UNIT, account, is_packaged, prepare_process, print_progress,
+    DEFAULT_SETTINGS, PROGRAM, SETTINGS, UNITS, account, companion, is_packaged, prepare_process, print_progress,
+    set_group_of_settings,
 };
 use crate::host::directories::{SYSTEM_PROBES, SYSTEM_STATE};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Uninstall {
-    /// Also delete the key, the black box and the configuration
+    /// Also delete the key, the black box, the incidents and the configuration
     #[arg(long)]
     purge: bool,
     /// For the package's scripts. dpkg removes the files that it has brought.
@@ -40,16 +41,16 @@ impl Uninstall {
         if self.for_package {
             return Ok(());
         }
-        [UNIT, SAMPLER_UNIT].into_iter().try_for_each(remove)?;
+        UNITS.into_iter().try_for_each(|(unit, _)| remove(unit))?;
+        companion::remove()?;
         if system::runs_systemd() {
             systemctl(&["daemon-reload"])?;
         }
 
         let directory = Path::new(SETTINGS).parent().unwrap_or(SETTINGS.as_ref());
         if self.purge {
-            [SYSTEM_STATE.as_ref(), directory, format!("{UNIT}.d").as_ref(), format!("{SAMPLER_UNIT}.d").as_ref()]
-                .into_iter()
-                .try_for_each(remove)?;
+            [SYSTEM_STATE.as_ref(), directory].into_iter().try_for_each(remove)?;
+            UNITS.into_iter().try_for_each(|(unit, _)| remove(format!("{unit}.d")))?;
         } else if std::fs::read(SETTINGS).is_ok_and(|text| text == DEFAULT_SETTINGS.as_bytes()) {
             remove(SETTINGS)?;
             drop(std::fs::remove_dir(directory));
@@ -57,7 +58,9 @@ impl Uninstall {
         // The program goes last, so that this can be run again if it has failed.
         remove(PROGRAM)?;
         print_progress("The agent is removed.");
-        for (path, what) in [(SYSTEM_STATE, "Its key and its black box stay"), (SETTINGS, "Your settings stay")] {
+        for (path, what) in
+            [(SYSTEM_STATE, "Its key, its black box and any incidents stay"), (SETTINGS, "Your settings stay")]
+        {
             if Path::new(path).exists() {
                 print_progress(&format!("{what} in {path}, unless you add --purge."));
             }
@@ -73,6 +76,7 @@ pub(super) fn remove_account() -> anyhow::Result<()> {
         system::run("chown", &["-R", "-h", "0:0", &format!("{SYSTEM_STATE}/")])?;
         drop(std::fs::remove_dir(SYSTEM_STATE));
     }
+    set_group_of_settings("0")?;
     account::delete()
 }
 

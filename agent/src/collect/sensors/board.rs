@@ -1,6 +1,5 @@
 //! Identifies the board. Every part is optional: containers hide them, and other machines lack them.
 
-use std::io::{BufRead, BufReader, Read as _};
 use std::sync::Arc;
 
 use tegralens_common::text;
@@ -10,8 +9,8 @@ use super::base::sample::{Sample, SensorReader};
 use super::base::shared::Shared;
 use super::base::timing::CachedSearch;
 use crate::host::files::{self, Files};
+use crate::host::versions::{self, DPKG_STATUS};
 
-pub(crate) const DPKG_STATUS: &str = "var/lib/dpkg/status";
 pub(crate) const POWER_CONFIGURATION: &str = "etc/nvpmodel.conf";
 /// Where `nvpmodel -f` notes the configuration that it was given.
 pub(crate) const POWER_CONFIGURATION_POINTER: &str = "var/lib/nvpmodel/conf_file_path";
@@ -119,17 +118,10 @@ pub(super) fn l4t(files: &Files) -> Option<String> {
 
 /// The version of `nvidia-l4t-core`, such as `32.7.1-20220219090432`, without its date.
 fn packaged_l4t(files: &Files) -> Option<String> {
-    const MAX_DATABASE_BYTES: u64 = 32 << 20;
     let search = || {
         let database =
             std::fs::File::open(files.on_disk(DPKG_STATUS)).map_err(|error| files::gap_from_io(DPKG_STATUS, &error))?;
-        let lines = BufReader::new(database.take(MAX_DATABASE_BYTES)).split(b'\n').map_while(Result::ok);
-        let mut package =
-            lines.skip_while(|line| line != b"Package: nvidia-l4t-core").take_while(|line| !line.is_empty());
-        Ok(package.find_map(|line| {
-            let version = str::from_utf8(&line).ok()?.strip_prefix("Version: ")?.split('-').next()?;
-            Some(text::cut(version, 64).to_owned())
-        }))
+        Ok(versions::packages(database).find(|(name, _)| name == "nvidia-l4t-core").map(|(_, version)| version))
     };
     files.watched(DPKG_STATUS, search).ok()?
 }

@@ -26,7 +26,7 @@ use self::base::shared::Shared;
 use self::base::timing::{MILLISECOND_NS, SECOND_NS};
 use crate::host::files::Files;
 
-pub(crate) use board::{DPKG_STATUS, POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
+pub(crate) use board::{POWER_CONFIGURATION, POWER_CONFIGURATION_POINTER, names_power_mode};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sensor {

@@ -5,15 +5,18 @@ mod names;
 mod page;
 mod processes;
 mod totals;
+mod watch;
 
 use std::sync::{Arc, Mutex};
 
 use tegralens_protocol::{Board, GapCause, TraceMode};
 use tokio::net::TcpListener;
 
+use super::watcher::WatcherState;
 use crate::collect::intake::ProbeRegistry;
 use crate::collect::sampler::LatestValues;
 use crate::history::History;
+use crate::host::clock::monotonic_ns;
 use crate::host::lock::lock;
 use page::{Family, Page};
 use totals::Totals;
@@ -22,6 +25,7 @@ pub(crate) struct Exporter {
     latest: Arc<Mutex<LatestValues>>,
     probes: Arc<ProbeRegistry>,
     totals: Arc<Mutex<Totals>>,
+    watcher: Arc<WatcherState>,
 }
 
 impl Exporter {
@@ -30,8 +34,9 @@ impl Exporter {
         history: &History,
         latest: Arc<Mutex<LatestValues>>,
         probes: Arc<ProbeRegistry>,
+        watcher: Arc<WatcherState>,
     ) -> std::io::Result<Self> {
-        Ok(Self { latest, probes, totals: totals::follow(history)? })
+        Ok(Self { latest, probes, totals: totals::follow(history)?, watcher })
     }
 
     pub(crate) async fn serve(self, listener: TcpListener) {
@@ -46,6 +51,7 @@ impl Exporter {
         processes::add(&mut page, &latest.processes, &latest.gpu_time);
         drop(latest);
         lock(&self.totals).add_to(&mut page);
+        watch::add(&mut page, &self.watcher, monotonic_ns());
 
         let traced = Family::gauge("traced_programs", "Programs that have the probe loaded and working, by mode.");
         let modes = self.probes.working_modes();

@@ -1,4 +1,4 @@
-//! Finds the agent that fits a board.
+//! Finds the agent that fits a board, and the `tegralens` that goes with it.
 
 use std::path::{Path, PathBuf};
 
@@ -43,6 +43,13 @@ pub(super) fn read(named: Option<&Path>, machine: &str) -> anyhow::Result<(PathB
             directory.join(&places[0]).display()
         )
     })
+}
+
+/// Returns the `tegralens` that lies beside an agent and is named like it, as `tegralens-aarch64` is like
+/// `tegralens-agent-aarch64`, if it fits the machine.
+pub(super) fn read_companion(agent: &Path, machine: &str) -> Option<(PathBuf, Vec<u8>)> {
+    let name = agent.file_name()?.to_str()?.strip_prefix("tegralens-agent")?;
+    read(Some(&agent.with_file_name(format!("tegralens{name}"))), machine).ok()
 }
 
 fn machine_of(program: &[u8]) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! The laptop's side of the exchange with `remote.sh`, which runs on the board.
 
+use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
@@ -44,7 +45,8 @@ pub fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String]) -> a
     shell.send(format!("{}main {}; exit\n", SCRIPT.replace('\r', ""), words.join(" ")).as_bytes());
 
     let mut report = BoardReport { hosts: Vec::from_iter(shell.host.take()), ..BoardReport::default() };
-    let (mut stage, mut machine, mut program, mut complaint) = (Stage::Login, String::new(), Vec::new(), None);
+    let (mut stage, mut machine, mut complaint) = (Stage::Login, String::new(), None);
+    let mut programs = VecDeque::new();
     while let Some(line) = shell.next_line() {
         let Some(message) = line.strip_prefix(MARK) else {
             match (&stage, line.strip_prefix("tegralens-agent: ")) {
@@ -67,16 +69,17 @@ pub fn run(login: &Login, named_agent: Option<&Path>, arguments: &[String]) -> a
                 log::info!("The board has {} from a package, which deploy leaves as it is.", printable(version))
             }
             ("size", _) => {
-                let (path, bytes) = agent_file::read(named_agent, &machine)?;
-                log::info!(
-                    "Copying {} ({}).",
-                    printable(&path.display().to_string()),
-                    size_or_dash(Some(bytes.len() as u64))
-                );
-                shell.send(format!("{}\n", bytes.len()).as_bytes());
-                program = bytes;
+                let agent = agent_file::read(named_agent, &machine)?;
+                let companion = agent_file::read_companion(&agent.0, &machine);
+                programs = [agent].into_iter().chain(companion).collect();
+                for (path, bytes) in &programs {
+                    let size = size_or_dash(Some(bytes.len() as u64));
+                    log::info!("Copying {} ({size}).", printable(&path.display().to_string()));
+                }
+                let [agent_bytes, companion_bytes] = [0, 1].map(|index| programs.get(index).map_or(0, |it| it.1.len()));
+                shell.send(format!("{agent_bytes} {companion_bytes}\n").as_bytes());
             }
-            ("send", _) => copy(&mut shell, &std::mem::take(&mut program)),
+            ("send", _) => programs.pop_front().into_iter().for_each(|(_, bytes)| copy(&mut shell, &bytes)),
             ("working", _) => stage = Stage::Working,
             ("ticket", ticket) => report.ticket = ticket.to_owned(),
             ("doctor", _) => stage = Stage::Doctor,
@@ -115,8 +118,8 @@ fn explain(fault: &str, detail: &str, target: &str) -> anyhow::Error {
             anyhow!("the board lets no program run from /var/tmp, /tmp or the home directory. Install the package")
         }
         "does-not-run" => anyhow!(
-            "the agent does not run on the board ({detail}), and nothing was changed. \
-             It needs glibc, and one from deploy/build-agent.sh fits every release of that"
+            "a program does not run on the board ({detail}), and nothing was changed. \
+             It needs glibc, and those from deploy/build-agent.sh fit every release of that"
         ),
         _ => anyhow!("the board has said `{fault}`, which makes no sense here. Check what its login prints"),
     }

@@ -50,20 +50,28 @@ make_stage() {
     stop "$fault"
 }
 
-# Not every BusyBox has `head -c`, and dd may take less than a block from a pipe.
-receive_agent() {
-    tell size
-    read -r size || exit 1
-    make_stage "$size"
-    agent=$stage/tegralens-agent received=0
+# Writes the next $2 bytes to the program $1. Not every BusyBox has `head -c`, and dd may take less than a block from a
+# pipe.
+receive() {
+    received=0
     tell send
-    while [ "$received" -lt "$size" ]; do
-        dd bs=65536 count=$(((size - received) / 65536 + ((size - received) < 65536))) >>"$agent" 2>/dev/null || stop full
-        before=$received received=$(wc -c <"$agent")
+    while [ "$received" -lt "$2" ]; do
+        dd bs=65536 count=$((($2 - received) / 65536 + (($2 - received) < 65536))) >>"$1" 2>/dev/null || stop full
+        before=$received received=$(wc -c <"$1")
         [ "$received" -gt "$before" ] || exit 1
     done
-    chmod +x "$agent"
-    complaint=$("$agent" --version 2>&1 </dev/null) || stop does-not-run "$(printf '%s\n' "$complaint" | head -n 1)"
+    chmod +x "$1"
+    complaint=$("$1" --version 2>&1 </dev/null) || stop does-not-run "$(printf '%s\n' "$complaint" | head -n 1)"
+}
+
+# The agent installs the `tegralens` that it finds beside itself.
+receive_agent() {
+    tell size
+    read -r agent_size companion_size || exit 1
+    make_stage $((agent_size + companion_size))
+    agent=$stage/tegralens-agent
+    receive "$agent" "$agent_size"
+    [ "$companion_size" = 0 ] || receive "$stage/tegralens" "$companion_size"
 }
 
 main() {

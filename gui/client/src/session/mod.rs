@@ -14,11 +14,10 @@ use anyhow::Context;
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::{Event, Start, Subscription, Switch, Ticket};
-use tegralens_model::edit::Backlog;
+use tegralens_model::analysis::Analysis;
+use tegralens_model::edit::{Backlog, Retention};
 use tegralens_model::import::{Input, OwningDecoder};
 use tegralens_model::store::{FrameOptions, Store};
-
-use tegralens_protocol::{Payload, Remark};
 
 use crate::boards::{self, Boards};
 use crate::input_file::InputFile;
@@ -32,17 +31,25 @@ pub use saving::Saver;
 pub use shared::{RepaintLock, Shared, State, Wake};
 pub use writing::{Content, SaveRequest, Saved};
 
-static DEMO: &[u8] = include_bytes!("../../../assets/demo.mcap");
+/// The backlog of a session that keeps only what is recent. It holds two minutes of 25,000 kernels a second.
+const RECENT_BACKLOG_BYTES: usize = 16 << 20;
 
-const ABOUT_THE_DEMO: &str = "This is a real recording from an NVIDIA H100 in a server, not from a Jetson.";
+/// How much of a source a session keeps.
+#[derive(Clone, Copy)]
+pub enum Keeping {
+    /// Every reading and kernel, as far as this many bytes go.
+    Detail(usize),
+    /// What findings and totals need. A live source's stays small if [`Session::forget_old`] is called.
+    Recent,
+}
 
 /// What all sessions of a window are opened with.
 #[derive(Clone)]
 pub struct SessionOpener {
     /// Where a board that answers is remembered.
     pub boards: Boards,
-    /// The memory budget of each session.
-    pub budget_bytes: usize,
+    /// How much each session keeps.
+    pub keeping: Keeping,
     /// The time between the samples of a tegrastats log that has no times.
     pub interval: Option<Duration>,
     /// How a loop's frames are found and judged.
@@ -74,7 +81,7 @@ pub struct Session {
     pub recording: Option<Recording>,
     subscription: Option<Subscription>,
     #[cfg(target_os = "linux")]
-    agent: Option<tegralens_agent::serve::agent::RunningAgent>,
+    agent: Option<crate::local::OwnAgent>,
 }
 
 impl SessionOpener {
@@ -90,9 +97,14 @@ impl SessionOpener {
                 session.load(input)?;
                 Ok(session)
             }
+            #[cfg(feature = "demo")]
             Source::Demo => {
+                static DEMO: &[u8] = include_bytes!("../../../assets/demo.mcap");
+                const ABOUT: &str = "This is a real recording from an NVIDIA H100 in a server, not from a Jetson.";
+
                 let session = self.session("Demo".into(), State::Loading, None);
-                session.lock().store.ingest(&Remark { text: ABOUT_THE_DEMO.to_owned(), is_loss: false }.to_frame(0)?);
+                let remark = tegralens_protocol::Remark { text: ABOUT.to_owned(), is_loss: false };
+                session.lock().store.ingest(&tegralens_protocol::Payload::to_frame(&remark, 0)?);
                 session.load(Input::new(DEMO, None)?)?;
                 Ok(session)
             }
@@ -107,10 +119,15 @@ impl SessionOpener {
     }
 
     fn session(&self, label: String, state: State, path: Option<PathBuf>) -> Session {
-        // Wire frames take a fifth of what their kernels take in the store, so with this share both reach about as far
-        // back.
-        let backlog_bytes = if path.is_some() { 0 } else { self.budget_bytes / 6 };
-        let mut store = Store::with_budget(self.budget_bytes - backlog_bytes).with_frame_options(self.frames.clone());
+        let (store, backlog_bytes) = match (self.keeping, &path) {
+            (Keeping::Detail(bytes), Some(_)) => (Store::with_budget(bytes), 0),
+            // Wire frames take a fifth of what their kernels take in the store, so with this share both reach about as
+            // far back.
+            (Keeping::Detail(bytes), None) => (Store::with_budget(bytes - bytes / 6), bytes / 6),
+            (Keeping::Recent, Some(_)) => (Store::for_totals(i64::MIN..=i64::MAX), 0),
+            (Keeping::Recent, None) => (Store::for_following(), RECENT_BACKLOG_BYTES),
+        };
+        let mut store = store.with_frame_options(self.frames.clone());
         store.clock_mut().set_zone(self.zone.clone());
         let shared = Arc::new(Mutex::new(Shared {
             store,
@@ -216,6 +233,30 @@ impl Session {
     /// Returns the ticket for a second connection to its board.
     pub fn current_ticket(&self) -> Option<Ticket> {
         self.lock().reached.clone().or_else(|| self.ticket.clone())
+    }
+
+    /// Says why it has an agent of its own and what that cannot see, if it has one.
+    pub fn own_agent_notice(&self) -> Option<&str> {
+        #[cfg(target_os = "linux")]
+        return self.agent.as_ref().map(|agent| agent.notice.as_str());
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+
+    /// Forgets what is old of a live source. `analysis` is the newest of its store.
+    pub fn forget_old(&self, retention: &mut Retention, analysis: &Analysis) {
+        if let Shared { store, backlog: Some(backlog), .. } = &mut *self.lock() {
+            retention.apply(store, backlog, analysis);
+        }
+    }
+
+    /// The span that a live source could still save whole.
+    pub fn saveable_ns(&self) -> Option<std::ops::RangeInclusive<i64>> {
+        let shared = self.lock();
+        let (from_ns, to_ns) = shared.store.span_ns()?.into_inner();
+        let whole_ns =
+            shared.backlog.as_ref()?.whole_from_ns().map(|board_ns| shared.store.boot_ns() + board_ns as i64);
+        Some(whole_ns.filter(|whole_ns| (from_ns..to_ns).contains(whole_ns)).unwrap_or(from_ns)..=to_ns)
     }
 
     /// Asks the board to change what it records.

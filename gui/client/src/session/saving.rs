@@ -108,7 +108,9 @@ impl Saver {
         let (shared, file, progress) = (Arc::clone(&self.shared), self.file.clone(), Arc::<Progress>::default());
         let watched = Arc::clone(&progress);
         self.job = match self.waiting.as_ref().map(|order| &order.content) {
-            Some(Content::Span(..) | Content::Finding(..) | Content::Comparison(_)) => Job::SaveSpan,
+            Some(Content::Span(..) | Content::Finding(..) | Content::Comparison(_) | Content::Incident(..)) => {
+                Job::SaveSpan
+            }
             Some(Content::BlackBox(..)) => Job::FetchBlackBox,
             None => Job::WriteNotes,
         };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{anyhow, ensure};
 use parking_lot::Mutex;
 use tegralens_common::recording_writer::{Chunking, RecordingWriter};
-use tegralens_link::Ticket;
+use tegralens_link::{IncidentFile, Ticket};
 use tegralens_model::analysis::Finding;
 use tegralens_model::clock::TimeOfDay;
 use tegralens_model::edit::ExcerptBuilder;
@@ -24,6 +24,7 @@ use super::shared::Shared;
 use crate::atomic_file::{self, Existing};
 use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
+use crate::incidents;
 use crate::input_file::InputFile;
 use crate::progress::Progress;
 use crate::pull::{Pull, Pulled, Span};
@@ -44,6 +45,8 @@ pub enum Content {
     Comparison(Document),
     /// A span of a board's black box.
     BlackBox(Ticket, Span),
+    /// The recording or the page of an incident on a board.
+    Incident(Ticket, IncidentFile),
 }
 
 /// A file that the user has asked for.
@@ -68,6 +71,8 @@ pub struct Saved {
     pub is_complete: bool,
     /// The time of day that it was fetched for.
     pub sought: Option<TimeOfDay>,
+    /// Whether it was fetched in order to be opened.
+    pub is_wanted_open: bool,
 }
 
 impl Saved {
@@ -75,11 +80,18 @@ impl Saved {
     pub(super) fn recording(path: PathBuf, store: &Store, remark: &str) -> Self {
         let (notices, mut summary) = (store.loss_notices(), recorder::summary(store));
         notices.iter().for_each(|notice| summary += &format!(". {}", notice.trim_end_matches('.')));
-        Self { path, summary: summary + remark, is_recording: true, is_complete: notices.is_empty(), sought: None }
+        Self {
+            path,
+            summary: summary + remark,
+            is_recording: true,
+            is_complete: notices.is_empty(),
+            sought: None,
+            is_wanted_open: false,
+        }
     }
 
     fn export(path: PathBuf, summary: String, is_complete: bool) -> Self {
-        Self { path, summary, is_recording: false, is_complete, sought: None }
+        Self { path, summary, is_recording: false, is_complete, sought: None, is_wanted_open: false }
     }
 }
 
@@ -133,6 +145,12 @@ pub(super) fn write_file(
                 .write(|mut file| Ok(file.write_all(document.to_html().as_bytes())?))?;
             return Ok(Saved::export(path, "a page".to_owned(), true));
         }
+        Content::Incident(ticket, file) => {
+            incidents::fetch(ticket, &file, path.clone(), existing, progress)?;
+            let is_recording = file.name.ends_with(".mcap");
+            let saved = Saved::export(path, if is_recording { "an incident" } else { "a page" }.to_owned(), true);
+            return Ok(Saved { is_recording, is_wanted_open: is_recording, ..saved });
+        }
         Content::BlackBox(ticket, span) => {
             let pull = Pull {
                 ticket,
@@ -143,7 +161,7 @@ pub(super) fn write_file(
             let Pulled { store, problem, .. } = pull.run(progress, |_| {})?;
             let problem = problem.map(|problem| format!(". The black box has paused: {problem}")).unwrap_or_default();
             let sought = if let Span::Around(time) = span { Some(time) } else { None };
-            return Ok(Saved { sought, ..Saved::recording(path, &store, &problem) });
+            return Ok(Saved { sought, is_wanted_open: sought.is_some(), ..Saved::recording(path, &store, &problem) });
         }
     };
     let mut builder = ExcerptBuilder::new(&shared.lock().store, range_ns.clone(), source.is_none());

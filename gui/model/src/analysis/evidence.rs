@@ -112,6 +112,8 @@ impl TracedProgram {
 #[derive(Debug)]
 pub struct Evidence {
     pub(crate) span_ns: RangeInclusive<i64>,
+    /// The span that budgets are held against, where that is not the whole.
+    pub(crate) judged_ns: Option<RangeInclusive<i64>>,
     /// The moment that is shown as time zero.
     zero_ns: i64,
     pub(crate) clock: WallClock,
@@ -184,6 +186,7 @@ impl Evidence {
         });
         let (layers, layer_work) = activity.layer_totals();
         Self {
+            judged_ns: None,
             layers,
             layer_work,
             has_digests: activity.has_digests(),

@@ -11,6 +11,7 @@ mod layers;
 mod loop_finder;
 mod loops;
 mod memory;
+mod pace;
 mod request;
 mod request_finder;
 mod summary;
@@ -24,10 +25,12 @@ pub use energy::{Energy, RailEnergy};
 pub use evidence::Evidence;
 pub use findings::{Culprit, Finding, FindingKind, Severity, Subject};
 pub use gate::{
-    Budget, BudgetError, Change, Check, Comparison, Demands, Forbidden, Gate, KernelChange, Outcome, Pair, Verdict,
+    Breaches, Budget, BudgetError, Change, Check, Comparison, Demands, Forbidden, Gate, JUDGED_NS, KernelChange,
+    Outcome, Pair, Verdict,
 };
 pub use layers::{LayerRow, LayerSpan, LayerTable};
 pub use loops::{FrameStatistics, Loop};
+pub use pace::LoopPace;
 pub use request::{Request, Requests};
 pub use request_finder::{Ceiling, RequestSummary};
 pub use summary::{Analysis, LoopMeasures, Measures};

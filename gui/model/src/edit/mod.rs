@@ -4,9 +4,11 @@ pub(crate) mod backlog;
 pub(crate) mod excerpt;
 mod merge;
 mod recorder;
+mod retention;
 mod trim;
 
 pub use backlog::Backlog;
 pub use excerpt::ExcerptBuilder;
 pub use merge::{BlackBoxMerger, ListedFile};
 pub use recorder::{RecorderState, RecorderStep};
+pub use retention::{REMEMBERED_NS, Retention};

@@ -9,4 +9,4 @@ pub(crate) mod report;
 pub use document::Document;
 pub use export::{Export, Format};
 pub use names::shorten;
-pub use report::Report;
+pub use report::{FindingRow, Report};

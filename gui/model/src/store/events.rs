@@ -60,6 +60,11 @@ impl Events {
         }
     }
 
+    pub(super) fn forget_before(&mut self, time_ns: i64) {
+        // The search for leaks must know each reboot for as long as it has readings.
+        self.events.retain(|timed| timed.time_ns >= time_ns || timed.event.kind == event::REBOOT);
+    }
+
     /// Returns all events, the oldest first.
     pub fn all(&self) -> &[TimedEvent] {
         &self.events

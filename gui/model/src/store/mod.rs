@@ -4,6 +4,7 @@ pub(crate) mod activity;
 pub(crate) mod caveats;
 mod cpu;
 pub(crate) mod events;
+mod forgetting;
 mod gpu_shares;
 pub(crate) mod holes;
 mod ingest;

@@ -109,6 +109,10 @@ impl<T> History<T> {
         self.peak_gpu_bytes > Some(0) && peak_within(&self.sizes[0], range_ns) > Some(0)
     }
 
+    fn was_listed_since(&self, time_ns: i64) -> bool {
+        self.is_listed || self.sizes.iter().filter_map(|size| size.span_ns(time_ns)).any(|it| *it.end() >= time_ns)
+    }
+
     fn size_order(&self) -> Reverse<(Option<u64>, Option<u64>)> {
         Reverse((self.peak_gpu_bytes, self.peak_cpu_bytes))
     }
@@ -233,6 +237,12 @@ impl Processes {
         }
         keep_larger_half(&mut self.by_pid_and_name);
         keep_larger_half(&mut self.containers);
+    }
+
+    /// Forgets those that have not been listed since a time.
+    pub(super) fn forget_before(&mut self, time_ns: i64) {
+        self.by_pid_and_name.retain(|_, history| history.was_listed_since(time_ns));
+        self.containers.retain(|_, history| history.was_listed_since(time_ns));
     }
 
     pub(crate) fn all_series(&mut self) -> impl Iterator<Item = &mut Series> {

@@ -1,6 +1,9 @@
 //! Carries out the user's actions: opening, closing, recording, saving, exporting and fetching.
 
+use std::time::Duration;
+
 use tegralens_client::atomic_file::Existing;
+use tegralens_client::incidents::IncidentFeed;
 use tegralens_client::pull::{Edge, Span};
 use tegralens_client::session::{Content, SaveRequest, Saved, Session, State};
 use tegralens_client::source::Source;
@@ -36,10 +39,17 @@ impl App {
             Action::Save(saving) => self.ask_where_to_save(context, saving),
             Action::SaveAtOnce(content) => {
                 let session = &mut self.views[self.current].session;
-                let path = match content {
+                let path = match &content {
+                    Content::Incident(_, file) => self.directory.join(&file.name),
                     Content::BlackBox(..) => session.new_path(&self.directory, "-black-box", "mcap"),
                     _ => session.new_path(&self.directory, "", Format::Html.extension()),
                 };
+                // An incident that was fetched before may have been given notes since.
+                if matches!(content, Content::Incident(..)) && path.exists() {
+                    let is_page = path.extension().is_some_and(|it| it == Format::Html.extension());
+                    anyhow::ensure!(!is_page, "that page is saved already, as {}", path.display());
+                    return self.open(Source::Recording(path));
+                }
                 session.saver.save(SaveRequest { content, path, existing: Existing::Keep })?;
             }
             Action::ToggleRecording => match &mut self.views[self.current].session {
@@ -86,7 +96,12 @@ impl App {
         if matches!(source, Source::Demo) {
             self.settings_saver.settings.view = Page::Overview;
         }
-        let view = SessionView::new(self.opener.open(source)?, self.sessions_opened);
+        let is_this_machine = !matches!(source, Source::Board(_));
+        let session = self.opener.open(source)?;
+        let (boards, wake) = (self.opener.boards.clone(), self.opener.wake.clone());
+        let start = |ticket| IncidentFeed::start(ticket, boards, is_this_machine, false, move || wake(Duration::ZERO));
+        let incidents = session.ticket.clone().map(start).transpose()?;
+        let view = SessionView::new(session, incidents, self.sessions_opened);
         self.sessions_opened += 1;
         view.session.path.iter().for_each(|path| self.settings_saver.settings.note_file(path));
         (self.current, self.start_screen) = (replaced.unwrap_or(self.views.len()), None);
@@ -149,16 +164,16 @@ impl App {
 
     fn report_saved(&mut self, saved: anyhow::Result<Saved>) {
         match saved {
-            Ok(Saved { path, summary, is_recording, is_complete, sought }) => {
+            Ok(Saved { path, summary, is_recording, is_complete, sought, is_wanted_open }) => {
                 let text = format!("Saved {}: {summary}", path.display());
                 if is_recording {
                     self.settings_saver.settings.note_file(&path);
                 }
-                let recording = is_recording.then(|| path.clone()).filter(|_| sought.is_none());
+                let recording = is_recording.then(|| path.clone()).filter(|_| !is_wanted_open);
                 self.show_message(Message::Saved { text, recording, is_complete });
-                if let Some(time) = sought {
+                if is_wanted_open {
                     let opened = self.open(Source::Recording(path));
-                    let opened = opened.map(|()| self.views[self.current].go_to.wanted = Some(Moment::TimeOfDay(time)));
+                    let opened = opened.map(|()| self.views[self.current].go_to.wanted = sought.map(Moment::TimeOfDay));
                     self.report(opened);
                 }
             }

@@ -14,6 +14,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use egui::{CentralPanel, Key, KeyboardShortcut, Margin, Modifiers, Panel, ThemePreference, Ui};
+use tegralens_client::incidents::Place;
 use tegralens_client::pull::Span;
 use tegralens_client::session::{Content, RepaintLock, Session, SessionOpener, State};
 use tegralens_client::source::Source;
@@ -287,6 +288,12 @@ fn action_for(view: &SessionView, request: Request) -> Option<Action> {
         Request::SaveComparison(page) => Action::SaveAtOnce(Content::Comparison(page)),
         Request::FetchAround(time) => {
             Action::SaveAtOnce(Content::BlackBox(view.session.current_ticket()?, Span::Around(time)))
+        }
+        Request::OpenIncident(Place::Directory(directory), file) => {
+            Action::Open(Source::Recording(directory.join(file.name)))
+        }
+        Request::OpenIncident(Place::Board, file) | Request::SaveIncidentPage(file) => {
+            Action::SaveAtOnce(Content::Incident(view.session.current_ticket()?, file))
         }
         Request::Switch(_) | Request::EditNote(_) | Request::MarkSeen | Request::ToggleSeconds | Request::Show(_) => {
             return None;

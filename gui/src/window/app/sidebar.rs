@@ -154,7 +154,8 @@ impl Sidebar<'_> {
         if has_figures {
             let row =
                 Rect::from_min_size(inner.left_top() + vec2(0.0, ROW_HEIGHT - 3.0), vec2(inner.width(), HEALTH_HEIGHT));
-            health_ui(ui, row, (index, &shared.store), open.as_deref(), self.views[index].seen_until_ns);
+            let incidents = self.views[index].incidents.as_ref().map_or(0, |feed| feed.listing().incidents.len());
+            health_ui(ui, row, (index, &shared.store), open.as_deref(), self.views[index].seen_until_ns, incidents);
             paint_figures(
                 &painter,
                 inner.with_min_y(inner.top() + ROW_HEIGHT + HEALTH_HEIGHT),
@@ -175,12 +176,14 @@ fn health_ui(
     (index, store): (usize, &Store),
     open: Option<&[&Finding]>,
     seen_until_ns: Option<i64>,
+    incidents: usize,
 ) {
     const MAX_IN_TOOLTIP: usize = 6;
 
     let (palette, times) = (theme::palette(ui), store.time_labels());
     let (text, font, color) = match open {
         None => ("Looking for findings…".to_owned(), theme::SMALL, palette.weak),
+        Some([]) if incidents > 0 => (format!("Incidents saved: {incidents}"), theme::SMALL, palette.text),
         // The window knows nothing of the night before it was opened, and must not vouch for that.
         Some([]) => {
             let since_ns = store.span_ns().map(|span_ns| *span_ns.start()).max(seen_until_ns);

@@ -10,7 +10,8 @@ pub(crate) mod worker;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tegralens_link::Switch;
+use tegralens_client::incidents::Place;
+use tegralens_link::{IncidentFile, Switch};
 use tegralens_model::analysis::{Analysis, Finding, Measures, RequestSummary, Requests};
 use tegralens_model::clock::{TimeLabels, TimeOfDay};
 use tegralens_model::index::{GpuWork, Series};
@@ -71,6 +72,10 @@ pub(crate) enum Request {
     SaveComparison(Document),
     /// Fetch the span around a time from the board's black box, and open it there.
     FetchAround(TimeOfDay),
+    /// Open an incident's recording, which is fetched first if it is on the board.
+    OpenIncident(Place, IncidentFile),
+    /// Fetch an incident's page from the board.
+    SaveIncidentPage(IncidentFile),
     /// Count the findings so far as seen, so that the board's tile tells only of new ones.
     MarkSeen,
     /// Switch between the time of day and the time since the start.

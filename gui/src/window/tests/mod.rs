@@ -26,7 +26,7 @@ use tegralens_agent::serve::agent::{Agent, Config};
 use tegralens_agent::serve::black_box::BlackBoxOptions;
 use tegralens_client::boards::Boards;
 use tegralens_client::input_file::InputFile;
-use tegralens_client::session::SessionOpener;
+use tegralens_client::session::{Keeping, SessionOpener};
 use tegralens_client::source::Source;
 use tegralens_model::store::Store;
 
@@ -74,7 +74,7 @@ impl Window {
         let mut app = App::new(
             SessionOpener {
                 boards,
-                budget_bytes: Store::DEFAULT_BUDGET_BYTES,
+                keeping: Keeping::Detail(Store::DEFAULT_BUDGET_BYTES),
                 interval: None,
                 frames: Default::default(),
                 zone: jiff::tz::TimeZone::posix(zone).unwrap(),

@@ -1,6 +1,7 @@
 //! The Findings view.
 
 use egui::{ScrollArea, Sense, Ui, UiBuilder};
+use tegralens_client::incidents::Listing;
 use tegralens_model::analysis::Finding;
 
 use crate::window::drawing::{theme, widgets};
@@ -16,7 +17,8 @@ const SIDE_BY_SIDE_WIDTH: f32 = 700.0;
 /// Only this many findings of a kind show more than their headline, until they are opened.
 const EXPLAINED_OF_A_KIND: usize = 3;
 
-pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>) {
+pub(crate) fn ui(ui: &mut Ui, scene: &mut Scene<'_>, incidents: &Listing) {
+    super::incidents::ui(ui, scene, incidents, MAX_WIDTH);
     let Some(analysis) = scene.analysis.filter(|analysis| !analysis.findings.is_empty()) else {
         return widgets::column_ui(ui, 0.25, |ui| nothing_ui(ui, scene));
     };

@@ -6,6 +6,7 @@ pub(crate) mod comparison;
 pub(crate) mod findings;
 pub(crate) mod go_to;
 pub(crate) mod history_strip;
+mod incidents;
 pub(crate) mod session_view;
 pub(crate) mod status;
 pub(crate) mod toolbar;

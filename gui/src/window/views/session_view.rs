@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use egui::{CentralPanel, Frame, Margin, Panel, Ui};
+use tegralens_client::incidents::IncidentFeed;
 use tegralens_client::session::{Session, State};
 use tegralens_model::analysis::Finding;
 use tegralens_model::store::{SpanStatistics, Store};
@@ -38,6 +39,8 @@ struct Parts {
 
 pub(crate) struct SessionView {
     pub(crate) session: Session,
+    /// The incidents of a live board.
+    pub(crate) incidents: Option<IncidentFeed>,
     pub(crate) view: View,
     pub(crate) focus: Focus,
     /// This tells its widgets from another session's.
@@ -56,10 +59,11 @@ pub(crate) struct SessionView {
 }
 
 impl SessionView {
-    pub(crate) fn new(session: Session, id: u64) -> Self {
+    pub(crate) fn new(session: Session, incidents: Option<IncidentFeed>, id: u64) -> Self {
         let (focus, cursor_ns, matches, statistics, examined, analysis_runner, parts, note_editor) = Default::default();
         Self {
             session,
+            incidents,
             view: View::LIVE,
             focus,
             id,
@@ -134,6 +138,8 @@ impl SessionView {
                 | Request::SavePage(_)
                 | Request::SaveComparison(_)
                 | Request::FetchAround(_)
+                | Request::OpenIncident(..)
+                | Request::SaveIncidentPage(_)
                 | Request::OpenFile
                 | Request::Connect => return true,
             }
@@ -221,7 +227,11 @@ impl SessionView {
                 Page::Compare => {
                     ui.push_id(self.id, |ui| self.parts.comparison.ui(ui, &mut scene, &label, others)).inner
                 }
-                _ => findings::ui(ui, &mut scene),
+                _ => findings::ui(
+                    ui,
+                    &mut scene,
+                    &self.incidents.as_ref().map(IncidentFeed::listing).unwrap_or_default(),
+                ),
             });
             // These views have no time axis to pause, so they refresh as long as the board is live.
             if scene.is_live {

@@ -28,7 +28,7 @@ pub struct FindingKind {
 }
 
 /// How much a finding matters. The gravest comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Something has failed.
@@ -87,6 +87,8 @@ pub struct Finding {
     pub culprit: Option<Culprit>,
     /// For a late frame, what its thread did instead of launching work.
     pub cpu: Option<CpuCause>,
+    /// What tells it from findings of its kind about the same process that have another cause, if that is known.
+    pub cause: Option<String>,
     /// What happened, in one line without a full stop.
     pub headline: String,
     /// The same in whole sentences, with its numbers.
@@ -104,12 +106,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(
-        kind: FindingKind,
-        span_ns: RangeInclusive<i64>,
-        summary: String,
-        advice: impl Into<String>,
-    ) -> Self {
+    /// Makes one without evidence, whose headline is its kind's title.
+    pub fn new(kind: FindingKind, span_ns: RangeInclusive<i64>, summary: String, advice: impl Into<String>) -> Self {
         let (process, loop_number, suspects, culprit, evidence, figures, moment_ns, frames_ns) = Default::default();
         let advice = advice.into();
         Self {
@@ -120,6 +118,7 @@ impl Finding {
             suspects,
             culprit,
             cpu: None,
+            cause: None,
             headline: kind.title.to_owned(),
             summary,
             advice,
@@ -179,7 +178,9 @@ impl Finding {
         }
     }
 
-    pub(super) fn headed(self, headline: String) -> Self {
+    /// Gives it its own headline.
+    #[must_use]
+    pub fn headed(self, headline: String) -> Self {
         Self { headline, ..self }
     }
 
@@ -203,7 +204,7 @@ impl Finding {
         self.advice = cause.as_ref().map_or(self.advice, |cause| cause.advice().to_owned());
         self.headline.extend(cause.as_ref().map(|cause| format!(": {}", cause.in_brief())));
         self.evidence.extend(facts);
-        Self { cpu: cause, ..self }
+        Self { cause: cause.as_ref().map(|it| format!("{:?}", it.identity())).or(self.cause), cpu: cause, ..self }
     }
 
     pub(super) fn with_fact(mut self, label: &'static str, text: impl Into<Option<String>>) -> Self {
@@ -211,7 +212,7 @@ impl Finding {
         self
     }
 
-    pub(super) fn with_figure(mut self, name: &'static str, value: impl Into<Option<f64>>) -> Self {
+    pub(crate) fn with_figure(mut self, name: &'static str, value: impl Into<Option<f64>>) -> Self {
         self.figures.extend(value.into().filter(|value| value.is_finite()).map(|value| (name, value)));
         self
     }

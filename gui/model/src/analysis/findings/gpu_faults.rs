@@ -79,7 +79,12 @@ fn finding(burst: &Burst<'_>) -> Finding {
     let whose = named.who().map(|who| format!(", in the work of {who}")).unwrap_or_default();
     let finding = Finding::new(GPU_FAULT, burst.span_ns(), format!("{}{whose}.", cause.what), cause.advice)
         .headed(format!("{}{whose}", cause.what));
-    Finding { process: named.process.clone(), moment_ns: Some(burst.first().time_ns), ..finding }
-        .reported_as(first)
-        .with_fact("Reports", (burst.count() > 1).then(|| format!("{} in a row", burst.count())))
+    Finding {
+        process: named.process.clone(),
+        cause: Some(cause.what.to_owned()),
+        moment_ns: Some(burst.first().time_ns),
+        ..finding
+    }
+    .reported_as(first)
+    .with_fact("Reports", (burst.count() > 1).then(|| format!("{} in a row", burst.count())))
 }

@@ -120,7 +120,8 @@ fn finding(evidence: &Evidence, whose: &str, leak: &Leak, is_on_gpu: bool) -> Fi
     };
     let swapped =
         leak.into_swap.map(|(from_ns, bytes)| format!("{}, from {} on", size(bytes), evidence.time_of(from_ns)));
-    Finding::new(MEMORY_LEAK, span_ns.clone(), summary, advice)
+    let cause = Some(if is_on_gpu { "GPU" } else { "CPU" }.to_owned());
+    Finding { cause, ..Finding::new(MEMORY_LEAK, span_ns.clone(), summary, advice) }
         .headed(format!("{whose} grew steadily, at {rate} MiB per hour"))
         .with_fact("Growth", format!("{} a second, {ending}", size(*bytes_per_second)))
         .with_fact("Went to swap", swapped)

@@ -32,11 +32,13 @@ const MAX_LOOKED_INTO: usize = 500;
 struct Group<'a> {
     of: &'a Loop,
     delays: Vec<&'a Delay>,
+    /// What the GPU did more of, unless it idled.
+    on_gpu: Option<Cause>,
     /// What the samples say of the worst of them.
     verdict: Option<CpuVerdict>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     BeganLate,
     GpuIdled,
@@ -102,7 +104,9 @@ fn by_cause<'a>(evidence: &Evidence, of: &'a Loop) -> Vec<Group<'a>> {
     });
     let group = |delays: Vec<&'a Delay>| {
         let verdict = worst(&delays).and_then(|worst| verdicts.remove(&(worst.frame, worst.is_wait)));
-        Group { of, delays, verdict }
+        let on_gpu =
+            delays.first().map(|it| cause(it)).filter(|it| [Cause::MoreWork, Cause::LongerKernels].contains(it));
+        Group { of, delays, on_gpu, verdict }
     };
     groups.map(group).collect()
 }
@@ -138,7 +142,7 @@ fn split_off_series<'a>(of: &Loop, delays: Vec<&'a Delay>) -> Vec<Vec<&'a Delay>
     vec![series, others]
 }
 
-fn finding(evidence: &Evidence, Group { of, delays, verdict }: Group<'_>) -> Option<Finding> {
+fn finding(evidence: &Evidence, Group { of, delays, on_gpu: gpu_cause, verdict }: Group<'_>) -> Option<Finding> {
     let delays = &delays[..];
     let (first, last) = delays.first().zip(delays.last())?;
     let (program, worst) = (evidence.program_of(of), worst(delays)?);
@@ -201,7 +205,8 @@ fn finding(evidence: &Evidence, Group { of, delays, verdict }: Group<'_>) -> Opt
         .with_figure("frames_count", delays.len() as f64)
         .with_figure("dropped_count", period_ns.map(|_| dropped as f64))
         .with_figure("cost_ns", cost_ns(of, delays) as f64);
-    Some(Finding { frames_ns: [worst].iter().chain(delays).map(|delay| with_frame(delay)).collect(), ..finding })
+    let frames_ns = [worst].iter().chain(delays).map(|delay| with_frame(delay)).collect();
+    Some(Finding { frames_ns, cause: gpu_cause.map(|it| format!("{it:?}")).or(finding.cause), ..finding })
 }
 
 fn beats(count: u64) -> String {

@@ -115,7 +115,8 @@ impl Forbidden {
         }
     }
 
-    pub(super) fn covers(self, finding: &Finding) -> bool {
+    /// Whether a finding is one of them.
+    pub fn covers(self, finding: &Finding) -> bool {
         match self {
             Self::Kind(name) => finding.kind.name == name,
             Self::Failures => finding.kind.severity == Severity::Failure,

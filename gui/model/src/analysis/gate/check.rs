@@ -36,8 +36,8 @@ pub(crate) struct Row {
     pub(super) bound: &'static str,
     #[serde(skip)]
     pub(super) subject: String,
-    pid: Option<u32>,
-    r#loop: Option<usize>,
+    pub(super) pid: Option<u32>,
+    pub(super) r#loop: Option<usize>,
     pub(super) unit: &'static str,
     pub(super) limit: f64,
     /// The figure, or the number of such findings. It is `None` if the run does not tell.

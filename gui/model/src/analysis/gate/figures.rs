@@ -212,9 +212,9 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     let slow = of.delays.iter().filter(|delay| delay.kind == DelayKind::Slow);
 
     // Sampled kernels are in no frame.
-    let sampled_ns = || program.busy.total_ns() as f64 / whole.count as f64;
-    let busy_ns =
-        Some(if program.is_sampled { sampled_ns() } else { mean_busy_ns(of.steady()) }).filter(|it| *it > 0.0);
+    let sampled_ns = || program.busy.total_ns() as f64 / of.frame_count() as f64;
+    let judged = evidence.judged_ns.as_ref().map_or(of.steady(), |judged_ns| &of.frames[of.indexes_within(judged_ns)]);
+    let busy_ns = Some(if program.is_sampled { sampled_ns() } else { mean_busy_ns(judged) }).filter(|it| *it > 0.0);
     let joules = measures.energy.as_ref().and_then(|energy| Some(energy.total()?.joules));
     let power_readings = evidence.series(metric::POWER_TOTAL).map_or(0, |power| power.count_within(&of.span_ns()));
     let energy = if power_readings as usize >= BLOCKS { ENERGY } else { Figure { role: Role::Shown, ..ENERGY } };
@@ -246,16 +246,23 @@ pub(super) fn of_loop(evidence: &Evidence, measures: &LoopMeasures) -> Vec<Readi
     readings.into_iter().flatten().map(judged).collect()
 }
 
-fn peak(series: Option<&Series>) -> Option<f64> {
-    series?.min_mean_max().map(|[.., most]| most)
+fn peak(evidence: &Evidence, series: Option<&Series>) -> Option<f64> {
+    let series = series?;
+    let within = |judged_ns| series.min_mean_max_within(judged_ns);
+    evidence.judged_ns.as_ref().map_or_else(|| series.min_mean_max(), within).map(|[.., most]| most)
 }
 
 pub(super) fn of_memory(evidence: &Evidence, program: &TracedProgram) -> Vec<Reading> {
     let process = evidence.process_of(program);
+    let of_process = |side: usize| match evidence.judged_ns {
+        Some(_) => peak(evidence, Some(&process?.sizes[side])),
+        // These have what the process held between two tables too.
+        None => [process?.peak_gpu_bytes, process?.peak_cpu_bytes][side].map(|bytes| bytes as f64),
+    };
     let peaks = [
-        (CUDA_MEMORY, peak(program.memory.as_ref().map(|memory| &memory.total))),
-        (GPU_MEMORY, process.and_then(|process| process.peak_gpu_bytes).map(|bytes| bytes as f64)),
-        (CPU_MEMORY, process.and_then(|process| process.peak_cpu_bytes).map(|bytes| bytes as f64)),
+        (CUDA_MEMORY, peak(evidence, program.memory.as_ref().map(|memory| &memory.total))),
+        (GPU_MEMORY, of_process(0)),
+        (CPU_MEMORY, of_process(1)),
     ];
     peaks.into_iter().filter_map(|(figure, bytes)| figure.read(bytes, Some(0.0))).collect()
 }
@@ -268,7 +275,7 @@ pub(super) fn working_ns(evidence: &Evidence) -> RangeInclusive<i64> {
 }
 
 pub(super) fn of_board(evidence: &Evidence) -> Vec<Reading> {
-    let span_ns = working_ns(evidence);
+    let span_ns = evidence.judged_ns.clone().unwrap_or_else(|| working_ns(evidence));
     let width_ns = (span_ns.end() - span_ns.start()) / BLOCKS as i64;
     let starts_ns = (0..BLOCKS as i64).map(|block| span_ns.start() + block * width_ns);
     let has_readings =
@@ -276,9 +283,10 @@ pub(super) fn of_board(evidence: &Evidence) -> Vec<Reading> {
     let blocks =
         starts_ns.filter(|_| has_readings).filter_map(|start_ns| watts(evidence, &(start_ns..=start_ns + width_ns)));
     let mean_watts = watts(evidence, &span_ns);
-    let hottest = evidence.family("temperature.").filter_map(|(_, series)| peak(Some(series))).reduce(f64::max);
+    let hottest =
+        evidence.family("temperature.").filter_map(|(_, series)| peak(evidence, Some(series))).reduce(f64::max);
     let readings = [
-        BOARD_MEMORY.read(peak(evidence.series(metric::MEMORY_USED)), Some(0.0)),
+        BOARD_MEMORY.read(peak(evidence, evidence.series(metric::MEMORY_USED)), Some(0.0)),
         POWER.read(mean_watts, mean_watts.and_then(|watts| noise::of_power(watts, &blocks.collect::<Vec<_>>()))),
         TEMPERATURE.read(hottest, Some(0.0)),
     ];

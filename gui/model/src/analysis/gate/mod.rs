@@ -1,6 +1,7 @@
 //! Verdicts for CI: a comparison of runs, and a check of one run against budgets. Both use the same figures, and give
 //! no pass from data that cannot bear it.
 
+mod breaches;
 mod budgets;
 mod check;
 mod comparison;
@@ -13,6 +14,7 @@ mod noise;
 mod text;
 mod tokens;
 
+pub use breaches::{Breaches, JUDGED_NS};
 pub use budgets::{Budget, BudgetError, Forbidden};
 pub use check::{Check, Demands};
 pub use comparison::{Change, Comparison, Gate};

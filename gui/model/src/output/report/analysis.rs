@@ -1,14 +1,11 @@
 //! The report's findings, frames and energy, as JSON and as text.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use tegralens_common::text::{JOULES, duration, quantity};
-use tegralens_protocol::event::UNKNOWN_PID;
 use tegralens_protocol::metric::WATTS;
 
-use crate::analysis::findings::{Culprit, Finding, Severity};
-use crate::analysis::{Analysis, CpuCause, Energy, FrameStatistics};
+use super::finding_row::{FindingRow, at, seconds};
+use crate::analysis::{Analysis, Energy, FrameStatistics};
 use crate::output::document::{Column, Document};
 use crate::store::Store;
 
@@ -42,56 +39,12 @@ struct FramesRow {
     worst_when: String,
 }
 
-#[derive(Debug, Serialize)]
-struct FindingRow {
-    kind: &'static str,
-    severity: Severity,
-    at: Option<String>,
-    until: Option<String>,
-    from_s: f64,
-    to_s: f64,
-    pid: Option<u32>,
-    name: Option<String>,
-    r#loop: Option<usize>,
-    culprit: Option<CulpritRow>,
-    suspects: Vec<SuspectRow>,
-    cpu: Option<CpuCause>,
-    headline: String,
-    summary: String,
-    advice: String,
-    evidence: Vec<Fact>,
-    figures: BTreeMap<&'static str, f64>,
-}
-
-#[derive(Debug, Serialize)]
-struct CulpritRow {
-    pid: Option<u32>,
-    name: Option<String>,
-    at: Option<String>,
-    from_s: f64,
-    grown_bytes: f64,
-}
-
-#[derive(Debug, Serialize)]
-struct SuspectRow {
-    pid: u32,
-    name: String,
-}
-
-#[derive(Debug, Serialize)]
-struct Fact {
-    label: &'static str,
-    text: String,
-}
-
 fn total_joules(energy: Option<&Energy>) -> Option<f64> {
     Some(energy?.total()?.joules)
 }
 
 impl AnalysisRows {
     pub(super) fn of(store: &Store, analysis: Analysis) -> Self {
-        let seconds = |time_ns: i64| (time_ns - store.zero_ns().unwrap_or(time_ns)).max(0) as f64 / 1e9;
-        let at = |time_ns: i64| store.clock().iso(time_ns.max(store.zero_ns().unwrap_or(time_ns)));
         let frames = analysis.whole.frames.into_iter().map(|frames| {
             let program = &store.activity().programs()[frames.of.program];
             FramesRow {
@@ -104,46 +57,18 @@ impl AnalysisRows {
                 range: frames.of.range.clone(),
                 notes: frames.of.notes.clone(),
                 statistics: frames.statistics,
-                worst_at: at(frames.statistics.worst_start_ns),
+                worst_at: at(store, frames.statistics.worst_start_ns),
                 worst_when: store.time_labels().moment(frames.statistics.worst_start_ns, 1_000_000),
-                worst_at_s: seconds(frames.statistics.worst_start_ns),
+                worst_at_s: seconds(store, frames.statistics.worst_start_ns),
                 energy_j: total_joules(frames.energy.as_ref()),
                 energy: frames.energy,
             }
         });
-        let culprit_row = |Culprit { process, from_ns, grown_bytes }| {
-            let (pid, name) = process.unzip();
-            CulpritRow { pid, name, at: at(from_ns), from_s: seconds(from_ns), grown_bytes }
-        };
-        let finding = |finding: Finding| {
-            let Finding { kind, span_ns, process, loop_number, suspects, culprit, .. } = finding;
-            let Finding { cpu, headline, summary, advice, evidence, figures, .. } = finding;
-            let (pid, name) = process.unzip();
-            FindingRow {
-                kind: kind.name,
-                severity: kind.severity,
-                at: at(*span_ns.start()),
-                until: at(*span_ns.end()),
-                headline,
-                from_s: seconds(*span_ns.start()),
-                to_s: seconds(*span_ns.end()),
-                pid: pid.filter(|&pid| pid != UNKNOWN_PID),
-                name: name.filter(|name| !name.is_empty()),
-                r#loop: loop_number,
-                culprit: culprit.map(culprit_row),
-                suspects: suspects.into_iter().map(|(pid, name)| SuspectRow { pid, name }).collect(),
-                cpu,
-                summary,
-                advice,
-                evidence: evidence.into_iter().map(|(label, text)| Fact { label, text }).collect(),
-                figures: figures.into_iter().collect(),
-            }
-        };
         Self {
             energy_j: total_joules(analysis.whole.energy.as_ref()),
             energy: analysis.whole.energy,
             frames: frames.collect(),
-            findings: analysis.findings.into_iter().map(finding).collect(),
+            findings: analysis.findings.into_iter().map(|finding| FindingRow::of(store, finding)).collect(),
             omitted_findings: analysis.omitted_findings,
         }
     }

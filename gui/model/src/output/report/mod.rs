@@ -2,6 +2,7 @@
 
 mod analysis;
 mod cpu_rows;
+mod finding_row;
 mod gpu_rows;
 mod gpu_text;
 pub(super) mod model_rows;
@@ -22,6 +23,7 @@ use cpu_rows::CpuRows;
 use gpu_rows::GpuReport;
 use model_rows::ModelRows;
 
+pub use finding_row::FindingRow;
 pub(super) use sections::count_of;
 
 const ALL_TIME: std::ops::RangeInclusive<i64> = i64::MIN..=i64::MAX;

@@ -115,6 +115,13 @@ impl Busy {
         self.stretches.shrink_to_fit();
     }
 
+    /// Forgets when it was busy before a time, but for the last such span. The total stays.
+    pub(super) fn forget_before(&mut self, time_ns: i64) {
+        let old = self.stretches.partition_point(|stretch| stretch.end_ns < time_ns).saturating_sub(1);
+        self.stretches.drain(..old);
+        self.cells = self.cells.saturating_sub(old);
+    }
+
     fn coarsen(&mut self, until: usize) {
         let exact = self.stretches.split_off(until);
         self.doublings = (self.doublings + u32::from(self.cells > MAX_CELLS)).min(32);

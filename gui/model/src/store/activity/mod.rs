@@ -245,6 +245,14 @@ impl Activity {
         }
     }
 
+    pub(super) fn forget_before(&mut self, time_ns: i64) {
+        for program in &mut self.programs.entries {
+            program.loop_detector.forget_before(time_ns);
+            program.busy.forget_before(time_ns);
+            program.cpu.evict_detail_until(time_ns);
+        }
+    }
+
     /// Notes that wire frames were missed, which leaves a gap in the memory curves and in the loops.
     pub(crate) fn note_hole(&mut self) {
         for program in Vec::from_iter(self.sources.values().map(|source| source.program)) {

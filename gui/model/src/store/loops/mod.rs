@@ -117,6 +117,15 @@ impl LoopDetector {
         self.step_cutter.finish();
     }
 
+    /// Forgets what lies before a time. The newest frames of each part stay, so a loop that stands still stays known.
+    pub(crate) fn forget_before(&mut self, time_ns: i64) {
+        self.frame_logs().for_each(|log| log.evict_detail_until(time_ns));
+        Arc::make_mut(&mut self.slices.all).retain(|slice| slice.end_ns >= time_ns);
+        for part in &mut self.parts.all {
+            Arc::make_mut(&mut part.slow).retain(|frame| *frame.span_ns.end() >= time_ns);
+        }
+    }
+
     fn take_arrivals(&mut self) -> Arrivals {
         let from_ns = self.settled_ns.unwrap_or(i64::MIN);
         let (mut arrivals, mut work) = (Arrivals::default(), Vec::with_capacity(self.pending_executions));
