@@ -83,3 +83,39 @@ groups:
         annotations:
           summary: "The black box of {{ $labels.instance }} is not writing"
           description: Usually the disk is full. `journalctl -u tegralens-agent` on the board gives the reason.
+
+      # The rules from here on need a watcher.
+      - alert: TegralensFinding
+        expr: tegralens_open_findings > 0
+        labels: {severity: '{{ if eq $labels.severity "failure" }}critical{{ else }}warning{{ end }}'}
+        annotations:
+          summary: "{{ $labels.instance }} has a {{ $labels.kind }} {{ $labels.program }}"
+          description: "`tegralens pull BOARD --incidents --output DIR` fetches its page and its recording."
+
+      - alert: TegralensDroppingFrames
+        expr: >-
+          rate(tegralens_loop_dropped_frames_total[5m])
+          > 0.01 * rate(tegralens_loop_frames_total[5m])
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Loop {{ $labels.loop }} of {{ $labels.program }} on {{ $labels.instance }} drops over 1% of its frames"
+          description: Its incident says why.
+
+      - alert: TegralensWatcherDown
+        expr: tegralens_watch_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The watcher of {{ $labels.instance }} has stopped"
+          description: "`journalctl -u tegralens-watch` on the board gives the reason."
+
+      - alert: TegralensIncidentsUnseen
+        expr: >-
+          tegralens_incidents_unsaved > 0
+          or increase(tegralens_incidents_lost_total[1h]) > 0
+          or increase(tegralens_alerts_undelivered_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The watcher of {{ $labels.instance }} cannot save or tell its incidents"
+          description: Usually the disk is full or the webhook is dead. The page Incidents of `tegralens top` says which.

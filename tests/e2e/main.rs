@@ -5,7 +5,9 @@ mod black_box;
 mod board;
 mod files;
 mod network;
+mod terminal;
 mod tracing;
+mod watch;
 
 const ORIN: &str = "agx-orin-r36";
 const GPU_LOAD_FILE: &str = "sys/devices/platform/bus@0/17000000.gpu/load";

@@ -25,6 +25,7 @@ import answers
 import counters
 import harm
 import layers_and_tokens
+import watching
 import who_took_the_time
 from rig import (
     MIB,
@@ -306,7 +307,7 @@ def main() -> int:
         shared["requests, live"] = partial(layers_and_tokens.requests_of_llama_cpp_live, arguments.llama.resolve())
     one_by_one = [jax_autotuning, whole_graphs, memory_and_exit_with_nothing_released, calls_and_ranges, *harm.ALONE]
     one_by_one += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals]
-    one_by_one += who_took_the_time.CHECKS
+    one_by_one += who_took_the_time.CHECKS + watching.CHECKS
     alone: dict[str, Check] = {check.__name__: check for check in [*one_by_one, *answers.CHECKS, *counters.CHECKS]}
     # Its recording is kept, and should show no other check's programs.
     alone["torch.profiler in kernels"] = shared.pop("torch.profiler in kernels")

@@ -47,8 +47,13 @@ impl<'a> BusyOrin<'a> {
         if phase == KILLED_AT {
             self.log_kill(50_000 * (KILLED_AT - 1));
         }
+        self.trace(if is_heavy { 24_000 } else { 3000 });
+    }
+
+    /// Sends the kernels that its program has run up to now, 200 in each frame, and changes nothing else.
+    pub fn trace(&mut self, kernels_per_second: u64) {
         if let Some((socket, workload, encoder)) = &mut self.probe {
-            for (frame, _) in workload.run(encoder, if is_heavy { 24_000 } else { 3000 }, monotonic_ns()) {
+            for (frame, _) in workload.run(encoder, kernels_per_second, monotonic_ns()) {
                 socket.write_all(frame.as_bytes()).unwrap();
             }
         }

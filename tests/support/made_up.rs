@@ -26,6 +26,8 @@ pub struct MadeUpBoard {
     positions: [Position; 2],
     kernels_per_second: u64,
     tick: u64,
+    /// The pid of the last program.
+    last_pid: u32,
 }
 
 fn metrics() -> Vec<(Metric, i64, i64)> {
@@ -68,12 +70,35 @@ impl MadeUpBoard {
             positions: Default::default(),
             kernels_per_second,
             tick: 0,
+            last_pid: 1002,
         }
     }
 
     /// What comes before its first tick.
     pub fn greeting() -> Frame {
         Board { name: "made-up".into(), ..Board::default() }.to_frame(START_NS).unwrap()
+    }
+
+    /// Changes how many kernels its programs run together in a second.
+    pub fn set_rate(&mut self, kernels_per_second: u64) {
+        self.kernels_per_second = kernels_per_second;
+    }
+
+    /// Replaces one of its small processes by a new one.
+    pub fn replace_a_process(&mut self) {
+        let (index, pid) = (self.random.usize(8..self.processes.len()), 2000 + (self.tick / 10) as u32);
+        self.processes[index] = Process::new(pid, format!("job{pid}"));
+        self.processes[index].usage.cpu_bytes = Some(200 << 20);
+    }
+
+    /// Ends its last program and starts that anew with another pid. Returns the wire frame of the end.
+    pub fn restart_a_program(&mut self) -> Frame {
+        let (source, time_ns) = (self.programs.len() as u32, START_NS + self.tick * TICK_NS);
+        let (workload, encoder) = self.programs.last_mut().unwrap();
+        let end = Source { pid: self.last_pid, status: workload.status.clone(), ended: true };
+        (*encoder, self.last_pid) = (ActivityEncoder::default(), self.last_pid + 1);
+        self.positions[Log::Activity as usize].sequence += 1;
+        end.to_frame(time_ns).unwrap().stamped(Log::Activity, source, self.positions[Log::Activity as usize])
     }
 
     /// How many it has run.
@@ -89,7 +114,8 @@ impl MadeUpBoard {
         let rate = self.kernels_per_second.div_ceil(self.programs.len() as u64);
         for (source, (workload, encoder)) in (1..).zip(&mut self.programs) {
             for (frame, operations) in workload.run(encoder, rate, time_ns) {
-                let announcement = Source { pid: 999 + source, status: workload.status.clone(), ended: false };
+                let pid = if source == 3 { self.last_pid } else { 999 + source };
+                let announcement = Source { pid, status: workload.status.clone(), ended: false };
                 frames.extend(frame.starts_segment().then(|| (source, announcement.to_frame(time_ns).unwrap(), 0)));
                 frames.push((source, frame, operations));
             }

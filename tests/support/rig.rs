@@ -13,10 +13,15 @@ use crate::{asset, tree, wait_until};
 
 /// Cargo builds only a package's own binaries for its tests, so the others are built here, once.
 fn binary(name: &str) -> PathBuf {
-    static DIRECTORIES: [OnceLock<PathBuf>; 2] = [OnceLock::new(), OnceLock::new()];
-    // A benchmark measures the agent as a board gets it.
-    let is_for_board = name == "tegralens-agent" && std::env::args().any(|argument| argument == "--bench");
-    let directory = DIRECTORIES[usize::from(is_for_board)].get_or_init(|| {
+    static DIRECTORIES: [OnceLock<PathBuf>; 3] = [const { OnceLock::new() }; 3];
+    // A benchmark measures the programs as a board gets them.
+    let has_flag = |flag: &str| std::env::args().any(|argument| argument == flag);
+    let for_board = match name {
+        "tegralens-agent" if has_flag("--bench") => Some((1, "--features=probe")),
+        "tegralens" if has_flag("--on-board") => Some((2, "--no-default-features")),
+        _ => None,
+    };
+    let directory = DIRECTORIES[for_board.map_or(0, |(place, _)| place)].get_or_init(|| {
         let directory = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let target = directory.parent().unwrap();
         let mut build = Command::new(env!("CARGO"));
@@ -27,13 +32,13 @@ fn binary(name: &str) -> PathBuf {
         }) {
             build.env_remove(name);
         }
-        let (arguments, output) = match (directory.ends_with("release"), is_for_board) {
-            (_, true) => (["--package=tegralens-agent", "--profile=board"], target.join("board")),
-            (true, false) => (["--workspace", "--profile=release"], directory.clone()),
-            (false, false) => (["--workspace", "--profile=dev"], directory.clone()),
+        match for_board {
+            Some((_, features)) => build.args(["--package", name, features, "--profile=board"]),
+            None if directory.ends_with("release") => build.args(["--workspace", "--profile=release"]),
+            None => build.args(["--workspace", "--profile=dev"]),
         };
-        assert!(build.args(arguments).status().unwrap().success());
-        output
+        assert!(build.status().unwrap().success());
+        if for_board.is_some() { target.join("board") } else { directory.clone() }
     });
     directory.join(name)
 }
@@ -148,14 +153,16 @@ impl Rig {
         command
     }
 
-    /// `tegralens`, without a display.
+    /// `tegralens`, without a display. To it, the rig's agent is that of this machine.
     pub fn laptop(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(binary("tegralens"));
         command.current_dir(self.directory.path()).env("TEGRALENS_CONFIG_DIR", self.path("config")).args(arguments);
         command
             .env("TZ", "UTC")
             .env("COLUMNS", "160")
+            .env("TEGRALENS_RUNTIME_DIR", self.path("state/run"))
             .env_remove("TEGRALENS_TICKET")
+            .env_remove("TEGRALENS_WEBHOOK")
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")
             .env_remove("WAYLAND_SOCKET");

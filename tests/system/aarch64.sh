@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Under qemu and an old glibc, the aarch64 agent out of its tarball streams a Jetson's tree to the native viewer, and its
-# probe traces a program. Needs deploy/package.sh's files, qemu-user, zig, jq, Debian's libc6-arm64-cross, and in
+# probe traces a program. Its tegralens runs there too. Needs deploy/package.sh's files, qemu-user, zig, jq, Debian's libc6-arm64-cross, and in
 # TEGRALENS_OLD_GLIBC the root of an aarch64 glibc 2.17.
 # Usage: aarch64.sh [BINARIES]
 # shellcheck source=tests/system/lib/common.sh
@@ -20,11 +20,22 @@ for system in "4096 $TEGRALENS_OLD_GLIBC" "65536 /usr/aarch64-linux-gnu"; do
     trace_mock_program ./cc "${emulator[@]}"
     expect "the tree's GPU load arrives, with pages of $page_bytes bytes" \
         "$("$bin/tegralens" report run.mcap --json | jq '.metrics["gpu.load"].max')" "$(sed -n 's/^? gpu.load \([0-9.]*\).*/\1/p' "$repository/tests/data/boards/nano-r32.tree")"
+    on_board=("${emulator[@]}" ./tegralens)
+    expect "tegralens reports there what it does here" "$("${on_board[@]}" report run.mcap --json)" "$("$bin/tegralens" report run.mcap --json)"
+    "${on_board[@]}" compare run.mcap run.mcap >/dev/null
+    "${on_board[@]}" check run.mcap --forbid failure >/dev/null
+    "${on_board[@]}" export run.mcap --format html --output - | grep -c '<h1>'
+    rm -f screen
+    { wait_until grep -qs detectnet screen && echo q; } |
+        TERM=vt100 TEGRALENS_RUNTIME_DIR=$work/state/run script --quiet --return --flush -c "${on_board[*]} top" /dev/null >screen
+    echo "ok and its top shows the tree"
     kill %% && wait
 done
 
-files=(tegralens-agent state/run/libtegralens_probe.so)
-expect "both need only glibc 2.17" "$(readelf -V "${files[@]}" | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1)" GLIBC_2.17
-expect "both load on 64 KiB pages" "$(readelf -lW "${files[@]}" | awk '$1 == "LOAD" { print $NF }' | sort -u)" 0x10000
+files=(tegralens-agent tegralens state/run/libtegralens_probe.so)
+expect "all need only glibc 2.17" "$(readelf -V "${files[@]}" | grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1)" GLIBC_2.17
+expect "all load on 64 KiB pages" "$(readelf -lW "${files[@]}" | awk '$1 == "LOAD" { print $NF }' | sort -u)" 0x10000
 bytes=$(stat -c %s tegralens-agent)
 expect "the agent's $bytes bytes are at most 5 MiB" $((bytes <= 5 << 20)) 1
+bytes=$(stat -c %s tegralens)
+expect "the $bytes bytes of tegralens are at most 8 MiB" $((bytes <= 8 << 20)) 1

@@ -4,7 +4,7 @@
 # shellcheck source=tests/system/lib/machine.sh
 source "$(dirname "$0")/lib/machine.sh"
 tar -xzf "$repository"/dist/tegralens-[0-9]*.tar.gz --strip-components=1 -C "$work"
-app=$work/tegralens real_agent=$work/tegralens-agent-$(uname -m)
+app=$work/tegralens real_agent=$work/tegralens-agent-$(uname -m) real_companion=$work/tegralens-$(uname -m)
 deploy() { "$app" deploy -F "$work/ssh_config" "$@" </dev/null; }
 ticket() { on_board tegralens-agent ticket; }
 main_pid() { on_board systemctl show --value -p MainPID tegralens-agent; }
@@ -58,6 +58,19 @@ expect "ssh's address comes first" "$("$app" boards --json | jq -c '.boards[] | 
     '["orin-07",["127.0.0.1:7470","192.0.2.7:7470"],true]'
 expect "it announces itself" "$(ss -Hunl 'sport = 5353' | grep -c 224.0.0.251)" 1
 is_watchable
+on_board cmp /usr/local/bin/tegralens - <"$real_companion"
+as_member() { on_board runuser -u guest -G tegralens -g guest -- env HOME=/tmp/guest "$@"; }
+as_member tegralens record --output /tmp/own.mcap --duration 1s
+as_member tegralens check /tmp/own.mcap --max peak_board_memory=1000GiB
+# Usage: top_shows PATTERN COMMAND…, where the command runs its arguments on the board.
+top_shows() {
+    rm -f screen
+    { wait_until grep -qs "$1" screen && echo q; } | "${@:2}" env TERM=vt100 script --quiet --return --flush -c "tegralens top" /dev/null >screen
+}
+top_shows "8.00.*MiB" as_member
+top_shows usermod on_board runuser -u guest --
+on_board rm -rf /tmp/own.mcap /tmp/guest /tmp/tegralens-"$(on_board id -u guest)"
+echo "ok a member of the group needs no ticket and no sudo, and another user is told how to become one"
 expect "another user's GPU memory is seen" \
     "$("$app" report live.mcap --json | jq ".processes[] | select(.pid == $holder) | .peak_gpu_bytes")" $((8 << 20))
 
@@ -84,11 +97,14 @@ expect "a full disk does not even stop it" "$(main_pid)" "$pid"
 on_board umount /usr/local/bin
 
 on_board sh -c 'echo "rate = 20" >>/etc/tegralens/agent.conf'
-fails_with "agent.conf, line 34: line 7 has set rate already" deploy easy@board
+fails_with "agent.conf, line 47: line 7 has set rate already" deploy easy@board
 on_board sed -i '/^rate = 20/d' /etc/tegralens/agent.conf
 recordings=$(on_board ls /var/lib/tegralens/black-box)
-deploy --agent later-agent --set prometheus=127.0.0.1 root@board >/dev/null
+cp later-agent tegralens-agent-later
+cat "$real_companion" - <<<"a later release" >tegralens-later
+deploy --agent tegralens-agent-later --set prometheus=127.0.0.1 root@board >/dev/null
 on_board cmp /usr/local/bin/tegralens-agent - <later-agent
+on_board cmp /usr/local/bin/tegralens - <tegralens-later
 expect "an upgrade keeps the key" "$(ticket)" "$first_ticket"
 expect "and the recordings" "$(on_board ls /var/lib/tegralens/black-box | grep -Fx "$recordings")" "$recordings"
 expect "and takes a setting" "$(curl -s --noproxy '*' 127.0.0.1:7470/metrics | grep -c '^tegralens_board_info{board="orin-07"')" 1
@@ -106,6 +122,25 @@ wait_until has_counters
 expect "with them on, root samples in a unit of its own, and the agent loads no CUPTI" \
     "$(on_board stat -c %U "/proc/$(sampler MainPID)"; on_board grep -c libcupti "/proc/$(main_pid)/maps")" $'root\n0'
 
+watcher() { on_board systemctl show --value -p "$1" tegralens-watch; }
+has_metric() { curl -s --noproxy '*' 127.0.0.1:7470/metrics | grep -x "tegralens_$1"; }
+expect "with watch off there is no watcher" "$(watcher ActiveState)" inactive
+fails_with "cannot take its settings.*no figure" on_board tegralens-agent install --set watch=on --set "watch-flags=--max speed=1"
+on_board tegralens-agent install --set watch=on --set "watch-flags=--max peak_board_memory=1MiB" \
+    --set "watch-exec=/usr/bin/tee -a /var/lib/tegralens/incidents/told" --set watch-webhook=http://127.0.0.1:9/secret
+wait_until on_board grep -q '"kind":"over_budget"' /var/lib/tegralens/incidents/told
+wait_until has_metric 'open_findings{kind="over_budget",severity="warning"} 1'
+pid=$(watcher MainPID)
+expect "the watcher has no capability, and a filter" \
+    "$(on_board cat "/proc/$pid/status" | awk '/^(CapEff|CapBnd|NoNewPrivs|Seccomp):/ { print $2 }' | xargs)" "0000000000000000 0000000000000000 1 2"
+expect "it can write only incidents, and cannot read the key" \
+    "$(on_board nsenter -m -t "$pid" sh -c 'find /etc /var/lib/tegralens /var/lib/tegralens/* -maxdepth 0 -type d -writable; cat /var/lib/tegralens/identity')" /var/lib/tegralens/incidents
+expect "no other user can read the webhook's address" \
+    "$(on_board runuser -u guest -- grep -ls secret /etc/tegralens/agent.conf "/proc/$pid/cmdline" "/proc/$pid/environ")" ""
+pull_incidents() { "$app" pull orin-07 --incidents --output incidents; }
+shows_dead_webhook() { pull_incidents | grep "peak_board_memory.*not told by webhook"; }
+wait_until shows_dead_webhook
+
 nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in udp dport 7470 drop'
 fails_with "remembered as orin-07, but UDP is blocked" deploy easy@board
 nft delete table inet wall
@@ -118,6 +153,9 @@ cut_power && boot
 wait_until is_watchable
 wait_until has_counters
 echo "ok it comes back after a kill and a power cut"
+wait_until has_metric 'open_findings{kind="over_budget",severity="warning"} 1'
+rm -r incidents && pull_incidents
+expect "and so does its watcher, with the one incident whole" "$("$app" report incidents/*-over_budget.mcap --json | jq .complete)" true
 
 first_ticket=$(on_board tegralens-agent ticket --rotate)
 fails_with "it has been rotated" "$app" record orin-07 --output refused.mcap

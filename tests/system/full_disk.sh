@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fills a real, small file system under a recorder and under the black box. Needs user namespaces.
+# Fills a real, small file system under a recorder, the black box and a watcher. Needs user namespaces.
 # Usage: full_disk.sh [BINARIES]
 [[ -n ${IN_OWN_MOUNTS:-} ]] || IN_OWN_MOUNTS=1 exec unshare --map-root-user --mount "$0" "$@"
 # shellcheck source=tests/system/lib/common.sh
@@ -17,7 +17,13 @@ grep "No space left on device" "$work/recorder.log"
 "$bin/tegralens" report "$work/state/run.mcap" | grep '^  memory\.used '
 
 wait_until grep "The black box paused" "$work/agent.log"
+"$bin/tegralens" watch "$("${agent[@]}" ticket)" --output "$work/state/incidents" --max peak_board_memory=1MiB --exec "cat >'$work/alert'" &
+wait_until grep "It is not saved yet.*No space left\|It is not saved yet.*no storage space" "$work/alert"
+pull_incidents() { "$bin/tegralens" pull "$("${agent[@]}" ticket)" --incidents --output "$work/incidents" 2>&1 | grep "$1"; }
+wait_until pull_incidents "Not saved: 1.*peak_board_memory"
 rm "$work/state/filler"
+wait_until pull_incidents "over_budget  peak_board_memory"
+wait_until ls "$work"/state/incidents/*.mcap
 wait_until grep "The black box writes again" "$work/agent.log"
 "$bin/tegralens" pull "$("${agent[@]}" ticket)" --output "$work/pulled.mcap"
 "$bin/tegralens" report --json "$work/pulled.mcap" >"$work/report"

@@ -13,16 +13,22 @@ program_of_service() { on_board readlink "/proc/$(on_board systemctl show --valu
 
 tar -xzf "$dist"/tegralens-agent-*-"$(uname -m)"-linux.tar.gz --strip-components=1
 copy_to_board tegralens-agent /root/tegralens-agent
+copy_to_board tegralens /root/tegralens
 on_board /root/tegralens-agent install
 ticket=$(on_board tegralens-agent ticket)
-expect "the tarball installs itself" "$(program_of_service)" /usr/local/bin/tegralens-agent
+# shellcheck disable=SC2016 # The board's shell expands it.
+command_of_board() { on_board sh -c 'readlink -f "$(command -v tegralens)"'; }
+expect "the tarball installs itself" "$(program_of_service; command_of_board)" $'/usr/local/bin/tegralens-agent\n/usr/local/libexec/tegralens'
 
-dpkg_on_board --install /root/agent.deb /root/app.deb
+dpkg_on_board --install /root/agent.deb
+expect "the agent's package has tegralens" "$(command_of_board)" /usr/libexec/tegralens
+dpkg_on_board --install /root/app.deb
+expect "and the one with a window goes first" "$(command_of_board)" /usr/lib/tegralens/tegralens
 expect "the package takes over" "$(program_of_service; on_board tegralens-agent ticket)" "/usr/bin/tegralens-agent"$'\n'"$ticket"
-expect "systemd has nothing to say of the units" "$(on_board systemd-analyze verify --man=no tegralens-{agent,counters}.service 2>&1)" ""
+expect "systemd has nothing to say of the units" "$(on_board systemd-analyze verify --man=no tegralens-{agent,counters,watch}.service 2>&1)" ""
 on_board systemd-analyze security tegralens-agent.service 2>/dev/null | tail -n 1 || true
 expect "they use only what systemd 237 has" \
-    "$(sed -n 's/^\([A-Za-z]*\)=.*/\1/p' tegralens-{agent,counters}.service | grep -vwFf <(awk '!/^#/ && $1 <= 237 { $1 = ""; print }' "$repository/tests/data/fixtures/systemd-directives.txt" | xargs -n 1))" ""
+    "$(sed -n 's/^\([A-Za-z]*\)=.*/\1/p' tegralens-{agent,counters,watch}.service | grep -vwFf <(awk '!/^#/ && $1 <= 237 { $1 = ""; print }' "$repository/tests/data/fixtures/systemd-directives.txt" | xargs -n 1))" ""
 
 on_board tegralens record "$ticket" --output /root/run.mcap --duration 1s
 on_board tegralens report /root/run.mcap | grep '^  memory\.used '
@@ -38,8 +44,8 @@ man -l "$share/man/man1/tegralens-deploy.1.gz" | grep -- --uninstall >/dev/null
 man -l "$share/man/man1/tegralens-agent-serve.1.gz" | grep -- --prometheus >/dev/null
 
 dpkg-deb --extract "$dist"/tegralens_*_"$architecture".deb laptop
-laptop/usr/bin/tegralens deploy -F ssh_config easy@board 2>&1 | grep "from a package, which deploy leaves"
-fails_with "sudo apt remove tegralens-agent" laptop/usr/bin/tegralens deploy -F ssh_config --uninstall easy@board
+laptop/usr/lib/tegralens/tegralens deploy -F ssh_config easy@board 2>&1 | grep "from a package, which deploy leaves"
+fails_with "sudo apt remove tegralens-agent" laptop/usr/lib/tegralens/tegralens deploy -F ssh_config --uninstall easy@board
 
 on_board sed -i 's/^rate = 10/rate = fast/' /etc/tegralens/agent.conf
 dpkg_on_board --install /root/agent.deb 2>&1 | grep "agent.conf, line 7: rate cannot be"
@@ -52,6 +58,7 @@ dpkg_on_board --install /root/agent.deb
 expect "an upgrade keeps the key" "$(program_of_service; on_board tegralens-agent ticket)" "/usr/bin/tegralens-agent"$'\n'"$ticket"
 
 dpkg_on_board --remove tegralens-agent
+on_board tegralens --version
 dpkg_on_board --install /root/agent.deb
 expect "so does removing it" "$(on_board tegralens-agent ticket)" "$ticket"
 dpkg_on_board --purge tegralens-agent tegralens

@@ -21,7 +21,7 @@ ORDER = {
     "agent/probe/src": ["base", "send", "collect", "cuda", "nvtx", "opencl", "cpu", "entry"],
     "agent/src": ["host", "history", "collect", "serve", "cli"],
     "gui/model/src": ["index", "clock", "import", "store", "analysis", "edit", "output"],
-    "gui/src": ["commands", "window", "cli"],
+    "gui/src": ["commands", "terminal", "window", "cli"],
     "gui/src/window": ["settings", "drawing", "scene", "timeline", "inspector", "tables", "dialogs", "views", "app"],
 }
 

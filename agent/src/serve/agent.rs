@@ -251,6 +251,7 @@ impl Agent {
             }
             // Viewers get the last wire frames, which they would otherwise have to count as lost.
             parts.sampler.stop();
+            viewer_server.stop_batching();
             tokio::time::sleep(LAST_FRAMES_PATIENCE).await;
             parts.listener.close().await;
         });

@@ -13,6 +13,7 @@ use tegralens_protocol::{Frame, Log, Payload};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 
+use super::batching::Batches;
 use super::black_box::BlackBoxAccess;
 use super::catch_up;
 use super::watcher::WatcherState;
@@ -42,6 +43,7 @@ pub(crate) struct ViewerServer {
     identity: watch::Receiver<Identity>,
     announces: bool,
     free_slots: Arc<Semaphore>,
+    is_stopping: watch::Sender<bool>,
     pub(super) watcher: Arc<WatcherState>,
     /// Where the versions of the board's software are read, unless the agent is simulated.
     pub(super) root: Option<PathBuf>,
@@ -67,6 +69,7 @@ impl ViewerServer {
             black_box,
             identity,
             announces,
+            is_stopping: watch::Sender::default(),
             watcher: Arc::default(),
             root: None,
             clock: Arc::new(monotonic_ns),
@@ -78,6 +81,11 @@ impl ViewerServer {
         while let Some(client) = listener.accept().await {
             tokio::spawn(self.clone().serve_one(client));
         }
+    }
+
+    /// Has what waits for a batch sent at once, and all that still comes.
+    pub(crate) fn stop_batching(&self) {
+        self.is_stopping.send_replace(true);
     }
 
     async fn serve_one(mut self, client: UnverifiedClient) {
@@ -105,19 +113,19 @@ impl ViewerServer {
         let [readings, activity] = Log::ALL.map(|log| self.history.cursor(log, viewer.start, board.time_ns()));
         let [to_readings, to_activity] =
             viewer.welcome(run_id, [readings.position, activity.position], self.announces, &board).await.ok()?;
-        let takes_logs = viewer.start != Start::Never;
+        let (takes_logs, batches) = (viewer.start != Start::Never, &Batches::new(self.is_stopping.subscribe()));
         tokio::select! {
             biased;
-            ended = self.forward_readings(readings, to_readings), if takes_logs => ended,
-            ended = forward(activity.skipping_ahead(), to_activity), if takes_logs => ended,
+            ended = self.forward_readings(readings, to_readings, batches), if takes_logs => ended,
+            ended = forward(activity.skipping_ahead(), to_activity, batches), if takes_logs => ended,
             // A preview may last, so as many requests are answered at once as a viewer may make.
-            () = self.answer(viewer) => None,
-            () = self.answer(viewer) => None,
+            () = self.answer(viewer, batches) => None,
+            () = self.answer(viewer, batches) => None,
         }
     }
 
     /// Sends the readings log. What has left the history comes from the black box, as far as that has it.
-    async fn forward_readings(&self, mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
+    async fn forward_readings(&self, mut cursor: Cursor, mut sender: FrameSender, batches: &Batches) -> Option<()> {
         loop {
             let reached = cursor.position;
             if let Some(BlackBoxAccess { storage, .. }) = self.black_box.clone().filter(|_| cursor.has_fallen_off()) {
@@ -129,20 +137,20 @@ impl ViewerServer {
                 }
             }
             if cursor.position == reached {
-                sender.send(&cursor.next().await?).await.ok()?;
+                sender.send(&batches.next(&mut cursor).await?).await.ok()?;
             }
         }
     }
 
     /// Answers requests. An answer that fails is no error, since a viewer stops one when it has what it wanted.
-    async fn answer(&self, viewer: &Viewer) {
+    async fn answer(&self, viewer: &Viewer, batches: &Batches) {
         while let Some((request, sender)) = viewer.next_request().await {
             match request {
                 Request::Switch(Switch::Tracing(request)) => self.probes.ask(request.pid, &request),
                 Request::Switch(Switch::CpuSampling(request)) => self.probes.ask(request.pid, &request),
                 Request::Switch(Switch::GpuTime(request)) => lock(&self.gpu_time).ask(request, (self.clock)()),
                 Request::Preview => {
-                    _ = forward(self.history.cursor(Log::Readings, Start::Now, (self.clock)()), sender).await
+                    _ = forward(self.history.cursor(Log::Readings, Start::Now, (self.clock)()), sender, batches).await
                 }
                 Request::List => _ = self.send_inventory(sender).await,
                 Request::Fetch(fetch) => _ = self.send_file(fetch, sender).await,
@@ -151,6 +159,7 @@ impl ViewerServer {
                 Request::ListIncidents => _ = self.send_incidents(sender).await,
                 Request::FetchIncidentFile(fetch) => _ = self.send_incident_file(fetch, sender).await,
                 Request::WatchFigures(figures) => self.watcher.take(figures, (self.clock)()),
+                Request::Batching(period) => batches.set_period(period),
                 Request::Versions => _ = self.send_versions(sender).await,
             }
         }
@@ -241,8 +250,8 @@ fn read_from_disk(read: DiskReader) -> mpsc::Receiver<Frame> {
     frames
 }
 
-async fn forward(mut cursor: Cursor, mut sender: FrameSender) -> Option<()> {
+async fn forward(mut cursor: Cursor, mut sender: FrameSender, batches: &Batches) -> Option<()> {
     loop {
-        sender.send(&cursor.next().await?).await.ok()?;
+        sender.send(&batches.next(&mut cursor).await?).await.ok()?;
     }
 }

@@ -67,6 +67,8 @@ pub(super) struct Snapshot {
     pub(super) gpu_time_caveat: Option<&'static str>,
     /// The programs that run, or for a file all that ran, by their index in the store.
     pub(super) traced: BTreeMap<usize, Traced>,
+    /// Whether the newest kernels are still on their way, so that nothing is known of the loops.
+    pub(super) awaits_kernels: bool,
     pub(super) kernels: Vec<KernelRow>,
     pub(super) analysis: Option<Arc<Analysis>>,
     pub(super) incidents: Arc<Listing>,
@@ -193,6 +195,9 @@ impl Snapshot {
 
     /// Says why there are no kernels, loops or layers, if that is for lack of tracing.
     pub(super) fn why_untraced(&self) -> Option<String> {
+        if self.awaits_kernels {
+            return Some("The newest kernels are still on their way.".to_owned());
+        }
         if self.traced.values().any(|it| it.tracing.mode.sees_kernels() && !it.has_problem) {
             return None;
         }

@@ -66,13 +66,14 @@ impl Source {
     pub(super) fn snapshot(&mut self, cursor_ns: Option<i64>) -> Snapshot {
         let (is_live, shared) = (self.is_live(), self.session.lock());
         let mut snapshot = Snapshot::of(&shared.store, is_live, cursor_ns);
-        let has_caught_up = shared.store.backfill_ns().is_none_or(|lag_ns| lag_ns < SECOND_NS);
+        let awaits_kernels = is_live && shared.store.awaits_kernels();
+        let has_caught_up = shared.store.backfill_ns().is_none_or(|lag_ns| lag_ns < 2 * SECOND_NS);
         let is_following = shared.state == State::Live && has_caught_up && !snapshot.readings.is_empty();
         // The kernels from before a connection may come a moment after the readings.
         let is_settled = std::mem::replace(&mut self.was_following, is_following) && is_following;
         if shared.state == State::Loaded {
             snapshot.kernels = kernel_rates::of_file(&shared.store);
-        } else if is_settled && self.analysis.is_some() {
+        } else if is_settled && self.analysis.is_some() && !awaits_kernels {
             snapshot.kernels = self.kernel_rates.update(&shared.store);
         } else {
             self.kernel_rates.clear();
@@ -83,10 +84,14 @@ impl Source {
         };
         let evidence = is_due.then(|| Evidence::of(&shared.store));
         drop(shared);
-        if let Some(analysis) = evidence.map(Analysis::of) {
+        if let Some(mut analysis) = evidence.map(Analysis::of) {
+            if awaits_kernels {
+                analysis.drop_final_freezes();
+            }
             self.session.forget_old(&mut self.retention, &analysis);
             self.analysis = Some(Arc::new(analysis));
         }
+        snapshot.awaits_kernels = awaits_kernels;
         snapshot.analysis.clone_from(&self.analysis);
         snapshot.incidents = self.feed.as_ref().map(IncidentFeed::listing).unwrap_or_default();
         snapshot

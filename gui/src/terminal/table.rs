@@ -149,7 +149,7 @@ impl Table {
             let mut text = cell(column, self.columns[column].title());
             if order == Some(column) {
                 let end = text.trim_end().len();
-                text.replace_range(end..=end, if is_descending { "v" } else { "^" });
+                text.replace_range(end..=end, if is_descending { "↓" } else { "↑" });
             }
             Span::from(text).bold()
         };

@@ -24,7 +24,7 @@ pub use handshake::{Close, Start};
 pub use identity::{Fingerprint, Identity, IdentityError, Secret};
 pub use requests::{BlackBoxFile, Fetch, Inventory, Request, ResumePoint, Switch, Versions};
 pub use server::{FrameSender, Listener, UnverifiedClient, Viewer};
-pub use subscription::{Event, Heads, Subscription};
+pub use subscription::{Event, Heads, Subscription, Wish};
 pub use ticket::{Ticket, TicketError};
 pub use watching::{
     FetchIncidentFile, IncidentFile, IncidentFiles, LoopFigures, MAX_INCIDENTS, ModelFigures, OpenFinding, WatchFigures,

@@ -1,5 +1,7 @@
 //! What a viewer may ask once it is let in. Each request is one wire frame on a two-way stream of its own.
 
+use std::time::Duration;
+
 use bincode::{Decode, Encode};
 use tegralens_protocol::{
     Board, EncodeError, Frame, Kind, Log, MeasureGpuTime, MissingSpan, Payload, Position, SetCpuSampling, SetTracing,
@@ -18,6 +20,12 @@ pub(crate) struct List;
 /// Asks for a `Welcome` with the position of each log's newest wire frame.
 #[derive(Encode, Decode)]
 pub(crate) struct AskHeads;
+
+/// Asks the agent to collect this viewer's wire frames for a time, and to send them together. It has no answer.
+#[derive(Encode, Decode)]
+pub(crate) struct Batching {
+    pub(crate) period_ms: u32,
+}
 
 /// Asks for [`Versions`].
 #[derive(Encode, Decode)]
@@ -124,6 +132,8 @@ pub enum Request {
     WatchFigures(WatchFigures),
     /// Send the versions of the board's software.
     Versions,
+    /// Send the logs in batches with this period.
+    Batching(Duration),
 }
 
 impl Request {
@@ -141,6 +151,9 @@ impl Request {
             Kind::LIST_INCIDENTS => Some(Self::ListIncidents),
             Kind::FETCH_INCIDENT_FILE => Payload::from_frame(&frame).ok().map(Self::FetchIncidentFile),
             Kind::WATCH_FIGURES => Payload::from_frame(&frame).ok().map(Self::WatchFigures),
+            Kind::BATCHING => {
+                Batching::from_frame(&frame).ok().map(|it| Self::Batching(Duration::from_millis(it.period_ms.into())))
+            }
             Kind::ASK_VERSIONS => Some(Self::Versions),
             _ => None,
         }
@@ -149,6 +162,10 @@ impl Request {
 
 impl Payload for Preview {
     const KIND: Kind = Kind::PREVIEW;
+}
+
+impl Payload for Batching {
+    const KIND: Kind = Kind::BATCHING;
 }
 
 impl Payload for AskVersions {

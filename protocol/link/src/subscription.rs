@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use quinn::{Connection, RecvStream};
 use tegralens_protocol::{Frame, FrameSplitter, Kind, Log, Payload, Position};
@@ -11,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::connector::{Connector, RETRY_PAUSE, ask};
 use crate::error::{LinkError, broken};
 use crate::handshake::{Start, Welcome};
-use crate::requests::{AskHeads, Preview, ResumePoint, Switch};
+use crate::requests::{AskHeads, Batching, Preview, ResumePoint, Switch};
 use crate::ticket::Ticket;
 use crate::watching::WatchFigures;
 
@@ -31,6 +32,22 @@ pub struct Heads {
     pub newest: [Position; 2],
     /// The position of the last wire frame of each log that the viewer has received.
     pub received: [Position; 2],
+}
+
+/// Which wire frames a viewer wants, and how soon.
+#[derive(Clone, Copy, Debug)]
+pub struct Wish {
+    /// Where the first connection starts.
+    pub start: Start,
+    /// For how long the agent may collect wire frames before it sends them. Each packet wakes both ends, which costs
+    /// them more than its content does.
+    pub batch_period: Duration,
+}
+
+impl From<Start> for Wish {
+    fn from(start: Start) -> Self {
+        Self { start, batch_period: Duration::ZERO }
+    }
 }
 
 enum Command {
@@ -66,11 +83,16 @@ pub struct Subscription {
 
 impl Subscription {
     /// Starts connecting. While `handle` is busy, wire frames wait in the agent's history, not here.
-    pub fn start(ticket: Ticket, start: Start, handle: impl FnMut(Event) + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        ticket: Ticket,
+        wish: impl Into<Wish>,
+        handle: impl FnMut(Event) + Send + 'static,
+    ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stop, stopped) = oneshot::channel();
         let (commands, mut waiting_commands) = mpsc::channel(MAX_WAITING_COMMANDS);
-        let mut receiver = LogReceiver { connector: Connector::new(ticket), start, resume_point: None, handle };
+        let mut receiver =
+            LogReceiver { connector: Connector::new(ticket), wish: wish.into(), resume_point: None, handle };
         let thread = std::thread::Builder::new().name("link".into()).spawn(move || {
             runtime.block_on(async {
                 tokio::select! {
@@ -91,11 +113,11 @@ impl Subscription {
     /// waiting to send.
     pub fn queued(
         ticket: Ticket,
-        start: Start,
+        wish: impl Into<Wish>,
         capacity: usize,
     ) -> io::Result<(Self, std::sync::mpsc::Receiver<Event>)> {
         let (sender, events) = std::sync::mpsc::sync_channel(capacity);
-        Ok((Self::start(ticket, start, move |event| drop(sender.send(event)))?, events))
+        Ok((Self::start(ticket, wish, move |event| drop(sender.send(event)))?, events))
     }
 
     /// Asks for a change of what is recorded. Only the next wire frames tell whether it came about: a request that
@@ -124,8 +146,7 @@ impl Drop for Subscription {
 
 struct LogReceiver<H> {
     connector: Connector,
-    /// Where the first connection starts.
-    start: Start,
+    wish: Wish,
     /// Where later connections resume: just after the last wire frame that was passed on.
     resume_point: Option<ResumePoint>,
     handle: H,
@@ -147,7 +168,7 @@ impl<H: FnMut(Event)> LogReceiver<H> {
     async fn follow_one_connection(&mut self, commands: &mut mpsc::Receiver<Command>) -> Result<Infallible, LinkError> {
         let start = self
             .resume_point
-            .map_or(self.start, |ResumePoint { run_id, positions, .. }| Start::Resume { run_id, positions });
+            .map_or(self.wish.start, |ResumePoint { run_id, positions, .. }| Start::Resume { run_id, positions });
         let (connection, Welcome { run_id, positions, .. }, board) = self.connector.connect(start).await?;
         while commands.try_recv().is_ok() {}
         (self.handle)(Event::Connected(self.connector.ticket.clone(), board.clone()));
@@ -199,6 +220,9 @@ impl<H: FnMut(Event)> LogReceiver<H> {
         connection: &Connection,
         heads: &mut mpsc::Receiver<Vec<u8>>,
     ) -> Result<Infallible, LinkError> {
+        if !self.wish.batch_period.is_zero() {
+            ask(connection, &Batching { period_ms: self.wish.batch_period.as_millis() as u32 }).await?;
+        }
         let mut preview = Some(LogStream::of(ask(connection, &Preview).await?));
         let mut readings = LogStream::of(connection.accept_uni().await.map_err(broken)?);
         // QUIC shows a stream only once it has data, which this one may not have for hours.

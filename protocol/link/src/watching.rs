@@ -73,8 +73,8 @@ pub struct FetchIncidentFile {
 pub struct LoopFigures {
     /// Its program's name.
     pub program: String,
-    /// Its program's pid.
-    pub pid: u32,
+    /// What tells its program from others of that name. It is 0 for the first.
+    pub copy: u32,
     /// Its number within its program.
     pub number: u32,
     /// Its frames a second of late.
@@ -94,8 +94,8 @@ pub struct LoopFigures {
 pub struct ModelFigures {
     /// Its name.
     pub program: String,
-    /// Its pid.
-    pub pid: u32,
+    /// What tells it from other programs of that name. It is 0 for the first.
+    pub copy: u32,
     /// Its model's steps since the watcher first saw it.
     pub steps: u64,
     /// Whether each of those is known to have made one token.
@@ -157,7 +157,7 @@ impl Payload for WatchFigures {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::requests::{AskVersions, Versions};
+    use crate::requests::{AskVersions, Batching, Versions};
 
     #[test]
     fn only_a_watchers_own_names_pass() {
@@ -176,7 +176,7 @@ mod tests {
             watcher_id: 1,
             loops: vec![LoopFigures {
                 program: program.clone(),
-                pid: 2,
+                copy: 2,
                 number: 3,
                 rate_hz,
                 beat_hz,
@@ -186,7 +186,7 @@ mod tests {
             }],
             models: vec![ModelFigures {
                 program: program.clone(),
-                pid: 5,
+                copy: 5,
                 steps: 6,
                 counts_tokens: true,
                 steps_per_s: Some(7.0),
@@ -205,6 +205,7 @@ mod tests {
             figures.to_frame(0),
             AskVersions.to_frame(0),
             Versions(vec![("CUDA".into(), "12.6.68".into())]).to_frame(1),
+            Batching { period_ms: 500 }.to_frame(0),
         ];
         let bytes: Vec<_> = frames.into_iter().flat_map(|frame| frame.unwrap().as_bytes().to_vec()).collect();
         let golden = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/golden/1/watch-frames.bin");

@@ -116,6 +116,8 @@ impl Kind {
     pub const ASK_VERSIONS: Self = Self(36);
     /// The agent's list of those.
     pub const VERSIONS: Self = Self(37);
+    /// A viewer asks for its wire frames in batches.
+    pub const BATCHING: Self = Self(38);
 }
 
 /// What a wire frame says. Later releases add variants.

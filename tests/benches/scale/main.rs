@@ -1,21 +1,23 @@
 //! The figures of `docs/performance.md` on large files, findings, a simulated week, and what the black box writes.
 //!
-//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `findings`, `week`, `black-box` or
-//! `strangers`.
+//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `findings`, `week`,
+//! `watched-week`, `black-box` or `strangers`.
 #![allow(clippy::unwrap_used)]
 
 mod black_box;
 mod files;
 mod findings;
 mod strangers;
+mod watched_week;
 mod week;
 
 use std::process::Command;
 
-const PARTS: [(&str, fn()); 5] = [
+const PARTS: [(&str, fn()); 6] = [
     ("files", files::measure),
     ("findings", findings::measure),
     ("week", week::measure),
+    ("watched-week", watched_week::measure),
     ("black-box", black_box::measure),
     ("strangers", strangers::measure),
 ];

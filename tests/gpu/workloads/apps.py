@@ -1,4 +1,4 @@
-"""A camera with a slow function, and one that loses the GPU. Usage: apps.py hiccup|victim|bully"""
+"""A camera with a slow function, its healthy twin, and one that loses the GPU. Usage: apps.py NAME"""
 
 import json
 import os
@@ -37,6 +37,11 @@ def hiccup() -> None:
     camera(step, 60, 400)
 
 
+def steady() -> None:
+    model, image = torchvision.models.resnet18().cuda().half().eval(), torch.randn(1, 3, 224, 224).half()
+    camera(lambda _: model(image.cuda()).cpu(), 30, 30 * int(os.environ.get("SECONDS_TO_RUN", "30")))
+
+
 def victim() -> None:
     matrix = torch.randn(4096, 4096, device="cuda").half()
     camera(lambda _: [(matrix @ matrix).relu() for _ in range(12)][-1][0, 0].item(), 40, 480)
@@ -55,5 +60,5 @@ def bully() -> None:
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    {"hiccup": hiccup, "victim": victim, "bully": bully}[sys.argv[1]]()
+    {"hiccup": hiccup, "steady": steady, "victim": victim, "bully": bully}[sys.argv[1]]()
     print(json.dumps({"pid": os.getpid()}))

@@ -11,6 +11,7 @@ use super::{
     DEFAULT_SETTINGS, PROGRAM, SETTINGS, UNITS, account, companion, is_packaged, prepare_process, print_progress,
     set_group_of_settings,
 };
+use crate::cli::probe_file;
 use crate::host::directories::{SYSTEM_PROBES, SYSTEM_STATE};
 
 #[derive(clap::Args)]
@@ -36,7 +37,11 @@ impl Uninstall {
         // Each command fails where there is nothing to do. A service that waits to restart is not active, but must
         // stop.
         ["stop", "disable", "reset-failed"].into_iter().for_each(|verb| drop(systemctl(&[verb, SERVICE])));
-        SYSTEM_PROBES.into_iter().try_for_each(remove)?;
+        for directory in SYSTEM_PROBES.map(Path::new) {
+            remove(directory.join(probe_file::FILE_NAME))?;
+            // The package tegralens has its files in one of these.
+            drop(std::fs::remove_dir(directory));
+        }
         remove_account()?;
         if self.for_package {
             return Ok(());

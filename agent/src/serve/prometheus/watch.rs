@@ -30,7 +30,7 @@ pub(super) fn add(page: &mut Page, watcher: &WatcherState, now_ns: u64) {
 
 fn add_loops(page: &mut Page, figures: &WatchFigures) {
     for it in &figures.loops {
-        let (pid, number) = (it.pid.to_string(), it.number.to_string());
+        let (copy, number) = (copy_label(it.copy), it.number.to_string());
         let series = [
             (Family::gauge("loop_rate_hertz", "A loop's frames a second in the last 10 s."), Some(it.rate_hz)),
             (Family::gauge("loop_beat_hertz", "The fixed rate at which it starts its frames."), it.beat_hz),
@@ -41,7 +41,7 @@ fn add_loops(page: &mut Page, figures: &WatchFigures) {
             (Family::counter("loop_frames", "Its frames."), Some(it.frames as f64)),
             (Family::counter("loop_dropped_frames", "The beats that it has missed."), it.dropped.map(|it| it as f64)),
         ];
-        add_known(page, &[("program", &it.program), ("pid", &pid), ("loop", &number)], &series);
+        add_known(page, &[("program", &it.program), ("copy", &copy), ("loop", &number)], &series);
     }
 }
 
@@ -58,8 +58,13 @@ fn add_models(page: &mut Page, figures: &WatchFigures) {
             ],
         };
         let series = [(count, Some(it.steps as f64)), (rate, it.steps_per_s)];
-        add_known(page, &[("program", &it.program), ("pid", &it.pid.to_string())], &series);
+        add_known(page, &[("program", &it.program), ("copy", &copy_label(it.copy))], &series);
     }
+}
+
+/// The first program of a name has no such label.
+fn copy_label(copy: u32) -> String {
+    if copy == 0 { String::new() } else { copy.to_string() }
 }
 
 fn add_known(page: &mut Page, labels: &[(&str, &str)], series: &[(Family, Option<f64>)]) {

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, MutexGuard};
-use tegralens_link::{Event, Start, Subscription, Switch, Ticket};
+use tegralens_link::{Event, Start, Subscription, Switch, Ticket, Wish};
 use tegralens_model::analysis::Analysis;
 use tegralens_model::edit::{Backlog, Retention};
 use tegralens_model::import::{Input, OwningDecoder};
@@ -33,6 +33,9 @@ pub use writing::{Content, SaveRequest, Saved};
 
 /// The backlog of a session that keeps only what is recent. It holds two minutes of 25,000 kernels a second.
 const RECENT_BACKLOG_BYTES: usize = 16 << 20;
+
+/// Such a session is looked at once a second.
+const RECENT_BATCH_PERIOD: Duration = Duration::from_secs(1);
 
 /// How much of a source a session keeps.
 #[derive(Clone, Copy)]
@@ -163,54 +166,61 @@ impl SessionOpener {
         session.ticket = Some(ticket.clone());
         let (shared, wake) = (Arc::clone(&session.shared), self.wake.clone());
         let (repaint_lock, mut to_remember, mut decoder) = (session.repaint_lock.clone(), None, None);
-        session.subscription = Some(Subscription::start(ticket, Start::Oldest, move |event| {
-            let decoder = decoder.get_or_insert_with(|| {
-                crate::priority::lower();
-                OwningDecoder::default()
-            });
-            // A wire frame is decoded before the store is locked, which shortens the window's wait by a third.
-            let decoded = if let Event::Frame(frame) = &event { Some(decoder.decode(frame.clone())) } else { None };
-            repaint_lock.wait();
-            let mut shared = shared.lock();
-            let before = shared.state.clone();
-            match event {
-                Event::Connected(ticket, greeting) => {
-                    viewer_clock(&greeting, SystemTime::now()).iter().for_each(|date| shared.store.ingest(date));
-                    // Only a changed ticket is remembered, so that a board that the user has forgotten stays forgotten.
-                    to_remember = Some(ticket.clone()).filter(|_| shared.reached.as_ref() != Some(&ticket));
-                    (shared.state, shared.reached) = (State::Live, Some(ticket));
+        let batch_period = if matches!(self.keeping, Keeping::Recent) { RECENT_BATCH_PERIOD } else { Duration::ZERO };
+        session.subscription =
+            Some(Subscription::start(ticket, Wish { start: Start::Oldest, batch_period }, move |event| {
+                let decoder = decoder.get_or_insert_with(|| {
+                    crate::priority::lower();
+                    OwningDecoder::default()
+                });
+                // A wire frame is decoded before the store is locked, which shortens the window's wait by a third.
+                let decoded = if let Event::Frame(frame) = &event { Some(decoder.decode(frame.clone())) } else { None };
+                repaint_lock.wait();
+                let mut shared = shared.lock();
+                let before = shared.state.clone();
+                match event {
+                    Event::Connected(ticket, greeting) => {
+                        viewer_clock(&greeting, SystemTime::now()).iter().for_each(|date| shared.store.ingest(date));
+                        // Only a changed ticket is remembered, so that a board that the user has forgotten stays forgotten.
+                        to_remember = Some(ticket.clone()).filter(|_| shared.reached.as_ref() != Some(&ticket));
+                        (shared.state, shared.reached) = (State::Live, Some(ticket));
+                    }
+                    Event::Frame(frame) => {
+                        shared.keep(&frame);
+                        if let Some(mut work) =
+                            decoded.and_then(|decoded| shared.store.ingest_without_loop_work(decoded))
+                        {
+                            MutexGuard::unlocked(&mut shared, || {
+                                work.run();
+                                repaint_lock.wait();
+                            });
+                            shared.store.finish_loop_work(work);
+                        }
+                    }
+                    Event::Heads(_) => {}
+                    Event::Preview(frame) => shared.store.preview(&frame),
+                    Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
+                    Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
                 }
-                Event::Frame(frame) => {
-                    shared.keep(&frame);
-                    if let Some(mut work) = decoded.and_then(|decoded| shared.store.ingest_without_loop_work(decoded)) {
-                        MutexGuard::unlocked(&mut shared, || {
-                            work.run();
-                            repaint_lock.wait();
-                        });
-                        shared.store.finish_loop_work(work);
+                if let Some(board) = shared.store.board()
+                    && let Some((boards, ticket)) = remember_in.as_ref().zip(to_remember.take())
+                {
+                    match boards.remember(&board.name, &ticket) {
+                        Ok(name) => shared.remembered_as = Some(name),
+                        Err(error) => shared.warning = Some(format!("{error:#}")),
                     }
                 }
-                Event::Heads(_) => {}
-                Event::Preview(frame) => shared.store.preview(&frame),
-                Event::Disconnected(error) if error.is_final() => shared.state = State::Failed(error.to_string()),
-                Event::Disconnected(error) => shared.state = State::Reconnecting(error.to_string()),
-            }
-            if let Some(board) = shared.store.board()
-                && let Some((boards, ticket)) = remember_in.as_ref().zip(to_remember.take())
-            {
-                match boards.remember(&board.name, &ticket) {
-                    Ok(name) => shared.remembered_as = Some(name),
-                    Err(error) => shared.warning = Some(format!("{error:#}")),
+                let has_data = shared.state == State::Live;
+                let delay = if shared.state == before {
+                    has_data.then_some(shared.repaint_delay)
+                } else {
+                    Some(Duration::ZERO)
+                };
+                drop(shared);
+                if let Some(delay) = delay {
+                    wake(delay);
                 }
-            }
-            let has_data = shared.state == State::Live;
-            let delay =
-                if shared.state == before { has_data.then_some(shared.repaint_delay) } else { Some(Duration::ZERO) };
-            drop(shared);
-            if let Some(delay) = delay {
-                wake(delay);
-            }
-        })?);
+            })?);
         Ok(session)
     }
 }

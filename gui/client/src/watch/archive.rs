@@ -15,7 +15,7 @@ use crate::atomic_file::{self, DRAFT_PREFIX, Existing};
 use crate::incidents::{Record, Status, incidents_in};
 
 /// A count that has risen is written no more often, to spare the board's flash.
-const COUNT_PERIOD: Duration = Duration::from_secs(60);
+const COUNT_PERIOD: Duration = Duration::from_secs(20);
 
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
 

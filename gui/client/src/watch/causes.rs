@@ -103,7 +103,7 @@ impl Causes {
             let subject = subject_of(analysis, finding);
             if finding.kind.name == "memory_leak" {
                 leaks.insert(subject.clone());
-                if !self.is_confirmed(finding, &subject, now_ns) {
+                if !self.is_confirmed(finding, &subject, now_ns) && !is_last {
                     continue;
                 }
             }
@@ -133,7 +133,8 @@ impl Causes {
         let since_ns = *self.leaks_since_ns.entry(subject.to_owned()).or_insert(now_ns);
         let is_urgent = leak.figures.iter().any(|(name, value)| *name == "time_left_s" && *value < URGENT_LEAK_S);
         let is_known = self.all.iter().any(|cause| cause.subject == subject && !cause.has_ended);
-        is_urgent || is_known || now_ns - since_ns >= LEAK_CONFIRMATION_NS
+        let has_ended = now_ns - leak.span_ns.end() >= SETTLING_NS;
+        is_urgent || is_known || has_ended || now_ns - since_ns >= LEAK_CONFIRMATION_NS
     }
 
     fn count<'a>(&mut self, Occurrence { finding, subject, span_ns }: Occurrence<'a>) -> Option<Change<'a>> {

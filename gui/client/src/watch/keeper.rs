@@ -109,7 +109,7 @@ impl Keeper {
                 .map_or_else(|| format!(" Incident {incident}."), |why| format!(" It is not saved yet: {why}."));
         }
         text.extend(
-            (self.undelivered > 0).then(|| format!(" {} earlier alerts were not delivered.", self.undelivered)),
+            (self.undelivered > 0).then(|| format!(" Earlier alerts that were not delivered: {}.", self.undelivered)),
         );
         let mut keys = record.finding.clone();
         keys.extend(

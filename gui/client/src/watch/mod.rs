@@ -14,13 +14,14 @@ mod tests;
 mod watcher;
 
 use std::hash::BuildHasher;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::bail;
 use jiff::tz::TimeZone;
-use tegralens_link::{Event, LinkError, Start, Subscription, Ticket, WatchFigures};
+use tegralens_link::{Event, LinkError, Start, Subscription, Ticket, WatchFigures, Wish};
 use tegralens_protocol::{Board, Payload};
 
 use self::keeper::Keeper;
@@ -33,6 +34,7 @@ pub use self::watcher::{Rules, Update, Watcher};
 /// This many wire frames wait while the disk is slow, which is some 20 s. After them the agent's history holds more.
 const QUEUED_EVENTS: usize = 512;
 
+const BATCH_PERIOD: Duration = Duration::from_millis(500);
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 const FIGURES_PERIOD: Duration = Duration::from_secs(2);
 
@@ -71,7 +73,11 @@ impl Watch {
         on_start();
         let watcher = Watcher::new(self.rules, TimeZone::system(), keeper.records());
         let mut running = Running { watcher, keeper, heard: None, outage: None };
-        let (subscription, events) = Subscription::queued(self.ticket, Start::Oldest, QUEUED_EVENTS)?;
+        // On the board, batches spare its CPU. Elsewhere they would lose the last moment of a board that dies.
+        let is_on_board = self.ticket.address().parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
+        let batch_period = if is_on_board { BATCH_PERIOD } else { Duration::ZERO };
+        let (subscription, events) =
+            Subscription::queued(self.ticket, Wish { start: Start::Oldest, batch_period }, QUEUED_EVENTS)?;
         let watcher_id = std::hash::RandomState::new().hash_one(started);
         let (mut polled, mut published) = (started, started);
         while !stop.is_asked.load(Relaxed) && !running.outage.as_ref().is_some_and(LinkError::is_final) {

@@ -28,6 +28,12 @@ const SECOND_NS: i64 = 1_000_000_000;
 
 const ANALYSIS_PERIOD_NS: i64 = 2 * SECOND_NS;
 
+/// The oldest kernels of the agent's history have come this long after a greeting.
+const FIRST_KERNELS_NS: u64 = 1_000_000_000;
+
+/// Kernels that are behind are waited for this long. On a thin link they stay behind.
+const KERNELS_PATIENCE_NS: i64 = 15 * SECOND_NS;
+
 /// The backlog holds an incident's span, a segment before that, and the time that it takes to be sure of a finding.
 const BACKLOG_LENGTH: Duration = Duration::from_secs(50);
 
@@ -70,6 +76,8 @@ pub struct Watcher {
     /// The run and the time of the last greeting, until the readings have come that far.
     awaited: Option<(u64, u64)>,
     last_analysis_ns: Option<i64>,
+    /// Since when the kernels have been behind the readings.
+    behind_since_ns: Option<i64>,
     /// The figures of budgets that the board has not had, and of which the user has been told.
     unknown_figures: BTreeSet<&'static str>,
 }
@@ -92,6 +100,7 @@ impl Watcher {
             earlier,
             awaited: None,
             last_analysis_ns: None,
+            behind_since_ns: None,
             unknown_figures: BTreeSet::new(),
         }
     }
@@ -112,10 +121,16 @@ impl Watcher {
             return Vec::new();
         }
         let run_id = self.store.board().map(|board| board.run_id);
-        self.awaited.take_if(|(awaited_id, awaited_ns)| Some(*awaited_id) == run_id && time_ns >= *awaited_ns);
+        self.awaited.take_if(|(awaited_id, awaited_ns)| {
+            Some(*awaited_id) == run_id && time_ns >= *awaited_ns + FIRST_KERNELS_NS
+        });
         let now_ns = self.store.boot_ns() + time_ns as i64;
         if self.awaited.is_some() || self.last_analysis_ns.is_some_and(|last_ns| now_ns - last_ns < ANALYSIS_PERIOD_NS)
         {
+            return Vec::new();
+        }
+        self.behind_since_ns = self.store.awaits_kernels().then(|| self.behind_since_ns.unwrap_or(now_ns));
+        if self.behind_since_ns.is_some_and(|since_ns| now_ns - since_ns < KERNELS_PATIENCE_NS) {
             return Vec::new();
         }
         self.last_analysis_ns = Some(now_ns);
@@ -154,6 +169,9 @@ impl Watcher {
 
     fn analyse(&mut self, is_last: bool, silence: Option<Finding>) -> Vec<Update> {
         let mut analysis = Analysis::of(Evidence::of(&self.store));
+        if self.store.awaits_kernels() {
+            analysis.drop_final_freezes();
+        }
         let (first_ns, now_ns) = analysis.span_ns().clone().into_inner();
         self.resume_earlier(now_ns);
         let breaches = Breaches::of(&mut analysis, &self.demands, now_ns - SETTLING_NS);
@@ -178,7 +196,9 @@ impl Watcher {
         let updates =
             changed.into_iter().filter_map(|(number, capture)| Some(Update { record: self.refresh(number)?, capture }));
         let updates = updates.collect();
-        self.tallies.update(&self.store, &analysis);
+        if !self.store.awaits_kernels() {
+            self.tallies.update(&self.store, &analysis);
+        }
         self.retention.apply(&mut self.store, &mut self.backlog, &analysis);
         updates
     }

@@ -77,6 +77,12 @@ impl Analysis {
         self.span_ns().end() - of.span_ns().end() > (2 * SECOND_NS).max(of.usual.interval_ns.saturating_mul(3))
     }
 
+    /// Takes out what says that a loop stands still now. That is not known while its kernels are on their way.
+    pub fn drop_final_freezes(&mut self) {
+        let now_ns = *self.span_ns().end();
+        self.findings.retain(|finding| finding.kind != freezes::FREEZE || *finding.span_ns.end() < now_ns);
+    }
+
     /// Returns the loop that a finding is about.
     pub fn loop_of(&self, finding: &Finding) -> Option<&Loop> {
         let (pid, _) = finding.process.as_ref()?;

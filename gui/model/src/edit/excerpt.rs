@@ -7,10 +7,8 @@ use tegralens_protocol::{Board, EncodeError, Frame, Kind, Log, Payload, Remark, 
 use super::trim::{self, Trimmer};
 use crate::store::timeline::AgentRuns;
 
-use crate::store::{Store, holes};
-
-/// A connected probe sends something every 2.5 s, and readings come at least each second.
-const MAX_QUIET_NS: i64 = 4_000_000_000;
+use crate::store::Store;
+use crate::store::holes::{self, MAX_QUIET_NS};
 
 const SOURCE_WAS_CUT: &str =
     "The recording that this was saved from has no end, so its last moments may be incomplete.";

@@ -40,7 +40,7 @@ impl Retention {
     /// Forgets what is old. `analysis` is the newest of that store, so nothing goes that it has not seen.
     pub fn apply(&mut self, store: &mut Store, backlog: &mut Backlog, analysis: &Analysis) {
         let now_ns = *analysis.span_ns().end();
-        if self.marks.back().is_some_and(|(last_ns, _)| now_ns - last_ns < PERIOD_NS) {
+        if store.span_ns().is_none() || self.marks.back().is_some_and(|(last_ns, _)| now_ns - last_ns < PERIOD_NS) {
             return;
         }
         self.marks.push_back((now_ns, backlog.arrivals()));

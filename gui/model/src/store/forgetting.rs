@@ -1,8 +1,9 @@
 //! Lets a store follow a board for weeks in the same memory: it forgets old work, and keeps summaries of the readings.
 
-use tegralens_protocol::Frame;
+use tegralens_protocol::{Frame, Log};
 
 use super::Store;
+use super::holes::MAX_QUIET_NS;
 
 /// Half of this is for readings, which is some 20 minutes of them at 10 Hz. Older ones stay as summaries.
 const FOLLOWING_BUDGET_BYTES: usize = 12 << 20;
@@ -16,6 +17,17 @@ impl Store {
     /// Where on the axis the board's present boot began.
     pub fn boot_ns(&self) -> i64 {
         self.timeline.axis_from_board(0)
+    }
+
+    /// Whether the kernels are well behind the readings, as they are after connecting and on a thin link. A loop then
+    /// only seems to stand still.
+    pub fn awaits_kernels(&self) -> bool {
+        let is_traced = self.activity.programs().iter().any(|program| program.is_running);
+        let lag_ns = self
+            .span_ns()
+            .zip(self.holes.last_frame_ns(Log::Activity))
+            .map(|(span_ns, last_ns)| span_ns.end() - last_ns);
+        is_traced && lag_ns > Some(MAX_QUIET_NS)
     }
 
     /// Forgets the frames, the samples, the events and the exited processes from before a time. The readings stay,

@@ -11,6 +11,9 @@ const MAX_HOLES: usize = 4096;
 /// Readings have stopped if none came for this long, and for ten times their last pause.
 pub(crate) const MIN_SILENCE_NS: i64 = 3_000_000_000;
 
+/// A connected probe sends something every 2.5 s, and readings come at least each second.
+pub(crate) const MAX_QUIET_NS: i64 = 4_000_000_000;
+
 /// After a restart of the agent, a silence of this length and of twice the last pause is a hole, since its cause is
 /// known.
 const MIN_DOWNTIME_NS: i64 = 1_000_000_000;

@@ -17,7 +17,7 @@ const REQUESTS_NS: i64 = 10 * SECOND_NS;
 
 /// Returns each loop's present pace, or for a file that of all of it.
 fn paces(snapshot: &Snapshot) -> Vec<LoopPace> {
-    let Some(analysis) = &snapshot.analysis else { return Vec::new() };
+    let Some(analysis) = snapshot.analysis.as_ref().filter(|_| !snapshot.awaits_kernels) else { return Vec::new() };
     if snapshot.is_live {
         return analysis.paces();
     }

@@ -180,3 +180,22 @@ fn a_sampler_that_gives_up_is_a_notice_with_its_reason() {
     window.wait_for("No hardware counters: another tool has them");
     assert!(window.shows("Track Memory"));
 }
+
+#[test]
+fn an_incident_on_the_board_is_listed_and_opens() {
+    let (rig, directory) = (tegralens_tests::Rig::new("agx-orin-r36"), tempfile::tempdir().unwrap());
+    let (_agent, ticket) = rig.serve();
+    let stem = rig.path("state/incidents/000005-20270102T103652Z-oom_kill");
+    std::fs::create_dir(rig.path("state/incidents")).unwrap();
+    for (file, extension) in [("golden/1/incident.json", "json"), ("fixtures/leak.mcap", "mcap")] {
+        std::fs::copy(tegralens_tests::asset(&format!("data/{file}")), stem.with_extension(extension)).unwrap();
+    }
+    let mut window = Window::on(Source::Board(ticket.parse().unwrap()), directory.path());
+    window.wait_for("Health: Incidents saved: 1");
+    window.click("Findings");
+    window.wait_for("Linux killed camera_node (4300)");
+    assert!(window.shows("4 older ones have been deleted"));
+    window.click("Open incident");
+    window.wait_for("grew steadily");
+    assert!(directory.path().join("000005-20270102T103652Z-oom_kill.mcap").exists());
+}

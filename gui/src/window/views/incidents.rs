@@ -40,7 +40,7 @@ fn row_ui(ui: &mut Ui, scene: &mut Scene<'_>, incident: &Incident) {
     ui.label(RichText::new(record.severity().word()).color(scene.palette.severity(record.severity())));
     ui.weak(record.when());
     widgets::right_ui(ui, |ui| {
-        if let Some(recording) = incident.file("mcap").filter(|_| ui.button("Open").clicked()) {
+        if let Some(recording) = incident.file("mcap").filter(|_| ui.button("Open incident").clicked()) {
             scene.requests.push(Request::OpenIncident(incident.place.clone(), recording.clone()));
         }
         match (incident.file("html"), &incident.place) {
