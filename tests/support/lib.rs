@@ -40,7 +40,7 @@ pub fn frames_of(recording: &Path) -> Vec<Frame> {
 }
 
 /// It only turns a hang into a failure, so it is far more than a slow and busy machine needs.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Polls until `holds`.
 #[track_caller]

@@ -20,13 +20,6 @@ impl<'a> CountingWriter<BufWriter<&'a File>> {
     }
 }
 
-impl CountingWriter<Vec<u8>> {
-    /// Starts such a recording in memory.
-    pub(crate) fn in_memory() -> io::Result<Self> {
-        RecordingWriter::new(Vec::new(), Chunking::ByDataTime).map(Self::new)
-    }
-}
-
 impl<W: Write> CountingWriter<W> {
     pub(crate) fn new(writer: RecordingWriter<W>) -> Self {
         Self { writer, store: Store::for_totals(i64::MIN..=i64::MAX) }

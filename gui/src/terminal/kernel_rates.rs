@@ -7,7 +7,7 @@ use tegralens_common::kernel_names::Label;
 use tegralens_model::index::GpuWork;
 use tegralens_model::store::{Store, Totals};
 
-use super::snapshot::SECOND_NS;
+use super::SECOND_NS;
 
 pub(super) const RATE_NS: i64 = 5 * SECOND_NS;
 

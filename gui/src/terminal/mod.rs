@@ -32,6 +32,8 @@ use self::source::Source;
 use self::view::{Heading, View};
 use crate::commands::top::Opened;
 
+const SECOND_NS: i64 = 1_000_000_000;
+
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Until the first full picture is there, and while a file is being saved, it looks more often.

@@ -13,15 +13,17 @@ use tegralens_model::index::Series;
 use tegralens_model::store::{History, Program, Store};
 use tegralens_protocol::{Board, Gap, GapCause, Process, Tracing, Usage, metric};
 
+use super::SECOND_NS;
 use super::kernel_rates::KernelRow;
-
-pub(super) const SECOND_NS: i64 = 1_000_000_000;
 
 /// A process's GPU time is the mean of this long.
 const GPU_TIME_NS: i64 = 3 * SECOND_NS;
 
 /// The metrics whose past is drawn.
 const DRAWN: [&str; 3] = [metric::GPU_LOAD, metric::MEMORY_USED, metric::POWER_TOTAL];
+
+/// No page has the past of these families, so that is not worked out each second.
+const SHOWN_NOW_ONLY: [&str; 6] = ["cpu.", "engine.", "memory.", "swap.", "temperature.", "throttle_point."];
 
 pub(super) struct Reading {
     pub(super) value: Option<f64>,
@@ -71,6 +73,8 @@ pub(super) struct Snapshot {
     pub(super) awaits_kernels: bool,
     pub(super) kernels: Vec<KernelRow>,
     pub(super) analysis: Option<Arc<Analysis>>,
+    /// The time from which a live board's findings are all known.
+    pub(super) findings_from_ns: i64,
     pub(super) incidents: Arc<Listing>,
     /// Sentences on what is missing.
     pub(super) losses: Vec<String>,
@@ -78,13 +82,12 @@ pub(super) struct Snapshot {
 
 /// Loads and powers are means of a second, since single readings jump.
 fn reading(series: &Series, time_ns: i64) -> Reading {
-    let mean = || {
-        series
-            .mean_within(time_ns - SECOND_NS..=time_ns)
-            .filter(|_| [metric::PERCENT, metric::WATTS].contains(&&*series.unit))
-    };
+    let is_mean = [metric::PERCENT, metric::WATTS].contains(&&*series.unit);
+    let mean = || is_mean.then(|| series.mean_within(time_ns - SECOND_NS..=time_ns)).flatten();
     let value = series.value_at(time_ns).map(|last| mean().unwrap_or(last));
-    Reading { value, unit: series.unit.clone(), gap: series.gap.clone(), min_mean_max: series.min_mean_max() }
+    let is_shown_now_only = SHOWN_NOW_ONLY.iter().any(|prefix| series.name.starts_with(prefix));
+    let min_mean_max = if is_shown_now_only { None } else { series.min_mean_max() };
+    Reading { value, unit: series.unit.clone(), gap: series.gap.clone(), min_mean_max }
 }
 
 fn traced((index, program): (usize, &Program)) -> Option<(usize, Traced)> {
@@ -187,7 +190,7 @@ impl Snapshot {
         match self.is_live {
             true => format!(
                 "since {}",
-                analysis.time_labels().moment((self.time_ns - REMEMBERED_NS).max(*span_ns.start()), SECOND_NS)
+                analysis.time_labels().moment(self.findings_from_ns.max(*span_ns.start()), SECOND_NS)
             ),
             false => "in this file".to_owned(),
         }

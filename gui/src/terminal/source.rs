@@ -12,11 +12,15 @@ use tegralens_common::text::printable;
 use tegralens_model::analysis::{Analysis, Evidence};
 use tegralens_model::edit::Retention;
 
+use super::SECOND_NS;
 use super::kernel_rates::{self, KernelRates};
-use super::snapshot::{SECOND_NS, Snapshot};
+use super::snapshot::Snapshot;
 use crate::commands::top::Opened;
 
-const ANALYSIS_PERIOD_NS: i64 = 5 * SECOND_NS / 2;
+const ANALYSIS_PERIOD_NS: i64 = 3 * SECOND_NS / 2;
+
+/// Without a traced program there are no rates to keep fresh.
+const UNTRACED_ANALYSIS_PERIOD_NS: i64 = 7 * SECOND_NS / 2;
 
 /// The key for saving can save this much.
 const SAVED_LENGTH: Duration = Duration::from_mins(5);
@@ -78,8 +82,9 @@ impl Source {
         } else {
             self.kernel_rates.clear();
         }
+        let period_ns = if snapshot.traced.is_empty() { UNTRACED_ANALYSIS_PERIOD_NS } else { ANALYSIS_PERIOD_NS };
         let is_due = match &self.analysis {
-            Some(analysis) => is_settled && snapshot.time_ns - analysis.span_ns().end() >= ANALYSIS_PERIOD_NS,
+            Some(analysis) => is_settled && snapshot.time_ns - analysis.span_ns().end() >= period_ns,
             None => is_settled || shared.state == State::Loaded,
         };
         let evidence = is_due.then(|| Evidence::of(&shared.store));
@@ -91,6 +96,7 @@ impl Source {
             self.session.forget_old(&mut self.retention, &analysis);
             self.analysis = Some(Arc::new(analysis));
         }
+        snapshot.findings_from_ns = self.retention.remembers_from_ns(snapshot.time_ns);
         snapshot.awaits_kernels = awaits_kernels;
         snapshot.analysis.clone_from(&self.analysis);
         snapshot.incidents = self.feed.as_ref().map(IncidentFeed::listing).unwrap_or_default();

@@ -6,6 +6,7 @@ use tegralens_common::text::printable;
 use tegralens_model::analysis::Severity;
 use tegralens_model::index::Series;
 
+use super::SECOND_NS;
 use super::screen::Look;
 
 pub(super) type Lines = Vec<Line<'static>>;
@@ -109,6 +110,28 @@ pub(super) fn severity_style(severity: Severity) -> Style {
     }
 }
 
+/// Returns a metric's mean in each of some steps. A step without a reading has the value that holds in it.
+fn means(series: &Series, from_ns: i64, step_ns: i64, count: usize) -> Vec<Option<f64>> {
+    let step_at = |index: usize| from_ns + index as i64 * step_ns..=from_ns + (index as i64 + 1) * step_ns - 1;
+    let mut sums = vec![(0.0, 0); count];
+    // A search for each step would go through the newest readings again and again.
+    if step_ns <= SECOND_NS {
+        series.for_each_reading(&(from_ns..=*step_at(count - 1).end()), |time_ns, value| {
+            if let Some((sum, readings)) =
+                sums.get_mut(((time_ns - from_ns) / step_ns) as usize).filter(|_| !value.is_nan())
+            {
+                (*sum, *readings) = (*sum + value, *readings + 1);
+            }
+        });
+    }
+    let mean = |(index, (sum, readings)): (usize, (f64, u32))| match readings {
+        0 if step_ns > SECOND_NS => series.min_mean_max_within(&step_at(index)).map(|[_, mean, _]| mean),
+        0 => series.value_at(*step_at(index).end()),
+        _ => Some(sum / f64::from(readings)),
+    };
+    sums.into_iter().enumerate().map(mean).collect()
+}
+
 impl Look {
     pub(super) fn block(self) -> &'static str {
         if self.has_unicode { "■" } else { "#" }
@@ -135,12 +158,8 @@ impl Look {
             Self { has_unicode: true, .. } => &['▄', '█'],
             _ => &['.', ':', '#'],
         };
-        let level = |column: i64| {
-            let (start_ns, end_ns) = (from_ns + column * step_ns, from_ns + (column + 1) * step_ns - 1);
-            let value = series.mean_within(start_ns..=end_ns).or_else(|| series.value_at(end_ns))?;
-            Some((value / top * (height * levels.len()) as f64).round().max(0.0) as usize)
-        };
-        let columns: Vec<_> = (0..width as i64).map(level).collect();
+        let level = |mean: Option<f64>| Some((mean? / top * (height * levels.len()) as f64).round().max(0.0) as usize);
+        let columns: Vec<_> = means(series, from_ns, step_ns, width).into_iter().map(level).collect();
         let cell = |row: usize, level: &Option<usize>| match level.map(|level| level.saturating_sub(row * levels.len()))
         {
             Some(0) if row == 0 => '_',

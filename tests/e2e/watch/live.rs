@@ -96,8 +96,7 @@ fn a_loops_rate_and_its_frames_reach_prometheus() {
     let rig = Rig::new(ORIN);
     let _agent = rig.start(&mut rig.agent(&["serve", "--listen", "127.0.0.1:0", "--prometheus", "127.0.0.1:0"]));
     let _watcher = Running(rig.laptop(&["watch", "--output", "incidents"]).stderr(Stdio::null()).spawn().unwrap());
-    let (mut board, labels) =
-        (BusyOrin::new(&rig, true), r#"{program="detector",loop="0"}"#);
+    let (mut board, labels) = (BusyOrin::new(&rig, true), r#"{program="detector",loop="0"}"#);
     let scrape = |name: &str| rig.scrape(&format!("loop_{name}{labels}"));
     wait_until(|| {
         board.trace(3000);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 
 use super::file_transaction::FileTransaction;
-use super::{PACKAGED_PROGRAM, PROGRAM, print_progress, uninstall};
+use super::{PACKAGED_PROGRAM, PROGRAM, print_progress, system};
 use crate::cli::settings::WatchSettings;
 use crate::cli::watcher;
 
@@ -71,9 +71,9 @@ pub(super) fn packaged() -> PathBuf {
 
 pub(super) fn remove() -> anyhow::Result<()> {
     if std::fs::read_link(LINK).is_ok_and(|target| target == installed()) {
-        uninstall::remove(LINK)?;
+        system::remove(LINK)?;
     }
-    uninstall::remove(installed())?;
+    system::remove(installed())?;
     // Debian and Ubuntu have no /usr/local/libexec of their own. One that holds anything else stays.
     installed().parent().into_iter().for_each(|directory| drop(std::fs::remove_dir(directory)));
     Ok(())

@@ -100,7 +100,7 @@ impl Install {
         let restored = transaction.undo().and_then(|()| systemctl(&["daemon-reload"])).and_then(|()| {
             drop(systemctl(&["reset-failed", SERVICE]));
             if !had_state {
-                uninstall::remove(SYSTEM_STATE)?;
+                system::remove(SYSTEM_STATE)?;
             }
             if is_new {
                 uninstall::remove_account()?;
@@ -165,7 +165,7 @@ fn configure_package() -> anyhow::Result<()> {
     // What `deploy` has installed would hide the package's files.
     let takes_over = Path::new(PROGRAM).exists();
     if takes_over {
-        UNITS.map(|(unit, _)| unit).into_iter().chain([PROGRAM]).try_for_each(uninstall::remove)?;
+        UNITS.map(|(unit, _)| unit).into_iter().chain([PROGRAM]).try_for_each(system::remove)?;
         companion::remove()?;
     }
     let is_new = account::create()? || takes_over;

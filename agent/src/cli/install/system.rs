@@ -1,5 +1,6 @@
 //! The board's own tools.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
@@ -50,5 +51,15 @@ pub(super) fn restart_and(check: impl FnOnce() -> anyhow::Result<()>) -> anyhow:
         Some(reason) if reason.contains(super::SETTINGS) => bail!("the service does not start: {reason}"),
         Some(reason) => bail!("the service does not start: {reason} (its flags are in {})", super::SETTINGS),
         None => bail!("the service does not start: {error:#}. `journalctl -u tegralens-agent` says more"),
+    }
+}
+
+/// Removes a file or a directory, if it is there.
+pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<()> {
+    let path = path.as_ref();
+    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
     }
 }

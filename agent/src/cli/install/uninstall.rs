@@ -1,12 +1,11 @@
 //! Takes away what `install` has put there.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tegralens_common::probe_socket;
 
-use super::system::{self, SERVICE, systemctl};
+use super::system::{self, SERVICE, remove, systemctl};
 use super::{
     DEFAULT_SETTINGS, PROGRAM, SETTINGS, UNITS, account, companion, is_packaged, prepare_process, print_progress,
     set_group_of_settings,
@@ -83,14 +82,4 @@ pub(super) fn remove_account() -> anyhow::Result<()> {
     }
     set_group_of_settings("0")?;
     account::delete()
-}
-
-/// Removes a file or a directory, if it is there.
-pub(super) fn remove(path: impl AsRef<Path>) -> anyhow::Result<()> {
-    let path = path.as_ref();
-    let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
-    match removed {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
-    }
 }

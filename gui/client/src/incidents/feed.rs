@@ -15,7 +15,10 @@ use super::transfer::{Incident, Place, download, grouped, read_record, superviso
 use crate::boards::Boards;
 use crate::progress::Progress;
 
-const PERIOD: Duration = Duration::from_secs(15);
+const PERIOD: Duration = Duration::from_secs(10);
+
+/// Each look is a connection of its own, which a board without a watcher should seldom pay for.
+const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
 
 /// The incidents of one board: those on it, and those that a watcher on this machine has saved.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,10 +71,11 @@ impl IncidentFeed {
         std::thread::Builder::new().name("incidents".into()).spawn(move || {
             loop {
                 let newest = Arc::new(lister.list());
+                let period = if newest.is_watched == Some(false) { UNWATCHED_PERIOD } else { PERIOD };
                 if std::mem::replace(&mut *listing.lock(), Arc::clone(&newest)) != newest {
                     on_change();
                 }
-                if stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Disconnected) {
+                if stopped.recv_timeout(period) == Err(RecvTimeoutError::Disconnected) {
                     return;
                 }
             }

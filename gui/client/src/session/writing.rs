@@ -167,9 +167,8 @@ pub(super) fn write_file(
     let mut builder = ExcerptBuilder::new(&shared.lock().store, range_ns.clone(), source.is_none());
     let evicted_logs = || {
         let shared = shared.lock();
-        Vec::from_iter(
-            Log::ALL.into_iter().filter(|&log| shared.backlog.as_ref().is_some_and(|it| it.has_evicted(log))),
-        )
+        let from_ns = range_ns.start() - shared.store.boot_ns();
+        shared.backlog.as_ref().map(|backlog| backlog.logs_cut_after(from_ns)).unwrap_or_default()
     };
     Destination::File(path.clone(), existing).write(|file| {
         let Some(format) = format else {

@@ -2,16 +2,16 @@
 
 use std::ops::RangeInclusive;
 
+use tegralens_common::recording_writer::{Chunking, RecordingWriter};
 use tegralens_common::text::cut;
 use tegralens_model::analysis::Finding;
 use tegralens_model::edit::{Backlog, ExcerptBuilder};
 use tegralens_model::import::OwningDecoder;
 use tegralens_model::output::{Export, Format};
-use tegralens_model::store::Store;
+use tegralens_model::store::{Hole, Store};
 use tegralens_protocol::{Log, Payload, Remark};
 
 use super::causes::AFTER_NS;
-use crate::counting_writer::CountingWriter;
 
 const SECOND_NS: i64 = 1_000_000_000;
 
@@ -47,20 +47,34 @@ pub(super) fn of(
     finding: &Finding,
     range_ns: &RangeInclusive<i64>,
 ) -> anyhow::Result<(Capture, Option<String>)> {
+    // One is made after the other, which halves the memory that this takes.
+    let page = page(store, backlog, finding, range_ns)?;
     let mut builder = ExcerptBuilder::new(store, range_ns.clone(), true);
-    let (mut output, mut page) = (CountingWriter::in_memory()?, Vec::new());
-    let mut export = Export::new(Format::Html, store, range_ns.clone(), Some(finding.clone()), &mut page)?;
-    let mut decoder = OwningDecoder::default();
+    let mut output = RecordingWriter::new(Vec::new(), Chunking::ByDataTime)?;
     for frame in backlog.frames() {
-        output.write_all(builder.take(&frame))?;
-        export.take(decoder.decode(frame))?;
+        builder.take(&frame)?.iter().try_for_each(|frame| output.write(frame))?;
     }
     anyhow::ensure!(builder.has_data(), "its data had left memory");
-    export.finish()?;
-    output.write_all(builder.finish(&Vec::from_iter(Log::ALL.into_iter().filter(|&log| backlog.has_evicted(log)))))?;
+    let evicted = backlog.logs_cut_after(range_ns.start() - store.boot_ns());
+    let has_hole = Log::ALL.into_iter().any(|log| store.holes(log, range_ns).iter().any(Hole::is_loss));
+    let is_whole = !has_hole && !store.awaits_kernels() && !evicted.iter().any(|&log| builder.starts_late(log));
     // A few seconds do not show a leak, so the recording says what it was kept for.
     let text = format!("A watcher kept this for its finding: {}", cut(&finding.summary, MAX_REMARK_BYTES));
-    output.write(&Remark { text, is_loss: false }.to_frame(0)?)?;
-    let (recording, totals) = output.finish()?;
-    Ok((Capture { recording, page }, totals.loss_notices().into_iter().next()))
+    let remark = Remark { text, is_loss: false }.to_frame(0)?;
+    builder.finish(&evicted)?.iter().chain([&remark]).try_for_each(|frame| output.write(frame))?;
+    let lack = (!is_whole).then(|| "its recording has holes, which `report` names".to_owned());
+    Ok((Capture { recording: output.finish()?, page }, lack))
+}
+
+fn page(
+    store: &Store,
+    backlog: &Backlog,
+    finding: &Finding,
+    range_ns: &RangeInclusive<i64>,
+) -> std::io::Result<Vec<u8>> {
+    let (mut page, mut decoder) = (Vec::new(), OwningDecoder::default());
+    let mut export = Export::new(Format::Html, store, range_ns.clone(), Some(finding.clone()), &mut page)?;
+    backlog.frames().try_for_each(|frame| export.take(decoder.decode(frame)))?;
+    export.finish()?;
+    Ok(page)
 }

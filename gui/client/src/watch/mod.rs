@@ -9,7 +9,8 @@ mod keeper;
 mod outbox;
 mod recipients;
 mod tallies;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 mod watcher;
 

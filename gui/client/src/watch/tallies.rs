@@ -45,7 +45,7 @@ impl Tallies {
         let from_ns = self.counted_until_ns.replace(now_ns - SETTLING_NS).map_or(i64::MIN, |until_ns| until_ns + 1);
         // What is new here was not found in earlier analyses, so all of its past counts.
         let uncounted_ns = |is_known: bool| if is_known { from_ns } else { i64::MIN }..=now_ns - SETTLING_NS;
-                self.name_programs(store);
+        self.name_programs(store);
         let program_of = |index: usize| {
             let pid = store.activity().programs().get(index).filter(|program| program.is_running)?.pid?;
             Some((pid, self.programs.get(&pid)?.clone()))
@@ -60,7 +60,8 @@ impl Tallies {
             }
             let known = earlier.get(&key);
             // A loop keeps its series when another one grows busier, and so takes its number in the report.
-            let is_free = |number: &u32| earlier.iter().chain(&self.loops).all(|(key, it)| (key.0, it.number) != (pid, *number));
+            let is_free =
+                |number: &u32| earlier.iter().chain(&self.loops).all(|(key, it)| (key.0, it.number) != (pid, *number));
             let number = known.map(|it| it.number).or_else(|| (pace.of.number as u32..).find(is_free)).unwrap_or(0);
             let (frames, dropped) = pace.of.count_within(&uncounted_ns(known.is_some()));
             let figures = LoopFigures {
@@ -77,7 +78,7 @@ impl Tallies {
         }
 
         // A model that has been idle for long has no requests left in memory, and keeps its count.
-                self.models.retain(|pid, _| self.programs.contains_key(pid));
+        self.models.retain(|pid, _| self.programs.contains_key(pid));
         self.models.values_mut().for_each(|model| model.steps_per_s = None);
         let recent = (!analysis.requests().is_empty()).then(|| analysis.measure(&(now_ns - RATE_NS..=now_ns)).requests);
         for requests in analysis.requests() {

@@ -12,7 +12,8 @@ struct Queue {
     /// The wire frames, each with its number of arrival.
     frames: VecDeque<(u64, Frame)>,
     bytes: usize,
-    has_evicted: bool,
+    /// The time of the newest wire frame that was evicted, on the board's clock.
+    evicted_until_ns: Option<u64>,
 }
 
 fn cost_bytes(frame: &Frame) -> usize {
@@ -24,7 +25,7 @@ impl Queue {
     fn evict_oldest(&mut self, opening: &mut Option<(u64, Frame)>) -> bool {
         let Some(oldest) = self.frames.pop_front() else { return false };
         self.bytes -= cost_bytes(&oldest.1);
-        self.has_evicted = true;
+        self.evicted_until_ns = Some(oldest.1.time_ns());
         if oldest.1.kind() == Kind::BOARD {
             *opening = Some(oldest);
         }
@@ -90,16 +91,16 @@ impl Backlog {
         frames
     }
 
-    /// Whether any wire frame of a log has been evicted.
-    pub fn has_evicted(&self, log: Log) -> bool {
-        self.queues[log as usize].has_evicted
+    /// Returns the logs that have lost wire frames which a span from this time on the board's clock would need.
+    pub fn logs_cut_after(&self, board_ns: i64) -> Vec<Log> {
+        let is_cut = |log: &Log| self.queues[*log as usize].evicted_until_ns.is_some_and(|it| it as i64 >= board_ns);
+        Log::ALL.into_iter().filter(is_cut).collect()
     }
 
     /// The time on the board's clock from which it has all, if it has evicted any. A segment that has lost its start
     /// cannot be read.
     pub fn whole_from_ns(&self) -> Option<u64> {
-        let oldest = self.queues.iter().filter(|queue| queue.has_evicted).filter_map(|queue| queue.frames.front());
-        oldest.map(|(_, frame)| frame.time_ns() + LEAD_IN_NS).max()
+        self.queues.iter().filter_map(|queue| Some(queue.evicted_until_ns? + LEAD_IN_NS)).max()
     }
 
     /// How many wire frames have come.

@@ -17,9 +17,11 @@ const LONGEST_REMEMBERED_NS: i64 = 3600 * SECOND_NS;
 
 const PERIOD_NS: i64 = 10 * SECOND_NS;
 
-/// With this many programs that have ended, or this many names, all programs are learnt anew.
+/// All programs are learnt anew when this many have ended, or when there are this many more names. Each name's
+/// statistics take some 5 KiB.
 const MAX_ENDED_PROGRAMS: usize = 16;
-const MAX_NAMES: usize = 16_384;
+const MAX_ENDED_NAMES: usize = 1024;
+const MAX_NAMES: usize = 4096;
 
 /// Keeps a store from [`Store::for_following`] and its backlog short.
 #[derive(Debug)]
@@ -27,14 +29,26 @@ pub struct Retention {
     backlog_ns: i64,
     /// How many wire frames had come by some times, the oldest first.
     marks: VecDeque<(i64, u64)>,
-    /// How many programs had ended and how many names there were, just after programs were last learnt anew.
-    renewed_with: (usize, usize),
+    /// What [`crowding`] gave just after programs were last learnt anew.
+    renewed_with: [usize; 3],
+    /// The time before which nothing is known of programs since then.
+    renewed_from_ns: Option<i64>,
 }
 
 impl Retention {
     /// The backlog will hold at least what has come within `backlog_length`, as far as its budget goes.
     pub fn new(backlog_length: Duration) -> Self {
-        Self { backlog_ns: backlog_length.as_nanos() as i64, marks: VecDeque::new(), renewed_with: (0, 0) }
+        Self {
+            backlog_ns: backlog_length.as_nanos() as i64,
+            marks: VecDeque::new(),
+            renewed_with: [0; 3],
+            renewed_from_ns: None,
+        }
+    }
+
+    /// Returns the time from which an analysis at `now_ns` can find all that has happened.
+    pub fn remembers_from_ns(&self, now_ns: i64) -> i64 {
+        self.renewed_from_ns.unwrap_or(i64::MIN).max(now_ns - REMEMBERED_NS)
     }
 
     /// Forgets what is old. `analysis` is the newest of that store, so nothing goes that it has not seen.
@@ -52,16 +66,19 @@ impl Retention {
         store.forget_before((disturbed_ns.unwrap_or(now_ns) - REMEMBERED_NS).max(now_ns - LONGEST_REMEMBERED_NS));
         // A loop that is learnt anew in the midst of a freeze or of contention would look well, so that is put off.
         let patience = if disturbed_ns.is_some() { 3 } else { 1 };
-        let (ended, names) = crowding(store);
-        let (ended_before, names_before) = self.renewed_with;
-        if ended >= ended_before + patience * MAX_ENDED_PROGRAMS || names >= names_before + patience * MAX_NAMES {
+        let (counts, limits) = (crowding(store), [MAX_ENDED_PROGRAMS, MAX_ENDED_NAMES, MAX_NAMES]);
+        if (0..3).any(|index| counts[index] >= self.renewed_with[index] + patience * limits[index]) {
+            self.renewed_from_ns =
+                Some(now_ns - self.backlog_ns).max(backlog.whole_from_ns().map(|it| store.boot_ns() + it as i64));
             store.renew_activity(backlog.frames());
             self.renewed_with = crowding(store);
         }
     }
 }
 
-fn crowding(store: &Store) -> (usize, usize) {
-    let activity = store.activity();
-    (activity.programs().iter().filter(|program| !program.is_running).count(), activity.totals().len())
+/// Counts the programs that have ended, their names, and all names.
+fn crowding(store: &Store) -> [usize; 3] {
+    let (programs, totals) = (store.activity().programs(), store.activity().totals());
+    let ended_names = totals.iter().filter(|totals| !programs[totals.program].is_running).count();
+    [programs.iter().filter(|program| !program.is_running).count(), ended_names, totals.len()]
 }

@@ -5,6 +5,7 @@
 //! true times of what lies below it, and disorder costs speed alone.
 
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Evictable;
@@ -217,6 +218,17 @@ impl<T: Item> LodIndex<T> {
                 None => drop(visit(Part::Item(self.newest[index - self.roots.len()]))),
             }
         }
+    }
+
+    /// Walks forwards like [`walk`](Self::walk). Of the newest items, which have no summaries to skip by, it visits only
+    /// those that begin in a span and one on either side. The items must be in order.
+    pub(crate) fn walk_around(&self, range_ns: &RangeInclusive<i64>, mut visit: impl FnMut(Part<'_, T>) -> bool) {
+        self.roots.iter().for_each(|root| root.walk(Direction::Forwards, &mut visit));
+        let start_ns = |item: &T| T::first_and_last_ns(&item.summary()).0;
+        let first = self.newest.partition_point(|item| start_ns(item) < *range_ns.start()).saturating_sub(1);
+        let later = &self.newest[first..];
+        let count = later.partition_point(|item| start_ns(item) <= *range_ns.end()) + 2;
+        later.iter().take(count).for_each(|item| _ = visit(Part::Item(*item)));
     }
 
     /// Returns the last item that begins at or before `time_ns`. The items must be in order.

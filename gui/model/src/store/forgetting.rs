@@ -11,7 +11,9 @@ const FOLLOWING_BUDGET_BYTES: usize = 12 << 20;
 impl Store {
     /// Makes a small store for findings on a live board. It keeps no single kernels.
     pub fn for_following() -> Self {
-        Self::new(i64::MIN..=i64::MAX, FOLLOWING_BUDGET_BYTES, false)
+        let mut store = Self::new(i64::MIN..=i64::MAX, FOLLOWING_BUDGET_BYTES, false);
+        store.activity.shares_one_window = true;
+        store
     }
 
     /// Where on the axis the board's present boot began.

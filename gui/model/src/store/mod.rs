@@ -114,6 +114,7 @@ impl Store {
         let to_ns = if range_ns.end() < whole_ns.end() { range_ns.end() - origin_ns } else { i64::MAX };
         let mut store = Self::for_totals(from_ns..=to_ns).with_frame_options(self.activity.frame_options.clone());
         (store.timeline, store.caveats.damage) = (self.timeline.alike(from_ns..=to_ns), self.caveats.damage);
+        store.activity.shares_one_window = self.activity.shares_one_window;
         store.notes = self.notes.range(range_ns.clone()).map(|(time_ns, text)| (*time_ns, text.clone())).collect();
         store
     }

@@ -6,7 +6,7 @@ use tegralens_client::incidents::{Incident, Place, Status};
 use tegralens_model::analysis::Finding;
 
 use super::Canvas;
-use crate::terminal::snapshot::SECOND_NS;
+use crate::terminal::SECOND_NS;
 use crate::terminal::table::{Column, Row, Table};
 use crate::terminal::text::{Lines, facts, paragraph, remark, severity_style};
 

@@ -6,8 +6,9 @@ use tegralens_common::text::{duration, grouped, printable};
 use tegralens_model::analysis::{LayerRow, LayerTable};
 
 use super::Canvas;
+use crate::terminal::SECOND_NS;
 use crate::terminal::kernel_rates::{KernelRow, RATE_NS};
-use crate::terminal::snapshot::{SECOND_NS, Snapshot};
+use crate::terminal::snapshot::Snapshot;
 use crate::terminal::table::{Cell, Column, Row, Table};
 use crate::terminal::text::{Lines, facts, remark};
 

@@ -8,7 +8,8 @@ use tegralens_common::text::{duration, grouped};
 use tegralens_model::analysis::{Analysis, FrameStatistics, Loop, LoopPace, RequestSummary};
 
 use super::Canvas;
-use crate::terminal::snapshot::{SECOND_NS, Snapshot};
+use crate::terminal::SECOND_NS;
+use crate::terminal::snapshot::Snapshot;
 use crate::terminal::table::{Cell, Column, Row, Table};
 use crate::terminal::text::{Lines, TITLE_WIDTH, facts, fitted, remark, title};
 

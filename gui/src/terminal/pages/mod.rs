@@ -13,8 +13,9 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
 use tegralens_common::text::length;
 
+use super::SECOND_NS;
 use super::screen::Look;
-use super::snapshot::{SECOND_NS, Snapshot};
+use super::snapshot::Snapshot;
 use super::table::Table;
 use super::text::{Lines, TITLE_WIDTH, fitted};
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::point::{Point, PointSummary};
 use super::{MAX_HOLD_NS, Series};
-use crate::index::{Direction, Item, Part};
+use crate::index::{Item, Part};
 
 /// Which time a reading stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Series {
     pub(super) fn span_points(&self, range_ns: &RangeInclusive<i64>) -> SpanPoints {
         let (from_ns, to_ns) = (*range_ns.start(), *range_ns.end());
         let mut found = SpanPoints::default();
-        self.points.walk(Direction::Forwards, |part| {
+        self.points.walk_around(range_ns, |part| {
             let (summary, can_open) = match part {
                 Part::Group(group, _) => (*group, true),
                 Part::Evicted(group, _) => (*group, false),

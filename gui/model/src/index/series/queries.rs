@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{MAX_HOLD_NS, Series};
-use crate::index::{Direction, Part};
+use crate::index::Part;
 
 impl Series {
     /// Returns the span from the first reading to the last, or to the gap after that. A level that still holds goes on
@@ -39,7 +39,7 @@ impl Series {
     /// Passes each point in a span to `take`, with gaps as NaN. The flag tells whether a point stands for evicted
     /// readings.
     fn for_each_point(&self, range_ns: &RangeInclusive<i64>, mut take: impl FnMut(i64, f64, bool)) {
-        self.points.walk(Direction::Forwards, |part| {
+        self.points.walk_around(range_ns, |part| {
             match part {
                 Part::Group(group, _) => return group.last.0 >= *range_ns.start() && group.first.0 <= *range_ns.end(),
                 Part::Run(..) => return true,

@@ -12,6 +12,9 @@ use crate::store::loops::{self, Cues, Execution, Role};
 /// When more programs run at once, the detector's window shrinks for each.
 const FULL_WINDOWS: usize = 32;
 
+/// Programs that share one window get at least this part of it each.
+const MAX_SHARES: usize = 8;
+
 /// What all executions of an operation have in common.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LoopRole {
@@ -83,6 +86,10 @@ impl Activity {
     }
 
     pub(super) fn window_executions(&self) -> usize {
+        if self.shares_one_window {
+            let programs = self.programs().iter().filter(|it| it.is_running && it.loop_detector.newest_ns().is_some());
+            return (loops::WINDOW_EXECUTIONS / programs.count().max(1)).max(loops::WINDOW_EXECUTIONS / MAX_SHARES);
+        }
         loops::WINDOW_EXECUTIONS * FULL_WINDOWS / self.sources.len().max(FULL_WINDOWS)
     }
 }

@@ -74,6 +74,8 @@ pub struct Activity {
     layers: Layers,
     sources: HashMap<u32, OpenSource>,
     keeps_bars: bool,
+    /// Whether all programs together get the memory for finding frames that each would otherwise get.
+    pub(super) shares_one_window: bool,
     pub(crate) frame_options: FrameOptions,
     /// What calls launched and what ran directly in ranges and layers, as bars that are only added up and never drawn.
     launched: LodIndex<Bar>,
