@@ -62,13 +62,8 @@ on_board cmp /usr/local/bin/tegralens - <"$real_companion"
 as_member() { on_board runuser -u guest -G tegralens -g guest -- env HOME=/tmp/guest "$@"; }
 as_member tegralens record --output /tmp/own.mcap --duration 1s
 as_member tegralens check /tmp/own.mcap --max peak_board_memory=1000GiB
-# Usage: top_shows PATTERN COMMAND…, where the command runs its arguments on the board.
-top_shows() {
-    rm -f screen
-    { wait_until grep -qs "$1" screen && echo q; } | "${@:2}" env TERM=vt100 script --quiet --return --flush -c "tegralens top" /dev/null >screen
-}
-top_shows "8.00.*MiB" as_member
-top_shows usermod on_board runuser -u guest --
+top_shows "8.00.*MiB" "tegralens top" as_member
+top_shows usermod "tegralens top" on_board runuser -u guest --
 on_board rm -rf /tmp/own.mcap /tmp/guest /tmp/tegralens-"$(on_board id -u guest)"
 echo "ok a member of the group needs no ticket and no sudo, and another user is told how to become one"
 expect "another user's GPU memory is seen" \

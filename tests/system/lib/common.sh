@@ -27,6 +27,16 @@ fails_with() {
     echo "ok $(grep -m 1 -- "$1" <<<"$output")"
 }
 
+# Runs a line that starts `top` in a terminal, until that shows a pattern. The words after the line run it elsewhere.
+# Usage: top_shows PATTERN LINE [COMMAND…]
+top_shows() {
+    rm -f "$work/screen"
+    # shellcheck disable=SC2094 # It reads the screen while that is written.
+    { wait_until grep -qs "$1" "$work/screen"; echo q; } |
+        "${@:3}" env TERM=vt100 script --quiet --return --flush -c "$2" /dev/null >"$work/screen"
+    grep -q "$1" "$work/screen"
+}
+
 wait_until() {
     for _ in $(seq 600); do
         "$@" >/dev/null 2>&1 && return
