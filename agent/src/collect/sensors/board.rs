@@ -184,7 +184,10 @@ mod tests {
     #[test]
     fn the_release_and_the_modes_are_also_found_in_their_second_places() {
         let board = board(&[
-            (DPKG_STATUS, "Package: a\nVersion: 1\n\nPackage: nvidia-l4t-core\nStatus: ok\nVersion: 32.7.1-2022\n"),
+            (
+                DPKG_STATUS,
+                "Package: a\nVersion: 1\n\nPackage: nvidia-l4t-core\nStatus: install ok installed\nVersion: 32.7.1-2022\n",
+            ),
             (POWER_CONFIGURATION_POINTER, "/etc/mine.conf"),
             ("etc/mine.conf", "< POWER_MODEL ID=0 NAME=MINE >"),
             ("etc/nvpmodel.conf", "< POWER_MODEL ID=0 NAME=MAXN >"),

@@ -184,23 +184,26 @@ impl Watcher {
         let findings: Vec<_> =
             analysis.findings.iter().filter(is_wanted).chain(&breaches.findings).chain(&silence).collect();
 
-        let mut changed = BTreeMap::new();
+        let (mut begun, mut changed) = (Vec::new(), BTreeMap::new());
         for change in self.causes.update(&analysis, &findings, is_last) {
             match change {
-                Change::Began(number, finding, span_ns) => {
-                    _ = changed.insert(number, self.begin(number, finding, &span_ns))
-                }
-                Change::Updated(number) => _ = changed.entry(number).or_default(),
+                Change::Began(number, finding, span_ns) => begun.push((number, finding.clone(), span_ns)),
+                Change::Updated(number) => _ = changed.insert(number, None),
             }
         }
-        let updates =
-            changed.into_iter().filter_map(|(number, capture)| Some(Update { record: self.refresh(number)?, capture }));
-        let updates = updates.collect();
         if !self.store.awaits_kernels() {
             self.tallies.update(&self.store, &analysis);
         }
-        self.retention.apply(&mut self.store, &mut self.backlog, &analysis);
-        updates
+        if begun.is_empty() {
+            self.retention.apply(&mut self.store, &mut self.backlog, &analysis);
+        }
+        // Making an incident's files takes as much memory again as the analysis holds.
+        drop(analysis);
+        changed.extend(
+            begun.into_iter().map(|(number, finding, span_ns)| (number, self.begin(number, &finding, &span_ns))),
+        );
+        let update = |(number, capture)| Some(Update { record: self.refresh(number)?, capture });
+        changed.into_iter().filter_map(update).collect()
     }
 
     /// Takes over the causes of an earlier watcher. The agent sends its history again, of which those have been told.

@@ -18,10 +18,10 @@ const LONGEST_REMEMBERED_NS: i64 = 3600 * SECOND_NS;
 const PERIOD_NS: i64 = 10 * SECOND_NS;
 
 /// All programs are learnt anew when this many have ended, or when there are this many more names. Each name's
-/// statistics take some 5 KiB.
+/// statistics take some 10 KiB.
 const MAX_ENDED_PROGRAMS: usize = 16;
-const MAX_ENDED_NAMES: usize = 1024;
-const MAX_NAMES: usize = 4096;
+const MAX_ENDED_NAMES: usize = 512;
+const MAX_NAMES: usize = 2048;
 
 /// Keeps a store from [`Store::for_following`] and its backlog short.
 #[derive(Debug)]
