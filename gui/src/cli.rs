@@ -277,8 +277,8 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
             export::export(&input.file(file), input.span()?, frames.options(), format, &output.destination(false)?)
         }
         Some(Command::Trace { mut board, mut mode, pid, nvtx, cpu, no_cpu, gpu_time }) => {
-            // With the board in the environment, a single word is the mode, unless a board has that name.
-            if let Some(word) = board.board.as_ref().filter(|_| mode.is_none() && source::ticket_variable().is_some())
+            // Where the board need not be named, a single word is the mode, unless a board has that name.
+            if let Some(word) = board.board.as_ref().filter(|_| mode.is_none())
                 && let Ok(named) = word.parse::<TraceMode>()
                 && !boards.list()?.contains_key(word)
             {

@@ -167,7 +167,9 @@ fn each_command_takes_its_ticket_from_standard_input_or_the_environment() {
             |board: &str| rig.laptop(&format!("{verb} {board} {flags}").split_whitespace().collect::<Vec<_>>());
         assert!(succeeds_with_input(&mut command("-"), &format!("\u{feff}{ticket}\r\n")), "{verb}");
         output_of(command("").env("TEGRALENS_TICKET", &ticket));
-        let refusal = command("").output().unwrap();
+        // On the board itself, its agent is taken.
+        output_of(&mut command(""));
+        let refusal = command("").env("TEGRALENS_RUNTIME_DIR", rig.path("laptop")).output().unwrap();
         assert!(
             refusal.status.code() == Some(2) && String::from_utf8_lossy(&refusal.stderr).contains("TEGRALENS_TICKET")
         );
@@ -176,6 +178,7 @@ fn each_command_takes_its_ticket_from_standard_input_or_the_environment() {
     let switched = rig.laptop(&["trace", "kernels"]).env("TEGRALENS_TICKET", &ticket).output().unwrap();
     let named = rig.laptop(&["trace", "orin-01", "kernels"]).output().unwrap();
     assert_eq!(switched, named);
+    assert_eq!(rig.laptop(&["trace", "kernels"]).output().unwrap(), named);
 }
 
 #[test]

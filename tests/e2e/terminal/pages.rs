@@ -12,6 +12,7 @@ use crate::{GPU_LOAD_FILE, ORIN};
 
 fn check_board(board: &str) {
     let rig = Rig::new(board);
+    rig.compile("nvml.c", "libnvidia-ml.so.1", &["-shared", "-fPIC"]);
     let (status, _agent) = (rig.status(), rig.serve());
     let (metrics, mut top) = (status["metrics"].as_object().unwrap(), top(&rig, &[], 80, 24));
     let shown = |name: &str, unit: &str| quantity(metrics[name].as_f64().unwrap(), unit);

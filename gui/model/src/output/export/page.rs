@@ -45,8 +45,6 @@ impl<W: Write> ExportSink for Page<W> {
 
     fn finish(&mut self) -> io::Result<u64> {
         let Some(whole) = self.whole.take().map(Analysis::of) else { return Ok(0) };
-        *self.part.clock_mut() = self.clock.clone();
-        let mut report = Report::of(&self.part, false);
 
         // A live board's finding has grown since it was opened.
         let is_subject = |finding: &Finding| {
@@ -54,14 +52,19 @@ impl<W: Write> ExportSink for Page<W> {
                 .as_ref()
                 .is_some_and(|it| is_about_the_same(it, finding) && it.span_ns.start() == finding.span_ns.start())
         };
-        let mut findings: Vec<_> =
-            whole.findings.iter().filter(|it| it.touches(&self.range_ns) && !is_subject(it)).collect();
-        findings.extend(&self.subject);
+        let findings = whole.findings.iter().filter(|it| it.touches(&self.range_ns) && !is_subject(it));
+        let blocks: Vec<_> = findings.chain(&self.subject).map(|finding| FindingBlock::new(&whole, finding)).collect();
         // A source with too many findings or events to look at has others in a shorter span.
         let has_left_out = whole.omitted_findings + whole.evidence.left_out > 0;
-        let is_new = |block: &FindingBlock| findings.iter().all(|known| !is_about_the_same(known, &block.finding));
+        // A watcher on the board has no memory for two analyses at once.
+        drop(whole);
+
+        *self.part.clock_mut() = self.clock.clone();
+        let mut report = Report::of(&self.part, false);
+        let is_new =
+            |block: &FindingBlock| blocks.iter().all(|known| !is_about_the_same(&known.finding, &block.finding));
         report.finding_blocks.retain(|block| has_left_out && is_new(block));
-        report.finding_blocks.splice(..0, findings.iter().map(|finding| FindingBlock::new(&whole, finding)));
+        report.finding_blocks.splice(..0, blocks);
         report.finding_blocks.sort_by_key(|block| (!is_subject(&block.finding), block.finding.kind.severity));
 
         self.output.write_all(report.page().to_html().as_bytes())?;
