@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use tegralens_client::boards::Boards;
+use tegralens_client::incidents;
 use tegralens_client::pull::{Pull, Pulled};
 use tegralens_client::recorder::{self, Recorder};
 use tegralens_client::stop::StopRequest;
@@ -53,5 +54,8 @@ pub(crate) fn pull(pull: &Pull, boards: &Boards) -> anyhow::Result<()> {
     let span_ns = store.span_ns().filter(|span_ns| store.time_labels().is_time_of_day(*span_ns.end()));
     let range = span_ns.map(|span_ns| format!(", from {}", store.time_labels().range(&span_ns)));
     print_saved(&store, &pull.destination, &(recorder::summary(&store) + &range.unwrap_or_default()));
+    if let Ok(count @ 1..) = incidents::count_on_board(ticket, &progress) {
+        log::info!("Incidents on the board: {count}. `pull --incidents --output DIR` fetches them.");
+    }
     Ok(())
 }

@@ -26,6 +26,24 @@ pub(crate) struct TopArguments {
 pub(crate) struct Opened {
     pub(crate) session: Session,
     pub(crate) is_this_machine: bool,
+    pub(crate) silence: Silence,
+}
+
+/// Keeps messages off the terminal until it is dropped. An agent of its own would write into the picture.
+pub(crate) struct Silence(log::LevelFilter);
+
+impl Silence {
+    fn begin() -> Self {
+        let earlier = log::max_level();
+        log::set_max_level(log::LevelFilter::Off);
+        Self(earlier)
+    }
+}
+
+impl Drop for Silence {
+    fn drop(&mut self) {
+        log::set_max_level(self.0);
+    }
 }
 
 impl TopArguments {
@@ -51,6 +69,7 @@ impl TopArguments {
             // The terminal is repainted by the clock, whatever comes.
             wake: Arc::new(|_| {}),
         };
-        Ok(Opened { session: opener.open(source)?, is_this_machine })
+        let silence = Silence::begin();
+        Ok(Opened { session: opener.open(source)?, is_this_machine, silence })
     }
 }

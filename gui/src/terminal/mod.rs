@@ -30,7 +30,7 @@ use self::screen::Screen;
 use self::snapshot::Snapshot;
 use self::source::Source;
 use self::view::{Heading, View};
-use crate::commands::top::Opened;
+use crate::commands::top::{Opened, Silence};
 
 const SECOND_NS: i64 = 1_000_000_000;
 
@@ -42,13 +42,14 @@ const BUSY_PERIOD: Duration = Duration::from_millis(200);
 struct Top {
     // The terminal is given back first, since the source may take a moment to finish a file.
     screen: Screen,
+    _silence: Silence,
     source: Source,
     view: View,
     snapshot: Snapshot,
 }
 
 /// Shows a session until the user leaves or a signal comes.
-pub(crate) fn run(opened: Opened, boards: Boards) -> anyhow::Result<()> {
+pub(crate) fn run(Opened { session, is_this_machine, silence }: Opened, boards: Boards) -> anyhow::Result<()> {
     let (stop, is_to_suspend) = (StopRequest::from_signals()?, Arc::<AtomicBool>::default());
     #[cfg(unix)]
     for (signal, flag) in
@@ -56,14 +57,11 @@ pub(crate) fn run(opened: Opened, boards: Boards) -> anyhow::Result<()> {
     {
         signal_hook::flag::register(signal, Arc::clone(flag))?;
     }
-    let source = Source::new(opened, boards)?;
+    let source = Source::new(session, is_this_machine, boards)?;
     let screen = Screen::take().context("cannot take over the terminal. For text, use `tegralens-agent status`")?;
-    // An agent of its own would write its messages into the picture.
-    let level = log::max_level();
-    log::set_max_level(log::LevelFilter::Off);
-    let outcome = Top { screen, source, view: View::default(), snapshot: Snapshot::default() }
-        .run(&stop.is_asked, &is_to_suspend);
-    log::set_max_level(level);
+
+    let top = Top { screen, source, view: View::default(), snapshot: Snapshot::default(), _silence: silence };
+    let outcome = top.run(&stop.is_asked, &is_to_suspend);
     outcome.or_else(|error| if stop.has_hung_up.load(Relaxed) { Ok(()) } else { Err(error) })
 }
 

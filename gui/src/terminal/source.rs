@@ -15,7 +15,6 @@ use tegralens_model::edit::Retention;
 use super::SECOND_NS;
 use super::kernel_rates::{self, KernelRates};
 use super::snapshot::Snapshot;
-use crate::commands::top::Opened;
 
 const ANALYSIS_PERIOD_NS: i64 = 3 * SECOND_NS / 2;
 
@@ -37,7 +36,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(Opened { session, is_this_machine }: Opened, boards: Boards) -> anyhow::Result<Self> {
+    pub(super) fn new(session: Session, is_this_machine: bool, boards: Boards) -> anyhow::Result<Self> {
         let feed =
             session.ticket.clone().map(|ticket| IncidentFeed::start(ticket, boards, is_this_machine, true, || {}));
         let (retention, kernel_rates) = (Retention::new(SAVED_LENGTH), KernelRates::default());

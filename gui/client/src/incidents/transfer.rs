@@ -125,6 +125,12 @@ pub fn fetch(
     save(path, existing, &bytes.context("the board no longer has that incident")?)
 }
 
+/// Counts the incidents on a board.
+pub fn count_on_board(ticket: Ticket, progress: &Progress) -> anyhow::Result<usize> {
+    let listed = Fetcher::new(ticket)?.list_incidents(supervisor(progress))?.unwrap_or_default();
+    Ok(listed.files.iter().filter(|file| file.name.ends_with(".json")).count())
+}
+
 /// The outcome of [`pull_all`].
 pub struct Pulled {
     /// All incidents that the directory now has of the board's, the oldest first.

@@ -11,7 +11,6 @@ mod processes;
 
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
-use tegralens_common::text::length;
 
 use super::SECOND_NS;
 use super::screen::Look;
@@ -65,10 +64,11 @@ impl Canvas<'_> {
         let marked =
             (!self.snapshot.is_live && !self.snapshot.shows_peaks).then(|| (self.snapshot.time_ns - from_ns) / step_ns);
         let shown_ns = step_ns * width as i64;
-        let shown = if shown_ns < 120 * SECOND_NS {
-            format!("{} s", shown_ns / SECOND_NS)
-        } else {
-            length(shown_ns).split(' ').take(2).collect()
+        let shown = match (shown_ns + SECOND_NS / 2) / SECOND_NS {
+            seconds @ ..1000 => format!("{seconds} s"),
+            seconds @ ..6000 => format!("{}min", (seconds + 30) / 60),
+            seconds @ ..36_000 => format!("{:.1} h", seconds as f64 / 3600.0),
+            seconds => format!("{} h", (seconds + 1800) / 3600),
         };
         let line = |(row, text): (usize, String)| {
             let label = if row == 0 {
