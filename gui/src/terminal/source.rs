@@ -9,7 +9,7 @@ use tegralens_client::boards::Boards;
 use tegralens_client::incidents::IncidentFeed;
 use tegralens_client::session::{Content, SaveRequest, Session, State};
 use tegralens_common::text::printable;
-use tegralens_model::analysis::{Analysis, Evidence};
+use tegralens_model::analysis::{Analysis, Evidence, KnownVerdicts};
 use tegralens_model::edit::Retention;
 
 use super::SECOND_NS;
@@ -29,6 +29,7 @@ pub(super) struct Source {
     feed: Option<IncidentFeed>,
     pub(super) session: Session,
     retention: Retention,
+    verdicts: KnownVerdicts,
     kernel_rates: KernelRates,
     analysis: Option<Arc<Analysis>>,
     /// Whether the last look found the link up, and what the agent had from before all here.
@@ -40,7 +41,15 @@ impl Source {
         let feed =
             session.ticket.clone().map(|ticket| IncidentFeed::start(ticket, boards, is_this_machine, true, || {}));
         let (retention, kernel_rates) = (Retention::new(SAVED_LENGTH), KernelRates::default());
-        Ok(Self { feed: feed.transpose()?, session, retention, kernel_rates, analysis: None, was_following: false })
+        Ok(Self {
+            feed: feed.transpose()?,
+            session,
+            retention,
+            verdicts: KnownVerdicts::default(),
+            kernel_rates,
+            analysis: None,
+            was_following: false,
+        })
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -86,7 +95,7 @@ impl Source {
             Some(analysis) => is_settled && snapshot.time_ns - analysis.span_ns().end() >= period_ns,
             None => is_settled || shared.state == State::Loaded,
         };
-        let evidence = is_due.then(|| Evidence::of(&shared.store));
+        let evidence = is_due.then(|| Evidence::of(&shared.store).with_verdicts(&self.verdicts));
         drop(shared);
         if let Some(mut analysis) = evidence.map(Analysis::of) {
             if awaits_kernels {

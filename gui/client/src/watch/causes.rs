@@ -32,6 +32,10 @@ const QUIET_NS: RangeInclusive<i64> = 60 * SECOND_NS..=3600 * SECOND_NS;
 /// Further causes of one subject count with the first.
 const MAX_CAUSES_OF_A_SUBJECT: usize = 4;
 
+/// A loop with this many slow frames may have no time to spare, so that whatever runs at that moment makes a frame a little
+/// late. Such frames are no new cause.
+const CHRONIC_COUNT: u64 = 10;
+
 /// Further warnings wait until one has ended. Failures may take as many places again.
 const MAX_OPEN_WARNINGS: usize = 24;
 
@@ -148,8 +152,12 @@ impl Causes {
         let goes_on = finding.frames_ns.is_empty() && counted_ns >= Some(start_ns);
         let is_same = |cause: &Cause| finding.cause.is_none() || finding.cause == cause.name;
         let open = || self.all.iter().enumerate().filter(|(_, cause)| is_related(cause) && !cause.has_ended);
-        let joins_any = goes_on || open().count() >= MAX_CAUSES_OF_A_SUBJECT;
-        let joined = open().filter(|(_, it)| is_same(it) || joins_any).max_by_key(|(_, it)| (is_same(it), it.last_ns));
+        let is_chronic = open().map(|(_, cause)| cause.count).sum::<u64>() >= CHRONIC_COUNT;
+        let joins_any = goes_on || open().count() >= MAX_CAUSES_OF_A_SUBJECT || is_chronic && is_a_little_late(finding);
+        // Slow frames that have no cause of their own go to the commonest one, so that the others can end.
+        let rank =
+            |cause: &Cause| (is_same(cause), if finding.frames_ns.is_empty() { 0 } else { cause.count }, cause.last_ns);
+        let joined = open().filter(|(_, it)| is_same(it) || joins_any).max_by_key(|(_, it)| rank(it));
         if let Some(cause) = joined.map(|(index, _)| index).map(|index| &mut self.all[index]) {
             // What goes on may have been missed by some analyses, as a slow leak is when it pauses.
             let pause_ns = if goes_on { end_ns } else { start_ns } - cause.last_ns;
@@ -180,6 +188,13 @@ impl Causes {
         });
         Some(Change::Began(self.last_number, finding, span_ns))
     }
+}
+
+/// Whether a finding is about frames of which the worst took less than twice the usual time.
+fn is_a_little_late(finding: &Finding) -> bool {
+    let excess_ns = finding.figures.iter().find(|(name, _)| *name == "excess_ns").map(|(_, value)| *value);
+    let worst_ns = finding.frames_ns.first().map(|span_ns| (span_ns.end() - span_ns.start()) as f64);
+    excess_ns.zip(worst_ns).is_some_and(|(excess_ns, worst_ns)| 2.0 * excess_ns < worst_ns)
 }
 
 fn is_settled(finding: &Finding, span_ns: &RangeInclusive<i64>, now_ns: i64, is_last: bool) -> bool {

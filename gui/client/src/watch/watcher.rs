@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use tegralens_common::text::cut;
 use tegralens_link::{OpenFinding, WatchFigures};
 use tegralens_model::analysis::{
-    Analysis, Breaches, Demands, Evidence, Finding, FindingKind, JUDGED_NS, Severity, Subject,
+    Analysis, Breaches, Demands, Evidence, Finding, FindingKind, JUDGED_NS, KnownVerdicts, Severity, Subject,
 };
 use tegralens_model::edit::{Backlog, Retention};
 use tegralens_model::output::FindingRow;
@@ -66,6 +66,7 @@ pub struct Watcher {
     store: Store,
     backlog: Backlog,
     retention: Retention,
+    verdicts: KnownVerdicts,
     demands: Demands,
     causes: Causes,
     tallies: Tallies,
@@ -93,6 +94,7 @@ impl Watcher {
             store,
             backlog: Backlog::new(BACKLOG_BYTES),
             retention: Retention::new(BACKLOG_LENGTH),
+            verdicts: KnownVerdicts::default(),
             demands: rules.demands,
             causes,
             tallies: Tallies::default(),
@@ -168,7 +170,7 @@ impl Watcher {
     }
 
     fn analyse(&mut self, is_last: bool, silence: Option<Finding>) -> Vec<Update> {
-        let mut analysis = Analysis::of(Evidence::of(&self.store));
+        let mut analysis = Analysis::of(Evidence::of(&self.store).with_verdicts(&self.verdicts));
         if self.store.awaits_kernels() {
             analysis.drop_final_freezes();
         }

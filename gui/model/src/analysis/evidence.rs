@@ -9,6 +9,7 @@ use tegralens_common::text::printable;
 use tegralens_protocol::metric::{self, Band};
 use tegralens_protocol::{Board, Event, Log, Process, TraceMode, event};
 
+use super::known_verdicts::KnownVerdicts;
 use super::loops::Loop;
 use super::request::Requests;
 use super::units::SECOND_NS;
@@ -142,6 +143,8 @@ pub struct Evidence {
     pub(crate) losses: Vec<String>,
     /// How many programs and events did not fit.
     pub(crate) left_out: usize,
+    /// What earlier analyses of a live board have worked out.
+    pub(super) known_verdicts: KnownVerdicts,
     activity_holes: Vec<Hole>,
     pub(crate) readings_holes: Vec<Hole>,
     series: BTreeMap<String, Series>,
@@ -208,8 +211,14 @@ impl Evidence {
             readings_holes: store.holes(Log::Readings, &span_ns).to_vec(),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
             series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),
+            known_verdicts: KnownVerdicts::default(),
             span_ns,
         }
+    }
+
+    /// Lets the analysis use and add to the verdicts of the earlier ones of the same store.
+    pub fn with_verdicts(self, known: &KnownVerdicts) -> Self {
+        Self { known_verdicts: known.clone(), ..self }
     }
 
     /// Returns a metric, unless it never had a value.

@@ -7,6 +7,7 @@ mod energy;
 mod evidence;
 pub(crate) mod findings;
 mod gate;
+mod known_verdicts;
 mod layers;
 mod loop_finder;
 mod loops;
@@ -28,6 +29,7 @@ pub use gate::{
     Breaches, Budget, BudgetError, Change, Check, Comparison, Demands, Forbidden, Gate, JUDGED_NS, KernelChange,
     Outcome, Pair, Verdict,
 };
+pub use known_verdicts::KnownVerdicts;
 pub use layers::{LayerRow, LayerSpan, LayerTable};
 pub use loops::{FrameStatistics, Loop};
 pub use pace::LoopPace;

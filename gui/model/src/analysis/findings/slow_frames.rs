@@ -28,6 +28,9 @@ const FRAMES_LISTED: usize = 12;
 /// A look at a frame's samples takes a few milliseconds, so only a loop's longest delays get one.
 const MAX_LOOKED_INTO: usize = 500;
 
+/// By then the samples of a delay, and the names of their functions, have all come.
+const VERDICT_SETTLING_NS: i64 = 3_000_000_000;
+
 /// Late frames with one cause.
 struct Group<'a> {
     of: &'a Loop,
@@ -115,13 +118,27 @@ fn by_cause<'a>(evidence: &Evidence, of: &'a Loop) -> Vec<Group<'a>> {
 fn cpu_verdicts(evidence: &Evidence, of: &Loop, mut delays: Vec<&Delay>) -> BTreeMap<(usize, bool), CpuVerdict> {
     const UNSEEN: &str = "The loop has too many slow frames to look into the samples of each; a shorter span does.";
 
-    let Some(mut finder) = CauseFinder::new(evidence, of) else { return BTreeMap::new() };
+    let unseen = || CpuVerdict::unknown(UNSEEN);
+    let key = |delay: &Delay| (*delay.span_ns.start(), evidence.program_of(of).pid, delay.is_wait);
+    let mut verdicts = BTreeMap::new();
+    delays.retain(|delay| {
+        let Some(known) = evidence.known_verdicts.get(&key(delay), unseen) else { return true };
+        verdicts.insert((delay.frame, delay.is_wait), known);
+        false
+    });
+    let finder = if delays.is_empty() { None } else { CauseFinder::new(evidence, of) };
+    let Some(mut finder) = finder else { return verdicts };
     delays.sort_by_key(|delay| Reverse(delay.excess_ns()));
     let others = delays.split_off(delays.len().min(MAX_LOOKED_INTO));
     delays.sort_by_key(|delay| delay.frame);
-    let verdicts = delays.into_iter().map(|delay| (delay, finder.explain(delay)));
-    let verdicts = verdicts.chain(others.into_iter().map(|delay| (delay, CpuVerdict::unknown(UNSEEN))));
-    verdicts.map(|(delay, verdict)| ((delay.frame, delay.is_wait), verdict)).collect()
+    let explained = delays.into_iter().map(|delay| (delay, finder.explain(delay)));
+    for (delay, verdict) in explained.chain(others.into_iter().map(|delay| (delay, unseen()))) {
+        if of.span_ns().end() - delay.span_ns.end() >= VERDICT_SETTLING_NS {
+            evidence.known_verdicts.add(key(delay), verdict.clone());
+        }
+        verdicts.insert((delay.frame, delay.is_wait), verdict);
+    }
+    verdicts
 }
 
 fn worst<'a>(delays: &[&'a Delay]) -> Option<&'a Delay> {

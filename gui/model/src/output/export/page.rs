@@ -48,9 +48,10 @@ impl<W: Write> ExportSink for Page<W> {
 
         // A live board's finding has grown since it was opened.
         let is_subject = |finding: &Finding| {
-            self.subject
-                .as_ref()
-                .is_some_and(|it| is_about_the_same(it, finding) && it.span_ns.start() == finding.span_ns.start())
+            self.subject.as_ref().is_some_and(|it| {
+                let has_same_cause = it.cpu.is_some() && it.cause == finding.cause;
+                is_about_the_same(it, finding) && (has_same_cause || it.span_ns.start() == finding.span_ns.start())
+            })
         };
         let findings = whole.findings.iter().filter(|it| it.touches(&self.range_ns) && !is_subject(it));
         let blocks: Vec<_> = findings.chain(&self.subject).map(|finding| FindingBlock::new(&whole, finding)).collect();
