@@ -135,3 +135,20 @@ fn a_board_that_falls_silent_is_an_incident_with_its_last_seconds() {
     );
     assert_eq!(board.run(65).seen.list(), ["oom_kill: ended", "no_data: ended"]);
 }
+
+#[test]
+fn a_loop_without_slack_is_one_incident_until_something_far_worse_happens() {
+    let mut rules = Rules::default();
+    rules.frames.deadline = Some(std::time::Duration::from_millis(7));
+    let mut board = Watched::new(rules);
+    board.run(20);
+    for _ in 0..12 {
+        board.stall_ns = 3_000_000;
+        board.run(3);
+    }
+    for (kernel_ns, incidents) in [(3_200_000, 1), (9_000_000, 2)] {
+        board.kernel_ns = kernel_ns;
+        board.run(1).kernel_ns = 2_000_000;
+        assert_eq!(board.run(8).seen.list().len(), incidents, "{:?}", board.seen.list());
+    }
+}
