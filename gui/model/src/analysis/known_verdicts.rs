@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::cpu::CpuVerdict;
+use super::cpu_cause::CpuVerdict;
 
 /// Each takes about a KiB.
 const MAX_VERDICTS: usize = 2048;

@@ -3,6 +3,7 @@
 
 mod chart;
 mod cpu;
+mod cpu_cause;
 mod energy;
 mod evidence;
 pub(crate) mod findings;
@@ -21,7 +22,8 @@ mod tests;
 mod units;
 
 pub use chart::{Chart, ChartCurve, CurveRole};
-pub use cpu::{CpuCause, CpuCauseKind, FunctionTimes, Location, Profile, ProfileNode, ProfileOptions, ThreadMoment};
+pub use cpu::{FunctionTimes, Profile, ProfileNode, ProfileOptions, ThreadMoment};
+pub use cpu_cause::{CpuCause, CpuCauseKind, Location};
 pub use energy::{Energy, RailEnergy};
 pub use evidence::Evidence;
 pub use findings::{Culprit, Finding, FindingKind, Severity, Subject};

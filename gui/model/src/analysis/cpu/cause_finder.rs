@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::case::Case;
-use super::phrases::CpuVerdict;
 use super::thread_time::DecodedBatches;
+use crate::analysis::cpu_cause::CpuVerdict;
 use crate::analysis::evidence::{Evidence, TracedProgram};
 use crate::analysis::loops::{Delay, Loop};
 use crate::analysis::units::SECOND_NS;

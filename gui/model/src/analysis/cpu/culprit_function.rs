@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use tegralens_protocol::{Function, Language, Origin, ThreadState};
 
-use super::phrases::Location;
 use super::thread_time::{ThreadTime, WeightedStack};
+use crate::analysis::cpu_cause::Location;
 
 /// A function is blamed only if it has this much of the state's extra time. So at most one chain of calls is.
 const LEAST_SHARE: f64 = 0.6;

@@ -8,8 +8,8 @@ use tegralens_protocol::{Blocker, Language, Rival, ThreadState};
 
 use super::case::{Case, length_ns};
 use super::culprit_function::{LEAST_SAMPLED_NS, OwnAndUsual, to_name};
-use super::phrases::{CpuCause, CpuCauseKind, Holder};
 use super::thread_time::WeightedStack;
+use crate::analysis::cpu_cause::{CpuCause, CpuCauseKind, Holder};
 use crate::analysis::units::SECOND_NS;
 
 impl<'a> Case<'a> {

@@ -5,13 +5,10 @@ mod cause_finder;
 mod culprit_function;
 mod holders;
 mod moment;
-mod phrases;
 mod profile;
 mod thread_time;
 mod verdict;
 
 pub(crate) use cause_finder::CauseFinder;
 pub use moment::ThreadMoment;
-pub(crate) use phrases::CpuVerdict;
-pub use phrases::{CpuCause, CpuCauseKind, Location};
 pub use profile::{FunctionTimes, Profile, ProfileNode, ProfileOptions};

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use tegralens_common::text::printable;
 use tegralens_protocol::{Blocker, Language, Rival, ThreadState};
 
-use super::phrases::Location;
 use super::thread_time::DecodedBatches;
+use crate::analysis::cpu_cause::Location;
 use crate::store::CpuLog;
 
 /// A thread's state at a moment, and where it was.

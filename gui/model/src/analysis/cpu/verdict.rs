@@ -7,8 +7,8 @@ use super::case::Case;
 use super::culprit_function::{
     LEAST_SAMPLED_NS, OwnAndUsual, SAMPLE_PERIOD_NS, Suspect, WELL_SAMPLED, to_name, waits_for_gpu,
 };
-use super::phrases::{CpuCause, CpuCauseKind, CpuVerdict, Location};
 use super::thread_time::WeightedStack;
+use crate::analysis::cpu_cause::{CpuCause, CpuCauseKind, CpuVerdict, Location};
 use crate::analysis::units::SECOND_NS;
 
 impl<'a> Case<'a> {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use tegralens_common::text::printable;
 use tegralens_protocol::Event;
 
-use crate::analysis::cpu::{CpuCause, CpuVerdict};
+use crate::analysis::cpu_cause::{CpuCause, CpuVerdict};
 use crate::analysis::evidence::TracedProgram;
 use crate::analysis::loops::Loop;
 use crate::analysis::units::SECOND_NS;

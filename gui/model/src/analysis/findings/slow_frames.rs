@@ -9,7 +9,8 @@ use tegralens_protocol::metric::{self, HERTZ};
 use super::finding::{Finding, FindingKind, Severity, Subject};
 use super::frame_differences::{self, against, details_of, other_work_ns};
 use super::wording::{listed, time};
-use crate::analysis::cpu::{CauseFinder, CpuCause, CpuVerdict};
+use crate::analysis::cpu::CauseFinder;
+use crate::analysis::cpu_cause::{CpuCause, CpuVerdict};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::loops::{Delay, DelayKind, Loop, describe_pattern, evenly_spaced};
 
