@@ -25,7 +25,7 @@ for system in "4096 $TEGRALENS_OLD_GLIBC" "65536 /usr/aarch64-linux-gnu"; do
     "${on_board[@]}" compare run.mcap run.mcap >/dev/null
     "${on_board[@]}" check run.mcap --forbid failure >/dev/null
     "${on_board[@]}" export run.mcap --format html --output - | grep -c '<h1>'
-    top_shows detectnet "${on_board[*]} top" env TEGRALENS_RUNTIME_DIR="$work/state/run"
+    top_shows detectnet "${on_board[*]} top"
     echo "ok and its top shows the tree"
     kill %% && wait
 done
