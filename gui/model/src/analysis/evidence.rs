@@ -144,7 +144,7 @@ pub struct Evidence {
     /// How many programs and events did not fit.
     pub(crate) left_out: usize,
     /// What earlier analyses of a live board have worked out.
-    pub(super) known_verdicts: KnownVerdicts,
+    pub(super) known_verdicts: Option<KnownVerdicts>,
     activity_holes: Vec<Hole>,
     pub(crate) readings_holes: Vec<Hole>,
     series: BTreeMap<String, Series>,
@@ -211,14 +211,14 @@ impl Evidence {
             readings_holes: store.holes(Log::Readings, &span_ns).to_vec(),
             activity_holes: store.holes(Log::Activity, &span_ns).to_vec(),
             series: store.all_series().map(|series| (series.name.clone(), series.clone())).collect(),
-            known_verdicts: KnownVerdicts::default(),
+            known_verdicts: None,
             span_ns,
         }
     }
 
     /// Lets the analysis use and add to the verdicts of the earlier ones of the same store.
     pub fn with_verdicts(self, known: &KnownVerdicts) -> Self {
-        Self { known_verdicts: known.clone(), ..self }
+        Self { known_verdicts: Some(known.clone()), ..self }
     }
 
     /// Returns a metric, unless it never had a value.

@@ -121,10 +121,10 @@ fn cpu_verdicts(evidence: &Evidence, of: &Loop, mut delays: Vec<&Delay>) -> BTre
 
     let unseen = || CpuVerdict::unknown(UNSEEN);
     let key = |delay: &Delay| (*delay.span_ns.start(), evidence.program_of(of).pid, delay.is_wait);
-    let mut verdicts = BTreeMap::new();
+    let (known, mut verdicts) = (evidence.known_verdicts.as_ref(), BTreeMap::new());
     delays.retain(|delay| {
-        let Some(known) = evidence.known_verdicts.get(&key(delay), unseen) else { return true };
-        verdicts.insert((delay.frame, delay.is_wait), known);
+        let Some(verdict) = known.and_then(|known| known.get(&key(delay), unseen)) else { return true };
+        verdicts.insert((delay.frame, delay.is_wait), verdict);
         false
     });
     let finder = if delays.is_empty() { None } else { CauseFinder::new(evidence, of) };
@@ -134,8 +134,10 @@ fn cpu_verdicts(evidence: &Evidence, of: &Loop, mut delays: Vec<&Delay>) -> BTre
     delays.sort_by_key(|delay| delay.frame);
     let explained = delays.into_iter().map(|delay| (delay, finder.explain(delay)));
     for (delay, verdict) in explained.chain(others.into_iter().map(|delay| (delay, unseen()))) {
-        if of.span_ns().end() - delay.span_ns.end() >= VERDICT_SETTLING_NS {
-            evidence.known_verdicts.add(key(delay), verdict.clone());
+        if let Some(known) = known
+            && of.span_ns().end() - delay.span_ns.end() >= VERDICT_SETTLING_NS
+        {
+            known.add(key(delay), verdict.clone());
         }
         verdicts.insert((delay.frame, delay.is_wait), verdict);
     }
