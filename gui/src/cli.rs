@@ -39,7 +39,7 @@ use crate::window::open as open_window;
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
-    /// What to open in the window: a remembered board's name, a recording, a tegrastats log, or - to read a ticket from
+    /// What to open in the window: a remembered board's name, a recording, a trace, a log, or - to read a ticket from
     /// standard input [default: $TEGRALENS_TICKET]
     #[arg(value_name = "SOURCE")]
     sources: Vec<OsString>,
@@ -61,7 +61,7 @@ enum Command {
     /// Open a real recording of two cameras on an NVIDIA H100, with slow frames to look into
     #[cfg(feature = "window")]
     Demo(WindowArguments),
-    /// Show a board live in this terminal, or a recording or a log
+    /// Show a board live in this terminal, or a recording, a trace or a log
     Top(TopArguments),
     /// Save each warning and failure of a board with the data around it, and tell somebody
     Watch(WatchArguments),
@@ -92,15 +92,15 @@ enum Command {
         #[arg(long, conflicts_with_all = ["since", "until", "force"])]
         incidents: bool,
     },
-    /// Print what went wrong in a recording or a tegrastats log, and where its time, memory and energy went
+    /// Print what went wrong in a recording, a trace or a log, and where its time, memory and energy went
     Report(ReportArguments),
     /// Print what changed between runs: frame times, drops, tokens, layers, kernels, memory, energy and temperature
     Compare(Compare),
     /// Check one run against limits and forbidden findings, as in CI; the exit code is 3 if it fails
     Check(Check),
-    /// Turn a recording or a tegrastats log into a page to send, a table for a spreadsheet or a trace for Perfetto
+    /// Turn a recording, a trace or a log into a page to send, a table for a spreadsheet or a trace for Perfetto
     Export {
-        /// A recording or a tegrastats log
+        /// A recording, a trace of Nsight Systems or PyTorch, or a log of tegrastats or jtop
         file: PathBuf,
         #[command(flatten)]
         input: InputArguments,

@@ -13,7 +13,6 @@ pub mod greeting;
 pub mod incidents;
 pub mod input_file;
 pub mod priority;
-pub mod progress;
 pub mod pull;
 pub mod recorder;
 pub mod session;

@@ -9,8 +9,8 @@ use tegralens_link::Ticket;
 
 use crate::boards::Boards;
 
-/// What recordings and logs are usually called. Their content decides how they are read.
-pub const EXTENSIONS: [&str; 4] = ["mcap", "log", "txt", "gz"];
+/// What recordings, traces and logs are usually called. Their content decides how they are read.
+pub const EXTENSIONS: [&str; 8] = ["mcap", "log", "txt", "csv", "json", "sqlite", "nsys-rep", "gz"];
 
 pub(crate) const TICKET_VARIABLE: &str = "TEGRALENS_TICKET";
 
@@ -18,7 +18,7 @@ pub(crate) const TICKET_VARIABLE: &str = "TEGRALENS_TICKET";
 pub enum Source {
     /// A live board.
     Board(Ticket),
-    /// A recording or a tegrastats log.
+    /// A recording, a trace or a log.
     Recording(PathBuf),
     /// The recording that is built in.
     #[cfg(feature = "demo")]

@@ -9,7 +9,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use tegralens_client::atomic_file::Existing;
 use tegralens_client::boards::Boards;
 use tegralens_client::destination::Destination;
-use tegralens_client::input_file::InputFile;
+use tegralens_client::input_file::{InputFile, LogOptions};
+use jiff::tz::TimeZone;
 use tegralens_client::source;
 use tegralens_link::Ticket;
 use tegralens_model::store::FrameOptions;
@@ -79,7 +80,19 @@ impl OutputArguments {
 pub(crate) struct LogArguments {
     /// The time between the samples of a tegrastats log that has no times, such as 500ms [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = parse_interval)]
-    pub(crate) interval: Option<Duration>,
+    interval: Option<Duration>,
+    /// A tegrastats or jtop log to put beside a trace, joined by the time of day. Of several, each trace takes its own
+    #[arg(long = "log", value_name = "FILE")]
+    pub(crate) beside: Vec<PathBuf>,
+    /// The zone of a log's own times, such as +01:00, UTC or Europe/Berlin [default: this machine's]
+    #[arg(long = "log-zone", value_name = "ZONE", allow_hyphen_values = true, value_parser = parse_zone)]
+    zone: Option<TimeZone>,
+}
+
+impl LogArguments {
+    pub(crate) fn options(&self) -> LogOptions {
+        LogOptions { interval: self.interval, beside: self.beside.clone(), zone: self.zone.clone() }
+    }
 }
 
 #[derive(clap::Args)]
@@ -115,7 +128,7 @@ pub(crate) struct InputArguments {
 
 impl InputArguments {
     pub(crate) fn file(&self, path: PathBuf) -> InputFile {
-        InputFile { path, interval: self.logs.interval }
+        InputFile { path, logs: self.logs.options() }
     }
 
     pub(crate) fn span(&self) -> anyhow::Result<FileSpan> {
@@ -134,6 +147,13 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     let interval = parse_duration(text).ok().filter(|_| text.parse::<u64>().is_err());
     let is_sound = |interval: &Duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(interval);
     interval.filter(is_sound).ok_or("write it with its unit, like 500ms or 2s, from 1ms to 24h")
+}
+
+/// Parses a zone's name or its offset. `UTC+1` is refused, since POSIX reads it as one hour behind.
+fn parse_zone(text: &str) -> Result<TimeZone, &'static str> {
+    let is_offset = text.starts_with(['+', '-']);
+    let zone = if is_offset { jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text) } else { TimeZone::get(text) };
+    zone.or(Err("write it like +01:00, -08:00, UTC or Europe/Berlin"))
 }
 
 /// Parses `--deadline`. A bare 33 would be seconds, where people mean milliseconds, so it is refused.

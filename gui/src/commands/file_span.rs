@@ -65,7 +65,7 @@ impl FileSpan {
             None => {
                 let whole = whole()?;
                 ensure!(
-                    file.path.is_file(),
+                    file.is_repeatable(),
                     "a pipe cannot be read twice, as a time of day needs. Save it to a file first"
                 );
                 whole.empty_for(&self.range_in(&whole, file)?)
@@ -73,7 +73,7 @@ impl FileSpan {
         };
         match file.fill(empty)? {
             store if store.span_ns().is_some() => Ok(store),
-            _ if file.path.is_file() => bail!(nothing_between(&whole()?)),
+            _ if file.is_repeatable() => bail!(nothing_between(&whole()?)),
             empty => bail!(nothing_between(&empty)),
         }
     }

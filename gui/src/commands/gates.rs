@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
-use tegralens_client::atomic_file::{Existing, is_same_file};
+use tegralens_client::atomic_file::Existing;
 use tegralens_client::destination::Destination;
 use tegralens_model::analysis::{
     self, Analysis, Budget, Comparison, Demands, Evidence, Forbidden, Gate, Outcome, Pair,
@@ -52,7 +52,7 @@ fn conclude(outcome: Option<Outcome>, doubts: &[String], printed: anyhow::Result
 
 #[derive(clap::Args)]
 pub(crate) struct Compare {
-    /// The earlier run: a recording or a tegrastats log
+    /// The earlier run: a recording, a trace or a log
     #[arg(value_name = "BEFORE", required_unless_present_any = ["before", "after"], requires = "second")]
     first: Option<PathBuf>,
     /// The run to compare it with
@@ -86,7 +86,7 @@ impl Compare {
         let paths = [(&self.first, &self.before), (&self.second, &self.after)]
             .map(|(single, repeated)| Vec::from_iter(single.iter().chain(repeated)));
         let destination = self.output.map(|output| {
-            let is_read = paths.iter().flatten().any(|path| is_same_file(path, &output));
+            let is_read = paths.iter().flatten().any(|path| self.reading.input.file(path.to_path_buf()).reads(&output));
             ensure!(!is_read, "that would replace a file that is read. Choose another --output");
             Existing::allowed(&output, self.force).map(|existing| Destination::File(output, existing))
         });
@@ -140,7 +140,7 @@ impl From<DemandArguments> for Demands {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("demands").args(["max", "min", "forbid"]).required(true).multiple(true))]
 pub(crate) struct Check {
-    /// A recording or a tegrastats log
+    /// A recording, a trace of Nsight Systems or PyTorch, or a log of tegrastats or jtop
     file: PathBuf,
     #[command(flatten)]
     demands: DemandArguments,

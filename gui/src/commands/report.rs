@@ -13,7 +13,7 @@ const LEAST_COLUMNS: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct ReportArguments {
-    /// A recording or a tegrastats log
+    /// A recording, a trace of Nsight Systems or PyTorch, or a log of tegrastats or jtop
     file: std::path::PathBuf,
     #[command(flatten)]
     input: InputArguments,

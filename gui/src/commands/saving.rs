@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tegralens_client::destination::Destination;
-use tegralens_client::progress::Progress;
+use tegralens_model::import::Progress;
 use tegralens_client::stop::StopRequest;
 use tegralens_model::store::Store;
 

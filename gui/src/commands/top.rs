@@ -13,7 +13,7 @@ use super::arguments::{FrameArguments, LogArguments};
 
 #[derive(clap::Args)]
 pub(crate) struct TopArguments {
-    /// A remembered board's name, a recording, a tegrastats log, or - to read a ticket from standard input
+    /// A remembered board's name, a recording, a trace, a log, or - to read a ticket from standard input
     /// [default: $TEGRALENS_TICKET, or else this machine]
     source: Option<OsString>,
     #[command(flatten)]
@@ -63,7 +63,7 @@ impl TopArguments {
         let opener = SessionOpener {
             boards,
             keeping: Keeping::Recent,
-            interval: self.logs.interval,
+            logs: self.logs.options(),
             frames: self.frames.options(),
             zone: jiff::tz::TimeZone::system(),
             // The terminal is repainted by the clock, whatever comes.

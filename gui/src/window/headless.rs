@@ -28,7 +28,7 @@ impl Headless {
             SessionOpener {
                 boards,
                 keeping: Keeping::Detail(Store::DEFAULT_BUDGET_BYTES),
-                interval: None,
+                logs: Default::default(),
                 frames: Default::default(),
                 zone: jiff::tz::TimeZone::system(),
                 wake: Arc::new(drop),

@@ -51,7 +51,7 @@ pub(crate) fn open(sources: Vec<Source>, boards: Boards, arguments: WindowArgume
         SessionOpener {
             boards,
             keeping: Keeping::Detail(arguments.memory),
-            interval: arguments.logs.interval,
+            logs: arguments.logs.options(),
             frames: arguments.frames.options(),
             zone: jiff::tz::TimeZone::system(),
             wake,

@@ -14,13 +14,18 @@ pub const TENSORRT: &str = "TensorRT:";
 /// See [`TENSORRT`].
 pub const MYELIN: &str = "myelin-exec:";
 
+/// The domain of the ranges that PyTorch's own profiler makes around operators, modules and optimisers. ATen's operators
+/// are known by their names, and go without it.
+pub const PYTORCH: &str = "PyTorch:";
+
 /// A number after one of these words counts runs. After another word it tells layers apart, as in `conv1`.
-const COUNTING_WORDS: [&str; 17] = [
+const COUNTING_WORDS: [&str; 18] = [
     "frame",
     "batch",
     "iter",
     "iteration",
     "step",
+    "ProfilerStep",
     "epoch",
     "request",
     "req",

@@ -24,7 +24,7 @@ pub fn mended_frames(mut bytes: &[u8]) -> Vec<Frame> {
 
 /// The wire frames of a file, as far as they can be read.
 pub fn frames_of_file(bytes: &[u8]) -> Vec<Frame> {
-    let mut input = Input::new(std::io::Cursor::new(bytes.to_vec()), None).ok();
+    let mut input = Input::new(std::io::Cursor::new(bytes.to_vec()), Default::default()).ok();
     std::iter::from_fn(|| input.as_mut()?.next_frame().ok()?).collect()
 }
 

@@ -13,7 +13,7 @@ use super::places::{self, THIS_MACHINE};
 use super::record::Record;
 use super::transfer::{Incident, Place, download, grouped, read_record, supervisor};
 use crate::boards::Boards;
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 
 const PERIOD: Duration = Duration::from_secs(10);
 

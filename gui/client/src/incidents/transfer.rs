@@ -10,7 +10,7 @@ use tegralens_link::{FetchProgress, Fetcher, IncidentFile, IncidentFiles, Ticket
 use super::record::Record;
 use crate::atomic_file::Existing;
 use crate::destination::Destination;
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 
 /// For how long a board that sends nothing is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);

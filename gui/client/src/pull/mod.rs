@@ -16,7 +16,7 @@ use tegralens_model::store::Store;
 use self::dates::BootDates;
 use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 
 pub use self::span::{Edge, Span};
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tegralens_model::import::{Delivery, Input, Loader};
 
 use super::shared::{RepaintLock, Shared, State, Wake};
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 
 /// Starts a thread that ends with the file, or when the session is closed.
 pub(super) fn start(
@@ -29,7 +29,8 @@ pub(super) fn start(
         shared.state = match outcome {
             Ok(()) => State::Loaded,
             Err(_) if progress.is_cancelled() => State::Cancelled,
-            Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")),
+            Err(error) if shared.store.span_ns().is_none() => State::Failed(format!("cannot read the file: {error}")),
+Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")),
         };
         drop(shared);
         wake(Duration::ZERO);

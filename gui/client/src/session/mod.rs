@@ -20,8 +20,8 @@ use tegralens_model::import::{Input, OwningDecoder};
 use tegralens_model::store::{FrameOptions, Store};
 
 use crate::boards::{self, Boards};
-use crate::input_file::InputFile;
-use crate::progress::Progress;
+use crate::input_file::{InputFile, LogOptions};
+use tegralens_model::import::Progress;
 use crate::pull::dates::viewer_clock;
 use crate::source::Source;
 
@@ -53,8 +53,8 @@ pub struct SessionOpener {
     pub boards: Boards,
     /// How much each session keeps.
     pub keeping: Keeping,
-    /// The time between the samples of a tegrastats log that has no times.
-    pub interval: Option<Duration>,
+    /// How logs are read.
+    pub logs: LogOptions,
     /// How a loop's frames are found and judged.
     pub frames: FrameOptions,
     /// The zone in which times of day are shown and typed.
@@ -95,7 +95,7 @@ impl SessionOpener {
             Source::Recording(path) => {
                 let label = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 let mut session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
-                let input = InputFile { path, interval: self.interval }.open(&session.loading)?;
+                let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
                 session.saver.writes_notes = input.is_plain_recording();
                 session.load(input)?;
                 Ok(session)
@@ -108,7 +108,7 @@ impl SessionOpener {
                 let session = self.session("Demo".into(), State::Loading, None);
                 let remark = tegralens_protocol::Remark { text: ABOUT.to_owned(), is_loss: false };
                 session.lock().store.ingest(&tegralens_protocol::Payload::to_frame(&remark, 0)?);
-                session.load(Input::new(DEMO, None)?)?;
+                session.load(Input::new(DEMO, Default::default())?)?;
                 Ok(session)
             }
             #[cfg(target_os = "linux")]
@@ -145,7 +145,7 @@ impl SessionOpener {
             label,
             saver: Saver::new(
                 Arc::clone(&shared),
-                path.clone().map(|path| InputFile { path, interval: self.interval }),
+                path.clone().map(|path| InputFile { path, logs: self.logs.clone() }),
                 self.wake.clone(),
             ),
             shared,

@@ -10,9 +10,8 @@ use tegralens_protocol::Frame;
 
 use super::shared::{Shared, Wake};
 use super::writing::{Content, NoteEdits, SaveRequest, Saved, note_key, write_file, write_notes};
-use crate::atomic_file;
 use crate::input_file::InputFile;
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 
 /// The outcome of a job. It is `None` for saved notes, which are not worth a message.
 type Outcome = anyhow::Result<Option<Saved>>;
@@ -66,7 +65,7 @@ impl Saver {
     /// Queues a file. It starts with the next [`poll`](Self::poll).
     pub fn save(&mut self, order: SaveRequest) -> anyhow::Result<()> {
         ensure!(self.waiting.is_none(), "two files are being saved already. Try again when one is done");
-        let is_source = self.file.as_ref().is_some_and(|file| atomic_file::is_same_file(&file.path, &order.path));
+        let is_source = self.file.as_ref().is_some_and(|file| file.reads(&order.path));
         ensure!(!is_source, "that is the recording that is open. Choose another name");
         self.waiting = Some(order);
         Ok(())

@@ -26,7 +26,7 @@ use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
 use crate::incidents;
 use crate::input_file::InputFile;
-use crate::progress::Progress;
+use tegralens_model::import::Progress;
 use crate::pull::{Pull, Pulled, Span};
 use crate::recorder;
 

@@ -20,7 +20,7 @@ pub use self::labels::{Ticks, TimeLabels};
 pub use self::spans::{SECOND_NS, length_ns, nanoseconds, overlap};
 pub use self::typed::{TimeError, TimeOfDay};
 
-const DAY_NS: i64 = 86_400 * SECOND_NS;
+pub(crate) const DAY_NS: i64 = 86_400 * SECOND_NS;
 
 /// A board without a battery boots into 1970 or 2000. No clock that reads before 2010 has been set.
 const SET_FROM_NS: i64 = 14_610 * DAY_NS;
@@ -29,8 +29,9 @@ const SET_FROM_NS: i64 = 14_610 * DAY_NS;
 pub(crate) const FIRST_UNDATED_DAY_NS: i64 = -25_567 * DAY_NS;
 const DATED_FROM_YEAR: i16 = 1969;
 
-/// The name of the [`Board`] of a tegrastats log. With an empty boot id, its times have no zone.
-pub(crate) const LOG_NAME: &str = "tegrastats log";
+// These are the names of the [`Board`] of a log.
+pub(crate) const TEGRASTATS_LOG: &str = "tegrastats log";
+pub(crate) const JTOP_LOG: &str = "jtop log";
 
 /// Two readings of one clock differ by less than this, since an agent reads its two clocks moments apart.
 const JITTER_NS: u64 = 250_000_000;
@@ -43,6 +44,11 @@ const WRONG_BY_NS: u64 = 10 * SECOND_NS as u64;
 
 /// With more steps and boots than this, the oldest times of day are forgotten.
 const MAX_READINGS: usize = 1024;
+
+/// Whether a board stands for a log whose times have no zone.
+pub(crate) fn has_no_zone(board: &Board) -> bool {
+    [TEGRASTATS_LOG, JTOP_LOG].contains(&board.name.as_str()) && board.boot_id.is_empty()
+}
 
 /// Whether a board's wall clock has been set, rightly or wrongly.
 pub fn is_set(wall_clock_ns: i64) -> bool {
@@ -124,7 +130,7 @@ impl WallClock {
     /// Notes the wall clock of a `Board` wire frame of the newest boot. Those may come in any order.
     pub fn note_board(&mut self, time_ns: i64, board: &Board) {
         let Some(Boot { readings, .. }) = self.boots.last_mut().filter(|_| board.wall_clock_ns != 0) else { return };
-        self.is_zoneless = board.name == LOG_NAME && board.boot_id.is_empty();
+        self.is_zoneless = has_no_zone(board);
         let (offset_ns, is_set) = (board.wall_clock_ns.saturating_sub(time_ns), is_set(board.wall_clock_ns));
         let reading = Reading { from_ns: time_ns, offset_ns, is_set: is_set || self.is_zoneless };
         let agrees = |other: &Reading| other.offset_ns.abs_diff(offset_ns) <= JITTER_NS;

@@ -1,14 +1,15 @@
 //! Opens a file with the importer for its format, which is told by the content and not by the name.
 
 use std::io::{self, Cursor, Read};
-use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
+use jiff::tz::TimeZone;
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
 
 use super::IMPORTERS;
-use super::importer::{Bytes, FrameReader, InputError};
+use super::joined::{Joined, LogFile};
+use super::importer::{Bytes, Context, FrameReader, InputError};
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
@@ -19,12 +20,13 @@ pub struct Input {
 }
 
 impl Input {
-    /// Opens a file. `interval` lies between the samples of a log that has no times.
-    pub fn new(file: impl Read + Send + 'static, interval: Option<Duration>) -> Result<Self, InputError> {
+    /// Opens a file.
+    pub fn new(file: impl Read + Send + 'static, mut context: Context) -> Result<Self, InputError> {
         let (mut magic, mut rest) = (Vec::new(), file);
         rest.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
         let is_gzipped = magic == GZIP_MAGIC;
-        let file = Cursor::new(magic).chain(rest);
+        context.path.take_if(|_| is_gzipped);
+let file = Cursor::new(magic).chain(rest);
         let mut bytes: Bytes = if is_gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
 
         for importer in IMPORTERS {
@@ -32,10 +34,16 @@ impl Input {
             let is_recognized = (importer.recognizes)(&mut lookahead);
             bytes = lookahead.rewind();
             if is_recognized {
-                return Ok(Self { reader: (importer.open)(bytes, interval)?, is_gzipped });
+                return Ok(Self { reader: (importer.open)(bytes, context)?, is_gzipped });
             }
         }
-        Err(InputError::Neither)
+        Err(InputError::Unknown)
+    }
+
+    /// Adds the readings of the one of `logs` that covers this trace's time. `zone` is that of the logs' own times.
+    pub fn with_logs(self, logs: Vec<(String, Self)>, zone: Option<TimeZone>) -> Result<Self, InputError> {
+        let logs = logs.into_iter().map(|(name, input)| LogFile { name, reader: input.reader }).collect();
+        Ok(Self { reader: Box::new(Joined::new(self.reader, logs, zone)?), ..self })
     }
 
     /// Returns the next wire frame that is intact.

@@ -3,14 +3,33 @@
 pub(crate) mod decoded;
 mod importer;
 pub(crate) mod input;
+mod joined;
+mod jtop;
 mod loader;
+mod logs;
+#[cfg(feature = "other-formats")]
+mod nsight;
+mod progress;
+#[cfg(feature = "other-formats")]
+mod pytorch;
 mod recording;
 mod tegrastats;
+mod trace_formats;
+#[cfg(feature = "other-formats")]
+mod traces;
 
 pub use decoded::{DecodedFrame, OwningDecoder};
-pub use importer::InputError;
+pub use importer::{Context, InputError};
 pub use input::Input;
 pub use loader::{Delivery, Loader};
+pub use progress::Progress;
 
 /// All formats, in the order in which they are tried. A new importer is one line here, before the last.
-const IMPORTERS: &[importer::Importer] = &[recording::IMPORTER, tegrastats::IMPORTER];
+const IMPORTERS: &[importer::Importer] = &[
+    trace_formats::NSIGHT_SQLITE,
+    trace_formats::NSIGHT_REPORT,
+    recording::IMPORTER,
+    trace_formats::CHROME_TRACE,
+    jtop::IMPORTER,
+    tegrastats::IMPORTER,
+];

@@ -48,7 +48,7 @@ fn copy_of(name: &str, directory: &Path) -> PathBuf {
 }
 
 fn frames_of(path: &Path) -> Vec<tegralens_protocol::Frame> {
-    let (file, mut frames) = (InputFile { path: path.to_owned(), interval: None }, Vec::new());
+    let (file, mut frames) = (InputFile { path: path.to_owned(), logs: Default::default() }, Vec::new());
     let take = |frame: &tegralens_protocol::Frame| {
         frames.push(frame.clone());
         Ok(())
@@ -75,7 +75,7 @@ impl Window {
             SessionOpener {
                 boards,
                 keeping: Keeping::Detail(Store::DEFAULT_BUDGET_BYTES),
-                interval: None,
+                logs: Default::default(),
                 frames: Default::default(),
                 zone: jiff::tz::TimeZone::posix(zone).unwrap(),
                 wake: Arc::new(drop),

@@ -147,7 +147,7 @@ fn a_log_opens_as_a_recording_does_and_a_note_never_changes_it() {
     window.name_the_file("saved.mcap");
     window.press(Key::Enter);
     window.wait_for("Saved ");
-    let store = InputFile { path: saved.clone(), interval: None }.fill(Store::default()).unwrap();
+    let store = InputFile { path: saved.clone(), logs: Default::default() }.fill(Store::default()).unwrap();
     assert_eq!((store.remarks(), store.series("gpu.load").unwrap().count()), (window.store(Store::remarks), 2));
     drop(window);
     assert_eq!((std::fs::read(&path).unwrap(), notes_in(&saved)), (before, vec!["why".to_owned()]));
@@ -206,7 +206,7 @@ fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
     window.name_the_file("kill.mcap");
     window.press(Key::Enter);
     window.wait_for("kill.mcap: ");
-    let saved = InputFile { path: directory.path().join("kill.mcap"), interval: None }.fill(Store::default()).unwrap();
+    let saved = InputFile { path: directory.path().join("kill.mcap"), logs: Default::default() }.fill(Store::default()).unwrap();
     let summaries = |store: &Store| {
         let findings = tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(store)).findings;
         findings.into_iter().map(|finding| (finding.summary, finding.moment_ns)).collect::<Vec<_>>()

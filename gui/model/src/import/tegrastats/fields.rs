@@ -6,25 +6,10 @@ use std::str::SplitAsciiWhitespace;
 use tegralens_common::rails;
 use tegralens_protocol::metric;
 
-use super::columns::{Column, Columns};
-
-/// What a zone without power shows.
-const SWITCHED_OFF_MILLIDEGREES: i64 = -256_000;
+use crate::import::logs::columns::{Column, Columns, Row, Value};
 
 /// A longer number is a time that has run into a cut line.
 const MAX_MEGAHERTZ: i64 = 99_999;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Value {
-    Absent,
-    Off,
-    /// What the power chip shows in place of a temperature.
-    Constant,
-    Raw(i64),
-}
-
-/// The values of one sample, by the index of their columns.
-pub(super) type Row = Vec<Value>;
 
 /// Whether `text`, which starts with `RAM `, goes on as a sample does.
 pub(super) fn starts_sample(text: &str) -> bool {
@@ -180,12 +165,7 @@ impl Parser<'_> {
         // A letter would belong to the next field, whose space has been lost.
         rest.strip_prefix('C').filter(|rest| !rest.starts_with(|next: char| next.is_ascii_alphabetic()))?;
         self.tally.zones_and_rails += 1;
-        let value = match millidegrees {
-            SWITCHED_OFF_MILLIDEGREES => Value::Off,
-            50_000 | 100_000 if name == "PMIC" => Value::Constant,
-            millidegrees => Value::Raw(millidegrees),
-        };
-        self.set(Column::Zone(name), value)
+        self.set(Column::Zone(name), Value::of_zone(name, millidegrees))
     }
 
     /// Parses a field with a name and a value. The next word is taken only if it is this name's value.

@@ -1,24 +1,23 @@
 //! Finds the samples in a log, each with its timestamp.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, ErrorKind};
+use std::io::{self, BufRead};
 
 use memchr::memmem::Finder;
 
-use super::columns::Columns;
-use super::fields::{self, Row};
-use super::lines::{Ending, Lines};
+use crate::import::logs::columns::Columns;
+use super::fields;
+use crate::import::importer::is_broken_gzip;
+use crate::import::logs::lines::{Ending, Lines};
 use super::skipped::Skipped;
-use super::timestamp::{self, Timestamp};
+use crate::import::logs::Sample;
+use crate::import::logs::timestamp::{self, Timestamp};
 use super::wrapping::{self, Sequel};
 
 /// Reading stops after this many bytes without a sample, counted after unpacking. They take under a second to pass.
 pub(super) const MAX_BYTES_WITHOUT_SAMPLE: u64 = 256 << 20;
 
-pub(super) struct Sample {
-    pub(super) stamp: Option<Timestamp>,
-    pub(super) row: Row,
-}
+
 
 /// A sample that reaches the end of its line. It is parsed once the next line has shown whether it goes on.
 #[derive(Default)]
@@ -77,7 +76,7 @@ impl<R: BufRead> Samples<R> {
                     self.take_line(str::from_utf8(&bytes).unwrap_or_default(), ending);
                     self.lines.line = bytes;
                 }
-                Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidInput) => {
+                Err(error) if is_broken_gzip(&error) => {
                     self.skipped.stop = Some("its gzip stream is cut or damaged".to_owned());
                 }
                 Err(error) => return Err(error),

@@ -2,8 +2,8 @@
 
 use tegralens_common::text::{cut, printable};
 
-use super::columns::{MAX_COLUMNS, MAX_NAME_BYTES};
-use super::lines::MAX_LINE_BYTES;
+use crate::import::logs::columns::{MAX_COLUMNS, MAX_NAME_BYTES};
+use crate::import::logs::lines::MAX_LINE_BYTES;
 
 #[derive(Default)]
 pub(super) struct Skipped {

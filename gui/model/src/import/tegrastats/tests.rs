@@ -2,14 +2,14 @@ use std::io::{Cursor, Read, Write};
 
 use tegralens_protocol::{GapCause, Log};
 
-use super::lines::MAX_LINE_BYTES;
+use crate::import::logs::lines::MAX_LINE_BYTES;
 use crate::import::{Input, InputError};
 use crate::store::Store;
 
 const ORIN: &str = include_str!("../../../../../tests/data/tegrastats/orin.log");
 
 fn open(bytes: impl Read + Send + 'static) -> Result<Store, InputError> {
-    let (mut input, mut store) = (Input::new(bytes, None)?, Store::default());
+    let (mut input, mut store) = (Input::new(bytes, Default::default())?, Store::default());
     std::iter::from_fn(|| input.next_frame().unwrap()).for_each(|frame| store.ingest(&frame));
     Ok(store)
 }
@@ -298,7 +298,7 @@ fn a_pause_between_two_runs_is_a_hole_and_any_span_can_be_saved() {
 
     let (mut builder, mut part) =
         (crate::edit::ExcerptBuilder::new(&whole, 5_600_000_000_000..=5_602_000_000_000, false), Store::default());
-    let mut input = Input::new(Cursor::new(log), None).unwrap();
+    let mut input = Input::new(Cursor::new(log), Default::default()).unwrap();
     while let Some(frame) = input.next_frame().unwrap() {
         builder.take(&frame).unwrap().iter().for_each(|frame| part.ingest(frame));
     }
@@ -311,6 +311,6 @@ fn past_a_limit_comes_a_remark_or_a_refusal() {
     let store = store(format!("{}\n{}{names}\n", "x".repeat(5 * MAX_LINE_BYTES), sample(1)));
     assert!(store.all_series().count() <= 512 && store.remarks()[1].contains("past 512 names"));
     assert_eq!(store.loss_notices(), ["Lines of over 1 MiB were skipped: 1."]);
-    assert!(matches!(open(std::io::repeat(b'x')), Err(InputError::Neither)));
+    assert!(matches!(open(std::io::repeat(b'x')), Err(InputError::Unknown)));
     assert!(matches!(open(Cursor::new(sample(1))), Err(InputError::OnlyCutSamples)));
 }

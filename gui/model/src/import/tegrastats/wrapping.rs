@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::columns::Columns;
+use crate::import::logs::columns::Columns;
 use super::fields::{self, Tally};
 
 /// No sample is this long, even on Thor.

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use tegralens_common::kernel_names::{Class, Label};
+use tegralens_common::range_names::PYTORCH;
 use tegralens_common::text::without_numbers;
 use tegralens_protocol::{Operation, RangeLabel, Work};
 
@@ -118,12 +119,12 @@ fn waits(call: &str) -> bool {
 
 /// Whether a range is one that a library puts around each of its own operations, with or without a domain before it.
 fn is_library_call(name: &str) -> bool {
-    ["cub::", "thrust::", "aten::", "NCCL:"].iter().any(|prefix| name.contains(prefix))
+    ["cub::", "thrust::", "aten::", "NCCL:", PYTORCH].iter().any(|prefix| name.contains(prefix))
 }
 
 /// Whether a range's name says that it is a frame. `frame 7` and `camera:Frame` do; `framework` and `decode_frame` do
-/// not.
+/// not. PyTorch's profiler marks each step that the program tells it of.
 fn is_called_frame(name: &str) -> bool {
     let mut words = name.rsplit(':').next().unwrap_or(name).trim_start().split(|it: char| !it.is_alphabetic());
-    words.next().is_some_and(|word| word.eq_ignore_ascii_case("frame"))
+    words.next().is_some_and(|word| word.eq_ignore_ascii_case("frame") || word == "ProfilerStep")
 }

@@ -204,10 +204,20 @@ fn items_of(phase: &Phase<'_>, anchor: FrameAnchor, length: usize, cycle: Range<
     }
 }
 
+/// Whether cycles last only through a few pauses, and differ in their work. The layers of a model's first passes do, since
+/// libraries load between them.
+fn are_layers_with_pauses(frames: &[FrameBounds]) -> bool {
+    let interval_ns = median(frames.windows(2).map(|pair| pair[1].start_ns - pair[0].start_ns)).unwrap_or(0);
+    let lengths = || frames.iter().map(|frame| frame.executions.len() as i64);
+    let usual = median(lengths());
+    interval_ns.saturating_mul(frames.len() as i64) < MIN_RUN_NS
+        && lengths().filter(|length| Some(*length) == usual).count() * 2 < frames.len()
+}
+
 /// Makes a run of some frames, unless they are too few to tell, or the trials of autotuning.
 fn run_of(window: &ExecutionWindow, frames: Vec<FrameBounds>, is_sure: bool) -> Option<FrameRun> {
     let (first, last) = frames.first().zip(frames.last())?;
-    let is_long = last.end_ns - first.start_ns >= MIN_RUN_NS
+    let is_long = last.end_ns - first.start_ns >= MIN_RUN_NS && !are_layers_with_pauses(&frames)
         || last.executions.end - first.executions.start >= LONG_RUN_EXECUTIONS;
     let usual = &window.executions[frames[frames.len() / 2].executions.clone()];
     let is_trial = usual.iter().any(|execution| execution.role == Role::TuningKernel);

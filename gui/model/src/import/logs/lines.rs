@@ -6,7 +6,7 @@
 use std::io::{self, BufRead};
 
 /// A sample takes under 1 KiB, but a JSON string may hold a thousand.
-pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
+pub(in crate::import) const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// This many NUL bytes stand where a power cut has left a hole, so the line before them was cut.
 const HOLE_FROM_NULS: usize = 64;
@@ -14,7 +14,7 @@ const HOLE_FROM_NULS: usize = 64;
 const ESCAPE: u8 = 0x1b;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(in crate::import) enum Ending {
     Whole,
     /// The line was cut by a hole or by the end of the file.
     Cut,
@@ -22,20 +22,20 @@ pub(super) enum Ending {
     TooLong,
 }
 
-pub(super) struct Lines<R> {
+pub(in crate::import) struct Lines<R> {
     input: R,
-    pub(super) line: Vec<u8>,
-    pub(super) read_bytes: u64,
+    pub(in crate::import) line: Vec<u8>,
+    pub(in crate::import) read_bytes: u64,
     is_in_long_line: bool,
 }
 
 impl<R: BufRead> Lines<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub(in crate::import) fn new(input: R) -> Self {
         Self { input, line: Vec::new(), read_bytes: 0, is_in_long_line: false }
     }
 
     /// Fills `line`, unless the file has ended. One call reads little more than the longest line.
-    pub(super) fn advance(&mut self) -> io::Result<Option<Ending>> {
+    pub(in crate::import) fn advance(&mut self) -> io::Result<Option<Ending>> {
         self.line.clear();
         let (mut nuls, started_at) = (0, self.read_bytes);
         let ending = loop {

@@ -5,8 +5,8 @@
 
 use jiff::civil::Date;
 
-pub(super) const SECOND_NS: i64 = 1_000_000_000;
-pub(super) const DAY_NS: i64 = 86_400 * SECOND_NS;
+pub(in crate::import) const SECOND_NS: i64 = 1_000_000_000;
+pub(in crate::import) const DAY_NS: i64 = 86_400 * SECOND_NS;
 
 /// The length of `MM-DD-YYYY HH:MM:SS` and a space.
 const OWN_BYTES: usize = 20;
@@ -35,7 +35,7 @@ const MONTHS: [&str; 12] = [
 
 /// What a timestamp says of its day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Day {
+pub(in crate::import) enum Day {
     /// The days since 1970.
     Dated(i64),
     /// A month and its day without a year, as syslog and journalctl print them.
@@ -48,16 +48,16 @@ pub(super) enum Day {
 
 /// A time as the log prints it, in the log's zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Timestamp {
-    pub(super) day: Day,
-    pub(super) since_midnight_ns: i64,
-    pub(super) has_fraction: bool,
+pub(in crate::import) struct Timestamp {
+    pub(in crate::import) day: Day,
+    pub(in crate::import) since_midnight_ns: i64,
+    pub(in crate::import) has_fraction: bool,
     /// How far that zone is ahead of UTC, if the timestamp says so.
-    pub(super) zone_s: Option<i32>,
+    pub(in crate::import) zone_s: Option<i32>,
 }
 
 /// Returns the most exact timestamp in the text before a sample.
-pub(super) fn in_prefix(prefix: &str) -> Option<Timestamp> {
+pub(in crate::import) fn in_prefix(prefix: &str) -> Option<Timestamp> {
     let (before, own) = split_own(prefix);
     if before.is_empty() {
         return own;
@@ -67,12 +67,12 @@ pub(super) fn in_prefix(prefix: &str) -> Option<Timestamp> {
 }
 
 /// Returns the timestamp in the text after a sample.
-pub(super) fn in_suffix(suffix: &str) -> Option<Timestamp> {
+pub(in crate::import) fn in_suffix(suffix: &str) -> Option<Timestamp> {
     find(&suffix[..suffix.len().min(MAX_PREFIX_BYTES)])
 }
 
 /// Returns the time on a line that says nothing else, such as the output of `date`.
-pub(super) fn on_own_line(line: &str) -> Option<Timestamp> {
+pub(in crate::import) fn on_own_line(line: &str) -> Option<Timestamp> {
     let words = || line.split_ascii_whitespace().filter(|word| word.starts_with(|it: char| it.is_ascii_alphabetic()));
     let stamp = Some(line).filter(|line| line.len() <= MAX_DATE_LINE_BYTES).and_then(find)?;
     // Beside words, a bare time may be a duration, and a long number may be a size.
@@ -82,7 +82,7 @@ pub(super) fn on_own_line(line: &str) -> Option<Timestamp> {
 }
 
 /// Takes tegrastats's own timestamp off the end of `prefix`. The month comes first in any locale.
-pub(super) fn split_own(prefix: &str) -> (&str, Option<Timestamp>) {
+pub(in crate::import) fn split_own(prefix: &str) -> (&str, Option<Timestamp>) {
     let parse = |(before, own): (_, &str)| {
         let has_dashes = own.as_bytes()[2] == b'-' && own.as_bytes()[5] == b'-';
         let day = dated(digits(&own[6..10])?, digits(&own[..2])?, digits(&own[3..5])?).filter(|_| has_dashes)?;

@@ -6,10 +6,8 @@ use tegralens_protocol::{
     Begin, Board, EncodeError, Frame, Gap, GapCause, Log, MetricId, Payload, Position, ReadingsEncoder,
 };
 
-use super::columns::Columns;
-use super::fields::{Row, Value};
+use super::columns::{Columns, Row, Value};
 use super::timestamp::SECOND_NS;
-use crate::clock::LOG_NAME;
 
 /// A wire frame starts with the names of all metrics. This many readings outweigh those, and still fit the cache when
 /// decoded.
@@ -48,6 +46,7 @@ impl FrameEncoder {
 
     pub(super) fn set_wall_clock(
         &mut self,
+        board: Board,
         time_ns: u64,
         wall_clock_ns: i64,
         has_zone: bool,
@@ -56,7 +55,7 @@ impl FrameEncoder {
         // Only an empty boot id tells a reader to leave the times as they are.
         let boot_id = if has_zone { "unknown" } else { "" }.to_owned();
         self.frames.push_back(
-            Board { name: LOG_NAME.to_owned(), boot_id, wall_clock_ns, ..Board::default() }.to_frame(time_ns)?,
+            Board { boot_id, wall_clock_ns, ..board }.to_frame(time_ns)?,
         );
         self.frames.extend(self.last_ns.is_none().then(|| Begin.to_frame(time_ns)).transpose()?);
         Ok(())

@@ -4,12 +4,42 @@ use foldhash::HashMap;
 use tegralens_protocol::{Metric, metric};
 
 /// This is five times what Thor prints.
-pub(super) const MAX_COLUMNS: usize = 512;
-pub(super) const MAX_NAME_BYTES: usize = 32;
+pub(in crate::import) const MAX_COLUMNS: usize = 512;
+pub(in crate::import) const MAX_NAME_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::import) enum Value {
+    Absent,
+    Off,
+    /// What the power chip shows in place of a temperature.
+    Constant,
+    Raw(i64),
+}
+
+/// The values of one sample, by the index of their columns.
+pub(in crate::import) type Row = Vec<Value>;
+
+impl Value {
+    pub(in crate::import) fn raw(self) -> Option<i64> {
+        if let Self::Raw(raw) = self { Some(raw) } else { None }
+    }
+
+    /// Returns what a zone's reading stands for.
+    pub(in crate::import) fn of_zone(name: &str, millidegrees: i64) -> Self {
+        /// What a zone without power shows.
+        const SWITCHED_OFF_MILLIDEGREES: i64 = -256_000;
+
+        match millidegrees {
+            SWITCHED_OFF_MILLIDEGREES => Self::Off,
+            50_000 | 100_000 if name == "PMIC" => Self::Constant,
+            _ => Self::Raw(millidegrees),
+        }
+    }
+}
 
 /// Which metric a field is, and what its raw values count.
 #[derive(Clone, Copy)]
-pub(super) enum Column<'a> {
+pub(in crate::import) enum Column<'a> {
     /// A size in KiB.
     Size(&'static str),
     Count(&'static str),
@@ -21,6 +51,8 @@ pub(super) enum Column<'a> {
     CoreClock(u8),
     EngineLoad(&'a str),
     EngineClock(&'a str),
+    /// The same in kHz, as jtop has it.
+    EngineKilohertz(&'a str),
     /// A temperature in thousandths of a degree.
     Zone(&'a str),
     /// A power in milliwatts.
@@ -39,6 +71,7 @@ impl Column<'_> {
             Self::EngineClock(name) => (4, name.as_bytes()),
             Self::Zone(name) => (5, name.as_bytes()),
             Self::Rail(name) => (6, name.as_bytes()),
+            Self::EngineKilohertz(name) => (7, name.as_bytes()),
         }
     }
 
@@ -54,6 +87,7 @@ impl Column<'_> {
             Self::CoreClock(core) => clock(metric::cpu_clock(core.into())),
             Self::EngineLoad(name) => load(metric::engine_load(&engine(name))),
             Self::EngineClock(name) => clock(metric::engine_clock(&engine(name))),
+            Self::EngineKilohertz(name) => Metric::new(metric::engine_clock(&engine(name)), metric::HERTZ).scaled(1000, 1),
             Self::Zone(name) => Metric::new(metric::temperature(&zone(name)), metric::CELSIUS).scaled(1, 1000),
             Self::Rail(name) => Metric::new(metric::power(name), metric::WATTS).scaled(1, 1000),
         }
@@ -92,23 +126,23 @@ struct Spelling {
 }
 
 #[derive(Default)]
-pub(super) struct Columns {
-    pub(super) metrics: Vec<Metric>,
+pub(in crate::import) struct Columns {
+    pub(in crate::import) metrics: Vec<Metric>,
     spellings: Vec<Spelling>,
     /// The index of each spelling, by shape and name.
-    indexes: [HashMap<Box<[u8]>, usize>; 7],
+    indexes: [HashMap<Box<[u8]>, usize>; 8],
     last: usize,
 }
 
 impl Columns {
-    pub(super) fn find(&self, column: Column<'_>) -> Option<usize> {
+    pub(in crate::import) fn find(&self, column: Column<'_>) -> Option<usize> {
         let (shape, name) = column.key();
         self.indexes[usize::from(shape)].get(name).map(|&index| self.spellings[index].metric)
     }
 
     /// Returns the index of a column's metric, or `None` beyond the limits.
     #[inline(always)]
-    pub(super) fn find_or_add(&mut self, column: Column<'_>) -> Option<usize> {
+    pub(in crate::import) fn find_or_add(&mut self, column: Column<'_>) -> Option<usize> {
         let (shape, name) = column.key();
         let is_it = |&next: &usize| self.spellings[next].shape == shape && self.spellings[next].name.iter().eq(name);
         let expected = self.spellings.get(self.last).map(|last| last.next).filter(is_it);
