@@ -15,22 +15,22 @@ use tegralens_client::recorder::Recorder;
 use tegralens_client::source::{self, Source};
 use tegralens_common::text::printable;
 use tegralens_link::Ticket;
-use tegralens_model::output::Format;
 use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::commands::arguments::{
-    BoardArgument, FrameArguments, InputArguments, OutputArguments, UsageError, parse_duration, parse_moment,
+    BoardArgument, OutputArguments, UsageError, parse_duration, parse_moment,
     path_parser,
 };
 use crate::commands::boards::BoardList;
 use crate::commands::deploy::Deploy;
+use crate::commands::export::ExportArguments;
 use crate::commands::file_span::Moment;
 use crate::commands::gates::{Check, Compare, GateFailed};
 use crate::commands::report::ReportArguments;
 use crate::commands::top::TopArguments;
 use crate::commands::watch::{self, WatchArguments};
 use crate::commands::window_arguments::WindowArguments;
-use crate::commands::{export, manuals, record, trace};
+use crate::commands::{manuals, record, trace};
 
 #[cfg(feature = "window")]
 use crate::window::open as open_window;
@@ -98,23 +98,8 @@ enum Command {
     Compare(Compare),
     /// Check one run against limits and forbidden findings, as in CI; the exit code is 3 if it fails
     Check(Check),
-    /// Turn a recording, a trace or a log into a page to send, a table for a spreadsheet or a trace for Perfetto
-    Export {
-        /// A recording, a trace of Nsight Systems or PyTorch, or a log of tegrastats or jtop
-        file: PathBuf,
-        #[command(flatten)]
-        input: InputArguments,
-        #[command(flatten)]
-        frames: FrameArguments,
-        /// What to write
-        #[arg(long, value_enum)]
-        format: ExportFormat,
-        /// What a CSV file holds [default: metrics]
-        #[arg(long, value_enum)]
-        table: Option<Table>,
-        #[command(flatten)]
-        output: OutputArguments,
-    },
+        /// Turn a recording, a trace or a log into a page to send, a table, or a file for Perfetto or Foxglove
+    Export(ExportArguments),
     /// List a board's traced programs, or change what they record
     Trace {
         #[command(flatten)]
@@ -148,28 +133,6 @@ enum Command {
         #[arg(long)]
         agent: bool,
     },
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ExportFormat {
-    /// A page with the findings and their charts, in one file that loads nothing
-    Html,
-    /// A table, safe to open in a spreadsheet
-    Csv,
-    /// A JSON trace with kernels, ranges and counters, for ui.perfetto.dev
-    Perfetto,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Table {
-    /// A row for each moment, and a column for each metric
-    Metrics,
-    /// A row for each kernel, copy, call and range
-    Kernels,
-    /// A row for each layer
-    Layers,
-    /// A row for each request to a language model
-    Requests,
 }
 
 fn mode_parser() -> impl TypedValueParser<Value = TraceMode> {
@@ -262,20 +225,7 @@ fn execute(Arguments { sources, window, command }: Arguments) -> anyhow::Result<
         Some(Command::Report(report)) => report.run(),
         Some(Command::Compare(compare)) => compare.run(),
         Some(Command::Check(check)) => check.run(),
-        Some(Command::Export { file, input, frames, format, table, output }) => {
-            let format = match (format, table) {
-                (ExportFormat::Csv, None | Some(Table::Metrics)) => Format::MetricsCsv,
-                (ExportFormat::Csv, Some(Table::Kernels)) => Format::KernelsCsv,
-                (ExportFormat::Csv, Some(Table::Layers)) => Format::LayersCsv,
-                (ExportFormat::Csv, Some(Table::Requests)) => Format::RequestsCsv,
-                (ExportFormat::Perfetto, None) => Format::Perfetto,
-                (ExportFormat::Html, None) => Format::Html,
-                (ExportFormat::Perfetto | ExportFormat::Html, Some(_)) => {
-                    bail!(UsageError("--table is for --format csv"))
-                }
-            };
-            export::export(&input.file(file), input.span()?, frames.options(), format, &output.destination(false)?)
-        }
+        Some(Command::Export(export)) => export.run(),
         Some(Command::Trace { mut board, mut mode, pid, nvtx, cpu, no_cpu, gpu_time }) => {
             // Where the board need not be named, a single word is the mode, unless a board has that name.
             if let Some(word) = board.board.as_ref().filter(|_| mode.is_none())

@@ -70,7 +70,7 @@ impl OutputArguments {
             return Ok(Destination::File(self.output, existing));
         }
         if is_binary && std::io::stdout().is_terminal() {
-            bail!(UsageError("a recording is not for a terminal. Redirect standard output, or name a file"));
+            bail!(UsageError("that output is not for a terminal. Redirect standard output, or name a file"));
         }
         Ok(Destination::StandardOutput)
     }

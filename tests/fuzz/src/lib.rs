@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use tegralens_model::edit::ExcerptBuilder;
 use tegralens_model::import::{Input, OwningDecoder};
-use tegralens_model::output::{Export, Format, Report};
+use tegralens_model::output::{Export, Format, Report, Table};
 use tegralens_model::store::Store;
 use tegralens_protocol::Frame;
 
@@ -45,9 +45,13 @@ pub fn use_frames(frames: &[Frame]) -> Store {
 
     let mut builder = ExcerptBuilder::new(&store, span_ns.clone(), false);
     let mut decoder = OwningDecoder::default();
-    let formats = [Format::MetricsCsv, Format::KernelsCsv, Format::LayersCsv, Format::Perfetto, Format::Html];
-    let mut export =
-        Export::new(formats[frames.len() % formats.len()], &store, span_ns, None, std::io::sink()).unwrap();
+    let tables = Table::ALL.into_iter().flat_map(|table| [Format::Csv(table), Format::Parquet(table)]);
+    let formats: Vec<_> = tables.chain([Format::Perfetto, Format::Html, Format::Foxglove]).collect();
+    let format = formats[frames.len() % formats.len()];
+    let mut export = match Export::new(format, &store, span_ns, None, std::io::sink()) {
+        Err(_) if format == Format::Foxglove => return store,
+        export => export.unwrap(),
+    };
     for frame in frames {
         drop(black_box(builder.take(frame)));
         export.take(decoder.decode(frame.clone())).unwrap();

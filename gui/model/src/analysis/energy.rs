@@ -143,6 +143,11 @@ impl<'a> EnergyMeter<'a> {
         Some(energy.total()?.mean_watts * length_ns / 1e9)
     }
 
+    /// Returns the whole module's mean power in a span, however brief.
+    pub(super) fn total_watts(&self, span_ns: &RangeInclusive<i64>) -> Option<f64> {
+        mean_watts(self.rails.first().filter(|(rail, _)| *rail == TOTAL)?.1, span_ns)
+    }
+
     pub(super) fn of_span(&self, span_ns: &RangeInclusive<i64>) -> Option<Energy> {
         let (mut energy, read_ns) = self.measure(std::slice::from_ref(span_ns), 1.0)?;
         if !self.resolves(read_ns) {

@@ -6,6 +6,7 @@ mod cpu;
 mod cpu_cause;
 mod energy;
 mod evidence;
+pub(crate) mod frame_figures;
 pub(crate) mod findings;
 mod gate;
 mod known_verdicts;

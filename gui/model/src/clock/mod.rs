@@ -207,6 +207,31 @@ impl WallClock {
         time_ns.checked_add(self.stretch_at(time_ns).offset_ns?)
     }
 
+    /// Whether the times are a log's own, which have no zone.
+    pub fn is_zoneless(&self) -> bool {
+        self.is_zoneless
+    }
+
+    /// The Unix time of a moment in nanoseconds, if its date is known. A log's own times are taken to be in the viewer's
+    /// zone.
+    pub fn unix_ns(&self, time_ns: i64) -> Option<u64> {
+        let wall_ns = self.wall_ns(time_ns).filter(|&wall_ns| wall_ns >= 0)?;
+        if !self.is_zoneless {
+            return Some(wall_ns as u64);
+        }
+        // An hour comes twice where daylight saving ends. The second time, the log's clock has been set back.
+        let first = self.stretches.iter().find(|stretch| stretch.offset_ns.is_some())?;
+        let written = self.local(time_ns)?.datetime();
+        let is_repeated = self.stretch_at(time_ns).offset_ns < first.offset_ns;
+        let ambiguous = self.zone.to_ambiguous_timestamp(written);
+        if is_repeated { ambiguous.later() } else { ambiguous.compatible() }.ok()?.as_nanosecond().try_into().ok()
+    }
+
+    /// Whether each moment of a span has a Unix time.
+    pub fn is_dated_throughout(&self, span_ns: &RangeInclusive<i64>) -> bool {
+        self.stretches_in(span_ns).all(|(part_ns, _)| self.unix_ns(*part_ns.start()).is_some())
+    }
+
     /// Returns a moment of each part of a span that another clock has dated, with the wall clock there.
     pub(crate) fn borrowed_dates(&self, span_ns: &RangeInclusive<i64>) -> impl Iterator<Item = (i64, i64)> {
         let unset = self.stretches_in(span_ns).filter(|(_, stretch)| stretch.is_unset);

@@ -33,3 +33,8 @@ const IMPORTERS: &[importer::Importer] = &[
     jtop::IMPORTER,
     tegrastats::IMPORTER,
 ];
+
+/// Whether a board stands for another tool's log or trace. No host name has a space.
+pub(crate) fn is_imported(board: &tegralens_protocol::Board) -> bool {
+    board.name.ends_with(" log") || board.name.ends_with(" trace")
+}

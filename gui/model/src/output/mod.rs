@@ -7,6 +7,6 @@ mod names;
 pub(crate) mod report;
 
 pub use document::Document;
-pub use export::{Export, Format};
+pub use export::{Export, Format, Table};
 pub use names::shorten;
 pub use report::{FindingRow, Report};

@@ -7,7 +7,7 @@ use tegralens_client::incidents::IncidentFeed;
 use tegralens_client::pull::{Edge, Span};
 use tegralens_client::session::{Content, SaveRequest, Saved, Session, State};
 use tegralens_client::source::Source;
-use tegralens_model::output::Format;
+use tegralens_model::output::{Format, Table};
 
 use super::action::{Action, Saving};
 use super::start::StartScreen;
@@ -222,13 +222,12 @@ impl App {
             (_, false) => ("Save all", None),
         };
         if let Some(range_ns) = selection_ns.or(whole_ns) {
-            let suffix = match format {
-                Some(Format::KernelsCsv) => "-kernels",
-                Some(Format::LayersCsv) => "-layers",
-                Some(Format::RequestsCsv) => "-requests",
-                _ => "",
+            let suffix = match (format, format.and_then(Format::table)) {
+                (Some(Format::Foxglove), _) => "-foxglove".to_owned(),
+                (_, None | Some(Table::Metrics)) => String::new(),
+                (_, Some(table)) => format!("-{}", table.name()),
             };
-            let stem = stem.map(|stem| stem + suffix);
+            let stem = stem.map(|stem| stem + &suffix);
             let purpose = Purpose::File(view.id, Content::Span(format, range_ns));
             self.ask(context, purpose, title, format.map_or("mcap", Format::extension), stem);
         }

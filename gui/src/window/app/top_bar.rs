@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use egui::{Button, Label, Popup, RichText, Ui};
 use tegralens_client::session::{Session, State};
-use tegralens_model::output::Format;
+use tegralens_model::output::{Format, Table};
 
 use super::action::{Action, Saving};
 use crate::commands::window_arguments::Theme;
@@ -120,17 +120,29 @@ fn export_ui(ui: &mut Ui, view: &SessionView, actions: &mut Vec<Action>) {
         } else {
             "Of all data, since nothing is selected"
         });
-        for (format, label, is_possible) in [
-            (Format::Html, "A page to send, as HTML…", has_data),
-            (Format::MetricsCsv, "Metrics as CSV…", has_data),
-            (Format::KernelsCsv, "Kernels as CSV…", has_work),
-            (Format::LayersCsv, "Layers as CSV…", store.activity().has_layers()),
-            (Format::RequestsCsv, "Requests as CSV…", has_work),
-            (Format::Perfetto, "A trace for Perfetto…", has_data),
-        ] {
+        let mut button_ui = |ui: &mut Ui, format: Format, label: &str, is_possible: bool| {
             let button = ui.add_enabled(is_possible, Button::new(label)).on_disabled_hover_text("There are none yet");
             actions.extend(button.clicked().then_some(Action::Save(Saving::Export(format))));
+        };
+        let tables = [
+            (Table::Metrics, "Metrics", store.all_series().next().is_some()),
+            (Table::Kernels, "Kernels", has_work),
+            (Table::Frames, "Frames", has_work),
+            (Table::Layers, "Layers", store.activity().has_layers()),
+            (Table::Processes, "Processes", !store.processes().by_peak().is_empty()),
+            (Table::Requests, "Requests", has_work),
+        ];
+        button_ui(ui, Format::Html, "A page to send, as HTML…", has_data);
+        for (table, name, is_possible) in tables {
+            button_ui(ui, Format::Csv(table), &format!("{name} as CSV…"), is_possible);
         }
+        ui.menu_button("A table as Parquet", |ui| {
+            for (table, name, is_possible) in tables {
+                button_ui(ui, Format::Parquet(table), &format!("{name}…"), is_possible);
+            }
+        });
+        button_ui(ui, Format::Perfetto, "A trace for Perfetto…", has_data);
+        button_ui(ui, Format::Foxglove, "An MCAP file for Foxglove…", has_data);
     });
 }
 

@@ -4,15 +4,15 @@
 //! second time, and takes its columns, its time axis and its kernels' names from the store that the first pass filled.
 
 mod call_spans;
-mod csv_writer;
-mod kernels_csv;
-mod metrics_csv;
+mod format;
+#[cfg(feature = "other-formats")]
+mod foxglove;
+mod moments;
 mod page;
 mod perfetto;
 mod perfetto_tracks;
-mod report_csv;
 mod sink;
-mod time_column;
+mod tables;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -26,9 +26,8 @@ use tegralens_protocol::{
     SegmentLabels, Source, Work,
 };
 
-use self::report_csv::ReportCsv;
+pub use self::format::{Format, Table};
 use self::sink::{Basis, ExportSink, Program, Row};
-use self::time_column::TimeColumn;
 use crate::analysis::Finding;
 use crate::import::decoded::DecodedFrame;
 use crate::store::Store;
@@ -40,39 +39,27 @@ use crate::store::timeline::AgentRuns;
 const MAX_SOURCES: usize = 4096;
 
 /// This is as many as the decoder has open segments.
-const MAX_LABELLED_SOURCES: usize = 256;
+const MAX_OPEN_SEGMENTS: usize = 256;
 
 /// A detail frame comes within seconds of its digest, so only this many periods are remembered.
 const PERIODS_REMEMBERED: usize = 4096;
 
 static UNKNOWN_PROGRAM: Program = Program { pid: None, name: String::new() };
 
-/// What to write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// A row for each moment, and a column for each metric.
-    MetricsCsv,
-    /// A row for each kernel, copy, call and range.
-    KernelsCsv,
-    /// A row for each layer.
-    LayersCsv,
-    /// A row for each request to a language model.
-    RequestsCsv,
-    /// The JSON trace that Perfetto opens.
-    Perfetto,
-    /// A page to send.
-    Html,
+/// What is worked out once for all executions of one of a segment's operations.
+#[derive(Clone)]
+struct Described {
+    label: Arc<Label>,
+    layer: String,
+    /// A number that no other operation of the export has.
+    number: u64,
 }
 
-impl Format {
-    /// The extension of its files.
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Perfetto => "json",
-            Self::Html => "html",
-            Self::MetricsCsv | Self::KernelsCsv | Self::LayersCsv | Self::RequestsCsv => "csv",
-        }
-    }
+/// What is known of a source's open segment.
+#[derive(Default)]
+struct OpenSegment {
+    labels: SegmentLabels,
+    operations: Vec<Option<Described>>,
 }
 
 /// An export in progress. The caller passes in all wire frames of the source, in order.
@@ -87,7 +74,8 @@ pub struct Export<'a> {
     offset_ns: i64,
     /// The program behind each source of the current run.
     programs: HashMap<u32, Program>,
-    range_labels: HashMap<u32, SegmentLabels>,
+    segments: HashMap<u32, OpenSegment>,
+    described_operations: u64,
     /// The source of each period that was written, and when its batches were sent. The newest comes first.
     written_periods: VecDeque<(u32, [u64; 2])>,
 }
@@ -100,19 +88,18 @@ impl<'a> Export<'a> {
         store: &Store,
         range_ns: RangeInclusive<i64>,
         subject: Option<Finding>,
-        output: impl Write + 'a,
+        output: impl Write + Send + 'a,
     ) -> io::Result<Self> {
         let whole_ns = store.span_ns().unwrap_or(0..=0);
         let range_ns = *range_ns.start().max(whole_ns.start())..=*range_ns.end().min(whole_ns.end());
-        let zero_ns = store.zero_ns().unwrap_or(0);
-        let sink: Box<dyn ExportSink> = match format {
-            Format::MetricsCsv => Box::new(metrics_csv::MetricsCsv::new(store, zero_ns, output)?),
-            Format::KernelsCsv => {
-                Box::new(kernels_csv::KernelsCsv::new(zero_ns, TimeColumn::new(store.clock()), output)?)
-            }
-            Format::LayersCsv => Box::new(ReportCsv::new(report_csv::LAYERS, store, &range_ns, output)?),
-            Format::RequestsCsv => Box::new(ReportCsv::new(report_csv::REQUESTS, store, &range_ns, output)?),
-            Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
+        format.check_built_in()?;
+let sink: Box<dyn ExportSink> = match format {
+Format::Csv(table) | Format::Parquet(table) => tables::start(format, table, store, &range_ns, output)?,
+#[cfg(feature = "other-formats")]
+Format::Foxglove => Box::new(foxglove::Foxglove::new(store, &range_ns, output)?),
+#[cfg(not(feature = "other-formats"))]
+Format::Foxglove => unreachable!("it is not built in"),
+Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
             Format::Perfetto => Box::new(perfetto::Perfetto::new(store, &range_ns, output)?),
         };
         Ok(Self {
@@ -124,7 +111,8 @@ impl<'a> Export<'a> {
             run_id: None,
             offset_ns: 0,
             programs: HashMap::default(),
-            range_labels: HashMap::default(),
+            segments: HashMap::default(),
+described_operations: 0,
             written_periods: VecDeque::new(),
         })
     }
@@ -163,8 +151,8 @@ impl<'a> Export<'a> {
             Message::Counters(batch) => self.write_counters(&batch)?,
             Message::Activity(batch) => self.write_activity(frame, &batch)?,
             Message::Labels(labels) => {
-                if self.range_labels.len() < MAX_LABELLED_SOURCES || self.range_labels.contains_key(&frame.source()) {
-                    self.range_labels.entry(frame.source()).or_default().hold(frame, labels);
+                if self.segments.len() < MAX_OPEN_SEGMENTS || self.segments.contains_key(&frame.source()) {
+self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
                 }
             }
             Message::Digest(digest) => self.write_digest(frame.source(), &digest)?,
@@ -195,7 +183,7 @@ impl<'a> Export<'a> {
     fn note_board(&mut self, board: &Board) {
         if self.run_id.replace(board.run_id).is_some_and(|earlier| earlier != board.run_id) {
             self.programs.clear();
-            self.range_labels.clear();
+            self.segments.clear();
             self.written_periods.clear();
         }
         self.offset_ns = self.runs.offset_of(board.run_id).unwrap_or(self.offset_ns);
@@ -206,19 +194,12 @@ impl<'a> Export<'a> {
             self.programs.clear();
         }
         if source.ended {
-            self.range_labels.remove(&id);
+            self.segments.remove(&id);
         }
         self.programs.insert(id, Program { pid: Some(source.pid), name: source.status.program });
     }
 
-    fn label(&mut self, operation: &Operation, names: &[String]) -> Arc<Label> {
-        let known = if let Work::Kernel { name, .. } = operation.work {
-            self.labels.get(&names[name.0 as usize])
-        } else {
-            None
-        };
-        known.unwrap_or_else(|| Label::of(operation, names).into())
-    }
+    
 
     fn write_readings(&mut self, batch: &ReadingsBatch<'_>) -> io::Result<()> {
         for reading in &batch.readings {
@@ -256,49 +237,55 @@ impl<'a> Export<'a> {
     }
 
     fn write_activity(&mut self, frame: &Frame, batch: &ActivityBatch<'_>) -> io::Result<()> {
-        if self.format == Format::MetricsCsv {
+        if !self.format.has_work() {
             return Ok(());
         }
         let has_summed_it = |&(source, [first_ns, last_ns]): &(u32, [u64; 2])| {
             source == frame.source() && (first_ns..=last_ns).contains(&frame.time_ns())
         };
         let is_summed = frame.is_close_up() && self.written_periods.iter().any(has_summed_it);
-        let mut range_labels = self.range_labels.remove(&frame.source());
-        range_labels.as_mut().map(|it| it.advance(frame));
-        let mut labels = vec![None; batch.operations.len()];
+        let mut segment = self.segments.remove(&frame.source()).unwrap_or_default();
+        // New labels come with new names of threads.
+        if segment.labels.advance(frame) || frame.starts_segment() {
+            segment.operations.clear();
+        }
+        segment.operations.resize(batch.operations.len(), None);
+        let program = self.programs.get(&frame.source()).unwrap_or(&UNKNOWN_PROGRAM);
         for span in &batch.spans {
             let Some(end_ns) = self.within(span.end_ns) else { continue };
             let operation = &batch.operations[span.operation];
-            let (label, layer) = labels[span.operation].get_or_insert_with(|| {
-                let layer = range_labels.as_ref().and_then(|it| it.of(span.operation)).map(path_of);
-                (self.label(operation, batch.names), layer.unwrap_or_default())
+            let Described { label, layer, number } = segment.operations[span.operation].get_or_insert_with(|| {
+                self.described_operations += 1;
+                let layer = segment.labels.of(span.operation).map(path_of).unwrap_or_default();
+                Described { label: label_of(&mut self.labels, operation, batch.names), layer, number: self.described_operations }
             });
             let thread_name = match operation.work {
-                Work::Call { thread, .. } | Work::Range { thread, .. } => {
-                    range_labels.as_ref().and_then(|it| it.thread_names().get(&thread)).map(String::as_str)
-                }
+                Work::Call { thread, .. } | Work::Range { thread, .. } => segment.labels.thread_names().get(&thread).map(String::as_str),
                 _ => None,
             };
-            let basis = match batch.weight {
-                _ if !operation.work.is_on_gpu() => Basis::Single,
-                _ if is_summed => Basis::Detail,
-                Some(weight) => Basis::Sample(weight),
-                None => Basis::Single,
+            // A weight takes 17 bits, and is never 0.
+            let (basis, basis_bits) = match batch.weight {
+                _ if !operation.work.is_on_gpu() => (Basis::Single, 0),
+                _ if is_summed => (Basis::Detail, 1 << 17),
+                Some(weight) => (Basis::Sample(weight), weight),
+                None => (Basis::Single, 0),
             };
-            let program = self.programs.get(&frame.source()).unwrap_or(&UNKNOWN_PROGRAM);
+            let key = Some(*number << 18 | u64::from(basis_bits));
             let range_ns = self.axis_from_board(span.start_ns)..=end_ns;
             let correlation = Some(span.correlation);
-            self.sink.work(&Row { program, label, operation, range_ns, correlation, layer, thread_name, basis })?;
+            self.sink.work(&Row { program, label, operation, range_ns, correlation, layer, thread_name, basis, key })?;
         }
-        self.range_labels.extend(range_labels.map(|it| (frame.source(), it)));
+        if self.segments.len() < MAX_OPEN_SEGMENTS {
+self.segments.insert(frame.source(), segment);
+}
         Ok(())
     }
 
     fn write_digest(&mut self, source: u32, digest: &Digest) -> io::Result<()> {
-        if self.format == Format::MetricsCsv {
+        if !self.format.has_work() {
             return Ok(());
         }
-        let labels: Vec<_> = digest.operations.iter().map(|operation| self.label(operation, &digest.names)).collect();
+        let labels: Vec<_> = digest.operations.iter().map(|operation| label_of(&mut self.labels, operation, &digest.names)).collect();
         let program = self.programs.get(&source).unwrap_or(&UNKNOWN_PROGRAM);
         for period in &digest.periods {
             let Some(to_ns) = self.within(period.to_ns) else { continue };
@@ -317,6 +304,7 @@ impl<'a> Export<'a> {
                     layer: "",
                     thread_name: None,
                     basis: Basis::Sum(sum),
+key: None,
                 })?;
             }
         }
@@ -332,8 +320,14 @@ impl<'a> Export<'a> {
             (1, Format::Html) => "a page with 1 finding".to_owned(),
             (findings, Format::Html) => format!("a page with {findings} findings"),
             (events, Format::Perfetto) => format!("{events} events, for ui.perfetto.dev"),
-            (rows @ SHEET_ROWS.., _) => format!("{rows} rows, which is more than a spreadsheet opens"),
+            (messages, Format::Foxglove) => format!("{messages} messages, for Foxglove"),
+(rows @ SHEET_ROWS.., Format::Csv(_)) => format!("{rows} rows, which is more than a spreadsheet opens"),
             (rows, _) => format!("{rows} rows"),
         })
     }
+}
+
+fn label_of(labels: &mut KernelLabels, operation: &Operation, names: &[String]) -> Arc<Label> {
+    let known = if let Work::Kernel { name, .. } = operation.work { labels.get(&names[name.0 as usize]) } else { None };
+    known.unwrap_or_else(|| Label::of(operation, names).into())
 }

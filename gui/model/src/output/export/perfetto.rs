@@ -170,7 +170,7 @@ impl<W: Write> ExportSink for Perfetto<W> {
 
     fn work(
         &mut self,
-        Row { program, label, operation, range_ns, correlation, layer, thread_name, basis }: &Row<'_>,
+        Row { program, label, operation, range_ns, correlation, layer, thread_name, basis, .. }: &Row<'_>,
     ) -> io::Result<()> {
         let stream = Place::Stream(operation.queue);
         let (place, mut arguments) = match operation.work {

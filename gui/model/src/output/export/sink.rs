@@ -38,6 +38,8 @@ pub(super) struct Row<'a> {
     /// The name of the thread of a call or a range.
     pub(super) thread_name: Option<&'a str>,
     pub(super) basis: Basis<'a>,
+    /// Rows with the same key differ only in their times and their correlation id.
+    pub(super) key: Option<u64>,
 }
 
 /// Writes one format. It gets only what lies in the span, with times on the store's axis.
