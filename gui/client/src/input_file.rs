@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use jiff::tz::TimeZone;
 use tegralens_link::Ticket;
 use tegralens_model::import::{self, DecodedFrame, Progress, Delivery, Input, Loader};
-use tegralens_model::store::Store;
+use tegralens_model::store::{Filler, Store};
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
 
@@ -102,10 +102,14 @@ Input::new(progress.watch(file, length_bytes), context).with_context(|| format!(
 
     /// Reads all of the file into `store`.
     pub fn fill(&self, mut store: Store) -> anyhow::Result<Store> {
+                let mut filler = Filler::default();
         let damage = self.load(&Arc::default(), |decoded| {
-            store.ingest_decoded(decoded);
+            if filler.take(&mut store, decoded) {
+                filler.exchange(&mut store);
+            }
             Ok(())
         })?;
+        filler.finish(&mut store);
         store.note_damage(damage);
         Ok(store)
     }

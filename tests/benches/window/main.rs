@@ -1,17 +1,18 @@
 //! The figures of `docs/performance.md`, each beside a baseline from the same run.
 //!
-//! `cargo bench --workspace --bench window [-- CASE…]`. The cases are `1M`, `10M`, `100M`, `day`, `live` and `idle`. Each
-//! runs in a process of its own, so that its memory is its own. `idle` needs Xvfb and xdotool.
+//! `cargo bench --workspace --bench window [-- CASE…]`. The cases are `1M`, `10M`, `100M`, `day`, `opening`, `live` and `idle`.
+//! Each runs in a process of its own, so that its memory is its own. `idle` needs Xvfb and xdotool.
 #![allow(clippy::unwrap_used)]
 
 mod frames;
 mod idle;
 mod live;
+mod opening;
 mod recorded;
 
 use std::time::Duration;
 
-const CASES: [&str; 6] = ["1M", "10M", "100M", "day", "live", "idle"];
+const CASES: [&str; 7] = ["1M", "10M", "100M", "day", "opening", "live", "idle"];
 
 fn main() {
     let cases: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect();
@@ -20,6 +21,10 @@ fn main() {
         ["10M"] => recorded::measure(100, 100_000),
         ["100M"] => recorded::measure(1000, 100_000),
         ["day"] => recorded::measure(86_400, 120),
+        ["opening"] => match std::env::var_os(opening::FILE_VARIABLE) {
+            Some(path) => opening::measure(path.as_ref()),
+            None => opening::measure_on_each_count_of_cores(),
+        },
         ["live"] => live::measure(),
         ["idle"] => idle::measure(),
         [unknown] => panic!("{unknown} is none of {CASES:?}"),

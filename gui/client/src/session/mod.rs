@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tegralens_link::{Event, Start, Subscription, Switch, Ticket, Wish};
 use tegralens_model::analysis::Analysis;
 use tegralens_model::edit::{Backlog, Retention};
-use tegralens_model::import::{Input, OwningDecoder};
+use tegralens_model::import::{Delivery, Input, OwningDecoder};
 use tegralens_model::store::{FrameOptions, Store};
 
 use crate::boards::{self, Boards};
@@ -95,9 +95,10 @@ impl SessionOpener {
             Source::Recording(path) => {
                 let label = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 let mut session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
-                let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
+                let delivery = if path.is_file() { Delivery::Batched } else { Delivery::EachFrame };
+let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
                 session.saver.writes_notes = input.is_plain_recording();
-                session.load(input)?;
+                session.load(input, delivery)?;
                 Ok(session)
             }
             #[cfg(feature = "demo")]
@@ -108,7 +109,7 @@ impl SessionOpener {
                 let session = self.session("Demo".into(), State::Loading, None);
                 let remark = tegralens_protocol::Remark { text: ABOUT.to_owned(), is_loss: false };
                 session.lock().store.ingest(&tegralens_protocol::Payload::to_frame(&remark, 0)?);
-                session.load(Input::new(DEMO, Default::default())?)?;
+                session.load(Input::new(DEMO, Default::default())?, Delivery::Batched)?;
                 Ok(session)
             }
             #[cfg(target_os = "linux")]
@@ -226,8 +227,8 @@ impl SessionOpener {
 }
 
 impl Session {
-    fn load(&self, input: Input) -> std::io::Result<()> {
-        loading::start(input, &self.shared, self.repaint_lock.clone(), Arc::clone(&self.loading), self.wake.clone())
+    fn load(&self, input: Input, delivery: Delivery) -> std::io::Result<()> {
+        loading::start(input, delivery, &self.shared, self.repaint_lock.clone(), Arc::clone(&self.loading), self.wake.clone())
     }
 
     /// Whether this is the session of that file.

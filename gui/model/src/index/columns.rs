@@ -57,19 +57,26 @@ impl ColumnHeader {
 
 impl<const N: usize> Columns<N> {
     /// Packs the columns. Those that `rise` about evenly, as times do, are kept as their distance from a line.
-    pub(crate) fn pack(mut columns: [Vec<u64>; N], rise: [bool; N]) -> Self {
-        let mut length = 0;
+    pub(crate) fn pack(mut columns: [impl AsMut<[u64]>; N], rise: [bool; N]) -> Self {
+        let (columns, mut length) = (columns.each_mut().map(AsMut::as_mut), 0);
         let headers: [ColumnHeader; N] = std::array::from_fn(|index| {
-            let header = ColumnHeader::fit(&mut columns[index], rise[index], length);
+            let header = ColumnHeader::fit(columns[index], rise[index], length);
             length += usize::from(header.width) * columns[index].len();
             header
         });
         let mut bytes = vec![0; length + 8];
         for (header, values) in headers.iter().zip(&columns).filter(|(header, _)| header.width > 0) {
-            let mut at = header.offset as usize;
-            for value in values {
-                bytes[at..at + 8].copy_from_slice(&(value.wrapping_sub(header.base) >> header.shift).to_le_bytes());
-                at += usize::from(header.width);
+                        let stored = values.iter().map(|value| value.wrapping_sub(header.base) >> header.shift);
+            let bytes = &mut bytes[header.offset as usize..];
+            // The narrow widths are the usual ones, and have loops that the compiler turns into vector instructions.
+            match header.width {
+                1 => bytes.iter_mut().zip(stored).for_each(|(byte, value)| *byte = value as u8),
+                2 => bytes.as_chunks_mut().0.iter_mut().zip(stored).for_each(|(to, value)| *to = (value as u16).to_le_bytes()),
+                width => {
+                    for (at, value) in (0..).step_by(width.into()).zip(stored) {
+                        bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+                    }
+                }
             }
         }
         Self { headers, bytes: bytes.into() }
@@ -116,11 +123,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..500 {
             let (rows, base, down, up) = (random.usize(1..40), random.u64(..), random.u32(..64), random.u32(..64));
-            let columns =
+            let columns: [Vec<u64>; 2] =
                 [(); 2].map(|()| (0..rows).map(|_| base.wrapping_add(random.u64(..) >> down << up)).collect());
             let packed = Columns::pack(columns.clone(), [true, false]);
             assert_eq!([0, 1].map(|column| (0..rows).map(packed.column(column)).collect::<Vec<_>>()), columns);
         }
-        assert_eq!(Columns::pack([(5..500).step_by(7).collect(), vec![9; 71]], [true, false]).heap_bytes(), 8);
+        assert_eq!(Columns::pack([Vec::from_iter((5..500).step_by(7)), vec![9; 71]], [true, false]).heap_bytes(), 8);
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod activity;
 pub(crate) mod caveats;
 mod cpu;
 pub(crate) mod events;
+mod filler;
 mod forgetting;
 mod gpu_shares;
 pub(crate) mod holes;
@@ -39,6 +40,7 @@ pub use self::activity::{
 pub use self::caveats::Losses;
 pub use self::cpu::{CpuGaps, CpuLog, StateTimes, Thread};
 pub use self::events::{Events, TimedEvent};
+pub use self::filler::Filler;
 pub use self::gpu_shares::GpuShares;
 pub use self::holes::Hole;
 pub use self::loop_work::LoopWork;

@@ -132,7 +132,7 @@ impl Item for Point {
         let divisor = DIVISORS.into_iter().find(is_exact);
         let values = points.iter().map(|point| divisor.map_or(point.1.to_bits(), |it| whole(point.1, it) as u64));
         let times = points.iter().map(|point| point.0 as u64);
-        PackedPoints { columns: Columns::pack([times.collect(), values.collect()], [true, false]), divisor }
+        PackedPoints { columns: Columns::pack([Vec::from_iter(times), values.collect()], [true, false]), divisor }
     }
 
     #[inline(always)]

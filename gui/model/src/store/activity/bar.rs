@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tegralens_protocol::Launch;
 
-use crate::index::{Columns, Direction, GpuWork, Item, LodIndex, Part, RUN_ITEMS};
+use crate::index::{Columns, Direction, GpuWork, Item, LEAF_ITEMS, LodIndex, Part, RUN_ITEMS};
 
 // These are the columns of packed bars.
 pub(super) const START: usize = 0;
@@ -126,9 +126,11 @@ impl Tallies {
     pub(super) fn add_run(&mut self, columns: &Columns<6>, first: usize) {
         let (totals, duration_ns, is_exact) =
             (columns.level_column(TOTALS), columns.level_column(DURATION), columns.is_all_zero(WEIGHT));
-        for row in first..first + RUN_ITEMS {
-            let place = self.place(totals(row) as usize);
-            match (self.all.get_mut(place), duration_ns(row)) {
+        // The columns are read first, so that the loads from a leaf that has left the cache overlap.
+        let rows: [_; RUN_ITEMS] = std::array::from_fn(|index| (totals(first + index), duration_ns(first + index)));
+        for (row, (totals, duration_ns)) in (first..).zip(rows) {
+            let place = self.place(totals as usize);
+            match (self.all.get_mut(place), duration_ns) {
                 (Some(known), duration_ns) if duration_ns <= known.longest.duration_ns() && is_exact => {
                     (known.count, known.total_ns) = (known.count + 1, known.total_ns.saturating_add(duration_ns));
                     known.min_ns = known.min_ns.min(duration_ns);
@@ -241,15 +243,13 @@ impl Item for Bar {
         if !bars.is_sorted_by_key(|bar| bar.start_ns) {
             bars.sort_by_key(|bar| bar.start_ns);
         }
-        let columns = [
-            bars.iter().map(|bar| bar.start_ns as u64).collect(),
-            bars.iter().map(Self::duration_ns).collect(),
-            bars.iter().map(|bar| bar.totals.into()).collect(),
-            bars.iter().map(|bar| bar.detail.into()).collect(),
-            bars.iter().map(|bar| bar.correlation.into()).collect(),
-            bars.iter().map(|bar| bar.weight.into()).collect(),
-        ];
-        Columns::pack(columns, [true, false, false, false, true, false])
+                let mut columns = [[0; LEAF_ITEMS]; 6];
+        for (row, bar) in bars.iter().enumerate().take(LEAF_ITEMS) {
+            (columns[START][row], columns[DURATION][row]) = (bar.start_ns as u64, bar.duration_ns());
+            (columns[TOTALS][row], columns[DETAIL][row]) = (bar.totals.into(), bar.detail.into());
+            (columns[CORRELATION][row], columns[WEIGHT][row]) = (bar.correlation.into(), bar.weight.into());
+        }
+        Columns::pack(columns.each_mut().map(|column| &mut column[..bars.len()]), [true, false, false, false, true, false])
     }
 
     #[inline(always)]

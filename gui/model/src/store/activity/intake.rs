@@ -105,7 +105,9 @@ impl Activity {
             }
             if !(is_summed && is_on_gpu) {
                 self.count(destination, &bar);
-                on_gpu.extend(is_on_gpu.then_some((start_ns, end_ns)));
+                if is_on_gpu {
+on_gpu.push((start_ns, end_ns));
+}
             }
             if bar.duration_ns() >= counters::LEAST_PERIOD_NS && is_on_gpu {
                 self.counters.note_call(bar, &mut self.totals.table.entries);
@@ -115,7 +117,7 @@ impl Activity {
             }
             source.correlator.iter_mut().for_each(|correlator| self.correlate(destination, &bar, correlator));
             match destination.lane {
-                Some(lane) => self.lanes.entries[lane].bars.push(bar),
+                Some(lane) => self.add_bar(lane, bar),
                 None => self.undrawn += 1,
             }
         }
@@ -123,6 +125,9 @@ impl Activity {
         self.totals.merge_folded_ranges();
         let window_executions = self.window_executions();
         let program = &mut self.programs.entries[source.program];
+        if self.waiting_bars.is_some() {
+program.loop_detector.defer();
+}
         // A black box has no single kernels between its windows of detail.
         let follows_pause = bounds_ns[0].is_some_and(|first_end_ns| program.loop_detector.pauses_before(first_end_ns));
         if batch.lost > 0 || frame.is_close_up() && follows_pause {
@@ -161,11 +166,11 @@ impl Activity {
 
     fn count_closed_runs(&mut self) {
         let max_lanes = if self.keeps_bars { MAX_LANES / 2 } else { 0 };
+        let mut bars = Vec::new();
         self.layers.count_closed_runs(&mut self.totals, |empty, bar| {
-            if let Some(lane) = self.lanes.index((empty.program, empty.place), max_lanes, || empty) {
-                self.lanes.entries[lane].bars.push(bar);
-            }
+            bars.extend(self.lanes.index((empty.program, empty.place), max_lanes, || empty).map(|lane| (lane, bar)));
         });
+        bars.into_iter().for_each(|(lane, bar)| self.add_bar(lane, bar));
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ mod correlation;
 mod counters;
 mod digests;
 mod intake;
+mod jobs;
 pub(crate) mod labels;
 mod lane;
 #[cfg(test)]
@@ -40,6 +41,7 @@ use totals::AllTotals;
 
 pub use counters::{CounterFigures, Counters};
 
+pub(crate) use jobs::Job;
 pub use lane::{Lane, Place};
 pub use program::{HeldMemory, Program};
 pub use span::{Snapshot, SpanStatistics};
@@ -74,6 +76,8 @@ pub struct Activity {
     layers: Layers,
     sources: HashMap<u32, OpenSource>,
     keeps_bars: bool,
+    /// The bars that wait for each lane, while a [`Filler`](super::Filler) leaves that work to other threads.
+    waiting_bars: Option<Vec<Vec<Bar>>>,
     /// Whether all programs together get the memory for finding frames that each would otherwise get.
     pub(super) shares_one_window: bool,
     pub(crate) frame_options: FrameOptions,

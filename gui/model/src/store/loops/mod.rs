@@ -70,6 +70,15 @@ pub(crate) struct LoopDetector {
     parts: LoopParts,
     slices: TimeSlices,
     step_cutter: StepCutter,
+    /// What it has been told and has not done yet, while that is left to a copy on another thread.
+    queue: Option<Vec<Step>>,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Some executions, and the size of the window from then on.
+    Add(Arc<Vec<Execution>>, usize),
+    Interrupt,
 }
 
 /// What has arrived since the last window, by its sort.
@@ -84,10 +93,48 @@ struct Arrivals {
 impl LoopDetector {
     pub(crate) fn add(&mut self, executions: Vec<Execution>, window_executions: usize) {
         self.newest_ns = self.newest_ns.max(executions.iter().map(|execution| execution.end_ns).max());
+                match &mut self.queue {
+            Some(queue) => queue.push(Step::Add(executions.into(), window_executions)),
+            None => self.add_pending(executions.into(), window_executions),
+        }
+    }
+
+    fn add_pending(&mut self, executions: Arc<Vec<Execution>>, window_executions: usize) {
         self.pending_executions += executions.len();
-        self.pending.extend((!executions.is_empty()).then(|| executions.into()));
+        self.pending.extend((!executions.is_empty()).then_some(executions));
         self.window_executions = window_executions;
     }
+
+    /// Makes it only queue what it is told, until [`catch_up`](Self::catch_up).
+    pub(crate) fn defer(&mut self) {
+        self.queue.get_or_insert_default();
+    }
+
+    pub(crate) fn queued_steps(&self) -> usize {
+        self.queue.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Does all that is queued.
+    pub(crate) fn catch_up(&mut self) {
+        for step in self.queue.take().into_iter().flatten() {
+            match step {
+                Step::Add(executions, window_executions) => {
+                    self.add_pending(executions, window_executions);
+                    if self.has_full_window() {
+                        self.work_through_window();
+                    }
+                }
+                Step::Interrupt => self.interrupt(),
+            }
+        }
+    }
+
+    /// Takes over from a copy that has caught up with the first `steps` of its queue.
+    pub(crate) fn replace_by(&mut self, copy: Self, steps: usize) {
+        let queue = self.queue.as_mut().map(|queue| queue.split_off(steps));
+        *self = Self { queue, newest_ns: self.newest_ns, ..copy };
+    }
+
 
     pub(crate) fn has_full_window(&self) -> bool {
         self.pending_executions >= self.window_executions
@@ -104,12 +151,16 @@ impl LoopDetector {
 
     /// Notes that the trace ends or has a hole, so that no frame and no gap spans that.
     pub(crate) fn interrupt(&mut self) {
+        if let Some(queue) = &mut self.queue {
+            return queue.push(Step::Interrupt);
+        }
         self.finish();
         self.parts.holes += 1;
     }
 
     /// Cuts all that has arrived into frames.
     pub(crate) fn finish(&mut self) {
+        self.catch_up();
         if self.pending_executions > 0 {
             self.work_through(true);
         }
@@ -129,15 +180,24 @@ impl LoopDetector {
     fn take_arrivals(&mut self) -> Arrivals {
         let from_ns = self.settled_ns.unwrap_or(i64::MIN);
         let (mut arrivals, mut work) = (Arrivals::default(), Vec::with_capacity(self.pending_executions));
-        for execution in std::mem::take(&mut self.pending).iter().flat_map(|batch| batch.iter()) {
-            match execution.role {
-                // A range arrives when it ends, which for a frame that stands still is long after its start.
-                Role::Range | Role::FrameRange => arrivals.ranges.push(*execution),
-                _ if execution.start_ns < from_ns => {}
-                Role::Wait => arrivals.waits.push(*execution),
-                _ => work.push(*execution),
+                for batch in std::mem::take(&mut self.pending) {
+            // Most batches hold only work of the GPU, and copying one as a whole is quicker.
+            let is_work = |it: &Execution| !matches!(it.role, Role::Range | Role::FrameRange | Role::Wait);
+            if batch.iter().fold(true, |all, it| all & is_work(it) & (it.start_ns >= from_ns)) {
+                work.extend_from_slice(&batch);
+                continue;
+            }
+            for execution in batch.iter() {
+                match execution.role {
+                    // A range arrives when it ends, which for a frame that stands still is long after its start.
+                    Role::Range | Role::FrameRange => arrivals.ranges.push(*execution),
+                    _ if execution.start_ns < from_ns => {}
+                    Role::Wait => arrivals.waits.push(*execution),
+                    _ => work.push(*execution),
+                }
             }
         }
+
         arrivals.ranges.sort_by_key(|range| range.start_ns);
         arrivals.wait_ends_ns = arrivals.waits.iter().map(|wait| wait.end_ns).collect();
         arrivals.wait_ends_ns.sort_unstable();
@@ -162,16 +222,21 @@ impl LoopDetector {
         let rest = rest.filter(|(_, rest)| rest.len() <= self.pending_executions / 4 * 3);
         let until_ns = rest.as_ref().map_or(i64::MAX, |(settled_ns, _)| *settled_ns);
 
-        marked.iter().for_each(|marked| marked.add_to(&mut self.parts, window, until_ns));
-        self.slices.add(window, wait_ends_ns, until_ns);
-        let settled = &window.executions[..window.executions_before(until_ns)];
-        self.step_cutter.add(settled);
-        if marked.is_empty() {
-            self.streams.add(settled);
-        } else {
-            self.streams.add(&marked_streams::unclaimed(settled, &marked));
-        }
-        self.streams.cut_full_queues(&mut self.parts, self.window_executions);
+                let settled = &window.executions[..window.executions_before(until_ns)];
+        let cut_frames = || {
+            marked.iter().for_each(|marked| marked.add_to(&mut self.parts, window, until_ns));
+            if marked.is_empty() {
+                self.streams.add(settled);
+            } else {
+                self.streams.add(&marked_streams::unclaimed(settled, &marked));
+            }
+            self.streams.cut_full_queues(&mut self.parts, self.window_executions);
+        };
+        side_by_side(cut_frames, || {
+            self.slices.add(window, wait_ends_ns, until_ns);
+            self.step_cutter.add(settled);
+        });
+
 
         self.pending_executions = rest.as_ref().map_or(0, |(_, rest)| rest.len());
         self.settled_ns = rest.as_ref().map(|(settled_ns, _)| *settled_ns);
@@ -212,6 +277,17 @@ impl LoopDetector {
         let frames = self.parts.all.iter_mut().map(|part| &mut part.frames as &mut dyn Evictable);
         frames.chain([&mut self.step_cutter.steps as &mut dyn Evictable])
     }
+}
+
+/// Does two things, at once if this is one of the threads that fill a store from a file.
+fn side_by_side(one: impl FnOnce() + Send, other: impl FnOnce() + Send) {
+    #[cfg(feature = "parallel")]
+    if rayon::current_thread_index().is_some() {
+        rayon::join(one, other);
+        return;
+    }
+    one();
+    other();
 }
 
 impl Arrivals {

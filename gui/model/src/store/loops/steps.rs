@@ -169,7 +169,8 @@ pub(super) struct StepCutter {
     pub(super) steps: RecordLog<StepRecord>,
     /// What was copied to the GPU before any model ran.
     pub(super) loaded_bytes: u64,
-    streams: BTreeMap<u32, Stream>,
+    /// Each is taken out while its work is added, which a box makes cheap.
+    streams: BTreeMap<u32, Box<Stream>>,
     /// The newest loose input, for a stream that has run nothing yet.
     first_input: Option<LooseInput>,
     has_run_model: bool,
@@ -283,11 +284,10 @@ impl StepCutter {
         };
         for run in executions.chunk_by(same_place) {
             let id = self.stream_of(&run[0]);
-            let mut stream = self.streams.remove(&id).unwrap_or_else(|| Stream {
-                id,
-                has_hole: self.loaded_bytes == 0 && run[0].role != Role::Upload,
-                ..Stream::default()
-            });
+            let mut stream = self.streams.remove(&id).unwrap_or_else(|| {
+let has_hole = self.loaded_bytes == 0 && run[0].role != Role::Upload;
+Box::new(Stream { id, has_hole, ..Stream::default() })
+});
             run.iter().for_each(|execution| self.take(&mut stream, execution));
             self.streams.insert(id, stream);
             if self.streams.len() > MAX_STREAMS {
@@ -336,7 +336,7 @@ impl StepCutter {
     fn note_loose_input(&mut self, copy: &Execution) {
         self.first_input = Some(LooseInput::joined(self.first_input, copy, CLOSE_NS));
         let is_fed =
-            |stream: &&mut Stream| stream.has_run_model && stream.input_stream.is_none_or(|it| it == copy.place);
+            |stream: &&mut Box<Stream>| stream.has_run_model && stream.input_stream.is_none_or(|it| it == copy.place);
         for stream in self.streams.values_mut().filter(is_fed) {
             // Another process's turn on the GPU can lie between the copies of one step.
             stream.loose_input = Some(LooseInput::joined(stream.loose_input, copy, IDLE_BEFORE_INPUT_NS));

@@ -126,14 +126,20 @@ impl ExecutionWindow {
 
 /// Numbers keys in the order of their first appearance. Returns each key's number, and each number's key.
 pub(super) fn numbered(all: impl Iterator<Item = u64>) -> (Vec<u32>, Vec<u64>) {
+        const RECENT_BITS: u32 = 12;
+
     let (mut numbers, mut keys) = (HashMap::default(), Vec::new());
+    // Nearly all keys are known. The number that a key's slot last gave is tried first, which takes half the time of the map.
+    let mut recent = [0_u32; 1 << RECENT_BITS];
     let number = |key: u64| {
-        // Nearly all keys are known, and a plain lookup is quicker than an entry.
-        numbers.get(&key).copied().unwrap_or_else(|| {
-            numbers.insert(key, keys.len() as u32);
-            keys.push(key);
-            keys.len() as u32 - 1
-        })
+        let slot = &mut recent[(spread(key) >> (u64::BITS - RECENT_BITS)) as usize];
+        if keys.get(*slot as usize) != Some(&key) {
+            *slot = *numbers.entry(key).or_insert_with(|| {
+                keys.push(key);
+                keys.len() as u32 - 1
+            });
+        }
+        *slot
     };
     (all.map(number).collect(), keys)
 }
@@ -142,7 +148,7 @@ pub(super) fn numbered(all: impl Iterator<Item = u64>) -> (Vec<u32>, Vec<u64>) {
 pub(super) fn spread(key: u64) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
-    (key + 1).wrapping_mul(ODD).rotate_left(29).wrapping_mul(ODD)
+    key.wrapping_add(1).wrapping_mul(ODD).rotate_left(29).wrapping_mul(ODD)
 }
 
 /// Returns up to `wanted` indexes from all over a list. Their distances vary, so that they cannot all hit a job that
