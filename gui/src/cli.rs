@@ -18,8 +18,7 @@ use tegralens_link::Ticket;
 use tegralens_protocol::{TraceMode, Tracing};
 
 use crate::commands::arguments::{
-    BoardArgument, OutputArguments, UsageError, parse_duration, parse_moment,
-    path_parser,
+    BoardArgument, OutputArguments, UsageError, parse_duration, parse_moment, path_parser,
 };
 use crate::commands::boards::BoardList;
 use crate::commands::deploy::Deploy;
@@ -98,7 +97,7 @@ enum Command {
     Compare(Compare),
     /// Check one run against limits and forbidden findings, as in CI; the exit code is 3 if it fails
     Check(Check),
-        /// Turn a recording, a trace or a log into a page to send, a table, or a file for Perfetto or Foxglove
+    /// Turn a recording, a trace or a log into a page to send, a table, or a file for Perfetto or Foxglove
     Export(ExportArguments),
     /// List a board's traced programs, or change what they record
     Trace {

@@ -25,6 +25,7 @@ import answers
 import counters
 import harm
 import layers_and_tokens
+import other_profilers
 import watching
 import who_took_the_time
 from rig import (
@@ -309,6 +310,7 @@ def main() -> int:
     one_by_one += [black_box, prometheus, container_without_cupti, sigkill, stack_limit, sampled_totals]
     one_by_one += who_took_the_time.CHECKS + watching.CHECKS
     alone: dict[str, Check] = {check.__name__: check for check in [*one_by_one, *answers.CHECKS, *counters.CHECKS]}
+    alone |= other_profilers.CHECKS
     # Its recording is kept, and should show no other check's programs.
     alone["torch.profiler in kernels"] = shared.pop("torch.profiler in kernels")
     for library in arguments.soak:

@@ -25,6 +25,9 @@ for system in "4096 $TEGRALENS_OLD_GLIBC" "65536 /usr/aarch64-linux-gnu"; do
     "${on_board[@]}" compare run.mcap run.mcap >/dev/null
     "${on_board[@]}" check run.mcap --forbid failure >/dev/null
     "${on_board[@]}" export run.mcap --format html --output - | grep -c '<h1>'
+    fails_with "leaves out Parquet" "${on_board[@]}" export run.mcap --format parquet --output run.parquet
+    fails_with "leaves out the traces" "${on_board[@]}" report "$repository/tests/data/fixtures/traces/stalled.json.gz"
+    "${on_board[@]}" report "$repository/tests/data/jtop/4.3.2.csv" | grep -c power.total
     top_shows detectnet "${on_board[*]} top"
     echo "ok and its top shows the tree"
     kill %% && wait

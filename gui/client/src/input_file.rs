@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use jiff::tz::TimeZone;
 use tegralens_link::Ticket;
-use tegralens_model::import::{self, DecodedFrame, Progress, Delivery, Input, Loader};
+use tegralens_model::import::{self, DecodedFrame, Delivery, Input, Loader, Progress};
 use tegralens_model::store::{Filler, Store};
 use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
@@ -63,15 +63,12 @@ impl InputFile {
             path.exists() || !Ticket::is_intended_by(&shown),
             "that is a ticket, not a file. Record first: `tegralens record BOARD --output FILE`"
         );
-        ensure!(
-            !path.is_dir(),
-            "{shown} is a directory. Name a recording, which is an .mcap file, a trace or a log"
-        );
+        ensure!(!path.is_dir(), "{shown} is a directory. Name a recording, which is an .mcap file, a trace or a log");
         let file = File::open(path).map_err(|error| anyhow::anyhow!("cannot open {shown}: {error}. Check the path"))?;
         let length_bytes = file.metadata().map_or(0, |metadata| metadata.len());
         let path = path.is_file().then(|| path.to_owned());
-let context = import::Context { interval: self.logs.interval, path, progress: Arc::clone(progress) };
-Input::new(progress.watch(file, length_bytes), context).with_context(|| format!("cannot open {shown}"))
+        let context = import::Context { interval: self.logs.interval, path, progress: Arc::clone(progress) };
+        Input::new(progress.watch(file, length_bytes), context).with_context(|| format!("cannot open {shown}"))
     }
 
     /// Passes each of the file's wire frames to `take` without decoding it, for a copy.
@@ -102,7 +99,7 @@ Input::new(progress.watch(file, length_bytes), context).with_context(|| format!(
 
     /// Reads all of the file into `store`.
     pub fn fill(&self, mut store: Store) -> anyhow::Result<Store> {
-                let mut filler = Filler::default();
+        let mut filler = Filler::default();
         let damage = self.load(&Arc::default(), |decoded| {
             if filler.take(&mut store, decoded) {
                 filler.exchange(&mut store);

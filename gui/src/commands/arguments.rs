@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::bail;
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use jiff::tz::TimeZone;
 use tegralens_client::atomic_file::Existing;
 use tegralens_client::boards::Boards;
 use tegralens_client::destination::Destination;
 use tegralens_client::input_file::{InputFile, LogOptions};
-use jiff::tz::TimeZone;
 use tegralens_client::source;
 use tegralens_link::Ticket;
 use tegralens_model::store::FrameOptions;
@@ -152,7 +152,8 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 /// Parses a zone's name or its offset. `UTC+1` is refused, since POSIX reads it as one hour behind.
 fn parse_zone(text: &str) -> Result<TimeZone, &'static str> {
     let is_offset = text.starts_with(['+', '-']);
-    let zone = if is_offset { jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text) } else { TimeZone::get(text) };
+    let zone =
+        if is_offset { jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text) } else { TimeZone::get(text) };
     zone.or(Err("write it like +01:00, -08:00, UTC or Europe/Berlin"))
 }
 

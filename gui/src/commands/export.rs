@@ -54,7 +54,8 @@ fn table_parser() -> impl TypedValueParser<Value = Table> {
         Table::Requests => "A row for each request to a language model",
     };
     let tables = Table::ALL.map(|table| PossibleValue::new(table.name()).help(help(table)));
-    PossibleValuesParser::new(tables).try_map(|name| Table::ALL.into_iter().find(|it| it.name() == name).ok_or("no table"))
+    PossibleValuesParser::new(tables)
+        .try_map(|name| Table::ALL.into_iter().find(|it| it.name() == name).ok_or("no table"))
 }
 
 /// Says why a store has no rows for a table, if it has none.
@@ -69,12 +70,16 @@ fn lack_of(table: Table, store: &Store) -> Option<&'static str> {
             store.activity().totals().is_empty(),
             "it holds no kernels. Trace a program with `tegralens-agent run` while you record, or export --table metrics",
         ),
-        Table::Frames => (analysis().loops().is_empty(), "it holds no frames. They are found in the kernels of a traced loop"),
+        Table::Frames => {
+            (analysis().loops().is_empty(), "it holds no frames. They are found in the kernels of a traced loop")
+        }
         Table::Layers => (
             !store.activity().has_layers(),
             "it holds no layers. They are the NVTX ranges that traced kernels are launched in, as TensorRT makes them",
         ),
-        Table::Processes => (store.processes().by_peak().is_empty(), "it holds no processes. Only the agent records those"),
+        Table::Processes => {
+            (store.processes().by_peak().is_empty(), "it holds no processes. Only the agent records those")
+        }
         Table::Requests => (
             analysis().requests().is_empty(),
             "it holds no requests. They are found in the traced kernels or graphs of a language model",

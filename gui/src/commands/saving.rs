@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tegralens_client::destination::Destination;
-use tegralens_model::import::Progress;
 use tegralens_client::stop::StopRequest;
+use tegralens_model::import::Progress;
 use tegralens_model::store::Store;
 
 pub(super) fn print_saved(store: &Store, destination: &Destination, summary: &str) {

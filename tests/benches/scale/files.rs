@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use tegralens::Headless;
-use tegralens_tests::{MadeUpBoard, Rig, output_of};
+use tegralens_tests::{MadeUpBoard, Rig, asset, output_of};
 
 /// Three hours at 10 Hz.
 const USUAL_SAMPLES: u64 = 108_000;
@@ -19,7 +19,7 @@ const USUAL_SECONDS: u64 = 100;
 pub(crate) fn measure() {
     let rig = Rig::new("agx-orin-r36");
     output_of(&mut rig.laptop(&["--version"]));
-    println!("{:<44}{:>6}{:>8}{:>8}{:>8}{:>10}", "The best of three", "Size", "MB", "s", "MB/s", "Peak MiB");
+    print_heading();
     for times in [1, 10] {
         write_log(&rig, times * USUAL_SAMPLES);
         let log_bytes = rig.path("log").metadata().unwrap().len();
@@ -48,7 +48,13 @@ pub(crate) fn measure() {
             started.elapsed()
         };
         print_row("the log into the window", times, log_bytes, (0..3).map(open).min().unwrap(), None);
-        run("the log to CSV", log_bytes, &export("log", &["--format", "csv"]));
+        let to_table = |label: &str, bytes: u64, file, table| {
+            for format in ["csv", "parquet"] {
+                run(&format!("{label} to {format}"), bytes, &export(file, &["--format", format, "--table", table]));
+                println!("  which takes {:.2} MB", rig.path("out").metadata().unwrap().len() as f64 / 1e6);
+            }
+        };
+        to_table("the log", log_bytes, "log", "metrics");
 
         MadeUpBoard::new(10_000).record(&rig.path("run"), times * USUAL_SECONDS);
         let mut bytes = std::fs::read(rig.path("run")).unwrap();
@@ -57,12 +63,22 @@ pub(crate) fn measure() {
         let bytes = bytes.len() as u64;
         run("report of a recording", bytes, &["report", "run"]);
         run("the same with a wrong bit in each 500 kB", bytes, &["report", "damaged"]);
-        run("its kernels to CSV", bytes, &export("run", &["--format", "csv", "--table", "kernels"]));
+        to_table("its kernels", bytes, "run", "kernels");
+        if times == 1 {
+            let bytes = std::fs::copy(asset("../gui/assets/demo.mcap"), rig.path("demo")).unwrap();
+            for table in ["kernels", "metrics", "frames", "layers", "processes"] {
+                to_table(&format!("the real demo's {table}"), bytes, "demo", table);
+            }
+        }
         run("to Perfetto", bytes, &export("run", &["--format", "perfetto"]));
     }
 }
 
-fn print_row(label: &str, times: u64, bytes: u64, taken: Duration, peak_mib: Option<u64>) {
+pub(crate) fn print_heading() {
+    println!("{:<44}{:>6}{:>8}{:>8}{:>8}{:>10}", "The best of three", "Size", "MB", "s", "MB/s", "Peak MiB");
+}
+
+pub(crate) fn print_row(label: &str, times: u64, bytes: u64, taken: Duration, peak_mib: Option<u64>) {
     let (megabytes, seconds, peak) = (bytes as f64 / 1e6, taken.as_secs_f64(), peak_mib.map(|it| it.to_string()));
     println!(
         "{label:<46}{times:>3}×{megabytes:>8.1}{seconds:>8.2}{:>8.1}{:>10}",
@@ -72,7 +88,7 @@ fn print_row(label: &str, times: u64, bytes: u64, taken: Duration, peak_mib: Opt
 }
 
 /// With its peak resident set, in MiB.
-fn time(command: &mut Command) -> (Duration, u64) {
+pub(crate) fn time(command: &mut Command) -> (Duration, u64) {
     let (started, mut child) = (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     let (process, mut peak_kib) = (Process::new(child.id() as i32).unwrap(), 0);
     while child.try_wait().unwrap().is_none() {

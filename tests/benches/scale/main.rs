@@ -1,6 +1,6 @@
 //! The figures of `docs/performance.md` on large files, findings, a simulated week, and what the black box writes.
 //!
-//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `findings`, `week`,
+//! `cargo bench --workspace --bench scale [-- PART…]`, where a part is `files`, `traces`, `findings`, `week`,
 //! `watched-week`, `black-box` or `strangers`.
 #![allow(clippy::unwrap_used)]
 
@@ -8,13 +8,15 @@ mod black_box;
 mod files;
 mod findings;
 mod strangers;
+mod traces;
 mod watched_week;
 mod week;
 
 use std::process::Command;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("files", files::measure),
+    ("traces", traces::measure),
     ("findings", findings::measure),
     ("week", week::measure),
     ("watched-week", watched_week::measure),

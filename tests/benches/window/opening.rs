@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tegralens::Headless;
-use tegralens_protocol::{Decoder, Message};
 use tegralens_protocol::recording::Reader;
+use tegralens_protocol::{Decoder, Message};
 use tegralens_tests::MadeUpBoard;
 
 use crate::{frames, spread};
@@ -54,11 +54,13 @@ fn decode(path: &Path, keeps_rows: bool) -> Duration {
     let (started, mut rows) = (Instant::now(), Vec::new());
     let (mut reader, mut decoder) = (Reader::new(std::fs::File::open(path).unwrap()).unwrap(), Decoder::default());
     while let Some(frame) = reader.next_frame().unwrap() {
-        if let Message::Activity(batch) = black_box(decoder.decode(&frame).unwrap()).message && keeps_rows {
-rows.extend(batch.spans);
-}
-}
-black_box(&rows);
+        if let Message::Activity(batch) = black_box(decoder.decode(&frame).unwrap()).message
+            && keeps_rows
+        {
+            rows.extend(batch.spans);
+        }
+    }
+    black_box(&rows);
     started.elapsed()
 }
 

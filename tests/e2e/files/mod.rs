@@ -4,6 +4,7 @@ pub(crate) mod bad_files;
 pub(crate) mod bad_input;
 mod cpu;
 pub(crate) mod export;
+mod filling;
 pub(crate) mod findings;
 mod gates;
 mod layers;
@@ -14,6 +15,7 @@ mod requests;
 pub(crate) mod stored;
 pub(crate) mod tegrastats;
 mod time_of_day;
+mod traces;
 mod troubled_logs;
 
 use std::path::PathBuf;

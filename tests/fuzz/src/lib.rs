@@ -28,6 +28,18 @@ pub fn frames_of_file(bytes: &[u8]) -> Vec<Frame> {
     std::iter::from_fn(|| input.as_mut()?.next_frame().ok()?).collect()
 }
 
+/// Imports another tool's file. Each wire frame that is made of it must decode.
+pub fn import(bytes: &[u8]) {
+    let losses = use_frames(&frames_of_file(bytes)).losses();
+    assert_eq!((losses.malformed_frames, losses.readings), (0, 0));
+}
+
+/// Does that also behind the `start` of a format, so that mutations which lose it still reach its parser.
+pub fn import_with_and_without(start: &[u8], bytes: &[u8]) {
+    import(bytes);
+    import(&[start, bytes].concat());
+}
+
 /// Stores, reports, draws, cuts and exports the wire frames.
 pub fn use_frames(frames: &[Frame]) -> Store {
     let mut store = Store::default();

@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tegralens_model::store::Filler;
 use tegralens_model::import::{Delivery, Input, Loader};
+use tegralens_model::store::Filler;
 
 use super::shared::{RepaintLock, Shared, State, Wake};
 use tegralens_model::import::Progress;
@@ -36,7 +36,7 @@ pub(super) fn start(
             Ok(()) => State::Loaded,
             Err(_) if progress.is_cancelled() => State::Cancelled,
             Err(error) if shared.store.span_ns().is_none() => State::Failed(format!("cannot read the file: {error}")),
-Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")),
+            Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")),
         };
         drop(shared);
         wake(Duration::ZERO);
@@ -44,7 +44,13 @@ Err(error) => State::Failed(format!("cannot read the rest of the file: {error}")
     Ok(())
 }
 
-fn fill(loader: &mut Loader, mut filler: Option<&mut Filler>, shared: &Weak<Mutex<Shared>>, repaint_lock: &RepaintLock, wake: &Wake) -> io::Result<()> {
+fn fill(
+    loader: &mut Loader,
+    mut filler: Option<&mut Filler>,
+    shared: &Weak<Mutex<Shared>>,
+    repaint_lock: &RepaintLock,
+    wake: &Wake,
+) -> io::Result<()> {
     while let Some(decoded) = loader.next_frame()? {
         repaint_lock.wait();
         let Some(shared) = shared.upgrade() else { break };

@@ -21,9 +21,9 @@ use tegralens_model::store::{FrameOptions, Store};
 
 use crate::boards::{self, Boards};
 use crate::input_file::{InputFile, LogOptions};
-use tegralens_model::import::Progress;
 use crate::pull::dates::viewer_clock;
 use crate::source::Source;
+use tegralens_model::import::Progress;
 
 pub use recording::Recording;
 pub use saving::Saver;
@@ -96,7 +96,7 @@ impl SessionOpener {
                 let label = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 let mut session = self.session(label, State::Loading, Some(std::path::absolute(&path)?));
                 let delivery = if path.is_file() { Delivery::Batched } else { Delivery::EachFrame };
-let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
+                let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
                 session.saver.writes_notes = input.is_plain_recording();
                 session.load(input, delivery)?;
                 Ok(session)
@@ -228,7 +228,14 @@ let input = InputFile { path, logs: self.logs.clone() }.open(&session.loading)?;
 
 impl Session {
     fn load(&self, input: Input, delivery: Delivery) -> std::io::Result<()> {
-        loading::start(input, delivery, &self.shared, self.repaint_lock.clone(), Arc::clone(&self.loading), self.wake.clone())
+        loading::start(
+            input,
+            delivery,
+            &self.shared,
+            self.repaint_lock.clone(),
+            Arc::clone(&self.loading),
+            self.wake.clone(),
+        )
     }
 
     /// Whether this is the session of that file.

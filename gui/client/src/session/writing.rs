@@ -26,9 +26,9 @@ use crate::counting_writer::CountingWriter;
 use crate::destination::Destination;
 use crate::incidents;
 use crate::input_file::InputFile;
-use tegralens_model::import::Progress;
 use crate::pull::{Pull, Pulled, Span};
 use crate::recorder;
+use tegralens_model::import::Progress;
 
 /// This many wire frames are copied from the backlog at once, during which the window must wait.
 const FRAMES_PER_LOCK: usize = 2048;

@@ -79,7 +79,7 @@ pub enum InputError {
     #[error(transparent)]
     Recording(OpenError),
     /// It is something else.
-        #[error(
+    #[error(
         "it is not a tegralens recording, a trace of PyTorch, an SQLite export of Nsight Systems or a jtop log, and no \
          tegrastats sample was found in it. Make one with `tegralens record`, or with `tegrastats --logfile FILE` on the \
          board"

@@ -8,8 +8,8 @@ use tegralens_protocol::Frame;
 use tegralens_protocol::recording::Damage;
 
 use super::IMPORTERS;
-use super::joined::{Joined, LogFile};
 use super::importer::{Bytes, Context, FrameReader, InputError};
+use super::joined::{Joined, LogFile};
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
@@ -26,7 +26,7 @@ impl Input {
         rest.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
         let is_gzipped = magic == GZIP_MAGIC;
         context.path.take_if(|_| is_gzipped);
-let file = Cursor::new(magic).chain(rest);
+        let file = Cursor::new(magic).chain(rest);
         let mut bytes: Bytes = if is_gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
 
         for importer in IMPORTERS {

@@ -69,7 +69,8 @@ fn offset_text(offset_ns: i64) -> String {
 
 fn span_text(span_ns: &RangeInclusive<i64>) -> String {
     let format = if *span_ns.start() < 0 { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" };
-    let text = |time_ns: i64| Timestamp::from_nanosecond(time_ns.into()).unwrap_or_default().strftime(format).to_string();
+    let text =
+        |time_ns: i64| Timestamp::from_nanosecond(time_ns.into()).unwrap_or_default().strftime(format).to_string();
     format!("{} to {}", text(*span_ns.start()), text(*span_ns.end()))
 }
 
@@ -91,7 +92,8 @@ impl ReadLog {
                 (Message::Readings(batch), Some(wall_offset_ns)) => {
                     for time_ns in batch.readings.iter().map(|reading| reading.time_ns as i64 + wall_offset_ns) {
                         let has_room = stretches_ns.len() < MAX_STRETCHES;
-                        match stretches_ns.last_mut().filter(|last| (0..MAX_PAUSE_NS).contains(&(time_ns - last.end()))) {
+                        match stretches_ns.last_mut().filter(|last| (0..MAX_PAUSE_NS).contains(&(time_ns - last.end())))
+                        {
                             Some(last) => *last = *last.start()..=time_ns,
                             None => stretches_ns.extend(has_room.then_some(time_ns..=time_ns)),
                         }
@@ -190,7 +192,9 @@ impl ReadLog {
             Ok(())
         })?;
         if misplaced > 0 {
-            let text = format!("Readings of the log that have no time, or one out of order or a year away, were dropped: {misplaced}.");
+            let text = format!(
+                "Readings of the log that have no time, or one out of order or a year away, were dropped: {misplaced}."
+            );
             frames.push(Remark { text, is_loss: true }.to_frame(0).map_err(io::Error::other)?);
         }
         Ok((frames, first_ns))
@@ -208,13 +212,20 @@ pub(super) struct Joined {
 }
 
 impl Joined {
-    pub(super) fn new(trace: Box<dyn FrameReader>, logs: Vec<LogFile>, zone: Option<TimeZone>) -> Result<Self, InputError> {
+    pub(super) fn new(
+        trace: Box<dyn FrameReader>,
+        logs: Vec<LogFile>,
+        zone: Option<TimeZone>,
+    ) -> Result<Self, InputError> {
         if !trace.is_trace() {
             let text = "--log goes with a trace of Nsight Systems or PyTorch, and this file has readings of its own";
             return Err(InputError::Refused(text.to_owned()));
         }
         if let Some(other) = logs.iter().find(|log| log.reader.is_trace() || log.reader.recording_damage().is_some()) {
-            return Err(InputError::Refused(format!("--log takes a log of tegrastats or jtop, and {} is none", other.name)));
+            return Err(InputError::Refused(format!(
+                "--log takes a log of tegrastats or jtop, and {} is none",
+                other.name
+            )));
         }
         Ok(Self { trace, logs, zone, ready: VecDeque::new() })
     }
@@ -236,9 +247,10 @@ impl Joined {
         // A trace begins with its board, and then marks its beginning at the same time.
         let (board_frame, begin) = (self.trace.next_frame()?, self.trace.next_frame()?);
         let is_dated = begin.is_some_and(|begin| begin.kind() == Kind::BEGIN);
-        let (board_frame, trace_ns) = board_frame.zip(self.trace.unix_span_ns()).filter(|_| is_dated).ok_or_else(|| {
-            io::Error::other("the trace has no time of day, so no log can be joined to it. Leave --log out")
-        })?;
+        let (board_frame, trace_ns) =
+            board_frame.zip(self.trace.unix_span_ns()).filter(|_| is_dated).ok_or_else(|| {
+                io::Error::other("the trace has no time of day, so no log can be joined to it. Leave --log out")
+            })?;
         let (log, (shift_ns, zone_ns)) = self.choose_log(&trace_ns)?;
         let axis_from_unix_ns = board_frame.time_ns() as i64 - trace_ns.start();
         let (frames, first_ns) = log.moved(shift_ns + axis_from_unix_ns)?;

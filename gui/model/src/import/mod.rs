@@ -14,6 +14,8 @@ mod progress;
 mod pytorch;
 mod recording;
 mod tegrastats;
+#[cfg(test)]
+mod tests;
 mod trace_formats;
 #[cfg(feature = "other-formats")]
 mod traces;

@@ -30,7 +30,8 @@ impl Progress {
 
     /// How much is done, from 0 to 1.
     pub fn fraction(&self) -> f32 {
-        let [before, after] = self.other_stages_percent.each_ref().map(|percent| f32::from(percent.load(Relaxed)) / 100.0);
+        let [before, after] =
+            self.other_stages_percent.each_ref().map(|percent| f32::from(percent.load(Relaxed)) / 100.0);
         let of_stage = (self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32).min(1.0);
         before + of_stage * (1.0 - before - after)
     }

@@ -32,7 +32,8 @@ fn is_chrome_trace(start: &mut dyn Read) -> bool {
     let head = head(start, JSON_HEAD_BYTES);
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii_start();
     let has = |key: &str| memmem::find(text, key.as_bytes()).is_some();
-    matches!(text.first(), Some(b'{' | b'[')) && ["\"traceEvents\"", "\"deviceProperties\"", "\"ph\""].into_iter().any(has)
+    matches!(text.first(), Some(b'{' | b'['))
+        && ["\"traceEvents\"", "\"deviceProperties\"", "\"ph\""].into_iter().any(has)
 }
 
 fn refuse_report(_: Bytes, context: Context) -> Result<Box<dyn FrameReader>, InputError> {

@@ -66,12 +66,17 @@ impl<const N: usize> Columns<N> {
         });
         let mut bytes = vec![0; length + 8];
         for (header, values) in headers.iter().zip(&columns).filter(|(header, _)| header.width > 0) {
-                        let stored = values.iter().map(|value| value.wrapping_sub(header.base) >> header.shift);
+            let stored = values.iter().map(|value| value.wrapping_sub(header.base) >> header.shift);
             let bytes = &mut bytes[header.offset as usize..];
             // The narrow widths are the usual ones, and have loops that the compiler turns into vector instructions.
             match header.width {
                 1 => bytes.iter_mut().zip(stored).for_each(|(byte, value)| *byte = value as u8),
-                2 => bytes.as_chunks_mut().0.iter_mut().zip(stored).for_each(|(to, value)| *to = (value as u16).to_le_bytes()),
+                2 => bytes
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(stored)
+                    .for_each(|(to, value)| *to = (value as u16).to_le_bytes()),
                 width => {
                     for (at, value) in (0..).step_by(width.into()).zip(stored) {
                         bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());

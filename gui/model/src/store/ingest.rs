@@ -37,7 +37,7 @@ impl Store {
 
     /// Returns the program whose loop detector now has a full window, if there is one.
     pub(super) fn take(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) -> Option<usize> {
-                let with_full_window = self.take_unchecked(frame, decoded);
+        let with_full_window = self.take_unchecked(frame, decoded);
         if self.is_budget_check_due() {
             self.keep_within_budget();
         }
@@ -45,7 +45,11 @@ impl Store {
     }
 
     /// Does the same, and leaves the budget to the caller.
-    pub(super) fn take_unchecked(&mut self, frame: &Frame, decoded: Option<(LossBefore, Message<'_>)>) -> Option<usize> {
+    pub(super) fn take_unchecked(
+        &mut self,
+        frame: &Frame,
+        decoded: Option<(LossBefore, Message<'_>)>,
+    ) -> Option<usize> {
         self.losses.malformed_frames += u64::from(decoded.is_none());
         decoded.and_then(|(loss, message)| self.apply(frame, message, loss))
     }
@@ -53,7 +57,6 @@ impl Store {
     pub(super) fn is_budget_check_due(&self) -> bool {
         self.unchecked_items > ITEMS_BETWEEN_CHECKS.min(self.budget_bytes / 1024)
     }
-
 
     fn apply(&mut self, frame: &Frame, message: Message<'_>, loss: LossBefore) -> Option<usize> {
         // A new boot must be placed on the axis before its first wire frame's time can be.

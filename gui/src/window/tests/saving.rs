@@ -206,7 +206,9 @@ fn the_selection_of_a_kills_finding_is_saved_with_the_kill() {
     window.name_the_file("kill.mcap");
     window.press(Key::Enter);
     window.wait_for("kill.mcap: ");
-    let saved = InputFile { path: directory.path().join("kill.mcap"), logs: Default::default() }.fill(Store::default()).unwrap();
+    let saved = InputFile { path: directory.path().join("kill.mcap"), logs: Default::default() }
+        .fill(Store::default())
+        .unwrap();
     let summaries = |store: &Store| {
         let findings = tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(store)).findings;
         findings.into_iter().map(|finding| (finding.summary, finding.moment_ns)).collect::<Vec<_>>()

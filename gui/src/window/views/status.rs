@@ -1,9 +1,9 @@
 //! The state of a session: as a word, as notices above its tracks, and as a screen while it has no data.
 
 use egui::{Color32, RichText, Ui};
-use tegralens_model::import::Progress;
 use tegralens_client::session::{Session, Shared, State};
 use tegralens_common::text::cut;
+use tegralens_model::import::Progress;
 use tegralens_protocol::metric::COUNTERS_RATE;
 use tegralens_protocol::{GapCause, Log};
 

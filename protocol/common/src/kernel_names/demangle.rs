@@ -25,9 +25,17 @@ pub fn demangled(name: &str) -> String {
         // Only mangled names are parsed, or a kernel called `f` would be read as the type `float`.
         name.starts_with("_Z").then_some(())?;
         let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(RECURSION_LIMIT)).ok()?;
-        let mut text = Bounded(String::new());
-        symbol.structured_demangle(&mut text, &DemangleOptions::new().recursion_limit(RECURSION_LIMIT)).ok()?;
-        Some(with_literal_suffixes(&text.0))
+        let written = |options: DemangleOptions| {
+            let mut text = Bounded(String::new());
+            symbol.structured_demangle(&mut text, &options.recursion_limit(RECURSION_LIMIT)).ok()?;
+            Some(with_literal_suffixes(&text.0))
+        };
+        let text = written(DemangleOptions::new())?;
+        // c++filt gives no return type to the function that a lambda lies in, which a `Z` begins. A kernel's own stays.
+        match text.starts_with("void ") && name[2..].contains('Z') {
+            true => Some(format!("void {}", written(DemangleOptions::new().no_return_type())?)),
+            false => Some(text),
+        }
     };
     demangle().unwrap_or_else(|| name.to_owned())
 }
@@ -77,6 +85,11 @@ mod tests {
             demangled("_Z1kILm2ELj3ELln4ELx5ELy6ELs7ELi8EEvm"),
             "void k<2ul, 3u, -4l, 5ll, 6ull, (short)7, 8>(unsigned long)"
         );
+    }
+
+    #[test]
+    fn the_function_around_a_lambda_has_no_return_type() {
+        assert_eq!(demangled("_Z1kIZ1fIiEvT_EUlvE_Evi"), "void k<f<int>(int)::{lambda()#1}>(int)");
     }
 
     #[test]

@@ -218,8 +218,17 @@ fn subjects(analysis: &Analysis, programs: &[&TracedProgram], loop_number: Optio
 fn lacking_for(forbidden: Forbidden, evidence: &Evidence, has_frames: bool) -> Option<&'static str> {
     let is = |kinds: &[crate::analysis::FindingKind]| kinds.iter().any(|kind| forbidden == Forbidden::Kind(kind.name));
     let has_kernels = evidence.programs.iter().any(|program| program.busy.total_ns() > 0);
-    let has_memory = evidence.series(metric::MEMORY_USED).is_some() || !evidence.processes.is_empty() || evidence.programs.iter().any(|program| program.memory.is_some());
-    let needs_agent = [event::OOM_KILL, event::ALLOCATION_FAILED, event::GPU_FAULT, event::OVER_CURRENT, "memory_not_returned", "stack_reservation"];
+    let has_memory = evidence.series(metric::MEMORY_USED).is_some()
+        || !evidence.processes.is_empty()
+        || evidence.programs.iter().any(|program| program.memory.is_some());
+    let needs_agent = [
+        event::OOM_KILL,
+        event::ALLOCATION_FAILED,
+        event::GPU_FAULT,
+        event::OVER_CURRENT,
+        "memory_not_returned",
+        "stack_reservation",
+    ];
     let needs_agent = needs_agent.into_iter().any(|kind| forbidden == Forbidden::Kind(kind));
     let has_heat =
         evidence.series(metric::THROTTLE_ACTIVE).is_some() || evidence.family("temperature.").next().is_some();
@@ -227,8 +236,8 @@ fn lacking_for(forbidden: Forbidden, evidence: &Evidence, has_frames: bool) -> O
         (is(&[slow_frames::SLOW_FRAME, freezes::FREEZE]) && !has_frames, "frames"),
         (is(&[contention::GPU_CONTENTION, starvation::GPU_STARVED]) && !has_kernels, "kernels"),
         (is(&[leaks::MEMORY_LEAK]) && !has_memory, "readings of memory"),
-(is(&[exhaustion::MEMORY_EXHAUSTED]) && evidence.series(metric::MEMORY_TOTAL).is_none(), "total of RAM"),
-(needs_agent && is_imported(&evidence.board), "events or allocations, which only the agent records"),
+        (is(&[exhaustion::MEMORY_EXHAUSTED]) && evidence.series(metric::MEMORY_TOTAL).is_none(), "total of RAM"),
+        (needs_agent && is_imported(&evidence.board), "events or allocations, which only the agent records"),
         (is(&[throttling::THERMAL_THROTTLE]) && !has_heat, "temperatures"),
     ];
     needs.into_iter().find(|(is_lacking, _)| *is_lacking).map(|(_, what)| what)

@@ -8,7 +8,8 @@ use crate::import::logs::columns::{Column, Columns, MAX_COLUMNS};
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// The names of the engines begin with these.
-const ENGINES: [&str; 12] = ["APE", "CVNAS", "DLA", "MSENC", "NVDEC", "NVDLA", "NVENC", "NVJPG", "OFA", "PVA", "SE", "VIC"];
+const ENGINES: [&str; 12] =
+    ["APE", "CVNAS", "DLA", "MSENC", "NVDEC", "NVDLA", "NVENC", "NVJPG", "OFA", "PVA", "SE", "VIC"];
 
 // These metrics are only in jtop's logs.
 pub(super) const MEMORY_SHARE: &str = "memory.used_share";
@@ -63,9 +64,12 @@ pub(super) struct Header {
 
 /// Splits a line of CSV into trimmed cells.
 pub(super) fn cells(line: &[u8], delimiter: u8) -> Vec<String> {
+    // A byte order mark is this or, in UTF-16, no valid UTF-8.
+    let line = String::from_utf8_lossy(line);
+    let line = line.trim_start_matches(['\u{feff}', char::REPLACEMENT_CHARACTER, ' ']).as_bytes();
     let mut reader = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
     let (mut text, mut ends) = (vec![0; line.len()], vec![0; MAX_COLUMNS]);
-    let (_, _, written, count) = reader.read_record(line.trim_ascii_start(), &mut text, &mut ends);
+    let (_, _, written, count) = reader.read_record(line, &mut text, &mut ends);
     let bounds = std::iter::once(0).chain(ends[..count].iter().copied()).chain([written]).collect::<Vec<_>>();
     bounds.windows(2).map(|pair| String::from_utf8_lossy(&text[pair[0]..pair[1]]).trim().to_owned()).collect()
 }
@@ -124,8 +128,9 @@ impl Header {
             let meaning = match self.metric(heading, release) {
                 Ok((column, reading)) => {
                     // A second column for one metric, such as a second fan, would overwrite the first.
-                    let known = columns.metrics.len();
-                    let index = columns.find_or_add(column).filter(|&index| index >= known);
+                    let is_taken =
+                        |index: &usize| meanings.iter().any(|it| matches!(it, Meaning::Metric(own, _) if own == index));
+                    let index = columns.find_or_add(column).filter(|index| !is_taken(index));
                     index.map_or(Meaning::Unknown, |index| Meaning::Metric(index, reading))
                 }
                 Err(meaning) => meaning,

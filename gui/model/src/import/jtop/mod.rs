@@ -67,7 +67,8 @@ struct Rows<R> {
 
 impl<R: BufRead> Rows<R> {
     fn new(input: R) -> Self {
-        let (header, meanings, cores, columns, last_stamp, rows, steps_back, rows_of_one_time, notes) = Default::default();
+        let (header, meanings, cores, columns, last_stamp, rows, steps_back, rows_of_one_time, notes) =
+            Default::default();
         let lines = Lines::new(input);
         Self { lines, header, meanings, cores, columns, last_stamp, rows, steps_back, rows_of_one_time, notes }
     }
@@ -76,7 +77,8 @@ impl<R: BufRead> Rows<R> {
     fn take_line(&mut self, ending: Ending) -> io::Result<Option<Sample>> {
         let cells = self.header.as_ref().map(|header| header::cells(&self.lines.line, header.delimiter));
         let is_number = |cell: &String| values::decimal(cell).is_some();
-        let Some((header, mut cells)) = self.header.as_ref().zip(cells).filter(|(_, cells)| cells.iter().any(is_number))
+        let Some((header, mut cells)) =
+            self.header.as_ref().zip(cells).filter(|(_, cells)| cells.iter().any(is_number))
         else {
             // Logs that were appended to each other repeat their headings, and may differ in them.
             if let Some(header) = Header::find(&self.lines.line) {
@@ -100,7 +102,8 @@ impl<R: BufRead> Rows<R> {
             self.notes.note_columns(header, release, &self.meanings);
         }
         // A number at the end of a line without a line end may lack its last digits.
-        let is_last_doubtful = matches!(self.meanings[width - 1], Meaning::Metric(_, ref it) if *it != header::Reading::Switch);
+        let is_last_doubtful =
+            matches!(self.meanings[width - 1], Meaning::Metric(_, ref it) if *it != header::Reading::Switch);
         if ending == Ending::Cut && is_last_doubtful && cells.last().is_some_and(is_number) {
             cells.pop();
             self.notes.is_last_number_dropped = true;
@@ -110,7 +113,11 @@ impl<R: BufRead> Rows<R> {
 
     fn sample(&mut self, cells: &[String]) -> io::Result<Option<Sample>> {
         let time = self.meanings.iter().zip(cells).find(|(meaning, _)| **meaning == Meaning::Time);
-        let stamp = match time.map(|(_, cell)| (cell, timestamp::on_own_line(cell))) {
+        let stamp = match time
+            .map(|(_, cell)| (cell, Some(cell).filter(|it| it.is_ascii()).and_then(|it| timestamp::on_own_line(it))))
+        {
+            // A spreadsheet's row of sums or means has a word there.
+            Some((cell, None)) if self.rows > 0 && cell.starts_with(char::is_alphabetic) => return Ok(None),
             Some((cell, None)) if self.rows == 0 && !cell.is_empty() => return Err(unreadable_time(cell)),
             Some((_, None)) => {
                 self.notes.rows_without_time += 1;
@@ -146,7 +153,9 @@ impl<R: BufRead> Rows<R> {
             return Err(unreadable_time(cell));
         }
         if self.steps_back >= MAX_STEPS_BACK.max(self.rows / 10) {
-            return Err(io::Error::other("its rows are not in the order of their times. Sort them by the column `time`"));
+            return Err(io::Error::other(
+                "its rows are not in the order of their times. Sort them by the column `time`",
+            ));
         }
         // Python leaves out a fraction that is zero, and that time is as exact as the others.
         self.notes.has_fractions |= stamp.has_fraction;

@@ -67,15 +67,22 @@ impl Notes {
     pub(super) fn remarks(&self) -> Vec<(String, bool)> {
         let Self { broken_rows, rows_without_time, bad_cells, first_bad_cell, .. } = self;
         let losses = [
-            (*broken_rows > 0).then(|| format!("Rows that are cut, or do not fit the headings, were dropped: {broken_rows}.")),
+            (*broken_rows > 0)
+                .then(|| format!("Rows that are cut, or do not fit the headings, were dropped: {broken_rows}.")),
             (*rows_without_time > 0).then(|| format!("Rows without a time were dropped: {rows_without_time}.")),
-            (*bad_cells > 0).then(|| format!("Cells that hold no possible value were dropped: {bad_cells}, first {first_bad_cell}.")),
-            self.is_last_number_dropped.then(|| "A number that ends a line without a line end may be cut, so it was dropped.".into()),
+            (*bad_cells > 0).then(|| {
+                format!("Cells that hold no possible value were dropped: {bad_cells}, first {first_bad_cell}.")
+            }),
+            self.is_last_number_dropped
+                .then(|| "A number that ends a line without a line end may be cut, so it was dropped.".into()),
             self.is_gzip_broken.then(|| "The rest of the log was not read: its gzip stream is cut or damaged.".into()),
         ];
-        let listed = |start: &str, names: Vec<String>| (!names.is_empty()).then(|| format!("{start}: {}.", names.join(", ")));
+        let listed =
+            |start: &str, names: Vec<String>| (!names.is_empty()).then(|| format!("{start}: {}.", names.join(", ")));
         let memory = self.release_of_ram.map(|release| match release {
-            Release::Current => format!("jtop logs RAM only as a share, {MEMORY_SHARE}, so there are no sizes and no findings on memory."),
+            Release::Current => format!(
+                "jtop logs RAM only as a share, {MEMORY_SHARE}, so there are no sizes and no findings on memory."
+            ),
             Release::Three | Release::EarlyFour => {
                 "jtop logs no total of RAM, and its memory.used is the total less what is available.".to_owned()
             }
@@ -83,10 +90,16 @@ impl Notes {
         let others = [
             Some("A jtop log has no processes, kernels, throttle state or clocks of the CPU and the GPU.".to_owned()),
             memory,
-            self.has_no_date.then(|| "The log's dates are missing or can be read in two ways, so only its times of day count.".into()),
-            listed("This release of jtop writes wrong values into these columns, which are left out", self.faulty.iter().cloned().collect()),
+            self.has_no_date.then(|| {
+                "The log's dates are missing or can be read in two ways, so only its times of day count.".into()
+            }),
+            listed(
+                "This release of jtop writes wrong values into these columns, which are left out",
+                self.faulty.iter().cloned().collect(),
+            ),
             listed("Columns of no known meaning are left out", self.unknown.iter().cloned().collect()),
-            listed("The power mode changes within the log", self.power_modes.clone()).filter(|_| self.power_modes.len() > 1),
+            listed("The power mode changes within the log", self.power_modes.clone())
+                .filter(|_| self.power_modes.len() > 1),
         ];
         let losses = losses.into_iter().flatten().map(|text| (text, true));
         losses.chain(others.into_iter().flatten().map(|text| (text, false))).collect()

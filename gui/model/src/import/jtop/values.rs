@@ -13,6 +13,7 @@ const MAX_PERCENT: f64 = 100.5;
 
 /// Returns a cell's value, or `None` if it is no value of its column.
 pub(super) fn parse(cell: &str, reading: &Reading) -> Option<Value> {
+    let cell = if cell.is_ascii() { cell } else { &cell.replace('−', "-").replace(char::is_whitespace, " ") };
     let is = |word: &&str| cell.eq_ignore_ascii_case(word);
     let raw = |number: f64| Value::Raw(number.round() as i64);
     let percent = || decimal(cell.trim_end_matches('%')).filter(|percent| (0.0..=MAX_PERCENT).contains(percent));

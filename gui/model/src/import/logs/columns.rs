@@ -87,7 +87,9 @@ impl Column<'_> {
             Self::CoreClock(core) => clock(metric::cpu_clock(core.into())),
             Self::EngineLoad(name) => load(metric::engine_load(&engine(name))),
             Self::EngineClock(name) => clock(metric::engine_clock(&engine(name))),
-            Self::EngineKilohertz(name) => Metric::new(metric::engine_clock(&engine(name)), metric::HERTZ).scaled(1000, 1),
+            Self::EngineKilohertz(name) => {
+                Metric::new(metric::engine_clock(&engine(name)), metric::HERTZ).scaled(1000, 1)
+            }
             Self::Zone(name) => Metric::new(metric::temperature(&zone(name)), metric::CELSIUS).scaled(1, 1000),
             Self::Rail(name) => Metric::new(metric::power(name), metric::WATTS).scaled(1, 1000),
         }
@@ -108,12 +110,11 @@ fn engine(name: &str) -> String {
 
 /// Returns the agent's name for a zone. tegrastats cuts a zone's name at its first dash.
 fn zone(name: &str) -> String {
-    let known = match name {
-        "thermal" => "thermal-fan-est",
-        "PMIC" => "pmic-die",
-        other => other,
-    };
-    known.to_ascii_lowercase()
+    match name.to_ascii_lowercase() {
+        name if name == "thermal" => "thermal-fan-est".to_owned(),
+        name if name == "pmic" => "pmic-die".to_owned(),
+        name => name,
+    }
 }
 
 /// One way in which a log has spelt a metric.

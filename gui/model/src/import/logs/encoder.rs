@@ -54,9 +54,7 @@ impl FrameEncoder {
         self.finish_frame()?;
         // Only an empty boot id tells a reader to leave the times as they are.
         let boot_id = if has_zone { "unknown" } else { "" }.to_owned();
-        self.frames.push_back(
-            Board { boot_id, wall_clock_ns, ..board }.to_frame(time_ns)?,
-        );
+        self.frames.push_back(Board { boot_id, wall_clock_ns, ..board }.to_frame(time_ns)?);
         self.frames.extend(self.last_ns.is_none().then(|| Begin.to_frame(time_ns)).transpose()?);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Cuts saved terminal output into clean lines of ASCII.
+//! Cuts saved terminal output into clean lines.
 //!
 //! NUL bytes are dropped. That also reads UTF-16 of either order, even appended to a plain file, since samples are
 //! ASCII.
@@ -72,11 +72,14 @@ impl<R: BufRead> Lines<R> {
         if memchr::memchr(ESCAPE, &self.line).is_some() {
             self.line = anstream::adapter::strip_bytes(&self.line).into_vec();
         }
+        Ok(Some(ending))
+    }
+
+    /// Turns each run of bytes outside ASCII into a space. No-break spaces come from web pages.
+    pub(in crate::import) fn make_ascii(&mut self) {
         if !self.line.is_ascii() {
-            // No-break spaces come from web pages. Nothing else outside ASCII matters.
             self.line.dedup_by(|next, kept| !next.is_ascii() && !kept.is_ascii());
             self.line.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b' ');
         }
-        Ok(Some(ending))
     }
 }

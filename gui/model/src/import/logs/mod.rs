@@ -140,7 +140,12 @@ impl<S: SampleReader> LogReader<S> {
         }
         if let Some(&time_ns) = times_ns.peek().filter(|_| is_new_clock) {
             let wall_clock_ns = wall_ns.map_or(0, |wall_ns| wall_ns + spread.lead_ns);
-            self.output.set_wall_clock(self.samples.board(), time_ns as u64, wall_clock_ns, moment.is_some_and(|it| it.has_zone))?;
+            self.output.set_wall_clock(
+                self.samples.board(),
+                time_ns as u64,
+                wall_clock_ns,
+                moment.is_some_and(|it| it.has_zone),
+            )?;
         }
         self.placed.0.extend(times_ns);
         self.placed.1.append(&mut self.closed.rows);

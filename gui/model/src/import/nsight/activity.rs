@@ -80,7 +80,8 @@ pub(super) fn read(database: &Database, trace: &mut Trace) -> io::Result<()> {
         let bytes = row.integer(FIRST_OWN)?.try_into().ok()?;
         Some(Work::Copy { direction: direction(row.small(FIRST_OWN + 1)), from_memory, to_memory, bytes })
     })?;
-    reader.read_work(MEMSETS, "bytes", |_, row| Some(Work::Memset { bytes: row.integer(FIRST_OWN)?.try_into().ok()? }))?;
+    reader
+        .read_work(MEMSETS, "bytes", |_, row| Some(Work::Memset { bytes: row.integer(FIRST_OWN)?.try_into().ok()? }))?;
     reader.read_work(GRAPHS, "", |_, _| Some(Work::Graph))?;
     if reader.lacks_names {
         trace.about.note_loss("The file lacks some names, which are given by their numbers.");
@@ -193,7 +194,12 @@ impl<F: FnMut(Option<i64>) -> Option<String>> ActivityReader<'_, F> {
         })
     }
 
-    fn read_work(&mut self, table: &str, own_columns: &str, work: fn(&mut Self, &Row<'_>) -> Option<Work>) -> io::Result<()> {
+    fn read_work(
+        &mut self,
+        table: &str,
+        own_columns: &str,
+        work: fn(&mut Self, &Row<'_>) -> Option<Work>,
+    ) -> io::Result<()> {
         self.database.scan(table, &format!("{WORK_COLUMNS} {own_columns}"), |row| {
             let Some((span_ns, work)) = span_ns(&row).and_then(|span_ns| Some((span_ns, work(self, &row)?))) else {
                 self.trace.about.lost_events += 1;
@@ -201,7 +207,8 @@ impl<F: FnMut(Option<i64>) -> Option<String>> ActivityReader<'_, F> {
             };
             let queue = Queue { device: row.small(2) & 0xffff, context: row.small(3), stream: row.small(4) };
             // A node's id has that of its graph in its upper half.
-            let graph = Some(row.small(7)).filter(|&graph| graph != 0).unwrap_or((row.integer(8).unwrap_or(0) >> 32) as u32);
+            let graph =
+                Some(row.small(7)).filter(|&graph| graph != 0).unwrap_or((row.integer(8).unwrap_or(0) >> 32) as u32);
             let pid = row.integer(6).map(|id| thread(id).pid);
             self.trace.add_work(pid, (queue, graph, work), span_ns, row.small(5))
         })

@@ -101,9 +101,11 @@ fn immutable_uri(path: &Path) -> io::Result<String> {
 fn connect(uri: &str) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(uri, flags)?;
-    for run_from_file in
-        [DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA]
-    {
+    for run_from_file in [
+        DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW,
+        DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER,
+        DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA,
+    ] {
         connection.set_db_config(run_from_file, false)?;
     }
     // Nothing can be written in any case. This makes SQLite accept a file that is shorter than its header says.
@@ -122,13 +124,15 @@ impl Database {
         let (copy, length_bytes) = match path.map(length_of).filter(|length| length % page_bytes == 0) {
             Some(length_bytes) => (None, length_bytes),
             None => {
-                let (copy, length_bytes) = copy_pages(header.as_slice().chain(bytes), page_bytes, stated_bytes.min(MAX_COPY_BYTES))?;
+                let (copy, length_bytes) =
+                    copy_pages(header.as_slice().chain(bytes), page_bytes, stated_bytes.min(MAX_COPY_BYTES))?;
                 (Some(copy), length_bytes)
             }
         };
         let uri = immutable_uri(copy.as_deref().or(path).filter(|_| length_bytes > 0).ok_or_else(too_short)?)?;
         let mut database = Self {
-            connection: connect(&uri).map_err(|error| io::Error::other(format!("it is a damaged SQLite file: {error}")))?,
+            connection: connect(&uri)
+                .map_err(|error| io::Error::other(format!("it is a damaged SQLite file: {error}")))?,
             // Where an open file can be removed, a process that is killed then leaves no copy behind.
             _copy: copy.filter(|_| cfg!(not(unix))),
             tables: BTreeSet::new(),
@@ -166,7 +170,12 @@ impl Database {
 
     /// Passes each row of a table to `take`, if there is such a table. `columns` has their names with spaces between.
     /// One that this release of Nsight Systems lacks has no values.
-    pub(super) fn scan(&self, table: &str, columns: &str, take: impl FnMut(Row<'_>) -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn scan(
+        &self,
+        table: &str,
+        columns: &str,
+        take: impl FnMut(Row<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
         match self.selection(table, columns)? {
             Some(sql) => self.query(&sql, take),
             None => Ok(()),
@@ -183,7 +192,9 @@ impl Database {
             stored.extend(row.text(1).map(|name| name.to_ascii_lowercase()));
             Ok(())
         })?;
-        let cell = |name: &str| if stored.contains(&name.to_ascii_lowercase()) { format!("\"{name}\"") } else { "NULL".into() };
+        let cell = |name: &str| {
+            if stored.contains(&name.to_ascii_lowercase()) { format!("\"{name}\"") } else { "NULL".into() }
+        };
         Ok(Some(format!("SELECT {} FROM {table}", Vec::from_iter(columns.split_whitespace().map(cell)).join(", "))))
     }
 

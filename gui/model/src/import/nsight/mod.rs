@@ -143,7 +143,8 @@ fn add_remarks(database: &Database, about: &mut Description) -> io::Result<()> {
     // Nsight's own words may hold paths and arguments, so only their sense is taken over.
     let (mut has_dropped, mut may_lack_end) = (false, false);
     database.scan("DIAGNOSTIC_EVENT", "text severity", |row| {
-        let text = row.text(0).filter(|_| matches!(row.integer(1), Some(2 | 3))).unwrap_or_default().to_ascii_lowercase();
+        let text =
+            row.text(0).filter(|_| matches!(row.integer(1), Some(2 | 3))).unwrap_or_default().to_ascii_lowercase();
         let is_about_activity = ["cuda", "cupti", "nvtx"].iter().any(|word| text.contains(word));
         has_dropped |= is_about_activity && ["dropped", "lost"].iter().any(|word| text.contains(word));
         may_lack_end |= is_about_activity && text.contains("not all");

@@ -23,7 +23,8 @@ const PIECES_AT_ONCE: usize = 16;
 
 /// CUPTI's kinds of copies, from 1 on, and of memory, from 0 on.
 const DIRECTIONS: [&str; 10] = ["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"];
-const MEMORIES: [&str; 8] = ["Unknown", "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"];
+const MEMORIES: [&str; 8] =
+    ["Unknown", "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"];
 
 pub(super) fn open(bytes: Bytes, context: Context) -> Result<Box<dyn FrameReader>, InputError> {
     Ok(Box::new(TraceReader::new(context.progress, move || collect(Splitter::new(bytes)))))
@@ -71,6 +72,11 @@ struct Collector {
     has_allocations: bool,
 }
 
+fn events_of(piece: &Piece) -> Vec<Result<Event<'_>, Damaged>> {
+    let Piece::Events(bytes, events) = piece else { return Vec::new() };
+    events.iter().filter_map(|at| event::parse(&bytes[at.clone()]).transpose()).collect()
+}
+
 fn read_pieces(splitter: &mut Splitter<impl Read>) -> io::Result<Vec<Piece>> {
     std::iter::from_fn(|| splitter.next_piece().transpose()).take(PIECES_AT_ONCE).collect()
 }
@@ -94,13 +100,7 @@ fn collect(mut splitter: Splitter<impl Read + Send>) -> io::Result<Trace> {
 
 impl Collector {
     fn take_pieces(&mut self, pieces: &[Piece]) -> io::Result<()> {
-        let parse = |piece| match piece {
-            &Piece::Events(ref bytes, ref events) => {
-                events.iter().filter_map(|at| event::parse(&bytes[at.clone()]).transpose()).collect()
-            }
-            Piece::Field(..) => Vec::new(),
-        };
-        for event in pieces.par_iter().map(parse).collect::<Vec<_>>().into_iter().flatten() {
+        for event in pieces.par_iter().map(events_of).collect::<Vec<_>>().into_iter().flatten() {
             match event {
                 Ok(event) => self.take_event(event)?,
                 Err(Damaged) => self.trace.about.lost_events += 1,
@@ -139,7 +139,12 @@ impl Collector {
                 };
                 self.first_device.get_or_insert(queue.device);
                 match self.work(category, &name, &arguments) {
-                    Some(work) => self.trace.add_work(None, (queue, arguments.graph as u32, work), span_ns, arguments.correlation as u32)?,
+                    Some(work) => self.trace.add_work(
+                        None,
+                        (queue, arguments.graph as u32, work),
+                        span_ns,
+                        arguments.correlation as u32,
+                    )?,
                     None => self.trace.about.lost_events += 1,
                 }
             }
@@ -163,7 +168,8 @@ impl Collector {
         if category == Category::Kernel {
             self.lacks_resources |= registers == 0 || shared_bytes.is_none();
             // The trace has only the sum of the two kinds of shared memory.
-            let launch = Launch { grid, block, registers, static_shared_bytes: shared_bytes.unwrap_or(0), ..Launch::default() };
+            let launch =
+                Launch { grid, block, registers, static_shared_bytes: shared_bytes.unwrap_or(0), ..Launch::default() };
             return Some(Work::Kernel { name: self.trace.name(name)?, launch });
         }
         self.copies_without_size += u64::from(bytes.is_none());
@@ -182,14 +188,19 @@ impl Collector {
     fn finish(mut self, is_whole: bool) -> io::Result<Trace> {
         if self.trace.is_empty() {
             return Err(io::Error::other(match is_whole {
-                true => "it is a Chrome trace without any of PyTorch's operators, calls or kernels. Make one with \
-                         torch.profiler's export_chrome_trace, or open this one at ui.perfetto.dev",
-                false => "it is a Chrome trace that ends before any of PyTorch's operators, calls or kernels. Copy it again",
+                true => {
+                    "it is a Chrome trace without any of PyTorch's operators, calls or kernels. Make one with \
+                         torch.profiler's export_chrome_trace, or open this one at ui.perfetto.dev"
+                }
+                false => {
+                    "it is a Chrome trace that ends before any of PyTorch's operators, calls or kernels. Copy it again"
+                }
             }));
         }
         let about = &mut self.trace.about;
         about.gpu_name = self.gpus.iter().find(|gpu| Some(gpu.id) == self.first_device).map(|gpu| gpu.name.clone());
-        about.devices = self.gpus.iter().filter_map(DeviceProperties::device).filter(|_| !self.lacks_resources).collect();
+        about.devices =
+            self.gpus.iter().filter_map(DeviceProperties::device).filter(|_| !self.lacks_resources).collect();
         about.remark(
             "A PyTorch trace has no readings of the board, no local memory of kernels, and no layers within a CUDA graph. \
              The profiler's own cost is in its times.",
@@ -198,13 +209,19 @@ impl Collector {
             about.remark("The trace lacks the registers or the shared memory of its kernels, so occupancy is unknown.");
         }
         if self.python_calls > 0 {
-            about.remark(format!("Python's calls are left out, but for those of modules: {}.", grouped(self.python_calls)));
+            about.remark(format!(
+                "Python's calls are left out, but for those of modules: {}.",
+                grouped(self.python_calls)
+            ));
         }
         if self.has_allocations {
             about.remark("The trace's allocations are left out.");
         }
         if self.copies_without_size > 0 {
-            about.note_loss(format!("Copies and memsets without a size count as 0 bytes: {}.", grouped(self.copies_without_size)));
+            about.note_loss(format!(
+                "Copies and memsets without a size count as 0 bytes: {}.",
+                grouped(self.copies_without_size)
+            ));
         }
         if !is_whole {
             about.note_loss("The trace is cut or damaged, and was read as far as it goes.");

@@ -5,19 +5,17 @@ use std::io::{self, BufRead};
 
 use memchr::memmem::Finder;
 
-use crate::import::logs::columns::Columns;
 use super::fields;
-use crate::import::importer::is_broken_gzip;
-use crate::import::logs::lines::{Ending, Lines};
 use super::skipped::Skipped;
-use crate::import::logs::Sample;
-use crate::import::logs::timestamp::{self, Timestamp};
 use super::wrapping::{self, Sequel};
+use crate::import::importer::is_broken_gzip;
+use crate::import::logs::Sample;
+use crate::import::logs::columns::Columns;
+use crate::import::logs::lines::{Ending, Lines};
+use crate::import::logs::timestamp::{self, Timestamp};
 
 /// Reading stops after this many bytes without a sample, counted after unpacking. They take under a second to pass.
 pub(super) const MAX_BYTES_WITHOUT_SAMPLE: u64 = 256 << 20;
-
-
 
 /// A sample that reaches the end of its line. It is parsed once the next line has shown whether it goes on.
 #[derive(Default)]
@@ -72,6 +70,7 @@ impl<R: BufRead> Samples<R> {
                 }
                 Ok(Some(Ending::TooLong)) => self.skipped.long_lines += 1,
                 Ok(Some(ending)) => {
+                    self.lines.make_ascii();
                     let bytes = std::mem::take(&mut self.lines.line);
                     self.take_line(str::from_utf8(&bytes).unwrap_or_default(), ending);
                     self.lines.line = bytes;

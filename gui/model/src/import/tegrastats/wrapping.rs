@@ -5,8 +5,8 @@
 
 use std::cmp::Reverse;
 
-use crate::import::logs::columns::Columns;
 use super::fields::{self, Tally};
+use crate::import::logs::columns::Columns;
 
 /// No sample is this long, even on Thor.
 const MAX_SAMPLE_BYTES: usize = 2048;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use tegralens_protocol::{
-    ActivityEncoder, EncodeError, Frame, Log, Metric, NameId, Operation, Payload, Position, ProbeStatus, ReadingsEncoder,
-    Source, TraceMode, Tracing, Work,
+    ActivityEncoder, EncodeError, Frame, Log, Metric, NameId, Operation, Payload, Position, ProbeStatus,
+    ReadingsEncoder, Source, TraceMode, Tracing, Work,
 };
 
 use super::labeller::Execution;
@@ -86,7 +86,13 @@ impl TraceEncoder {
         if encoder.is_full() { self.send_activity(about, process) } else { Ok(()) }
     }
 
-    pub(super) fn add_reading(&mut self, about: &Description, metric: &Metric, time_ns: u64, raw: i64) -> Result<(), EncodeError> {
+    pub(super) fn add_reading(
+        &mut self,
+        about: &Description,
+        metric: &Metric,
+        time_ns: u64,
+        raw: i64,
+    ) -> Result<(), EncodeError> {
         self.advance_to(about, time_ns)?;
         self.readings.push(time_ns, metric, Ok(raw));
         if self.readings.pending_values() >= READINGS_PER_FRAME { self.send_readings() } else { Ok(()) }

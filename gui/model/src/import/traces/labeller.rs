@@ -85,7 +85,8 @@ impl Labeller {
         let on_host = |work| Operation { queue: Queue::default(), graph: 0, work };
         let (process, operation, label) = match about.subjects[subject as usize] {
             Subject::Range { process, thread, name, kind } => {
-                let depth = self.open_range((process, thread), OpenRange { name, kind, end_ns, has_launched: false }, start_ns);
+                let depth =
+                    self.open_range((process, thread), OpenRange { name, kind, end_ns, has_launched: false }, start_ns);
                 (process, on_host(Work::Range { name, thread, depth }), (kind != RangeKind::Unended).then_some(None)?)
             }
             Subject::Call { process, thread, name } => {
@@ -137,7 +138,8 @@ impl Labeller {
         // A call of the runtime and the driver's call within it share their id.
         let is_known = self.launches[0].get(&key).is_some_and(|launch| launch.process == process);
         let thread = self.thread((process, thread_id), start_ns, end_ns);
-        let innermost = thread.ranges.iter().rfind(|it| !range_names::is_internal(about.name(it.name))).map(|it| it.name);
+        let innermost =
+            thread.ranges.iter().rfind(|it| !range_names::is_internal(about.name(it.name))).map(|it| it.name);
         if !about.launches.contains(key) {
             thread.is_capturing = name.contains("BeginCapture") || thread.is_capturing && !name.contains("EndCapture");
             let is_lost = !thread.is_capturing && (name.contains("LaunchKernel") || name.contains("GraphLaunch"));
@@ -147,7 +149,8 @@ impl Labeller {
             if self.launches[0].len() >= LAUNCHES_REMEMBERED {
                 self.launches[1] = std::mem::take(&mut self.launches[0]);
             }
-            self.launches[0].insert(key, Launch { process, label, is_of_graph: name.contains("GraphLaunch"), graph: None });
+            self.launches[0]
+                .insert(key, Launch { process, label, is_of_graph: name.contains("GraphLaunch"), graph: None });
         }
         innermost
     }
@@ -203,12 +206,18 @@ impl Labeller {
         let [launches, work] = [self.launches_without_work, self.work_without_call].map(grouped);
         match (self.work, self.launches_without_work) {
             (0, 0) => about.remark("The trace has no work of a GPU."),
-            (0, _) => about.note_loss(format!("The trace has launches, but none of their kernels, which its profiler has missed: {launches}.")),
+            (0, _) => about.note_loss(format!(
+                "The trace has launches, but none of their kernels, which its profiler has missed: {launches}."
+            )),
             (_, 0) => {}
-            _ => about.remark(format!("Launches whose kernels are not in the trace, as when it ends before they run: {launches}.")),
+            _ => about.remark(format!(
+                "Launches whose kernels are not in the trace, as when it ends before they run: {launches}."
+            )),
         }
         if self.work_without_call > 0 {
-            about.remark(format!("Kernels and copies whose calls are not in the trace, and which so belong to no layer: {work}."));
+            about.remark(format!(
+                "Kernels and copies whose calls are not in the trace, and which so belong to no layer: {work}."
+            ));
         }
     }
 }

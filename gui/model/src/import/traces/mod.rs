@@ -104,7 +104,8 @@ impl Conversion {
             about.processes.push(Process::default());
         }
         let mut labeller = Labeller::default();
-        labeller.main_process = (0..about.processes.len()).rev().max_by_key(|&it| about.processes[it].calls).unwrap_or(0);
+        labeller.main_process =
+            (0..about.processes.len()).rev().max_by_key(|&it| about.processes[it].calls).unwrap_or(0);
         let events = sorter.finish()?;
         let last_ns = about.last_start_ns.filter(|it| it.abs_diff(middle_ns) <= MAX_DISTANCE_NS).unwrap_or(middle_ns);
         let (taken_events, first_ns, under_way, encoder, has_ended) = Default::default();
@@ -147,7 +148,9 @@ impl Conversion {
         if let Subject::Reading(metric) = self.about.subjects[subject as usize] {
             return self.encoder.add_reading(&self.about, &self.about.metrics[metric], start_ns as u64, value);
         }
-        if let Some(execution) = self.labeller.take(&self.about, subject, [start_ns, start_ns + duration_ns], correlation) {
+        if let Some(execution) =
+            self.labeller.take(&self.about, subject, [start_ns, start_ns + duration_ns], correlation)
+        {
             self.under_way.insert((execution.end_ns, self.taken_events), execution);
         }
         Ok(())
@@ -184,7 +187,9 @@ impl Conversion {
         self.labeller.add_remarks(&mut self.about);
         if self.about.lost_events > 0 {
             let count = grouped(self.about.lost_events);
-            self.about.note_loss(format!("Events that are damaged, have impossible times or lie beyond the limits were dropped: {count}."));
+            self.about.note_loss(format!(
+                "Events that are damaged, have impossible times or lie beyond the limits were dropped: {count}."
+            ));
         }
         for remark in &self.about.remarks {
             self.encoder.frames.push_back(remark.to_frame(0)?);

@@ -65,7 +65,10 @@ pub(super) struct Sorter {
 /// Says where the room was lacking.
 pub(in crate::import) fn temporary_file_error(error: io::Error) -> io::Error {
     let directory = std::env::temp_dir();
-    io::Error::other(format!("a temporary file in {} failed: {error}. Make room there, or set TMPDIR", directory.display()))
+    io::Error::other(format!(
+        "a temporary file in {} failed: {error}. Make room there, or set TMPDIR",
+        directory.display()
+    ))
 }
 
 impl Sorter {

@@ -53,9 +53,21 @@ pub(in crate::import) enum RangeKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
     /// The GPU's work. Without a process, it belongs to that of its call.
-    Work { process: Option<usize>, operation: Operation },
-    Call { process: usize, thread: u32, name: NameId },
-    Range { process: usize, thread: u32, name: NameId, kind: RangeKind },
+    Work {
+        process: Option<usize>,
+        operation: Operation,
+    },
+    Call {
+        process: usize,
+        thread: u32,
+        name: NameId,
+    },
+    Range {
+        process: usize,
+        thread: u32,
+        name: NameId,
+        kind: RangeKind,
+    },
     /// An index into the trace's metrics.
     Reading(usize),
 }
@@ -149,7 +161,8 @@ impl Trace {
         if let Some(&id) = self.name_ids.get(name) {
             return Some(id);
         }
-        self.name_bytes = Some(self.name_bytes + name.len() + OVERHEAD_BYTES).filter(|&bytes| bytes <= MAX_NAME_BYTES)?;
+        self.name_bytes =
+            Some(self.name_bytes + name.len() + OVERHEAD_BYTES).filter(|&bytes| bytes <= MAX_NAME_BYTES)?;
         let (id, name) = (NameId(self.about.names.len() as u32), Arc::<str>::from(name));
         self.about.names.push(Arc::clone(&name));
         self.name_ids.insert(name, id);
@@ -217,9 +230,14 @@ impl Trace {
         let folded = name.contains(" = ").then(|| range_names::fold(name).name);
         let name = folded.as_deref().filter(|folded| name.starts_with(folded)).unwrap_or(name);
         let is_crowded = self.name_bytes > MAX_NAME_BYTES / 2 || self.about.subjects.len() > MAX_SUBJECTS / 2;
-        let name = if is_crowded && !self.name_ids.contains_key(name) { self.name(&without_numbers(name)) } else { self.name(name) };
+        let name = if is_crowded && !self.name_ids.contains_key(name) {
+            self.name(&without_numbers(name))
+        } else {
+            self.name(name)
+        };
         let process = self.process(thread.pid);
-        let subject = process.zip(name).map(|(process, name)| Subject::Range { process, thread: thread.id, name, kind });
+        let subject =
+            process.zip(name).map(|(process, name)| Subject::Range { process, thread: thread.id, name, kind });
         self.add_span(subject, span_ns, 0)
     }
 
@@ -236,7 +254,8 @@ impl Trace {
     }
 
     fn add(&mut self, subject: Option<Subject>, order_ns: i64, value: i64, correlation: u32) -> io::Result<()> {
-        let Some(subject) = subject.and_then(|it| self.subject_id(it)).filter(|_| self.about.events < MAX_EVENTS) else {
+        let Some(subject) = subject.and_then(|it| self.subject_id(it)).filter(|_| self.about.events < MAX_EVENTS)
+        else {
             self.about.lost_events += 1;
             return Ok(());
         };

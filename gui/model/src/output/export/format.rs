@@ -19,7 +19,8 @@ pub enum Table {
 
 impl Table {
     /// All tables.
-    pub const ALL: [Self; 6] = [Self::Metrics, Self::Kernels, Self::Frames, Self::Layers, Self::Processes, Self::Requests];
+    pub const ALL: [Self; 6] =
+        [Self::Metrics, Self::Kernels, Self::Frames, Self::Layers, Self::Processes, Self::Requests];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {

@@ -93,13 +93,13 @@ impl<'a> Export<'a> {
         let whole_ns = store.span_ns().unwrap_or(0..=0);
         let range_ns = *range_ns.start().max(whole_ns.start())..=*range_ns.end().min(whole_ns.end());
         format.check_built_in()?;
-let sink: Box<dyn ExportSink> = match format {
-Format::Csv(table) | Format::Parquet(table) => tables::start(format, table, store, &range_ns, output)?,
-#[cfg(feature = "other-formats")]
-Format::Foxglove => Box::new(foxglove::Foxglove::new(store, &range_ns, output)?),
-#[cfg(not(feature = "other-formats"))]
-Format::Foxglove => unreachable!("it is not built in"),
-Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
+        let sink: Box<dyn ExportSink> = match format {
+            Format::Csv(table) | Format::Parquet(table) => tables::start(format, table, store, &range_ns, output)?,
+            #[cfg(feature = "other-formats")]
+            Format::Foxglove => Box::new(foxglove::Foxglove::new(store, &range_ns, output)?),
+            #[cfg(not(feature = "other-formats"))]
+            Format::Foxglove => unreachable!("it is not built in"),
+            Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
             Format::Perfetto => Box::new(perfetto::Perfetto::new(store, &range_ns, output)?),
         };
         Ok(Self {
@@ -112,7 +112,7 @@ Format::Html => Box::new(page::Page::new(store, &range_ns, subject, output)),
             offset_ns: 0,
             programs: HashMap::default(),
             segments: HashMap::default(),
-described_operations: 0,
+            described_operations: 0,
             written_periods: VecDeque::new(),
         })
     }
@@ -152,7 +152,7 @@ described_operations: 0,
             Message::Activity(batch) => self.write_activity(frame, &batch)?,
             Message::Labels(labels) => {
                 if self.segments.len() < MAX_OPEN_SEGMENTS || self.segments.contains_key(&frame.source()) {
-self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
+                    self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
                 }
             }
             Message::Digest(digest) => self.write_digest(frame.source(), &digest)?,
@@ -198,8 +198,6 @@ self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
         }
         self.programs.insert(id, Program { pid: Some(source.pid), name: source.status.program });
     }
-
-    
 
     fn write_readings(&mut self, batch: &ReadingsBatch<'_>) -> io::Result<()> {
         for reading in &batch.readings {
@@ -257,10 +255,16 @@ self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
             let Described { label, layer, number } = segment.operations[span.operation].get_or_insert_with(|| {
                 self.described_operations += 1;
                 let layer = segment.labels.of(span.operation).map(path_of).unwrap_or_default();
-                Described { label: label_of(&mut self.labels, operation, batch.names), layer, number: self.described_operations }
+                Described {
+                    label: label_of(&mut self.labels, operation, batch.names),
+                    layer,
+                    number: self.described_operations,
+                }
             });
             let thread_name = match operation.work {
-                Work::Call { thread, .. } | Work::Range { thread, .. } => segment.labels.thread_names().get(&thread).map(String::as_str),
+                Work::Call { thread, .. } | Work::Range { thread, .. } => {
+                    segment.labels.thread_names().get(&thread).map(String::as_str)
+                }
                 _ => None,
             };
             // A weight takes 17 bits, and is never 0.
@@ -273,11 +277,21 @@ self.segments.entry(frame.source()).or_default().labels.hold(frame, labels);
             let key = Some(*number << 18 | u64::from(basis_bits));
             let range_ns = self.axis_from_board(span.start_ns)..=end_ns;
             let correlation = Some(span.correlation);
-            self.sink.work(&Row { program, label, operation, range_ns, correlation, layer, thread_name, basis, key })?;
+            self.sink.work(&Row {
+                program,
+                label,
+                operation,
+                range_ns,
+                correlation,
+                layer,
+                thread_name,
+                basis,
+                key,
+            })?;
         }
         if self.segments.len() < MAX_OPEN_SEGMENTS {
-self.segments.insert(frame.source(), segment);
-}
+            self.segments.insert(frame.source(), segment);
+        }
         Ok(())
     }
 
@@ -285,7 +299,8 @@ self.segments.insert(frame.source(), segment);
         if !self.format.has_work() {
             return Ok(());
         }
-        let labels: Vec<_> = digest.operations.iter().map(|operation| label_of(&mut self.labels, operation, &digest.names)).collect();
+        let labels: Vec<_> =
+            digest.operations.iter().map(|operation| label_of(&mut self.labels, operation, &digest.names)).collect();
         let program = self.programs.get(&source).unwrap_or(&UNKNOWN_PROGRAM);
         for period in &digest.periods {
             let Some(to_ns) = self.within(period.to_ns) else { continue };
@@ -304,7 +319,7 @@ self.segments.insert(frame.source(), segment);
                     layer: "",
                     thread_name: None,
                     basis: Basis::Sum(sum),
-key: None,
+                    key: None,
                 })?;
             }
         }
@@ -321,7 +336,7 @@ key: None,
             (findings, Format::Html) => format!("a page with {findings} findings"),
             (events, Format::Perfetto) => format!("{events} events, for ui.perfetto.dev"),
             (messages, Format::Foxglove) => format!("{messages} messages, for Foxglove"),
-(rows @ SHEET_ROWS.., Format::Csv(_)) => format!("{rows} rows, which is more than a spreadsheet opens"),
+            (rows @ SHEET_ROWS.., Format::Csv(_)) => format!("{rows} rows, which is more than a spreadsheet opens"),
             (rows, _) => format!("{rows} rows"),
         })
     }

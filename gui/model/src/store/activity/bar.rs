@@ -243,13 +243,16 @@ impl Item for Bar {
         if !bars.is_sorted_by_key(|bar| bar.start_ns) {
             bars.sort_by_key(|bar| bar.start_ns);
         }
-                let mut columns = [[0; LEAF_ITEMS]; 6];
+        let mut columns = [[0; LEAF_ITEMS]; 6];
         for (row, bar) in bars.iter().enumerate().take(LEAF_ITEMS) {
             (columns[START][row], columns[DURATION][row]) = (bar.start_ns as u64, bar.duration_ns());
             (columns[TOTALS][row], columns[DETAIL][row]) = (bar.totals.into(), bar.detail.into());
             (columns[CORRELATION][row], columns[WEIGHT][row]) = (bar.correlation.into(), bar.weight.into());
         }
-        Columns::pack(columns.each_mut().map(|column| &mut column[..bars.len()]), [true, false, false, false, true, false])
+        Columns::pack(
+            columns.each_mut().map(|column| &mut column[..bars.len()]),
+            [true, false, false, false, true, false],
+        )
     }
 
     #[inline(always)]

@@ -106,8 +106,8 @@ impl Activity {
             if !(is_summed && is_on_gpu) {
                 self.count(destination, &bar);
                 if is_on_gpu {
-on_gpu.push((start_ns, end_ns));
-}
+                    on_gpu.push((start_ns, end_ns));
+                }
             }
             if bar.duration_ns() >= counters::LEAST_PERIOD_NS && is_on_gpu {
                 self.counters.note_call(bar, &mut self.totals.table.entries);
@@ -126,8 +126,8 @@ on_gpu.push((start_ns, end_ns));
         let window_executions = self.window_executions();
         let program = &mut self.programs.entries[source.program];
         if self.waiting_bars.is_some() {
-program.loop_detector.defer();
-}
+            program.loop_detector.defer();
+        }
         // A black box has no single kernels between its windows of detail.
         let follows_pause = bounds_ns[0].is_some_and(|first_end_ns| program.loop_detector.pauses_before(first_end_ns));
         if batch.lost > 0 || frame.is_close_up() && follows_pause {

@@ -10,8 +10,6 @@ mod intake;
 mod jobs;
 pub(crate) mod labels;
 mod lane;
-#[cfg(test)]
-mod lane_tests;
 pub(crate) mod layers;
 mod loop_roles;
 pub(crate) mod occupancy;

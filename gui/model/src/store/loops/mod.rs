@@ -93,7 +93,7 @@ struct Arrivals {
 impl LoopDetector {
     pub(crate) fn add(&mut self, executions: Vec<Execution>, window_executions: usize) {
         self.newest_ns = self.newest_ns.max(executions.iter().map(|execution| execution.end_ns).max());
-                match &mut self.queue {
+        match &mut self.queue {
             Some(queue) => queue.push(Step::Add(executions.into(), window_executions)),
             None => self.add_pending(executions.into(), window_executions),
         }
@@ -134,7 +134,6 @@ impl LoopDetector {
         let queue = self.queue.as_mut().map(|queue| queue.split_off(steps));
         *self = Self { queue, newest_ns: self.newest_ns, ..copy };
     }
-
 
     pub(crate) fn has_full_window(&self) -> bool {
         self.pending_executions >= self.window_executions
@@ -180,7 +179,7 @@ impl LoopDetector {
     fn take_arrivals(&mut self) -> Arrivals {
         let from_ns = self.settled_ns.unwrap_or(i64::MIN);
         let (mut arrivals, mut work) = (Arrivals::default(), Vec::with_capacity(self.pending_executions));
-                for batch in std::mem::take(&mut self.pending) {
+        for batch in std::mem::take(&mut self.pending) {
             // Most batches hold only work of the GPU, and copying one as a whole is quicker.
             let is_work = |it: &Execution| !matches!(it.role, Role::Range | Role::FrameRange | Role::Wait);
             if batch.iter().fold(true, |all, it| all & is_work(it) & (it.start_ns >= from_ns)) {
@@ -222,7 +221,7 @@ impl LoopDetector {
         let rest = rest.filter(|(_, rest)| rest.len() <= self.pending_executions / 4 * 3);
         let until_ns = rest.as_ref().map_or(i64::MAX, |(settled_ns, _)| *settled_ns);
 
-                let settled = &window.executions[..window.executions_before(until_ns)];
+        let settled = &window.executions[..window.executions_before(until_ns)];
         let cut_frames = || {
             marked.iter().for_each(|marked| marked.add_to(&mut self.parts, window, until_ns));
             if marked.is_empty() {
@@ -236,7 +235,6 @@ impl LoopDetector {
             self.slices.add(window, wait_ends_ns, until_ns);
             self.step_cutter.add(settled);
         });
-
 
         self.pending_executions = rest.as_ref().map_or(0, |(_, rest)| rest.len());
         self.settled_ns = rest.as_ref().map(|(settled_ns, _)| *settled_ns);

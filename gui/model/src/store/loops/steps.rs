@@ -285,9 +285,9 @@ impl StepCutter {
         for run in executions.chunk_by(same_place) {
             let id = self.stream_of(&run[0]);
             let mut stream = self.streams.remove(&id).unwrap_or_else(|| {
-let has_hole = self.loaded_bytes == 0 && run[0].role != Role::Upload;
-Box::new(Stream { id, has_hole, ..Stream::default() })
-});
+                let has_hole = self.loaded_bytes == 0 && run[0].role != Role::Upload;
+                Box::new(Stream { id, has_hole, ..Stream::default() })
+            });
             run.iter().for_each(|execution| self.take(&mut stream, execution));
             self.streams.insert(id, stream);
             if self.streams.len() > MAX_STREAMS {

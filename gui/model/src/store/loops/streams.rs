@@ -48,15 +48,14 @@ impl StreamQueues {
             stream_of_graph[usize::from(node.graph)] = stream_of_graph[usize::from(node.graph)].min(node.place);
         }
         let stream_of = |it: &Execution| if it.graph == 0 { it.place } else { stream_of_graph[usize::from(it.graph)] };
-                let mut runs_by_stream = BTreeMap::<u32, Vec<&[Execution]>>::new();
+        let mut runs_by_stream = BTreeMap::<u32, Vec<&[Execution]>>::new();
         for run in executions.chunk_by(|one, next| stream_of(one) == stream_of(next)) {
             runs_by_stream.entry(stream_of(&run[0])).or_default().push(run);
         }
 
-
         let mut brief = Vec::new();
         for (stream, runs) in runs_by_stream {
-let executions = runs.concat();
+            let executions = runs.concat();
             let lasts = executions[executions.len() - 1].start_ns - executions[0].start_ns >= LASTING_NS;
             let has_room = self.queues.len() < MAX_QUEUES;
             if self.queues.contains_key(&stream) || has_room && (lasts || self.is_back(stream, executions.len())) {

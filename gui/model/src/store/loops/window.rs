@@ -126,7 +126,7 @@ impl ExecutionWindow {
 
 /// Numbers keys in the order of their first appearance. Returns each key's number, and each number's key.
 pub(super) fn numbered(all: impl Iterator<Item = u64>) -> (Vec<u32>, Vec<u64>) {
-        const RECENT_BITS: u32 = 12;
+    const RECENT_BITS: u32 = 12;
 
     let (mut numbers, mut keys) = (HashMap::default(), Vec::new());
     // Nearly all keys are known. The number that a key's slot last gave is tried first, which takes half the time of the map.

@@ -69,11 +69,13 @@ pub(super) fn messages(
     let topic = add_log_topic("findings", topics)?;
     all.extend(findings.iter().map(|finding| {
         let level = [ERROR, WARNING, INFO][finding.kind.severity as usize];
-        let content = Content::Line(level, finding.kind.name.to_owned(), format!("{} Next: {}", finding.summary, finding.advice));
+        let content =
+            Content::Line(level, finding.kind.name.to_owned(), format!("{} Next: {}", finding.summary, finding.advice));
         Message { time_ns: *finding.span_ns.start().max(range_ns.start()), topic, content }
     }));
     let topic = add_log_topic("events", topics)?;
-    let events = analysis.evidence.events.iter().map(|timed| (timed.time_ns, timed.event.kind.clone(), timed.event.title()));
+    let events =
+        analysis.evidence.events.iter().map(|timed| (timed.time_ns, timed.event.kind.clone(), timed.event.title()));
     let lines = events.chain(notes.into_iter().map(|(time_ns, text)| (time_ns, "note".to_owned(), text)));
     let lines = lines.filter(|(time_ns, ..)| range_ns.contains(time_ns));
     all.extend(lines.map(|(time_ns, name, text)| Message { time_ns, topic, content: Content::Line(INFO, name, text) }));
@@ -82,7 +84,11 @@ pub(super) fn messages(
     Ok(all)
 }
 
-fn frames(analysis: &Analysis, range_ns: &RangeInclusive<i64>, topics: &mut Topics<impl Write>) -> io::Result<Vec<Message>> {
+fn frames(
+    analysis: &Analysis,
+    range_ns: &RangeInclusive<i64>,
+    topics: &mut Topics<impl Write>,
+) -> io::Result<Vec<Message>> {
     let schema = fields([
         ["frame", "integer", "The frame's number, from 1"],
         ["frame_time_ms", "number", "From its start to its end"],
@@ -106,7 +112,11 @@ fn frames(analysis: &Analysis, range_ns: &RangeInclusive<i64>, topics: &mut Topi
 }
 
 /// Returns how many findings hold, at the ends of the span and wherever that changes. A plot shows those as steps.
-fn open_findings(findings: &[&Finding], range_ns: &RangeInclusive<i64>, topics: &mut Topics<impl Write>) -> io::Result<Vec<Message>> {
+fn open_findings(
+    findings: &[&Finding],
+    range_ns: &RangeInclusive<i64>,
+    topics: &mut Topics<impl Write>,
+) -> io::Result<Vec<Message>> {
     let schema = fields([
         ["failures", "integer", "How many failures hold"],
         ["warnings", "integer", "How many warnings hold"],
@@ -130,11 +140,13 @@ fn open_findings(findings: &[&Finding], range_ns: &RangeInclusive<i64>, topics: 
         while let Some((_, index, change)) = changes.next_if(|(change_ns, ..)| *change_ns <= time_ns) {
             open_spans[index] += change;
         }
-        let open = || findings.iter().zip(&open_spans).filter(|(_, spans)| **spans > 0).map(|(finding, _)| finding.kind);
-        let [failures, warnings, hints] =
-            [Severity::Failure, Severity::Warning, Severity::Hint].map(|severity| open().filter(|it| it.severity == severity).count());
+        let open =
+            || findings.iter().zip(&open_spans).filter(|(_, spans)| **spans > 0).map(|(finding, _)| finding.kind);
+        let [failures, warnings, hints] = [Severity::Failure, Severity::Warning, Severity::Hint]
+            .map(|severity| open().filter(|it| it.severity == severity).count());
         let gravest = open().min_by_key(|kind| kind.severity).map_or("none", |kind| kind.name);
-        let content = Content::Ready(json!({"failures": failures, "warnings": warnings, "hints": hints, "gravest": gravest}));
+        let content =
+            Content::Ready(json!({"failures": failures, "warnings": warnings, "hints": hints, "gravest": gravest}));
         Message { time_ns, topic, content }
     };
     Ok(times_ns.into_iter().map(message).collect())
@@ -149,7 +161,8 @@ fn add_log_topic(name: &str, topics: &mut Topics<impl Write>) -> io::Result<u16>
         ["file", "string", "Unused"],
         ["line", "integer", "Unused"],
     ]);
-    let parts = fields([["sec", "integer", "Seconds since 1970"], ["nsec", "integer", "Nanoseconds within that second"]]);
+    let parts =
+        fields([["sec", "integer", "Seconds since 1970"], ["nsec", "integer", "Nanoseconds within that second"]]);
     schema.insert("timestamp".to_owned(), json!({"type": "object", "title": "time", "properties": parts}));
     topics.add(name, "foxglove.Log", &schema)
 }

@@ -50,7 +50,8 @@ fn add_families(metrics: &[&Series], topics: &mut Topics<impl Write>) -> io::Res
     let family = |(word, mut members): (&str, Vec<(String, usize)>)| {
         let (name, mut field_names) = (plain_name(word, &mut taken), BTreeSet::new());
         members.iter_mut().for_each(|(field, _)| *field = plain_name(field, &mut field_names));
-        let abouts = Vec::from_iter(members.iter().map(|&(_, it)| format!("{}, in {}", metrics[it].name, metrics[it].unit)));
+        let abouts =
+            Vec::from_iter(members.iter().map(|&(_, it)| format!("{}, in {}", metrics[it].name, metrics[it].unit)));
         let schema = fields(members.iter().zip(&abouts).map(|((field, _), about)| [field.as_str(), "number", about]));
         Ok(Family { topic: topics.add(&name, &format!("tegralens.{name}"), &schema)?, fields: members })
     };
@@ -91,7 +92,8 @@ impl<W: Write> Foxglove<W> {
         }
         for Family { topic, fields } in &self.families {
             let value_of = |place: usize| values.get(place).copied().flatten().filter(|value| value.is_finite());
-            let message: BTreeMap<_, _> = fields.iter().filter_map(|(name, place)| Some((name, value_of(*place)?))).collect();
+            let message: BTreeMap<_, _> =
+                fields.iter().filter_map(|(name, place)| Some((name, value_of(*place)?))).collect();
             if !message.is_empty() {
                 topics.write(*topic, unix_ns(time_ns)?, &message)?;
             }

@@ -44,14 +44,21 @@ impl<W: Write> Topics<W> {
 
     /// Adds a topic under `/tegralens/`, and returns its id. A message may leave any field out.
     pub(super) fn add(&mut self, topic: &str, schema_name: &str, fields: &Map<String, Value>) -> io::Result<u16> {
-        let schema = json!({"title": schema_name, "type": "object", "properties": fields, "additionalProperties": false});
-        let schema = self.mcap.add_schema(schema_name, "jsonschema", schema.to_string().as_bytes()).map_err(io_from_mcap)?;
+        let schema =
+            json!({"title": schema_name, "type": "object", "properties": fields, "additionalProperties": false});
+        let schema =
+            self.mcap.add_schema(schema_name, "jsonschema", schema.to_string().as_bytes()).map_err(io_from_mcap)?;
         self.mcap.add_channel(schema, &format!("/tegralens/{topic}"), "json", &BTreeMap::new()).map_err(io_from_mcap)
     }
 
     pub(super) fn write(&mut self, topic: u16, unix_ns: u64, message: &impl serde::Serialize) -> io::Result<()> {
         self.messages += 1;
-        let header = MessageHeader { channel_id: topic, sequence: self.messages as u32, log_time: unix_ns, publish_time: unix_ns };
+        let header = MessageHeader {
+            channel_id: topic,
+            sequence: self.messages as u32,
+            log_time: unix_ns,
+            publish_time: unix_ns,
+        };
         self.mcap.write_to_known_channel(&header, &serde_json::to_vec(message)?).map_err(io_from_mcap)
     }
 

@@ -38,7 +38,9 @@ impl<W: Write> TableWriter for CsvWriter<W> {
         for (cell, kind) in cells.iter().zip(&self.kinds) {
             match (*cell, kind) {
                 (Cell::Absent, _) => out.text(""),
-                (Cell::Integer(time_ns), Kind::Seconds | Kind::ExactSeconds) => out.number(Some(decimal(time_ns - self.zero_ns, 9))),
+                (Cell::Integer(time_ns), Kind::Seconds | Kind::ExactSeconds) => {
+                    out.number(Some(decimal(time_ns - self.zero_ns, 9)))
+                }
                 (Cell::Integer(time_ns), Kind::TimeOfDay) => out.number(self.times.at(time_ns)),
                 (Cell::Integer(time_ns), Kind::SpreadsheetTime) => out.number(self.times.for_spreadsheets(time_ns)),
                 (Cell::Integer(value), _) => out.number(Some(value)),
@@ -74,8 +76,6 @@ impl<W: Write> CellWriter<W> {
         let is_inert = !starts_formula(text) && text.bytes().fold(true, |all, byte| all & is_plain(byte));
         Ok(if is_inert { self.writer.write_field(text) } else { self.writer.write_field(inert(text)) }?)
     }
-
-    
 }
 
 fn starts_formula(text: &str) -> bool {
@@ -97,7 +97,8 @@ mod tests {
     #[test]
     fn no_name_becomes_a_formula_or_a_second_cell() {
         let mut output = Vec::new();
-        let mut csv_writer = CsvWriter::new(&mut output, &[Column::new("@name", Kind::Text)], &Store::default()).unwrap();
+        let mut csv_writer =
+            CsvWriter::new(&mut output, &[Column::new("@name", Kind::Text)], &Store::default()).unwrap();
         for name in ["=1+1", " -2", "\t+3", "a;=b;c", "f<a, \"b\">", "one\n=two", "a-b"] {
             csv_writer.row(&[Cell::Text(name)], None).unwrap();
         }

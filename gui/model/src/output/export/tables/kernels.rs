@@ -58,7 +58,9 @@ impl ExportSink for KernelsTable<'_> {
         // The executions in a sum may differ in their shape and their stream, so those cells stay empty.
         let (launch, queue) =
             (launch.filter(|_| sum.is_none()), Some(operation.queue).filter(|_| sum.is_none() && thread.is_none()));
-        let shape = |index: usize| Cell::integer(launch.map(|it| [it.grid, it.block][index / 3][index % 3]).filter(|&it| it > 0));
+        let shape = |index: usize| {
+            Cell::integer(launch.map(|it| [it.grid, it.block][index / 3][index % 3]).filter(|&it| it > 0))
+        };
         // Neither OpenCL nor an old trace of PyTorch gives a kernel's registers and shared memory.
         let resources = launch.filter(|launch| launch.registers > 0);
         let cells = [

@@ -83,7 +83,8 @@ impl Dictionary {
             page.push(0);
             return page;
         }
-        let (indexes, mut packed) = (patterns.iter().filter_map(index_of), Vec::with_capacity(patterns.len() * width_bytes));
+        let (indexes, mut packed) =
+            (patterns.iter().filter_map(index_of), Vec::with_capacity(patterns.len() * width_bytes));
         match width_bytes {
             1 => indexes.for_each(|index| packed.push(index as u8)),
             2 => indexes.for_each(|index| packed.extend_from_slice(&(index as u16).to_le_bytes())),
@@ -129,7 +130,8 @@ impl Dictionary {
             .set_data_page_offset(second.offset as i64)
             .build()?;
         let (rows_written, bloom_filter, column_index, offset_index) = (patterns.len() as u64, None, None, None);
-        let closed = ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
+        let closed =
+            ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
         Ok((output.into_inner()?.into(), closed))
     }
 }

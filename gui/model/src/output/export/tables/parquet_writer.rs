@@ -60,7 +60,11 @@ impl Values {
     }
 
     /// Encodes the values, and forgets them.
-    fn encode(&mut self, column: ColumnDescPtr, properties: WriterPropertiesPtr) -> Result<(Bytes, ColumnCloseResult), ParquetError> {
+    fn encode(
+        &mut self,
+        column: ColumnDescPtr,
+        properties: WriterPropertiesPtr,
+    ) -> Result<(Bytes, ColumnCloseResult), ParquetError> {
         let (mut output, levels) = (TrackedWrite::new(Vec::new()), Some(&self.levels[..]));
         let mut writer = get_column_writer(column, properties, Box::new(SerializedPageWriter::new(&mut output)));
         match &mut writer {
@@ -138,10 +142,14 @@ fn properties(columns: &[(usize, Column)], store: &Store) -> io::Result<WriterPr
         .set_data_page_row_count_limit(GROUP_CELLS)
         .set_offset_index_disabled(true);
     // What rises is smallest as its steps. Durations and readings recur, and stay with the default of a dictionary.
-    let rises = |it: &Column| matches!(it.kind, Kind::ExactSeconds | Kind::TimeOfDay) || ["correlation", "frame"].contains(&&*it.name);
+    let rises = |it: &Column| {
+        matches!(it.kind, Kind::ExactSeconds | Kind::TimeOfDay) || ["correlation", "frame"].contains(&&*it.name)
+    };
     for (_, column) in columns.iter().filter(|(_, column)| rises(column) && column.kind != Kind::Float) {
         let path = ColumnPath::new(vec![column.name.clone()]);
-        builder = builder.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+        builder = builder
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
     }
     Ok(builder.build())
 }
@@ -185,7 +193,8 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
         let (schema, properties, patterns) = (self.file.schema_descr(), self.file.properties(), &self.patterns);
-        let own = self.own.par_iter_mut().map(|it| Ok((it.place, it.encode(schema.column(it.place), properties.clone())?)));
+        let own =
+            self.own.par_iter_mut().map(|it| Ok((it.place, it.encode(schema.column(it.place), properties.clone())?)));
         let repeating = self.repeating.par_iter_mut().map(|(_, place, dictionary)| {
             Ok((*place, std::mem::take(dictionary).encode(schema.column(*place), patterns)?))
         });

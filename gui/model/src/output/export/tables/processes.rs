@@ -41,8 +41,9 @@ impl ExportSink for ProcessesTable<'_> {
     fn processes(&mut self, time_ns: i64, table: &ProcessTable) -> io::Result<()> {
         let shares = self.shares.as_ref().filter(|(_, until_ns)| time_ns <= *until_ns).map(|(shares, _)| shares);
         for Process { pid, name, details, usage, .. } in &table.processes {
-            let [user, container, ros_node, command] = [&details.user, &details.container, &details.ros_node, &details.command]
-                .map(|text| Cell::text(text.as_deref().unwrap_or_default()));
+            let [user, container, ros_node, command] =
+                [&details.user, &details.container, &details.ros_node, &details.command]
+                    .map(|text| Cell::text(text.as_deref().unwrap_or_default()));
             let cells = [
                 Cell::Integer(time_ns),
                 Cell::integer(Some(*pid)),

@@ -58,7 +58,13 @@ impl<'a> ReportTable<'a> {
         open: impl FnOnce(&[Column]) -> io::Result<Writer<'a>>,
     ) -> io::Result<Self> {
         let columns = Column::list(if table == Table::Layers { LAYERS } else { REQUESTS });
-        Ok(Self { writer: open(&columns)?, table, columns, store: whole.empty_for(range_ns), clock: whole.clock().clone() })
+        Ok(Self {
+            writer: open(&columns)?,
+            table,
+            columns,
+            store: whole.empty_for(range_ns),
+            clock: whole.clock().clone(),
+        })
     }
 }
 
@@ -71,13 +77,17 @@ impl ExportSink for ReportTable<'_> {
     fn finish(&mut self) -> io::Result<u64> {
         *self.store.clock_mut() = self.clock.clone();
         let ModelRows { layers, requests, .. } = ModelRows::of(&self.store, &Analysis::of(Evidence::of(&self.store)));
-        let rows = if self.table == Table::Layers { serde_json::to_value(layers) } else { serde_json::to_value(requests) }?;
+        let rows =
+            if self.table == Table::Layers { serde_json::to_value(layers) } else { serde_json::to_value(requests) }?;
         let zero_ns = self.store.zero_ns().unwrap_or(0);
         for row in rows.as_array().into_iter().flatten() {
-            let kernels = Vec::from_iter(row["kernels"].as_array().into_iter().flatten().filter_map(Value::as_str)).join(" | ");
+            let kernels =
+                Vec::from_iter(row["kernels"].as_array().into_iter().flatten().filter_map(Value::as_str)).join(" | ");
             let cell = |column: &Column| match (&row[&column.name], column.kind) {
                 (Value::Array(_), _) => Cell::text(cut(&kernels, MAX_LIST_BYTES)),
-                (_, Kind::TimeOfDay) => Cell::integer(row["from_s"].as_f64().map(|it| zero_ns + (it * 1e9).round() as i64)),
+                (_, Kind::TimeOfDay) => {
+                    Cell::integer(row["from_s"].as_f64().map(|it| zero_ns + (it * 1e9).round() as i64))
+                }
                 (Value::String(text), _) => Cell::text(text),
                 (Value::Bool(flag), _) => Cell::Flag(*flag),
                 (value, Kind::Float) => Cell::float(value.as_f64()),

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::*;
 use crate::index::keep_within;
+use crate::store::activity::*;
 
 const NAMES: u32 = 9;
 

@@ -1,5 +1,8 @@
 //! The executions on one CUDA stream or one thread.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::RangeInclusive;
 
 use tegralens_protocol::Queue;

@@ -1,0 +1,4 @@
+//! Any text as the events of a trace, or any file as it is.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tegralens_fuzz::import_with_and_without(br#"{"traceEvents": ["#, bytes));
