@@ -89,6 +89,8 @@ pub(crate) struct TracedProgram {
     pub(crate) memory: Option<Box<HeldMemory>>,
     pub(crate) stacks: Vec<Stack>,
     pub(crate) cpu: CpuLog,
+    /// Whether it comes from another tool's trace.
+    is_imported: bool,
     untraced_ns: Vec<RangeInclusive<i64>>,
 }
 
@@ -96,6 +98,7 @@ impl TracedProgram {
     /// Returns a sentence on how to see more of its CPU side. It names only what is not switched on yet.
     pub(crate) fn how_to_see_cpu_side(&self) -> &'static str {
         match (self.cpu.sampled_ns > 0 || self.cpu.is_on, self.modes.contains(&TraceMode::Full)) {
+            _ if self.is_imported => "Run it under `tegralens-agent run`, which names the function.",
             (false, _) => "Trace it with `--cpu`, which names the function.",
             (true, false) => "The window has its threads' lanes, and the mode `full` adds its calls.",
             (true, true) => "The window has its threads' lanes and its calls.",
@@ -176,6 +179,7 @@ impl Evidence {
             memory: program.memory.clone(),
             stacks: program.stacks().collect(),
             cpu: program.cpu.clone(),
+            is_imported: store.board().is_some_and(crate::import::is_imported),
             untraced_ns: store.untraced(program).map(|span| span.range_ns).collect(),
         });
         let names = activity.totals().iter().map(|totals| NameTotals {

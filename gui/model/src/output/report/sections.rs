@@ -111,7 +111,9 @@ impl Report {
             let mark = if self.estimates.contains(&name.as_str()) { "an estimate" } else { "" };
             [name.clone(), min, mean, max, grouped(row.count), mark.to_owned()]
         });
-        document.heading("Metrics");
+        if !self.metrics.is_empty() {
+            document.heading("Metrics");
+        }
         let [min, mean, max, count] = ["Min", "Mean", "Max", "Readings"].map(Column::figures);
         document.table([Column::names("Metric"), min, mean, max, count.optional(), Column::words("")], rows);
 
