@@ -200,23 +200,10 @@ impl<T: Item> LodIndex<T> {
         }
     }
 
-    /// Does the same as pushing each of `items`, which it may reorder.
-    pub(crate) fn extend(&mut self, items: &mut [T]) {
-        let (first, rest) = items.split_at_mut(((LEAF_ITEMS - self.newest.len()) % LEAF_ITEMS).min(items.len()));
-        first.iter().for_each(|item| self.push(*item));
-        let (leaves, last) = rest.as_chunks_mut::<LEAF_ITEMS>();
-        leaves.iter_mut().for_each(|leaf| self.add_leaf(Node::leaf(leaf)));
-        self.newest.extend_from_slice(last);
-    }
-
     fn seal(&mut self) {
-        let leaf = Node::leaf(&mut self.newest);
+        self.roots.push(Node::leaf(&mut self.newest));
         self.newest.clear();
-        self.add_leaf(leaf);
-    }
 
-    fn add_leaf(&mut self, leaf: Node<T>) {
-        self.roots.push(leaf);
         while let Some(first) = self.roots.len().checked_sub(CHILDREN)
             && self.roots[first].height == self.roots[first + CHILDREN - 1].height
         {

@@ -1,6 +1,6 @@
 //! Fills a store from a file on all cores.
 //!
-//! Two thirds of the work are to find frames and to index the lanes, and each program and each lane can be done alone.
+//! Two thirds of the work are to find frames and to index the lanes, which can be done for each program alone.
 //! So the thread that fills the store only queues that work. Other threads do it on copies, which share nearly all of
 //! their memory with the store, while the next wire frames are taken in. The result is the same as on one thread.
 

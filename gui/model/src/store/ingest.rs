@@ -76,7 +76,7 @@ impl Store {
             Message::CpuSamples(samples) => self.activity.add_cpu_samples(frame, samples, &self.timeline),
             Message::Events(events) => self.add_events(events, time_ns),
             Message::Source(source) => self.add_source(frame.source(), source, time_ns),
-            Message::Activity(batch) => return self.activity.add(frame, &batch, &mut self.timeline),
+            Message::Activity(batch) => return self.activity.add(frame, batch, &mut self.timeline),
             Message::Labels(labels) => self.activity.hold_labels(frame, labels),
             Message::Digest(digest) => self.activity.add_digest(frame.source(), &digest, &mut self.timeline),
             Message::CudaMemory(memory) => self.activity.add_memory(frame.source(), memory, &mut self.timeline),

@@ -1,10 +1,12 @@
 //! Sorts each execution of a batch into its totals, its lane, its layers and its loop.
 
+use std::sync::Arc;
+
 use tegralens_protocol::{ActivityBatch, Frame, Labels, Operation, RangeLabel, SegmentLabels, TraceMode, Work};
 
 use super::correlation::CallCorrelator;
 use super::layers::{self, OperationLayers};
-use super::loop_roles::LoopRole;
+use super::routed::{Route, RoutedBatch};
 use super::{Activity, Bar, Category, Detail, Lane, Place, counters};
 use crate::index::GpuWork;
 use crate::store::timeline::Timeline;
@@ -18,15 +20,10 @@ const MAX_DETAILS: usize = 1 << 18;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Destination {
     pub(super) totals: usize,
-    lane: Option<usize>,
     pub(super) detail: Detail,
-    detail_index: u32,
-    /// The lower half of a range's number, which takes the place of a correlation id. It is 0 for all else.
-    number_bits: u32,
     /// An index into [`OpenSource::layers`].
     layers: Option<u32>,
-    is_on_gpu: bool,
-    loop_role: Option<LoopRole>,
+    route: Route,
 }
 
 #[derive(Debug, Default)]
@@ -34,6 +31,8 @@ pub(super) struct OpenSource {
     pub(super) program: usize,
     /// The destination of each of the segment's operation ids, filled in on first use.
     destinations: Vec<Option<Destination>>,
+    /// Their routes, which the batches share.
+    routes: Arc<Vec<Route>>,
     labels: SegmentLabels,
     /// The layers of those of the segment's operations that have any.
     layers: Vec<OperationLayers>,
@@ -57,7 +56,12 @@ impl Activity {
     }
 
     /// Returns the program if its loop detector now has a full window.
-    pub(crate) fn add(&mut self, frame: &Frame, batch: &ActivityBatch<'_>, timeline: &mut Timeline) -> Option<usize> {
+    pub(crate) fn add(
+        &mut self,
+        frame: &Frame,
+        mut batch: ActivityBatch<'_>,
+        timeline: &mut Timeline,
+    ) -> Option<usize> {
         let Some(mut source) = self.take_source(frame.source()) else {
             self.unsorted += batch.spans.len() as u64;
             return None;
@@ -65,79 +69,81 @@ impl Activity {
         let is_summed = frame.is_close_up() && self.periods.cover(source.program, frame.time_ns());
         if frame.starts_segment() {
             source.destinations.clear();
+            source.routes = Arc::default();
             source.layers.clear();
         }
         if source.labels.advance(frame) {
             self.programs.entries[source.program].name_threads(source.labels.thread_names());
         }
         source.destinations.resize(batch.operations.len(), None);
+        if source.routes.len() < batch.operations.len() {
+            Arc::make_mut(&mut source.routes).resize(batch.operations.len(), Route::default());
+        }
+        self.revision += batch.spans.len() as u64;
 
-        let (mut on_gpu, mut executions) =
-            (Vec::with_capacity(batch.spans.len()), Vec::with_capacity(batch.spans.len()));
-        let mut in_layers = Vec::new();
         // An execution belongs where it ends, so that adjoining clips count each once.
-        let ends_ns = || batch.spans.iter().map(|span| span.end_ns);
-        let bounds_ns = [ends_ns().min(), ends_ns().max()].map(|end_ns| Some(timeline.axis_from_board(end_ns?)));
-        let keeps_all = bounds_ns.into_iter().flatten().all(|end_ns| timeline.admit(end_ns));
-        self.newest_ns = self.newest_ns.max(bounds_ns[1]);
+        let (offset_ns, weight) = (timeline.axis_from_board(0), batch.weight.unwrap_or(0));
+        let ends_ns = batch.spans.iter().map(|span| span.end_ns as i64 + offset_ns);
+        let bounds_ns = ends_ns.map(|end_ns| (end_ns, end_ns)).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)));
+        self.newest_ns = self.newest_ns.max(bounds_ns.map(|(_, last_ns)| last_ns));
+        if !bounds_ns.is_some_and(|(first_ns, last_ns)| timeline.admit(first_ns) && timeline.admit(last_ns)) {
+            batch.spans.retain(|span| timeline.admit(span.end_ns as i64 + offset_ns));
+        }
+
+        let (mut on_gpu, mut in_layers, mut newest_in_loop_ns) =
+            (Vec::with_capacity(batch.spans.len()), Vec::new(), None);
         for span in &batch.spans {
-            let (start_ns, end_ns) = (timeline.axis_from_board(span.start_ns), timeline.axis_from_board(span.end_ns));
-            if !keeps_all && !timeline.admit(end_ns) {
-                continue;
-            }
             let slot = &mut source.destinations[span.operation];
             if slot.is_none() {
                 let (operation, label) = (&batch.operations[span.operation], source.labels.of(span.operation));
                 let label = label.map(|label| (label, &mut source.layers));
                 *slot = self.destination(source.program, operation, batch.names, label);
+                slot.iter().for_each(|it| Arc::make_mut(&mut source.routes)[span.operation] = it.route);
             }
             let Some(destination) = slot else {
                 self.unsorted += 1;
                 continue;
             };
-            let is_on_gpu = destination.is_on_gpu;
-            let (totals, detail) = (destination.totals as u32, destination.detail_index);
-            let weight = batch.weight.filter(|_| is_on_gpu).unwrap_or(0);
-            let correlation = span.correlation | destination.number_bits;
-            let bar = Bar { start_ns, end_ns, totals, detail, correlation, weight };
+            let (route, bar) = (&destination.route, destination.route.bar(span, offset_ns, weight));
             if let Some(layers) = destination.layers {
                 in_layers.push((layers as usize, bar));
             }
-            if !(is_summed && is_on_gpu) {
+            if !(is_summed && route.is_on_gpu) {
                 self.count(destination, &bar);
-                if is_on_gpu {
-                    on_gpu.push((start_ns, end_ns));
+                if route.is_on_gpu {
+                    on_gpu.push((bar.start_ns, bar.end_ns));
                 }
             }
-            if bar.duration_ns() >= counters::LEAST_PERIOD_NS && is_on_gpu {
+            if bar.duration_ns() >= counters::LEAST_PERIOD_NS && route.is_on_gpu {
                 self.counters.note_call(bar, &mut self.totals.table.entries);
             }
-            if let Some(loop_role) = destination.loop_role.filter(|_| weight == 0) {
-                executions.push(loop_role.execution(&bar));
+            if route.loop_role.is_some() && bar.weight == 0 {
+                newest_in_loop_ns = newest_in_loop_ns.max(Some(bar.end_ns));
             }
             source.correlator.iter_mut().for_each(|correlator| self.correlate(destination, &bar, correlator));
-            match destination.lane {
-                Some(lane) => self.add_bar(lane, bar),
-                None => self.undrawn += 1,
-            }
+            self.undrawn += u64::from(route.lane.is_none());
         }
+        let routed =
+            Arc::new(RoutedBatch { spans: batch.spans, routes: Arc::clone(&source.routes), offset_ns, weight });
+        self.add_to_lanes(source.program, Arc::clone(&routed));
         self.add_to_layers(&source, in_layers, batch.weight.is_some());
         self.totals.merge_folded_ranges();
+
         let window_executions = self.window_executions();
         let program = &mut self.programs.entries[source.program];
-        if self.waiting_bars.is_some() {
+        if self.waiting_batches.is_some() {
             program.loop_detector.defer();
         }
         // A black box has no single kernels between its windows of detail.
-        let follows_pause = bounds_ns[0].is_some_and(|first_end_ns| program.loop_detector.pauses_before(first_end_ns));
+        let follows_pause =
+            bounds_ns.is_some_and(|(first_end_ns, _)| program.loop_detector.pauses_before(first_end_ns));
         if batch.lost > 0 || frame.is_close_up() && follows_pause {
             program.loop_detector.interrupt();
         }
-        program.loop_detector.add(executions, window_executions);
+        program.loop_detector.add(routed, newest_in_loop_ns, window_executions);
         program.busy.add(&on_gpu, batch.weight);
         program.is_sampled |= batch.weight.is_some() && !on_gpu.is_empty();
         let with_full_window = program.loop_detector.has_full_window().then_some(source.program);
-        self.revision += batch.spans.len() as u64;
         self.keep_open(frame.source(), source);
         with_full_window
     }
@@ -166,11 +172,11 @@ impl Activity {
 
     fn count_closed_runs(&mut self) {
         let max_lanes = if self.keeps_bars { MAX_LANES / 2 } else { 0 };
-        let mut bars = Vec::new();
         self.layers.count_closed_runs(&mut self.totals, |empty, bar| {
-            bars.extend(self.lanes.index((empty.program, empty.place), max_lanes, || empty).map(|lane| (lane, bar)));
+            if let Some(lane) = self.lanes.index((empty.program, empty.place), max_lanes, || empty) {
+                self.lanes.entries[lane].bars.push(bar);
+            }
         });
-        bars.into_iter().for_each(|(lane, bar)| self.add_bar(lane, bar));
     }
 
     #[inline(always)]
@@ -268,6 +274,8 @@ impl Activity {
             _ => (layer.map_or(shape_index, |layer| index_of((detail, Some(layer)))), 0),
         };
         let loop_role = self.loop_role(operation, names, totals, shape_index, layer, ranges);
-        Some(Destination { totals, lane, detail, detail_index, number_bits, layers, is_on_gpu, loop_role })
+        let lane = lane.map(|lane| lane as u32);
+        let route = Route { totals: totals as u32, detail: detail_index, number_bits, lane, is_on_gpu, loop_role };
+        Some(Destination { totals, detail, layers, route })
     }
 }

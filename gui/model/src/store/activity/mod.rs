@@ -15,11 +15,15 @@ mod loop_roles;
 pub(crate) mod occupancy;
 mod periods;
 mod program;
+mod routed;
 mod span;
 mod stack;
 mod table;
 mod totals;
 mod untraced;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use bar::{Bar, Detail, Tally};
 pub use busy::Busy;
@@ -74,8 +78,8 @@ pub struct Activity {
     layers: Layers,
     sources: HashMap<u32, OpenSource>,
     keeps_bars: bool,
-    /// The bars that wait for each lane, while a [`Filler`](super::Filler) leaves that work to other threads.
-    waiting_bars: Option<Vec<Vec<Bar>>>,
+    /// The batches that wait for each program's lanes, while a [`Filler`](super::Filler) leaves those to other threads.
+    waiting_batches: Option<BTreeMap<usize, Vec<Arc<routed::RoutedBatch>>>>,
     /// Whether all programs together get the memory for finding frames that each would otherwise get.
     pub(super) shares_one_window: bool,
     pub(crate) frame_options: FrameOptions,

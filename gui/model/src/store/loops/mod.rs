@@ -74,10 +74,15 @@ pub(crate) struct LoopDetector {
     queue: Option<Vec<Step>>,
 }
 
+/// Executions that are listed only when the detector gets to them.
+pub(crate) trait ExecutionBatch: std::fmt::Debug + Send + Sync {
+    fn executions(&self) -> Vec<Execution>;
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     /// Some executions, and the size of the window from then on.
-    Add(Arc<Vec<Execution>>, usize),
+    Add(Arc<dyn ExecutionBatch>, usize),
     Interrupt,
 }
 
@@ -91,17 +96,18 @@ struct Arrivals {
 }
 
 impl LoopDetector {
-    pub(crate) fn add(&mut self, executions: Vec<Execution>, window_executions: usize) {
-        self.newest_ns = self.newest_ns.max(executions.iter().map(|execution| execution.end_ns).max());
+    /// Takes a batch, in which the last execution ends at `newest_ns`.
+    pub(crate) fn add(&mut self, batch: Arc<dyn ExecutionBatch>, newest_ns: Option<i64>, window_executions: usize) {
+        self.newest_ns = self.newest_ns.max(newest_ns);
         match &mut self.queue {
-            Some(queue) => queue.push(Step::Add(executions.into(), window_executions)),
-            None => self.add_pending(executions.into(), window_executions),
+            Some(queue) => queue.push(Step::Add(batch, window_executions)),
+            None => self.add_pending(batch.executions(), window_executions),
         }
     }
 
-    fn add_pending(&mut self, executions: Arc<Vec<Execution>>, window_executions: usize) {
+    fn add_pending(&mut self, executions: Vec<Execution>, window_executions: usize) {
         self.pending_executions += executions.len();
-        self.pending.extend((!executions.is_empty()).then_some(executions));
+        self.pending.extend((!executions.is_empty()).then(|| executions.into()));
         self.window_executions = window_executions;
     }
 
@@ -118,8 +124,8 @@ impl LoopDetector {
     pub(crate) fn catch_up(&mut self) {
         for step in self.queue.take().into_iter().flatten() {
             match step {
-                Step::Add(executions, window_executions) => {
-                    self.add_pending(executions, window_executions);
+                Step::Add(batch, window_executions) => {
+                    self.add_pending(batch.executions(), window_executions);
                     if self.has_full_window() {
                         self.work_through_window();
                     }
