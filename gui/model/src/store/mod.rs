@@ -128,6 +128,13 @@ impl Store {
         self
     }
 
+    /// Makes it look for no frames, which saves half of the time. Call it on an empty store.
+    #[must_use]
+    pub fn without_frames(mut self) -> Self {
+        self.activity.skips_frames = true;
+        self
+    }
+
     fn new(clip_ns: RangeInclusive<i64>, budget_bytes: usize, keeps_bars: bool) -> Self {
         Self {
             decoder: Decoder::default(),

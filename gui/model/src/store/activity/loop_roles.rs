@@ -53,6 +53,7 @@ impl Activity {
         const DOWNLOADS: [u8; 2] = [2, 4];
 
         let (role, variant) = match operation.work {
+            _ if self.skips_frames => return None,
             Work::Kernel { .. } | Work::Graph => (self.totals()[totals].kernel_role, detail_index),
             Work::Copy { direction, .. } if UPLOADS.contains(&direction) => (Role::Upload, detail_index),
             Work::Copy { direction, .. } if DOWNLOADS.contains(&direction) => (Role::Download, detail_index),

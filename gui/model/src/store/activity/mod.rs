@@ -83,6 +83,7 @@ pub struct Activity {
     /// Whether all programs together get the memory for finding frames that each would otherwise get.
     pub(super) shares_one_window: bool,
     pub(crate) frame_options: FrameOptions,
+    pub(super) skips_frames: bool,
     /// What calls launched and what ran directly in ranges and layers, as bars that are only added up and never drawn.
     launched: LodIndex<Bar>,
     periods: Periods,
