@@ -110,7 +110,8 @@ impl ExportArguments {
             "that would replace the file that is read. Choose another --output"
         );
         let empty = Store::for_totals(WHOLE_NS).with_frame_options(self.frames.options());
-        let mut store = file.fill(if format.table() == Some(Table::Kernels) { empty.without_frames() } else { empty })?;
+        let mut store =
+            file.fill(if format.table() == Some(Table::Kernels) { empty.without_frames() } else { empty })?;
         ensure!(file.is_repeatable(), "a pipe cannot be read twice, as an export needs. Save it to a file first");
         let range_ns = span.range_in(&store, &file)?;
         if let Some(reason) = format.table().and_then(|table| lack_of(table, &store)) {

@@ -38,7 +38,8 @@ def unix_s(text: str) -> float:
 
 
 assert times_ns == sorted(times_ns)
-assert unix_s(report["started_at"]) <= times_ns[0] / 1e9 and abs(times_ns[-1] / 1e9 - unix_s(report["ended_at"])) < 0.002
+assert unix_s(report["started_at"]) <= times_ns[0] / 1e9
+assert abs(times_ns[-1] / 1e9 - unix_s(report["ended_at"])) < 0.002
 for name, metric in report["metrics"].items():
     own = values[f"{name}, in {metric['unit']}"]
     assert [len(own), min(own), max(own)] == [metric["count"], metric["min"], metric["max"]], name

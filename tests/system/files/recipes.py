@@ -14,7 +14,7 @@ INTERPRETERS = {"sh": ["sh", "-e"], "python": [sys.executable, "-"]}
 printed, compared = "", 0
 for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", Path(sys.argv[1]).read_text(), re.MULTILINE | re.DOTALL):
     if language:
-        printed = subprocess.run(INTERPRETERS[language], input=code, text=True, stdout=subprocess.PIPE, check=True).stdout
+        printed = subprocess.check_output(INTERPRETERS[language], input=code, text=True)
     else:
         assert printed.split() == code.split(), f"a recipe printed:\n{printed}"
         compared += 1

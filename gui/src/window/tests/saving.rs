@@ -238,3 +238,33 @@ fn a_source_that_is_closed_during_its_export_leaves_the_window_free_and_the_expo
     window.wait_for("a.csv: 3 rows");
     assert!(window.0.state().closing.is_empty());
 }
+
+#[test]
+fn a_trace_is_saved_as_a_recording_with_the_same_answers_and_stays_as_it_is() {
+    for name in ["fixtures/traces/stalled.json.gz", "fixtures/traces/stalled.sqlite.gz"] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut window = Window::on_copy_of(name, directory.path());
+        let (path, saved) = (window.view().session.path.clone().unwrap(), directory.path().join("saved.mcap"));
+        let original = std::fs::read(&path).unwrap();
+        window.wait_for("Findings (");
+        window.pin_a_note("here");
+        window.0.key_press_modifiers(egui::Modifiers::COMMAND, Key::S);
+        window.0.run_steps(4);
+        window.name_the_file("saved.mcap");
+        window.press(Key::Enter);
+        window.wait_for("saved.mcap: ");
+        drop(window);
+
+        let answers = |path: &Path| {
+            let store = InputFile { path: path.to_owned(), logs: Default::default() }.fill(Store::default()).unwrap();
+            let analysis = tegralens_model::analysis::Analysis::of(tegralens_model::analysis::Evidence::of(&store));
+            let findings: Vec<_> = analysis.findings.into_iter().map(|it| (it.summary, it.moment_ns)).collect();
+            let totals = store.activity().totals().iter();
+            let totals: Vec<_> = totals.map(|it| (it.label.full.clone(), it.tally())).collect();
+            format!("{:?}", (findings, totals, store.remarks(), store.is_complete()))
+        };
+        assert_eq!(answers(&saved), answers(&path), "{name}");
+        assert_eq!(notes_in(&saved), ["here"]);
+        assert_eq!(std::fs::read(path).unwrap(), original);
+    }
+}
