@@ -8,7 +8,7 @@ targets=("${@:2}")
 [[ $# -gt 1 ]] || targets=(frames recording intake tegrastats jtop pytorch nsight)
 work=$(realpath -m ../target/fuzz)
 # No target runs the probe, so none need be built.
-export TEGRALENS_PROBE_FILE=$PWD/fuzz.sh
+export TEGRALENS_PROBE_FILE=$PWD/system/fuzz.sh
 [[ ! -w /dev/shm ]] || export TMPDIR=/dev/shm
 
 mkdir -p "$work"
