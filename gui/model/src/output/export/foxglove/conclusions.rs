@@ -102,7 +102,7 @@ fn frames(
     let (evidence, mut names, mut all) = (&analysis.evidence, BTreeSet::new(), Vec::new());
     for of in analysis.loops() {
         // The pid is left out, so that a saved layout fits the next run too.
-        let program = evidence.programs.iter().find(|program| program.index == of.program).map_or("", |it| &it.name);
+        let program = &evidence.program_of(of).name;
         let name = plain_name(&format!("{program}_{}", of.number), &mut names);
         let topic = topics.add(&format!("loops/{name}"), "tegralens.Frame", &schema)?;
         let message = |frame: FrameFigures| Message { time_ns: frame.start_ns, topic, content: Content::Frame(frame) };

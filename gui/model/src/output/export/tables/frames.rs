@@ -39,12 +39,12 @@ impl ExportSink for FramesTable<'_> {
     fn finish(&mut self) -> io::Result<u64> {
         let Some(Analysis { evidence, .. }) = self.whole.take().map(Analysis::of) else { return Ok(0) };
         for of in &evidence.loops {
-            let program = evidence.programs.iter().find(|program| program.index == of.program);
+            let program = evidence.program_of(of);
             for frame in frames_within(&evidence, of, &self.range_ns) {
                 let cells = [
                     Cell::Integer(frame.start_ns),
-                    Cell::integer(program.and_then(|program| program.pid)),
-                    Cell::text(program.map_or("", |program| &program.name)),
+                    Cell::integer(program.pid),
+                    Cell::text(&program.name),
                     Cell::integer(Some(of.number)),
                     Cell::integer(Some(frame.number)),
                     Cell::Integer(frame.time_ns),
