@@ -128,7 +128,7 @@ impl Store {
         self
     }
 
-    /// Makes it look for no frames, which saves half of the time. Call it on an empty store.
+    /// Makes it look for no frames, which saves the memory of that search. Call it on an empty store.
     #[must_use]
     pub fn without_frames(mut self) -> Self {
         self.activity.skips_frames = true;
